@@ -1,0 +1,26 @@
+/* allocator.h: storage for tensors, counted against a limit. Freed blocks are kept for reuse,
+ * because fresh pages cost several times as much. Use it, and release its storages, on one thread.
+ */
+#ifndef OPD_ALLOCATOR_H
+#define OPD_ALLOCATOR_H
+
+#include "opd/tensor.h"
+
+typedef struct opd_allocator opd_allocator;
+
+/* Live and cached bytes together stay within `limit`. A refusal names `flag`, which is borrowed.
+ * NULL if memory ran out. */
+opd_allocator *opd_allocator_new(size_t limit, const char *flag);
+void opd_allocator_free(opd_allocator *allocator); /* after all its storages; NULL is fine */
+
+/* Uninitialised storage of exactly `size` bytes, aligned to 64. `data` is never NULL. */
+opd_status opd_allocator_take(opd_allocator *allocator, size_t size, opd_storage **out,
+                              opd_error *err);
+
+/* The sum of the sizes of its live storages. */
+size_t opd_allocator_used(const opd_allocator *allocator);
+
+/* Gives cached blocks back to the system, a millisecond's worth at most. True if some are left. */
+bool opd_allocator_trim(opd_allocator *allocator);
+
+#endif

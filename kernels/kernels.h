@@ -1,0 +1,20 @@
+/* kernels.h: what the daemon needs of the built-in kernels. */
+#ifndef OPD_KERNELS_H
+#define OPD_KERNELS_H
+
+#include "opd/kernel.h"
+
+/* Chooses the build of the inner loops, before any kernel runs: the one called `name`, or with NULL
+ * the best that the CPU and OS support. Refuses a name that is unknown or not supported here. */
+opd_status opd_cpu_select(const char *name, opd_error *err);
+const char *opd_cpu_capability(void); /* the name of the build in use */
+
+/* The table of each family of operators, then NULL. */
+extern const opd_impl *const opd_builtin_families[];
+
+/* Sets the elements of `to` from `from`, broadcasting and converting as copy_ does, whatever their
+ * devices; if `to` is on Meta it only checks. Refuses a `to` whose elements overlap each other.
+ * Of the context it uses `err`, `allocate` and `parallel`. */
+opd_status opd_copy(opd_ctx *cx, opd_tensor *to, const opd_tensor *from);
+
+#endif

@@ -1,0 +1,92 @@
+#include "arena.h"
+
+#include <stdlib.h>
+
+/* The first block holds a small call whole. Later ones double, up to a bound on what is wasted. */
+enum { FIRST_BLOCK = 2048, LARGEST_BLOCK = 1 << 20, ALIGNMENT = 8 };
+
+typedef struct block {
+  struct block *older;
+} block;
+
+typedef struct deferred {
+  struct deferred *older;
+  void (*end)(void *arg);
+  void *arg;
+} deferred;
+
+struct opd_arena {
+  char *next;
+  size_t left;
+  size_t block_size;
+  block *blocks;
+  deferred *deferred;
+};
+
+opd_arena *opd_arena_new(void) {
+  opd_arena *arena = malloc(sizeof *arena + FIRST_BLOCK);
+  if (!arena) return NULL;
+  *arena = (opd_arena){.next = (char *)(arena + 1), .left = FIRST_BLOCK, .block_size = FIRST_BLOCK};
+  return arena;
+}
+
+void opd_arena_free(opd_arena *arena) {
+  if (!arena) return;
+  for (deferred *d = arena->deferred; d; d = d->older) d->end(d->arg);
+  while (arena->blocks) {
+    block *newest = arena->blocks;
+    arena->blocks = newest->older;
+    free(newest);
+  }
+  free(arena);
+}
+
+static char *add_block(opd_arena *arena, size_t size) {
+  block *added = malloc(sizeof *added + size);
+  if (!added) return NULL;
+  added->older = arena->blocks;
+  arena->blocks = added;
+  return (char *)(added + 1);
+}
+
+void *opd_arena_alloc(opd_arena *arena, size_t count, size_t size) {
+  if (__builtin_mul_overflow(count, size, &size) || size > INT64_MAX) return NULL;
+  size = (size + ALIGNMENT - 1) & ~(size_t)(ALIGNMENT - 1);
+  if (size > arena->left) {
+    if (size > arena->block_size / 2) return add_block(arena, size);
+    size_t grown = arena->block_size < LARGEST_BLOCK ? 2 * arena->block_size : LARGEST_BLOCK;
+    char *room = add_block(arena, grown);
+    if (!room) return NULL;
+    arena->next = room;
+    arena->left = arena->block_size = grown;
+  }
+  char *items = arena->next;
+  arena->next += size;
+  arena->left -= size;
+  return items;
+}
+
+char *opd_arena_string(opd_arena *arena, const char *text, size_t len) {
+  char *copy = opd_arena_alloc(arena, len + 1, 1);
+  if (!copy) return NULL;
+  memcpy(copy, text, len);
+  copy[len] = '\0';
+  return copy;
+}
+
+opd_status opd_arena_defer(opd_arena *arena, void (*end)(void *arg), void *arg, opd_error *err) {
+  deferred *added = opd_arena_alloc(arena, 1, sizeof *added);
+  if (!added) {
+    end(arg);
+    return opd_no_memory(err);
+  }
+  *added = (deferred){arena->deferred, end, arg};
+  arena->deferred = added;
+  return OPD_OK;
+}
+
+static void release_tensor(void *tensor) { opd_tensor_release(tensor); }
+
+opd_status opd_arena_own(opd_arena *arena, opd_tensor *tensor, opd_error *err) {
+  return opd_arena_defer(arena, release_tensor, tensor, err);
+}

@@ -1,0 +1,97 @@
+/* kernel.h: what a kernel is, and all that it may ask of whoever runs it.
+ *
+ * A kernel reaches the dispatcher only through its context, which the daemon and libopd each fill,
+ * so one kernel source runs in either. It checks, allocates, then computes. It borrows its
+ * arguments. Its results start as None, and whoever called it releases them if it fails. */
+#ifndef OPD_KERNEL_H
+#define OPD_KERNEL_H
+
+#include "opd/value.h"
+
+typedef struct opd_ctx opd_ctx;
+
+/* Does items `begin` to `end` of a job, perhaps on another thread. It only computes: it may not
+ * use the context. `scratch` is OPD_SCRATCH_SIZE bytes, aligned to 64, its own until it returns. */
+typedef void opd_work(void *arg, int64_t begin, int64_t end, void *scratch);
+enum { OPD_SCRATCH_SIZE = 4 << 20 };
+
+/* Use these through the functions below. */
+typedef struct {
+  opd_status (*allocate)(opd_ctx *cx, size_t size, opd_storage **out);
+  opd_status (*parallel)(opd_ctx *cx, int64_t count, int64_t grain, opd_work *work, void *arg);
+  opd_status (*call)(opd_ctx *cx, const char *op, const opd_value *args, size_t nargs,
+                     opd_value *results, size_t nresults);
+  opd_status (*redispatch)(opd_ctx *cx, const opd_value *args, opd_value *results);
+} opd_runtime;
+
+struct opd_ctx {
+  const opd_runtime *runtime;
+  opd_error *err;    /* where a failure is described; the caller adds the operator's name */
+  const char *op;    /* as in "aten::add.Tensor" */
+  const char *key;   /* the runtime key that was selected, as in "CPU" */
+  size_t nargs;      /* as many as the schema has arguments */
+  size_t nresults;   /* as many as the schema has returns */
+  opd_device device; /* where new tensors belong: the selected backend, else the CPU */
+  int threads;       /* how many may share an opd_parallel job */
+  void *data;        /* what the kernel was registered with */
+};
+
+/* One parameter of a typed kernel, which registration compares with the schema. */
+typedef struct {
+  const char *type; /* as a schema spells it, but with "int" for SymInt, no fixed list size, and
+                       "Tensor!" for a tensor argument that is written */
+  bool is_result;
+} opd_param;
+
+/* OPD_BOX makes one of these from a typed function (box.h). With no `params`, a kernel suits any
+ * schema, as a fallback must. See Note [Boxed values]. */
+typedef struct {
+  opd_status (*run)(opd_ctx *cx, const opd_value *args, opd_value *results);
+  const opd_param *params;
+  size_t nparams;
+} opd_kernel;
+
+/* A row of a table of operators, which ends with {0}. */
+typedef struct {
+  const char *schema; /* defines the operator */
+  const char *keys;   /* where the kernel is registered, as in "CPU Meta" */
+  const opd_kernel *kernel;
+  bool mixes_devices; /* else a backend kernel's tensors are all on one device, but for unwritten
+                         CPU tensors with no dimensions */
+} opd_impl;
+
+/* Runs `work` over items 0 to `count`, in pieces that start at the multiples of `grain`, so the
+ * pieces don't depend on the number of threads. Choose a grain that takes 5 to 300 microseconds:
+ * between pieces the daemon serves other clients, which may write to the same tensors, and it may
+ * cancel the call, which makes this fail. Any loop that grows with the input belongs in here. */
+static inline opd_status opd_parallel(opd_ctx *cx, int64_t count, int64_t grain, opd_work *work,
+                                      void *arg) {
+  return cx->runtime->parallel(cx, count, grain, work, arg);
+}
+
+/* Calls an operator afresh, under this call's local key sets and deadline. `op` names one overload.
+ * `args` are in schema order, keyword-only ones too; those left off the end take their defaults. */
+static inline opd_status opd_ctx_call(opd_ctx *cx, const char *op, const opd_value *args,
+                                      size_t nargs, opd_value *results, size_t nresults) {
+  return cx->runtime->call(cx, op, args, nargs, results, nresults);
+}
+
+/* Calls this operator below the selected key, with cx->nargs boxed arguments. */
+static inline opd_status opd_ctx_redispatch(opd_ctx *cx, const opd_value *args,
+                                            opd_value *results) {
+  return cx->runtime->redispatch(cx, args, results);
+}
+
+/* Allocates a tensor on `device`, contiguous if there is no `stride`. On Meta it has no bytes.
+ * The elements are uninitialised: a kernel must write all of them or fail. */
+OPD_API opd_status opd_tensor_new_strided(opd_ctx *cx, opd_dtype dtype, opd_device device,
+                                          size_t ndim, const int64_t *size, const int64_t *stride,
+                                          opd_tensor **out);
+
+/* The same, contiguous and on cx->device. */
+static inline opd_status opd_tensor_new(opd_ctx *cx, opd_dtype dtype, size_t ndim,
+                                        const int64_t *size, opd_tensor **out) {
+  return opd_tensor_new_strided(cx, dtype, cx->device, ndim, size, NULL, out);
+}
+
+#endif

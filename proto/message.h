@@ -1,0 +1,22 @@
+/* message.h: a request, response or notification, apart from any codec. */
+#ifndef OPD_MESSAGE_H
+#define OPD_MESSAGE_H
+
+#include "arena.h"
+
+/* What `info` reports as `protocol`. */
+enum { OPD_PROTOCOL = 1 };
+
+typedef enum { OPD_NO_MESSAGE, OPD_REQUEST, OPD_RESPONSE, OPD_NOTIFICATION } opd_message_type;
+
+typedef struct {
+  opd_message_type type;
+  opd_value id;     /* an INT or BIG_INT; a notification has none */
+  opd_bytes method; /* of a request or notification, with a NUL after it */
+  opd_value body;   /* the MAP of its fields, or a response's result */
+  opd_value error;  /* of a response: None, or by convention [code, message] */
+  opd_arena *arena; /* of a message that was read: holds all of the above */
+  size_t size;      /* of a message that was read: about how much memory that takes */
+} opd_message;
+
+#endif

@@ -1,0 +1,63 @@
+/* rpc.h: msgpack-RPC. Bytes become messages and messages bytes, with no socket and no clock. */
+#ifndef OPD_RPC_H
+#define OPD_RPC_H
+
+#include <sys/uio.h>
+
+#include "message.h"
+
+/* Reading */
+
+enum { OPD_RPC_MAX_DEPTH = 32 }; /* msgpack-c's own, fixed in the library */
+
+/* Finds where messages end, and enforces the limits before msgpack-c allocates anything. Start
+ * with the two limits and zeros. Between messages it holds no memory. */
+typedef struct {
+  size_t max_bytes;
+  size_t max_objects;
+  /* The rest is private, and describes the message being read. */
+  struct opd_rpc_progress {
+    uint64_t size;    /* bytes seen or promised */
+    uint64_t objects; /* likewise */
+    uint64_t owed;    /* objects promised whose first byte has not come */
+    uint64_t payload; /* bytes to pass before the next object */
+    uint32_t length;  /* as much of a length field as has come */
+    uint8_t tag;      /* the first byte of the object that the length is for */
+    uint8_t length_left;
+    uint8_t depth;
+    bool discarding; /* it was refused, and is being passed over */
+    char *held;      /* what came in earlier pieces */
+    size_t held_len;
+    size_t held_capacity;
+  } at;
+  uint64_t closes_at[OPD_RPC_MAX_DEPTH]; /* `owed` when each open container ends */
+} opd_rpc_reader;
+
+/* Consumes `input`, split anywhere, up to the end of one message; call it until `input` is empty.
+ * - OPD_OK: `out` is a message, whose arena the caller frees, or of type OPD_NO_MESSAGE.
+ * - A failure with `out->type` set: that message is refused, and reading can go on. Only its `id`
+ *   is valid, and it has no arena.
+ * - A failure with OPD_NO_MESSAGE: the bytes are not msgpack-RPC, and the connection is lost. */
+opd_status opd_rpc_read(opd_rpc_reader *reader, opd_bytes *input, opd_message *out, opd_error *err);
+void opd_rpc_reader_clear(opd_rpc_reader *reader);
+
+/* Writing */
+
+/* Bytes waiting to be sent. All zeros is an empty queue. */
+typedef struct {
+  size_t size;
+  struct opd_rpc_chunk *head, *tail; /* private */
+} opd_rpc_writer;
+
+/* Queues a whole message or, if memory runs out, none of it. Its arena is not used. INTS go as an
+ * array. A TENSOR must be contiguous, and goes as its bytes: they are copied now if there are
+ * fewer than OPD_RPC_COPY_BELOW, and else it is retained and must not change until it is sent. */
+enum { OPD_RPC_COPY_BELOW = 32768 };
+opd_status opd_rpc_write(opd_rpc_writer *writer, const opd_message *message, opd_error *err);
+
+/* Points up to `max` vectors at the oldest bytes, until the next call on `writer`. */
+size_t opd_rpc_output(const opd_rpc_writer *writer, struct iovec *vectors, size_t max);
+void opd_rpc_sent(opd_rpc_writer *writer, size_t size);
+void opd_rpc_writer_clear(opd_rpc_writer *writer);
+
+#endif

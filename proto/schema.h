@@ -1,0 +1,70 @@
+/* schema.h: an operator's schema, read from PyTorch's notation and printed as PyTorch prints it. */
+#ifndef OPD_SCHEMA_H
+#define OPD_SCHEMA_H
+
+#include "arena.h"
+#include "opd/kernel.h"
+
+/* Past these a schema is refused with OPD_RESOURCE_EXHAUSTED. */
+enum {
+  OPD_MAX_SCHEMA_SIZE = 16384,
+  OPD_MAX_ARGUMENTS = 128, /* and as many returns */
+  OPD_MAX_TYPE_DEPTH = 8,
+  OPD_MAX_FIXED_SIZE = 64, /* the N of int[N] */
+};
+
+typedef enum {
+  OPD_TYPE_TENSOR,
+  OPD_TYPE_INT, /* SymInt too, and likewise for the next two */
+  OPD_TYPE_FLOAT,
+  OPD_TYPE_BOOL,
+  OPD_TYPE_SCALAR,
+  OPD_TYPE_STRING,
+  OPD_TYPE_DTYPE,
+  OPD_TYPE_DEVICE,
+  OPD_TYPE_LAYOUT,
+  OPD_TYPE_FORMAT,
+  OPD_TYPE_OPAQUE, /* Generator, Storage and the like, of which no value can be sent */
+  OPD_TYPE_LIST,
+  OPD_TYPE_OPTIONAL,
+} opd_type_kind;
+
+typedef struct opd_type {
+  opd_type_kind kind;
+  const struct opd_type *element; /* of a LIST or OPTIONAL */
+  int fixed_size;                 /* the N of int[N], or 0 */
+  const char *text;               /* without alias annotations, as in "SymInt[2]?" */
+} opd_type;
+
+/* An argument or a return. */
+typedef struct {
+  const char *name; /* "" for a return that has none */
+  const opd_type *type;
+  bool keyword_only;
+  bool aliased; /* it has an alias annotation, at any level of its type */
+  bool written; /* that annotation has a `!` */
+  int aliases;  /* of a return: the first argument that shares its alias set; else -1 */
+  const opd_value *default_value; /* NULL if required; else boxed: see Note [Boxed values] */
+} opd_argument;
+
+typedef struct {
+  const char *name; /* as in "aten::add.Tensor"; it always has a namespace */
+  size_t base_len;  /* of the name without its overload, "aten::add" */
+  const char *text; /* canonical */
+  const opd_argument *args;
+  size_t nargs;
+  const opd_argument *returns;
+  size_t nreturns;
+  opd_arena *arena; /* holds all of this */
+} opd_schema;
+
+/* Accepts what can define an operator. An error says what was expected, and where. */
+opd_status opd_schema_parse(const char *text, size_t len, opd_schema **out, opd_error *err);
+void opd_schema_free(opd_schema *schema); /* NULL is fine */
+
+/* Refuses a typed kernel whose parameters differ from the schema, as in
+ * "aten::mv: argument 'vec': schema says int, kernel takes Tensor". */
+opd_status opd_schema_check_kernel(const opd_schema *schema, const opd_kernel *kernel,
+                                   opd_error *err);
+
+#endif

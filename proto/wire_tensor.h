@@ -1,0 +1,21 @@
+/* wire_tensor.h: the forms that a tensor takes in a message. */
+#ifndef OPD_WIRE_TENSOR_H
+#define OPD_WIRE_TENSOR_H
+
+#include "arena.h"
+#include "opd/kernel.h"
+
+/* Makes a new tensor from an inline MAP, nested lists of numbers, or a bare number. Of the context
+ * it uses `err`, `allocate` and `parallel`. A MAP's `id` is for the caller to deal with. */
+opd_status opd_wire_read_tensor(opd_ctx *cx, const opd_value *value, opd_tensor **out);
+
+/* Makes the MAP for `tensor`, borrowing from it and from the arena. With an `id` that is not 0, the
+ * map names that handle. With `contents`, a contiguous tensor of the same elements, it has their
+ * `data`; without, it has `strides` and `offset`, unless it is a Meta tensor with no id. */
+opd_status opd_wire_write_tensor(opd_arena *arena, const opd_tensor *tensor, int64_t id,
+                                 const opd_tensor *contents, opd_value *out, opd_error *err);
+
+/* The BOOL, INT or FLOAT that a tensor with `is_number` stands for. */
+opd_value opd_wire_number(const opd_tensor *tensor);
+
+#endif
