@@ -1,0 +1,104 @@
+"""A daemon on a socket of its own, which must exit cleanly."""
+
+import os
+import signal
+import subprocess
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Self
+
+from harness.peer import PATIENCE, Peer
+
+
+def build_folder() -> Path:
+    """Where the programs under test are: $OPD_BUILD, else the project's build/."""
+    return Path(os.environ.get("OPD_BUILD") or Path(__file__).parents[2] / "build").resolve()
+
+
+class Daemon:
+    """Starts opd with `flags` and waits until it answers. Use it in a `with`, or call `stop`.
+
+    `socket` replaces the private path. With `pass_socket=False` the daemon has to work that path
+    out from `env`, which is added to the environment. `wrapper` is a command that executes the
+    daemon in its own process, such as taskset.
+    """
+
+    def __init__(
+        self,
+        *flags: object,
+        opd: Path | str | None = None,
+        socket: Path | None = None,
+        pass_socket: bool = True,
+        env: Mapping[str, str] | None = None,
+        wrapper: Sequence[str] = (),
+    ) -> None:
+        self._folder = tempfile.TemporaryDirectory(prefix="opd-")
+        self._log = Path(self._folder.name, "log")
+        self._peers: list[Peer] = []
+        self._stopped = False
+        self.socket = socket or Path(self._folder.name, "opd.sock")
+        command = [*wrapper, opd or build_folder() / "opd", *flags]
+        if pass_socket:
+            command += ["--socket", self.socket]
+        with self._log.open("wb") as log:
+            self.process = subprocess.Popen(
+                [str(word) for word in command],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                env={**os.environ, **(env or {})},
+            )
+        try:
+            self._await_first_answer()
+        except BaseException:
+            self.kill()
+            raise
+
+    def _await_first_answer(self) -> None:
+        deadline = time.monotonic() + PATIENCE
+        while self.process.poll() is None and time.monotonic() < deadline:
+            try:
+                with Peer(self.socket) as peer:
+                    peer.ask("info")
+                return
+            except (FileNotFoundError, ConnectionError):
+                time.sleep(0.002)
+        raise RuntimeError(f"opd did not start (status {self.process.poll()}):\n{self.log()}")
+
+    def connect(self) -> Peer:
+        """A new connection, closed with the daemon at the latest."""
+        self._peers.append(Peer(self.socket))
+        return self._peers[-1]
+
+    def log(self) -> str:
+        """All that the daemon has printed."""
+        return self._log.read_text(errors="replace")
+
+    def stop(self, by: signal.Signals = signal.SIGTERM) -> None:
+        """Insists on exit status 0, which a crash or a sanitizer's report rules out."""
+        if self._stopped:
+            return
+        try:
+            self.process.send_signal(by)
+            status = self.process.wait(PATIENCE)
+            if status != 0:
+                raise RuntimeError(f"opd exited with status {status}:\n{self.log()}")
+        finally:
+            self.kill()
+
+    def kill(self) -> None:
+        """Ends the daemon with no chance to tidy up."""
+        self._stopped = True
+        self.process.kill()
+        self.process.wait()
+        for peer in self._peers:
+            peer.close()
+        self._folder.cleanup()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()

@@ -1,0 +1,243 @@
+"""One raw msgpack-RPC connection. It reads only while it waits, so a test decides every step."""
+
+import contextlib
+import enum
+import itertools
+import select
+import socket
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, Self
+
+import msgpack
+
+PATIENCE = 60.0
+"""Seconds of silence after which the daemon counts as hung."""
+
+REQUEST, RESPONSE, NOTIFICATION = range(3)
+
+
+class Code(enum.IntEnum):
+    """The error codes that the daemon sends of its own accord."""
+
+    CANCELLED = 1
+    UNKNOWN = 2
+    INVALID_ARGUMENT = 3
+    DEADLINE_EXCEEDED = 4
+    NOT_FOUND = 5
+    ALREADY_EXISTS = 6
+    PERMISSION_DENIED = 7
+    RESOURCE_EXHAUSTED = 8
+    UNIMPLEMENTED = 12
+    INTERNAL = 13
+    UNAVAILABLE = 14
+
+
+class RpcError(Exception):
+    """An error reply. Raised in a `Kernel`, it becomes that kernel's reply."""
+
+    def __init__(self, code: int, message: str) -> None:
+        super().__init__(f"[{code}] {message}")
+        self.code = code
+        self.message = message
+
+
+class Invoke:
+    """The daemon's request to run a kernel. Requests made through it name its frame as parent."""
+
+    def __init__(self, peer: "Peer", msgid: int, fields: dict[str, Any]) -> None:
+        self.peer = peer
+        self.msgid = msgid
+        self.fields = fields
+        self.frame: int = fields["frame"]
+        self.registration: int = fields["registration"]
+        self.op: str = fields["op"]
+        self.key: str = fields["key"]
+        self.keys: list[str] = fields["keys"]
+        self.args: list[Any] = fields["args"]
+
+    def send(self, method: str, **fields: Any) -> int:
+        return self.peer.send(method, parent=self.frame, **fields)
+
+    def ask(self, method: str, **fields: Any) -> Any:
+        return self.peer.ask(method, parent=self.frame, **fields)
+
+    def call(self, op: str, *args: Any, **fields: Any) -> list[Any]:
+        return self.peer.call(op, *args, parent=self.frame, **fields)
+
+    def reply(self, result: Any) -> None:
+        self.peer.send_message([RESPONSE, self.msgid, None, result])
+
+    def fail(self, error: Any) -> None:
+        self.peer.send_message([RESPONSE, self.msgid, error, None])
+
+
+Kernel = Callable[[Invoke], Any]
+"""Returns the reply to an `invoke`, or raises RpcError."""
+
+
+class Peer:
+    """A connection, for one thread at a time."""
+
+    def __init__(self, path: Path | str) -> None:
+        self.socket = socket.socket(socket.AF_UNIX)
+        try:
+            self.socket.connect(str(path))
+        except OSError:
+            self.socket.close()
+            raise
+        self.socket.setblocking(False)
+        self._unpacker = msgpack.Unpacker(max_buffer_size=0)
+        self._ids = itertools.count(1)
+        self._kernels: dict[int, Kernel] = {}
+        self._invokes: deque[Invoke] = deque()
+        self.replies: list[list[Any]] = []
+        """The response messages that have been read and not yet claimed, in order of arrival."""
+
+    def ask(self, method: str, **fields: Any) -> Any:
+        """Makes a request and waits for its result."""
+        return self.result(self.send(method, **fields))
+
+    def call(self, op: str, *args: Any, **fields: Any) -> list[Any]:
+        """Calls an operator. `fields` are those of the request: kwargs, keep and so on."""
+        results: list[Any] = self.ask("call", op=op, args=args, **fields)
+        return results
+
+    def register(self, kernel: Kernel | None = None, **fields: Any) -> int:
+        """Registers a kernel. With no function, its invokes wait for `next_invoke`."""
+        registration: int = self.ask("register", **{"kind": "kernel", **fields})
+        if kernel:
+            self._kernels[registration] = kernel
+        return registration
+
+    def send(self, method: str, **fields: Any) -> int:
+        """Makes a request without waiting. Returns its id, for `result`."""
+        msgid = next(self._ids)
+        self.send_message([REQUEST, msgid, method, [fields] if fields else []])
+        return msgid
+
+    def notify(self, method: str, **fields: Any) -> None:
+        self.send_message([NOTIFICATION, method, [fields] if fields else []])
+
+    def send_message(self, message: Any) -> None:
+        self.send_bytes(msgpack.packb(message))
+
+    def send_bytes(self, data: bytes) -> None:
+        """Reads only if the socket is full, which keeps both ends from waiting for each other."""
+        rest = memoryview(data)
+        while rest:
+            try:
+                rest = rest[self.socket.send(rest) :]
+            except BlockingIOError:
+                if not self._ready(select.POLLIN | select.POLLOUT) & select.POLLOUT:
+                    self._read()
+
+    def result(self, msgid: Any) -> Any:
+        """Waits for the reply to one request. Raises RpcError if it is an error."""
+        searched = 0
+        while True:
+            for index in range(searched, len(self.replies)):
+                if self.replies[index][1] == msgid:
+                    _, _, error, result = self.replies.pop(index)
+                    if error is not None:
+                        raise RpcError(*error)
+                    return result
+            # A kernel's own requests may claim replies, and so move the rest.
+            searched = 0 if self._kernels else len(self.replies)
+            self._step()
+
+    def next_reply(self) -> list[Any]:
+        """Waits for the oldest unclaimed response, as [1, id, error, result]."""
+        while not self.replies:
+            self._step()
+        return self.replies.pop(0)
+
+    def next_invoke(self) -> Invoke:
+        """Waits for the oldest invoke that has no function."""
+        while not self._invokes:
+            self._step()
+        return self._invokes.popleft()
+
+    def await_close(self) -> None:
+        """Reads until the daemon closes the connection."""
+        with contextlib.suppress(ConnectionError):
+            while True:
+                self._step()
+
+    @contextlib.contextmanager
+    def serving(self) -> Iterator[None]:
+        """Lends this peer to a thread that runs its kernels, so that another peer may block."""
+        wake, woken = socket.socketpair()
+
+        def serve() -> None:
+            while True:
+                while self._take_message():
+                    pass
+                if woken in select.select([self.socket, woken], [], [])[0]:
+                    return
+                self._read()
+
+        thread = threading.Thread(target=serve)
+        thread.start()
+        try:
+            yield
+        finally:
+            wake.close()
+            thread.join()
+            woken.close()
+
+    def half_close(self) -> None:
+        self.socket.shutdown(socket.SHUT_WR)
+
+    def close(self) -> None:
+        self.socket.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _ready(self, wanted: int) -> int:
+        poller = select.poll()
+        poller.register(self.socket, wanted)
+        for _, events in poller.poll(PATIENCE * 1000):
+            return events
+        raise TimeoutError(f"the daemon has been silent for {PATIENCE:.0f} s")
+
+    def _read(self) -> None:
+        data = self.socket.recv(1 << 16)
+        if not data:
+            raise ConnectionError("the daemon closed the connection")
+        self._unpacker.feed(data)
+
+    def _step(self) -> None:
+        while not self._take_message():
+            self._ready(select.POLLIN)
+            self._read()
+
+    def _take_message(self) -> bool:
+        match next(self._unpacker, None):
+            case None:
+                return False
+            case [1, _, _, _] as response:
+                self.replies.append(response)
+            case [0, msgid, "invoke", [fields]]:
+                self._serve(Invoke(self, msgid, fields))
+            case message:
+                raise RuntimeError(f"unexpected message from the daemon: {message!r}")
+        return True
+
+    def _serve(self, invoke: Invoke) -> None:
+        kernel = self._kernels.get(invoke.registration)
+        if kernel is None:
+            self._invokes.append(invoke)
+            return
+        try:
+            result = kernel(invoke)
+        except RpcError as error:
+            invoke.fail([error.code, error.message])
+        else:
+            invoke.reply(result)
