@@ -1,0 +1,13 @@
+/* builtins.c: the list of operator families. Family NAME is the table opd_NAME_impls, in ops/. */
+#include "kernels.h"
+
+/* clang-format off */
+#define FAMILIES(X) \
+  /* one row each: X(NAME) */
+/* clang-format on */
+
+#define DECLARE(name) extern const opd_impl opd_##name##_impls[];
+FAMILIES(DECLARE)
+
+#define TABLE(name) opd_##name##_impls,
+const opd_impl *const opd_builtin_families[] = {FAMILIES(TABLE) NULL};

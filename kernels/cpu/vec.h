@@ -1,0 +1,291 @@
+/* vec.h: vectors as wide as the capability being built. All instruction-set #ifs live here.
+ *
+ * The types are GCC vectors: C's operators work on each lane, a scalar operand is broadcast, a
+ * comparison gives an opd_vi32 of -1 and 0, and a cast between vectors keeps the bits.
+ *
+ * Loads and stores need only an element's alignment. Those that take a count, from 0 to the number
+ * of lanes, touch no memory past it, and a load leaves 0 in the other lanes. So a loop's tail can
+ * run the same arithmetic as its body. */
+#ifndef OPD_CPU_VEC_H
+#define OPD_CPU_VEC_H
+
+#include <math.h>
+
+#include "cpu.h"
+#include "opd/dtype.h"
+
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
+
+/* For code that is specialised by constant arguments, or that keeps vectors in registers. */
+#define OPD_INLINE static inline __attribute__((always_inline))
+/* Before a loop with a small constant count, so that the arrays it indexes become registers. */
+#ifdef __clang__
+#define OPD_UNROLL _Pragma("clang loop unroll(full)")
+#else
+#define OPD_UNROLL _Pragma("GCC unroll 32")
+#endif
+
+#if defined(__AVX512F__)
+#define OPD_VEC_BYTES 64
+#define OPD_VEC_REGISTERS 32
+#define OPD_X86(name) _mm512_##name
+#elif defined(__AVX2__)
+#define OPD_VEC_BYTES 32
+#define OPD_VEC_REGISTERS 16
+#define OPD_X86(name) _mm256_##name
+#elif defined(__x86_64__)
+#define OPD_VEC_BYTES 16
+#define OPD_VEC_REGISTERS 16
+#define OPD_X86(name) _mm_##name
+#else
+#define OPD_VEC_BYTES 16
+#define OPD_VEC_REGISTERS 32
+#endif
+
+enum { OPD_VF32_LANES = OPD_VEC_BYTES / 4, OPD_VF64_LANES = OPD_VEC_BYTES / 8 };
+
+typedef float opd_vf32 __attribute__((vector_size(OPD_VEC_BYTES)));
+typedef double opd_vf64 __attribute__((vector_size(OPD_VEC_BYTES)));
+typedef int32_t opd_vi32 __attribute__((vector_size(OPD_VEC_BYTES)));
+typedef uint32_t opd_vu32 __attribute__((vector_size(OPD_VEC_BYTES)));
+typedef uint16_t opd_vu16 __attribute__((vector_size(OPD_VEC_BYTES / 2))); /* as many lanes */
+
+/* Making vectors. Subtracting +0 broadcasts, and keeps -0. */
+
+OPD_INLINE opd_vf32 opd_vf32_zero(void) { return (opd_vf32){0}; }
+OPD_INLINE opd_vf32 opd_vf32_splat(float x) { return x - (opd_vf32){0}; }
+OPD_INLINE opd_vf64 opd_vf64_splat(double x) { return x - (opd_vf64){0}; }
+OPD_INLINE opd_vi32 opd_vi32_splat(int32_t x) { return x - (opd_vi32){0}; }
+
+/* 0, 1, 2, ... */
+OPD_INLINE opd_vi32 opd_vi32_iota(void) {
+  static const int32_t counting[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  opd_vi32 v;
+  memcpy(&v, counting, sizeof v);
+  return v;
+}
+
+/* The mask of the first `count` lanes. */
+OPD_INLINE opd_vi32 opd_vi32_first(int64_t count) { return opd_vi32_iota() < (int32_t)count; }
+
+/* Arithmetic. */
+
+/* Lanes of `a` where `mask`, a comparison, holds, else of `b`. */
+OPD_INLINE opd_vi32 opd_vi32_select(opd_vi32 mask, opd_vi32 a, opd_vi32 b) {
+  return (mask & a) | (~mask & b);
+}
+
+OPD_INLINE opd_vf32 opd_vf32_select(opd_vi32 mask, opd_vf32 a, opd_vf32 b) {
+  return (opd_vf32)opd_vi32_select(mask, (opd_vi32)a, (opd_vi32)b);
+}
+
+/* Whether any lane of a comparison holds. */
+OPD_INLINE bool opd_vi32_any(opd_vi32 mask) {
+#if OPD_VEC_BYTES == 64
+  return _mm512_movepi32_mask((__m512i)mask) != 0;
+#elif defined(OPD_X86)
+  return OPD_X86(movemask_ps)((opd_vf32)mask) != 0;
+#else
+  return (mask[0] | mask[1] | mask[2] | mask[3]) != 0;
+#endif
+}
+
+/* a * b + c, which rounds twice in the portable build and once in the others. */
+#ifdef __FMA__
+OPD_INLINE opd_vf32 opd_vf32_fma(opd_vf32 a, opd_vf32 b, opd_vf32 c) {
+  return OPD_X86(fmadd_ps)(a, b, c);
+}
+OPD_INLINE opd_vf64 opd_vf64_fma(opd_vf64 a, opd_vf64 b, opd_vf64 c) {
+  return OPD_X86(fmadd_pd)(a, b, c);
+}
+#else
+OPD_INLINE opd_vf32 opd_vf32_fma(opd_vf32 a, opd_vf32 b, opd_vf32 c) { return a * b + c; }
+OPD_INLINE opd_vf64 opd_vf64_fma(opd_vf64 a, opd_vf64 b, opd_vf64 c) { return a * b + c; }
+#endif
+
+/* min and max give `b` if either is NaN. */
+#ifdef OPD_X86
+OPD_INLINE opd_vf32 opd_vf32_min(opd_vf32 a, opd_vf32 b) { return OPD_X86(min_ps)(a, b); }
+OPD_INLINE opd_vf32 opd_vf32_max(opd_vf32 a, opd_vf32 b) { return OPD_X86(max_ps)(a, b); }
+OPD_INLINE opd_vf32 opd_vf32_sqrt(opd_vf32 x) { return OPD_X86(sqrt_ps)(x); }
+#else
+OPD_INLINE opd_vf32 opd_vf32_min(opd_vf32 a, opd_vf32 b) { return opd_vf32_select(a < b, a, b); }
+OPD_INLINE opd_vf32 opd_vf32_max(opd_vf32 a, opd_vf32 b) { return opd_vf32_select(a > b, a, b); }
+OPD_INLINE opd_vf32 opd_vf32_sqrt(opd_vf32 x) {
+  return (opd_vf32){sqrtf(x[0]), sqrtf(x[1]), sqrtf(x[2]), sqrtf(x[3])};
+}
+#endif
+
+OPD_INLINE opd_vf32 opd_vf32_abs(opd_vf32 x) { return (opd_vf32)((opd_vi32)x & INT32_MAX); }
+
+/* Across lanes, in a fixed order. The maximum is of no use if a lane is NaN. */
+
+#if OPD_VEC_BYTES == 64
+#define OPD_EACH_LANE(F, d)                                                                 \
+  F(0, d), F(1, d), F(2, d), F(3, d), F(4, d), F(5, d), F(6, d), F(7, d), F(8, d), F(9, d), \
+      F(10, d), F(11, d), F(12, d), F(13, d), F(14, d), F(15, d)
+#define OPD_EACH_DISTANCE(X) X(8) X(4) X(2) X(1)
+#elif OPD_VEC_BYTES == 32
+#define OPD_EACH_LANE(F, d) F(0, d), F(1, d), F(2, d), F(3, d), F(4, d), F(5, d), F(6, d), F(7, d)
+#define OPD_EACH_DISTANCE(X) X(4) X(2) X(1)
+#else
+#define OPD_EACH_LANE(F, d) F(0, d), F(1, d), F(2, d), F(3, d)
+#define OPD_EACH_DISTANCE(X) X(2) X(1)
+#endif
+
+/* Each lane changes places with the one whose index differs by the bit `d`. */
+#define OPD_PARTNER(lane, d) ((lane) ^ (d))
+#define OPD_VEC_SWAP(v, d) __builtin_shufflevector(v, v, OPD_EACH_LANE(OPD_PARTNER, d))
+
+OPD_INLINE float opd_vf32_sum(opd_vf32 v) {
+#define OPD_SUM_STEP(d) v += OPD_VEC_SWAP(v, d);
+  OPD_EACH_DISTANCE(OPD_SUM_STEP)
+  return v[0];
+}
+
+OPD_INLINE float opd_vf32_highest(opd_vf32 v) {
+#define OPD_MAX_STEP(d) v = opd_vf32_max(v, OPD_VEC_SWAP(v, d));
+  OPD_EACH_DISTANCE(OPD_MAX_STEP)
+  return v[0];
+}
+
+/* Loads and stores of 32-bit lanes. */
+
+OPD_INLINE opd_vf32 opd_vf32_load(const void *from) {
+  opd_vf32 v;
+  memcpy(&v, from, sizeof v);
+  return v;
+}
+
+OPD_INLINE void opd_vf32_store(void *to, opd_vf32 v) { memcpy(to, &v, sizeof v); }
+
+OPD_INLINE opd_vf32 opd_vf32_load_part(const void *from, int64_t count) {
+  if (__builtin_constant_p(count) && count == OPD_VF32_LANES) return opd_vf32_load(from);
+#if OPD_VEC_BYTES == 64
+  return _mm512_maskz_loadu_ps((__mmask16)((1U << count) - 1), from);
+#elif OPD_VEC_BYTES == 32
+  return _mm256_maskload_ps(from, (__m256i)opd_vi32_first(count));
+#else
+  if (count == OPD_VF32_LANES) return opd_vf32_load(from);
+  opd_vf32 v = {0};
+  memcpy(&v, from, (size_t)count * sizeof(float));
+  return v;
+#endif
+}
+
+OPD_INLINE void opd_vf32_store_part(void *to, opd_vf32 v, int64_t count) {
+  if (count == OPD_VF32_LANES) {
+    opd_vf32_store(to, v);
+    return;
+  }
+#if OPD_VEC_BYTES == 64
+  _mm512_mask_storeu_ps(to, (__mmask16)((1U << count) - 1), v);
+#elif OPD_VEC_BYTES == 32
+  _mm256_maskstore_ps(to, (__m256i)opd_vi32_first(count), v);
+#else
+  memcpy(to, &v, (size_t)count * sizeof(float));
+#endif
+}
+
+/* Loads and stores of 16-bit lanes, and their conversions, which match those of opd/dtype.h but for
+ * the bits of a NaN. */
+
+OPD_INLINE opd_vu16 opd_vu16_load_part(const void *from, int64_t count) {
+  opd_vu16 v = {0};
+#if OPD_VEC_BYTES == 64
+  if (!__builtin_constant_p(count) || count != OPD_VF32_LANES)
+    return (opd_vu16)_mm256_maskz_loadu_epi16((__mmask16)((1U << count) - 1), from);
+#endif
+  if (count == OPD_VF32_LANES) {
+    memcpy(&v, from, sizeof v);
+    return v;
+  }
+  uint16_t lanes[OPD_VF32_LANES] = {0};
+  memcpy(lanes, from, (size_t)count * sizeof *lanes);
+  memcpy(&v, lanes, sizeof v);
+  return v;
+}
+
+OPD_INLINE void opd_vu16_store_part(void *to, opd_vu16 v, int64_t count) {
+  if (count == OPD_VF32_LANES) {
+    memcpy(to, &v, sizeof v);
+    return;
+  }
+#if OPD_VEC_BYTES == 64
+  _mm256_mask_storeu_epi16(to, (__mmask16)((1U << count) - 1), (__m256i)v);
+#else
+  opd_vu16 copy = v; /* so that only this path puts the vector in memory */
+  memcpy(to, &copy, (size_t)count * sizeof(uint16_t));
+#endif
+}
+
+OPD_INLINE opd_vu32 opd_vu16_widen(opd_vu16 v) {
+#if OPD_VEC_BYTES == 64
+  return (opd_vu32)_mm512_cvtepu16_epi32((__m256i)v);
+#elif OPD_VEC_BYTES == 32
+  return (opd_vu32)_mm256_cvtepu16_epi32((__m128i)v);
+#else
+  return __builtin_convertvector(v, opd_vu32);
+#endif
+}
+
+OPD_INLINE opd_vf32 opd_vf32_from_bf16(opd_vu16 v) { return (opd_vf32)(opd_vu16_widen(v) << 16); }
+
+/* Not the CPU's own instruction, which flushes subnormals. */
+OPD_INLINE opd_vu16 opd_vf32_to_bf16(opd_vf32 v) {
+  opd_vu32 bits = (opd_vu32)v;
+  opd_vi32 rounded = (opd_vi32)((bits + 0x7fff + ((bits >> 16) & 1)) >> 16);
+  opd_vi32 is_nan = ((opd_vi32)v & INT32_MAX) > 0x7f800000;
+  return __builtin_convertvector(opd_vi32_select(is_nan, opd_vi32_splat(0x7fc0), rounded),
+                                 opd_vu16);
+}
+
+OPD_INLINE opd_vf32 opd_vf32_from_f16(opd_vu16 v) {
+#if OPD_VEC_BYTES == 64
+  return _mm512_cvtph_ps((__m256i)v);
+#elif OPD_VEC_BYTES == 32
+  return _mm256_cvtph_ps((__m128i)v);
+#else
+  opd_vu32 bits = opd_vu16_widen(v);
+  opd_vi32 magnitude = (opd_vi32)(bits & 0x7fff);
+  opd_vi32 normal = ((magnitude << 13) + (112 << 23)) | ((magnitude >= 0x7c00) & 0x7f800000);
+  opd_vf32 tiny = __builtin_convertvector(magnitude, opd_vf32) * 0x1p-24F;
+  opd_vi32 wide = opd_vi32_select(magnitude < 0x400, (opd_vi32)tiny, normal);
+  return (opd_vf32)((opd_vu32)wide | (bits & 0x8000) << 16);
+#endif
+}
+
+OPD_INLINE opd_vu16 opd_vf32_to_f16(opd_vf32 v) {
+#if OPD_VEC_BYTES > 16
+  return (opd_vu16)OPD_X86(cvtps_ph)(v, _MM_FROUND_TO_NEAREST_INT);
+#else
+  opd_vf32 magnitude = opd_vf32_abs(v);
+  opd_vu32 bits = (opd_vu32)magnitude;
+  opd_vi32 narrow = (opd_vi32)((bits - (112 << 23) + 0xfff + ((bits >> 13) & 1)) >> 13);
+  narrow = opd_vi32_select(magnitude < 0x1p-14F, (opd_vi32)(magnitude + 0.5F) & 0x7ff, narrow);
+  narrow = opd_vi32_select(magnitude >= 65520.0F, opd_vi32_splat(0x7c00), narrow);
+  narrow = opd_vi32_select((opd_vi32)bits > 0x7f800000, opd_vi32_splat(0x7e00), narrow);
+  return __builtin_convertvector(narrow | ((opd_vi32)v >> 16 & 0x8000), opd_vu16);
+#endif
+}
+
+/* Loads `count` elements of `dtype`, which is OPD_F32, OPD_F16 or OPD_BF16, from element `at` on.
+ * With a constant dtype and OPD_VF32_LANES for a count, these two are plain moves. */
+OPD_INLINE opd_vf32 opd_vf32_load_as(opd_dtype dtype, const void *from, int64_t at, int64_t count) {
+  if (dtype == OPD_F32) return opd_vf32_load_part((const float *)from + at, count);
+  opd_vu16 v = opd_vu16_load_part((const uint16_t *)from + at, count);
+  return dtype == OPD_F16 ? opd_vf32_from_f16(v) : opd_vf32_from_bf16(v);
+}
+
+OPD_INLINE void opd_vf32_store_as(opd_dtype dtype, void *to, int64_t at, opd_vf32 v,
+                                  int64_t count) {
+  if (dtype == OPD_F32)
+    opd_vf32_store_part((float *)to + at, v, count);
+  else
+    opd_vu16_store_part((uint16_t *)to + at,
+                        dtype == OPD_F16 ? opd_vf32_to_f16(v) : opd_vf32_to_bf16(v), count);
+}
+
+#endif
