@@ -13,7 +13,7 @@ typedef struct {
   opd_message_type type;
   opd_value id;     /* an INT or BIG_INT; a notification has none */
   opd_bytes method; /* of a request or notification, with a NUL after it */
-  opd_value body;   /* the MAP of its fields, or a response's result */
+  opd_value body;   /* a response's result; else the MAP of its fields, or None if they are amiss */
   opd_value error;  /* of a response: None, or by convention [code, message] */
   opd_arena *arena; /* of a message that was read: holds all of the above */
   size_t size;      /* of a message that was read: about how much memory that takes */

@@ -15,6 +15,9 @@ opd_status opd_wire_read_tensor(opd_ctx *cx, const opd_value *value, opd_tensor 
 opd_status opd_wire_write_tensor(opd_arena *arena, const opd_tensor *tensor, int64_t id,
                                  const opd_tensor *contents, opd_value *out, opd_error *err);
 
+/* memcpy, in pieces: a message's bytes may be many. */
+opd_status opd_wire_copy_bytes(opd_ctx *cx, void *to, const void *from, size_t len);
+
 /* The BOOL, INT or FLOAT that a tensor with `is_number` stands for. */
 opd_value opd_wire_number(const opd_tensor *tensor);
 

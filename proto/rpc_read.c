@@ -1,0 +1,282 @@
+/* Finds a message with a scanner that allocates nothing, then has msgpack-c unpack it whole.
+ * msgpack-c's streaming reader would allocate whatever a header declares. */
+#include <msgpack.h>
+#include <stdlib.h>
+
+#include "rpc.h"
+
+typedef struct opd_rpc_progress progress;
+
+enum { HEAD_SIZE = 32 }; /* holds any message's array header, type and id */
+
+/* Scanning */
+
+static bool is_array(uint8_t tag) { return tag >> 4 == 0x9 || tag == 0xdc || tag == 0xdd; }
+static bool is_map(uint8_t tag) { return tag >> 4 == 0x8 || tag == 0xde || tag == 0xdf; }
+static bool is_integer(uint8_t tag) {
+  return tag < 0x80 || tag >= 0xe0 || (tag >= 0xcc && tag <= 0xd3);
+}
+
+/* For each tag from 0xc0 to 0xdf: the size of its length field, and of what follows besides. */
+static const uint8_t length_size[32] = {0, 0, 0, 0, 1, 2, 4, 1, 2, 4, 0, 0, 0, 0, 0, 0,
+                                        0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 4, 2, 4, 2, 4};
+static const uint8_t fixed_size[32] = {0, 0, 0, 0, 0, 0, 0, 1, 1,  1, 4, 8, 1, 2, 4, 8,
+                                       1, 2, 4, 8, 2, 3, 5, 9, 17, 0, 0, 0, 0, 0, 0, 0};
+static bool is_tabled(uint8_t tag) { return tag >> 5 == 0xc0 >> 5; }
+
+static void begin_object(opd_rpc_reader *reader, uint8_t tag) {
+  progress *at = &reader->at;
+  while (at->depth && reader->closes_at[at->depth - 1] == at->owed) at->depth--;
+  at->owed--;
+  at->tag = tag;
+  at->length_left = is_tabled(tag) ? length_size[tag & 31] : 0;
+  at->length = tag >> 5 == 0xa0 >> 5 ? tag & 31 : tag >> 5 == 0x80 >> 5 ? tag & 15 : 0;
+}
+
+/* Takes in what an object's header promises, once all of the header has come. */
+static opd_status end_header(opd_rpc_reader *reader, opd_error *err) {
+  progress *at = &reader->at;
+  uint64_t outer = at->owed;
+  bool opens = is_array(at->tag) || is_map(at->tag);
+  if (opens) {
+    uint64_t items = (uint64_t)at->length << is_map(at->tag);
+    at->owed += items;
+    at->objects += items;
+  } else {
+    at->payload = (uint64_t)at->length + (is_tabled(at->tag) ? fixed_size[at->tag & 31] : 0);
+    at->size += at->payload;
+  }
+  if (at->discarding) return OPD_OK;
+  if (at->size > reader->max_bytes)
+    return opd_fail(err, OPD_RESOURCE_EXHAUSTED,
+                    "the message is past the limit of %zu bytes (--max-message)",
+                    reader->max_bytes);
+  if (at->objects > reader->max_objects)
+    return opd_fail(err, OPD_RESOURCE_EXHAUSTED,
+                    "the message is past the limit of %zu values (--max-values); send a large "
+                    "tensor as binary data",
+                    reader->max_objects);
+  if (opens && at->depth == OPD_RPC_MAX_DEPTH)
+    return opd_fail(err, OPD_RESOURCE_EXHAUSTED,
+                    "the message is past the limit of %d levels of nesting", OPD_RPC_MAX_DEPTH);
+  if (opens) reader->closes_at[at->depth++] = outer;
+  return OPD_OK;
+}
+
+static bool is_complete(const progress *at) {
+  return !at->owed && !at->payload && !at->length_left;
+}
+
+/* Advances over `input` until it or the message ends, or a limit is passed. */
+static opd_status scan(opd_rpc_reader *reader, opd_bytes input, size_t *used, opd_error *err) {
+  progress *at = &reader->at;
+  if (at->size == 0) {
+    if (!is_array((uint8_t)input.at[0]))
+      return opd_invalid(err, "not msgpack-RPC: a message must be an array");
+    at->owed = 1;
+  }
+  while (*used < input.len && !is_complete(at)) {
+    if (at->payload) {
+      size_t step = at->payload < input.len - *used ? at->payload : input.len - *used;
+      at->payload -= step;
+      *used += step;
+      continue;
+    }
+    uint8_t byte = (uint8_t)input.at[(*used)++];
+    at->size++;
+    if (at->length_left) {
+      at->length = at->length << 8 | byte;
+      at->length_left--;
+    } else if (byte == 0xc1) {
+      return opd_invalid(err, "not msgpack: no value starts with the byte 0xc1");
+    } else {
+      begin_object(reader, byte);
+    }
+    if (!at->length_left) OPD_TRY(end_header(reader, err));
+  }
+  return OPD_OK;
+}
+
+/* Keeps a piece of a message, with a byte to spare. The buffer grows with what has come, never
+ * with what is only promised. */
+static bool hold(progress *at, const char *bytes, size_t len) {
+  if (at->held_len + len >= at->held_capacity) {
+    size_t capacity = 2 * (at->held_len + len) + 1;
+    char *grown = realloc(at->held, capacity);
+    if (!grown) return false;
+    at->held = grown;
+    at->held_capacity = capacity;
+  }
+  memcpy(at->held + at->held_len, bytes, len);
+  at->held_len += len;
+  return true;
+}
+
+static void drop_held(progress *at) {
+  free(at->held);
+  at->held = NULL;
+  at->held_len = at->held_capacity = 0;
+}
+
+void opd_rpc_reader_clear(opd_rpc_reader *reader) {
+  free(reader->at.held);
+  reader->at = (progress){0};
+}
+
+/* Decoding */
+
+/* The byte after a string is the header of the next object, which has been read, or the spare byte
+ * after the message. So the NUL goes there, and no string is copied. */
+static void take_bytes(opd_value_kind kind, const char *bytes, size_t len, opd_value *out) {
+  ((char *)bytes)[len] = '\0';
+  *out = (opd_value){.kind = kind, .string = {bytes, len}};
+}
+
+/* False if memory ran out. */
+static bool convert(const msgpack_object *object, opd_arena *arena, opd_value *out) {
+  const msgpack_object_union *via = &object->via;
+  switch (object->type) {
+    case MSGPACK_OBJECT_NIL: *out = opd_value_none(); break;
+    case MSGPACK_OBJECT_BOOLEAN: *out = opd_value_bool(via->boolean); break;
+    case MSGPACK_OBJECT_NEGATIVE_INTEGER: *out = opd_value_int(via->i64); break;
+    case MSGPACK_OBJECT_POSITIVE_INTEGER:
+      *out = opd_value_int(via->i64);
+      if (via->i64 < 0) out->kind = OPD_VALUE_BIG_INT;
+      break;
+    case MSGPACK_OBJECT_FLOAT32:
+    case MSGPACK_OBJECT_FLOAT64: *out = opd_value_float(via->f64); break;
+    case MSGPACK_OBJECT_STR: take_bytes(OPD_VALUE_STRING, via->str.ptr, via->str.size, out); break;
+    case MSGPACK_OBJECT_BIN: take_bytes(OPD_VALUE_BYTES, via->bin.ptr, via->bin.size, out); break;
+    case MSGPACK_OBJECT_ARRAY:
+      *out = opd_value_list(opd_arena_alloc(arena, via->array.size, sizeof *out), via->array.size);
+      if (!out->list.at) return false;
+      for (size_t i = 0; i < out->list.len; i++)
+        if (!convert(&via->array.ptr[i], arena, &out->list.at[i])) return false;
+      break;
+    case MSGPACK_OBJECT_MAP:
+      *out = opd_value_map(opd_arena_alloc(arena, via->map.size, 2 * sizeof *out), via->map.size);
+      if (!out->list.at) return false;
+      for (size_t i = 0; i < out->list.len; i++) {
+        if (!convert(&via->map.ptr[i].key, arena, &out->list.at[2 * i]) ||
+            !convert(&via->map.ptr[i].val, arena, &out->list.at[2 * i + 1]))
+          return false;
+      }
+      break;
+    default: *out = (opd_value){.kind = OPD_VALUE_EXTENSION}; break;
+  }
+  return true;
+}
+
+static bool unpack(char *bytes, size_t len, opd_arena *arena, opd_value *out) {
+  enum { ZONE_CHUNK = 1000 }; /* small enough for malloc's fastest path */
+  msgpack_zone zone;
+  if (!msgpack_zone_init(&zone, ZONE_CHUNK)) return false;
+  msgpack_object object;
+  bool done = msgpack_unpack(bytes, len, NULL, &zone, &object) == MSGPACK_UNPACK_SUCCESS &&
+              convert(&object, arena, out);
+  msgpack_zone_destroy(&zone);
+  return done;
+}
+
+/* Sets the type and id from a message's first two elements, or leaves OPD_NO_MESSAGE. */
+static void identify(const opd_value *type, const opd_value *id, opd_message *out) {
+  if (type->kind != OPD_VALUE_INT) return;
+  if (type->integer == 2) out->type = OPD_NOTIFICATION;
+  if (id->kind != OPD_VALUE_INT && id->kind != OPD_VALUE_BIG_INT) return;
+  out->id = *id;
+  if (type->integer == 0) out->type = OPD_REQUEST;
+  if (type->integer == 1) out->type = OPD_RESPONSE;
+}
+
+/* Identifies a message that won't be decoded, from what is held of it and the piece after that. */
+static void identify_refused(const progress *at, opd_bytes piece, opd_message *out) {
+  char head[HEAD_SIZE] = {0};
+  size_t len = at->held_len < HEAD_SIZE ? at->held_len : HEAD_SIZE;
+  if (len) memcpy(head, at->held, len);
+  size_t more = piece.len < HEAD_SIZE - len ? piece.len : HEAD_SIZE - len;
+  memcpy(head + len, piece.at, more);
+  len += more;
+
+  opd_value first[2] = {opd_value_none(), opd_value_none()};
+  size_t offset = 1 + (is_tabled((uint8_t)head[0]) ? length_size[head[0] & 31] : 0);
+  for (int i = 0; i < 2 && offset < len && is_integer((uint8_t)head[offset]); i++) {
+    msgpack_object object;
+    if (msgpack_unpack(head, len, &offset, NULL, &object) <= MSGPACK_UNPACK_CONTINUE) break;
+    convert(&object, NULL, &first[i]);
+  }
+  identify(&first[0], &first[1], out);
+}
+
+/* The map in `params`, an empty one if there is nothing in it, or else None. */
+static opd_value fields_of(const opd_value *params) {
+  if (params->kind == OPD_VALUE_NONE) return opd_value_map(NULL, 0); /* Go's empty slice */
+  if (params->kind != OPD_VALUE_LIST || params->list.len > 1) return opd_value_none();
+  if (!params->list.len || params->list.at->kind == OPD_VALUE_NONE) return opd_value_map(NULL, 0);
+  return params->list.at->kind == OPD_VALUE_MAP ? *params->list.at : opd_value_none();
+}
+
+static opd_status open_envelope(opd_list parts, opd_message *out, opd_error *err) {
+  if (parts.len >= 2) identify(&parts.at[0], &parts.at[1], out);
+  if (out->type == OPD_NO_MESSAGE || parts.len != (out->type == OPD_NOTIFICATION ? 3 : 4))
+    return opd_invalid(err,
+                       "not msgpack-RPC: expected [0, id, method, params], "
+                       "[1, id, error, result] or [2, method, params]");
+  const opd_value *last = &parts.at[parts.len - 1];
+  if (out->type == OPD_RESPONSE) {
+    out->error = last[-1];
+    out->body = *last;
+    return OPD_OK;
+  }
+  if (last[-1].kind != OPD_VALUE_STRING && last[-1].kind != OPD_VALUE_BYTES)
+    return opd_invalid(err, "the method: expected a string, got %s",
+                       opd_value_kind_name(last[-1].kind));
+  out->method = last[-1].string;
+  out->body = fields_of(last);
+  return OPD_OK;
+}
+
+/* Decodes the message that ends with `piece`, into an arena that takes over what is held. */
+static opd_status decode(progress *at, opd_bytes piece, opd_message *out, opd_error *err) {
+  bool in_pieces = at->held_len > 0;
+  char *bytes = NULL;
+  out->arena = opd_arena_new();
+  if (out->arena && !in_pieces) bytes = opd_arena_string(out->arena, piece.at, piece.len);
+  if (out->arena && in_pieces && hold(at, piece.at, piece.len)) bytes = at->held;
+  opd_value root = opd_value_none();
+  if (!bytes || !unpack(bytes, at->size, out->arena, &root)) {
+    identify_refused(at, piece, out);
+    return opd_no_memory(err);
+  }
+  out->size = at->size + at->objects * sizeof(opd_value);
+  OPD_TRY(open_envelope(root.list, out, err));
+  at->held = NULL;
+  return in_pieces ? opd_arena_defer(out->arena, free, bytes, err) : OPD_OK;
+}
+
+opd_status opd_rpc_read(opd_rpc_reader *reader, opd_bytes *input, opd_message *out,
+                        opd_error *err) {
+  progress *at = &reader->at;
+  *out = (opd_message){.type = OPD_NO_MESSAGE};
+  if (input->len == 0) return OPD_OK;
+  opd_bytes piece = {input->at, 0};
+  opd_status status = scan(reader, *input, &piece.len, err);
+  input->at += piece.len;
+  input->len -= piece.len;
+  if (status == OPD_INVALID_ARGUMENT) return status;
+
+  if (status == OPD_OK && !at->discarding && !is_complete(at) && !hold(at, piece.at, piece.len))
+    status = opd_no_memory(err);
+  if (status != OPD_OK) {
+    identify_refused(at, piece, out);
+    drop_held(at);
+    at->discarding = true;
+  }
+  if (!is_complete(at)) return status;
+  if (!at->discarding) status = decode(at, piece, out, err);
+  if (status != OPD_OK) {
+    opd_arena_free(out->arena);
+    out->arena = NULL;
+  }
+  opd_rpc_reader_clear(reader);
+  return status;
+}

@@ -1,0 +1,218 @@
+#include "wire_tensor.h"
+
+#include <inttypes.h>
+
+#include "coerce.h"
+
+/* Inline tensors */
+
+enum { DTYPE, SHAPE, DATA, DEVICE, STRIDES, OFFSET, ID, FIELD_COUNT };
+static const char *const field_names[] = {"dtype",   "shape",  "data", "device",
+                                          "strides", "offset", "id"};
+
+typedef struct {
+  opd_dtype dtype;
+  opd_device device;
+  size_t ndim;
+  int64_t size[OPD_MAX_DIMS];
+  int64_t stride[OPD_MAX_DIMS];
+  int64_t offset;
+} header;
+
+static opd_status read_dims(const opd_value *value, int64_t *dims, size_t *ndim, opd_error *err) {
+  if (value->kind != OPD_VALUE_LIST) return opd_coerce_refuse("a list of ints", value, err);
+  *ndim = value->list.len;
+  if (*ndim > OPD_MAX_DIMS)
+    return opd_invalid(err, "%zu dimensions are past the limit of %d", *ndim, OPD_MAX_DIMS);
+  for (size_t d = 0; d < *ndim; d++)
+    if (!opd_coerce_int(&value->list.at[d], &dims[d]))
+      return opd_coerce_refuse("an int", &value->list.at[d], err);
+  return OPD_OK;
+}
+
+static const char *name_in(const opd_value *value) {
+  const char *name = opd_coerce_name(value);
+  return name ? name : "";
+}
+
+static opd_status read_header(opd_value *const *field, header *out, opd_error *err) {
+  if (!field[DTYPE] || !field[SHAPE])
+    return opd_invalid(err, "an inline tensor needs the field '%s'",
+                       field[DTYPE] ? "shape" : "dtype");
+  out->dtype = opd_dtype_parse(name_in(field[DTYPE]));
+  if (!out->dtype) return opd_coerce_refuse("a dtype such as 'float32'", field[DTYPE], err);
+  out->device = field[DEVICE] ? opd_device_parse(name_in(field[DEVICE])) : OPD_CPU;
+  if (!out->device) return opd_coerce_refuse("a device such as 'cpu'", field[DEVICE], err);
+  OPD_TRY_AT(read_dims(field[SHAPE], out->size, &out->ndim, err), err, "field 'shape'");
+  size_t strides = out->ndim;
+  if (field[STRIDES])
+    OPD_TRY_AT(read_dims(field[STRIDES], out->stride, &strides, err), err, "field 'strides'");
+  if (strides != out->ndim)
+    return opd_invalid(err, "field 'strides': expected %zu of them, got %zu", out->ndim, strides);
+  out->offset = 0;
+  if (field[OFFSET] && !opd_coerce_int(field[OFFSET], &out->offset))
+    return opd_coerce_refuse("an int as 'offset'", field[OFFSET], err);
+  return OPD_OK;
+}
+
+typedef struct {
+  char *to;
+  const char *from;
+} transfer;
+
+static void copy_bytes(void *arg, int64_t begin, int64_t end, void *scratch) {
+  (void)scratch;
+  const transfer *job = arg;
+  memcpy(job->to + begin, job->from + begin, (size_t)(end - begin));
+}
+
+opd_status opd_wire_copy_bytes(opd_ctx *cx, void *to, const void *from, size_t len) {
+  enum { GRAIN = 256 << 10 };
+  transfer job = {to, from};
+  if (len > GRAIN) return opd_parallel(cx, (int64_t)len, GRAIN, copy_bytes, &job);
+  if (len) memcpy(to, from, len);
+  return OPD_OK;
+}
+
+static opd_status read_inline(opd_ctx *cx, const opd_value *map, opd_tensor **out) {
+  opd_value *field[FIELD_COUNT];
+  header h;
+  OPD_TRY(opd_coerce_fields(map, field_names, FIELD_COUNT, field, cx->err));
+  OPD_TRY(read_header(field, &h, cx->err));
+  const int64_t *stride = field[STRIDES] ? h.stride : NULL;
+  if (h.device == OPD_META) {
+    if (field[DATA]) return opd_invalid(cx->err, "a meta tensor has no 'data'");
+    return opd_tensor_wrap(NULL, h.dtype, h.device, h.ndim, h.size, stride, h.offset, out, cx->err);
+  }
+  if (field[DATA] && field[DATA]->kind != OPD_VALUE_BYTES)
+    return opd_coerce_refuse("binary 'data'", field[DATA], cx->err);
+  opd_bytes data = field[DATA] ? field[DATA]->string : (opd_bytes){0};
+  if (data.len % opd_dtype_size(h.dtype))
+    return opd_invalid(cx->err, "field 'data': %zu bytes are no whole number of %s elements",
+                       data.len, opd_dtype_name(h.dtype));
+
+  opd_storage *storage;
+  OPD_TRY(cx->runtime->allocate(cx, data.len, &storage));
+  opd_status status =
+      opd_tensor_wrap(storage, h.dtype, h.device, h.ndim, h.size, stride, h.offset, out, cx->err);
+  opd_storage_release(storage);
+  OPD_TRY(status);
+  if (!stride && !h.offset && data.len != opd_tensor_bytes(*out))
+    return opd_invalid(cx->err, "field 'data': shape %s needs %zu bytes, got %zu",
+                       opd_shape(*out).text, opd_tensor_bytes(*out), data.len);
+  return opd_wire_copy_bytes(cx, (*out)->storage->data, data.at, data.len);
+}
+
+/* Numbers, and nested lists of them */
+
+static void store(opd_tensor *tensor, int64_t i, const opd_value *number) {
+  switch (tensor->dtype) {
+    case OPD_BOOL: ((uint8_t *)tensor->data)[i] = number->boolean; break;
+    case OPD_F32: ((float *)tensor->data)[i] = (float)opd_value_number(number); break;
+    case OPD_F64: ((double *)tensor->data)[i] = number->real; break;
+    default:
+      ((int64_t *)tensor->data)[i] =
+          number->kind == OPD_VALUE_INT ? number->integer : number->boolean;
+      break;
+  }
+}
+
+static opd_dtype dtype_for(const opd_value *number, opd_dtype of_floats) {
+  if (number->kind == OPD_VALUE_FLOAT) return of_floats;
+  return number->kind == OPD_VALUE_INT ? OPD_I64 : OPD_BOOL;
+}
+
+typedef struct {
+  header shape;       /* as the first item of each list has it; `dtype` is the widest so far */
+  opd_tensor *tensor; /* NULL while checking */
+  int64_t next;
+} nesting;
+
+static opd_status visit(nesting *n, const opd_value *value, size_t depth, opd_error *err) {
+  if (depth == n->shape.ndim) {
+    opd_value number;
+    if (!opd_coerce_scalar(value, &number)) return opd_coerce_refuse("a number", value, err);
+    if (dtype_for(&number, OPD_F32) > n->shape.dtype) n->shape.dtype = dtype_for(&number, OPD_F32);
+    if (n->tensor) store(n->tensor, n->next++, &number);
+    return OPD_OK;
+  }
+  if (value->kind != OPD_VALUE_LIST) return opd_coerce_refuse("a nested list", value, err);
+  if ((int64_t)value->list.len != n->shape.size[depth])
+    return opd_invalid(err,
+                       "expected a list of length %" PRId64 " at dimension %zu, got length %zu",
+                       n->shape.size[depth], depth, value->list.len);
+  for (size_t i = 0; i < value->list.len; i++)
+    OPD_TRY(visit(n, &value->list.at[i], depth + 1, err));
+  return OPD_OK;
+}
+
+static opd_status read_nested(opd_ctx *cx, const opd_value *value, opd_tensor **out) {
+  nesting n = {0};
+  header *h = &n.shape;
+  for (const opd_value *at = value; at && at->kind == OPD_VALUE_LIST;
+       at = at->list.len ? at->list.at : NULL) {
+    if (h->ndim == OPD_MAX_DIMS)
+      return opd_invalid(cx->err, "the lists nest past the limit of %d dimensions", OPD_MAX_DIMS);
+    h->size[h->ndim++] = (int64_t)at->list.len;
+  }
+  OPD_TRY(visit(&n, value, 0, cx->err));
+  OPD_TRY(opd_tensor_new_strided(cx, h->dtype ? h->dtype : OPD_F32, OPD_CPU, h->ndim, h->size, NULL,
+                                 out));
+  n.tensor = *out;
+  return visit(&n, value, 0, cx->err);
+}
+
+static opd_status read_any(opd_ctx *cx, const opd_value *value, opd_tensor **out) {
+  opd_value number;
+  if (opd_coerce_scalar(value, &number)) {
+    OPD_TRY(opd_tensor_new_strided(cx, dtype_for(&number, OPD_F64), OPD_CPU, 0, NULL, NULL, out));
+    (*out)->is_number = true;
+    store(*out, 0, &number);
+    return OPD_OK;
+  }
+  if (value->kind == OPD_VALUE_MAP) return read_inline(cx, value, out);
+  if (value->kind == OPD_VALUE_LIST) return read_nested(cx, value, out);
+  return opd_coerce_refuse("Tensor", value, cx->err);
+}
+
+opd_status opd_wire_read_tensor(opd_ctx *cx, const opd_value *value, opd_tensor **out) {
+  opd_tensor *tensor = NULL;
+  opd_status status = read_any(cx, value, &tensor);
+  if (status == OPD_OK)
+    *out = tensor;
+  else
+    opd_tensor_release(tensor);
+  return status;
+}
+
+opd_value opd_wire_number(const opd_tensor *tensor) {
+  if (tensor->dtype == OPD_F64) return opd_value_float(*(const double *)tensor->data);
+  if (tensor->dtype == OPD_I64) return opd_value_int(*(const int64_t *)tensor->data);
+  return opd_value_bool(*(const uint8_t *)tensor->data != 0);
+}
+
+/* Writing */
+
+static void put(opd_value *map, int field, opd_value value) {
+  opd_value *pair = &map->list.at[2 * map->list.len++];
+  pair[0] = opd_value_string(field_names[field]);
+  pair[1] = value;
+}
+
+opd_status opd_wire_write_tensor(opd_arena *arena, const opd_tensor *tensor, int64_t id,
+                                 const opd_tensor *contents, opd_value *out, opd_error *err) {
+  opd_value *pairs = opd_arena_alloc(arena, FIELD_COUNT - 1, 2 * sizeof *pairs);
+  if (!pairs) return opd_no_memory(err);
+  *out = opd_value_map(pairs, 0);
+  if (id) put(out, ID, opd_value_int(id));
+  put(out, DTYPE, opd_value_string(opd_dtype_name(tensor->dtype)));
+  put(out, SHAPE, opd_value_ints(tensor->size, (size_t)tensor->ndim));
+  put(out, DEVICE, opd_value_string(opd_device_name(tensor->device)));
+  if (contents) {
+    put(out, DATA, opd_value_tensor(contents));
+  } else if (id || tensor->device != OPD_META) {
+    put(out, STRIDES, opd_value_ints(tensor->stride, (size_t)tensor->ndim));
+    put(out, OFFSET, opd_value_int(tensor->offset));
+  }
+  return OPD_OK;
+}
