@@ -1,0 +1,153 @@
+"""Compares every operator of a daemon with PyTorch, on seeded random cases."""
+
+import argparse
+import contextlib
+import fnmatch
+import shlex
+import sys
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from harness import Daemon, Peer, build_folder
+
+from . import remote
+from .cases import Case, Operator, make_case
+from .compare import MismatchError, check_cpu, check_meta, expect, expect_same
+from .hints import Values
+from .oracle import Answer
+
+CAPABILITIES = ["portable", "avx2", "avx512", "avx512_bf16", "neon"]
+LEAST_ACCEPTED = 0.3  # of an operator's cases; below that, it needs a row in hints.py
+MOST_SHOWN = 3  # failures of one operator
+
+
+@dataclass
+class Target:
+    capability: str
+    threads: int
+    daemon: Daemon
+    peer: Peer
+
+    def __str__(self) -> str:
+        return f"{self.capability}, {self.threads} thread{'s' * (self.threads > 1)}"
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="./dev conformance", description=__doc__)
+    add = parser.add_argument
+    add("--opd", type=Path, default=build_folder() / "opd", help="the daemon to test")
+    add("--only", action="append", metavar="OP", help="as in add, add.out or 'sum*'; repeatable")
+    add("--seed", type=int, default=0)
+    add("--cases", type=int, default=100, metavar="N", help="per operator (default: %(default)s)")
+    add("--case", type=int, metavar="INDEX", help="run this case alone")
+    add("--cpu-capability", action="append", choices=CAPABILITIES, help="default: all supported")
+    add("--threads", action="append", type=int, metavar="N", help="default: 1 and 2")
+    return parser.parse_args()
+
+
+def start_targets(options: argparse.Namespace, stack: contextlib.ExitStack) -> list[Target]:
+    targets = []
+    for capability in options.cpu_capability or CAPABILITIES:
+        for threads in options.threads or [1, 2]:
+            try:
+                flags = ["--cpu-capability", capability, "--threads", threads]
+                daemon = stack.enter_context(Daemon(*flags, opd=options.opd))
+            except RuntimeError:
+                if options.cpu_capability or capability == "portable":
+                    raise
+                break  # this CPU lacks it
+            targets.append(Target(capability, threads, daemon, daemon.connect()))
+    return targets
+
+
+def is_selected(name: str, patterns: list[str] | None) -> bool:
+    spellings = [name, short := name.removeprefix("aten::"), short.partition(".")[0]]
+    return any(fnmatch.filter(spellings, pattern) for pattern in patterns or ["*"])
+
+
+def check_case(case: Case, answer: Answer, targets: list[Target]) -> None:
+    where = "Meta"
+    try:
+        with remote.Call(targets[0].peer, case, "meta") as call:
+            check_meta(call, answer)
+        first_results: dict[str, list[torch.Tensor]] = {}
+        for target in targets:
+            where = str(target)
+            with remote.Call(target.peer, case, "cpu") as call:
+                results = check_cpu(call, answer, aliasing=target is targets[-1])
+            first = first_results.setdefault(target.capability, results)
+            if first is not results and case.operator.hint.values != Values.UNSPECIFIED:
+                for got, want in zip(results, first, strict=True):
+                    expect_same("the result beside that of another thread count", got, want)
+    except MismatchError as mismatch:
+        raise MismatchError(f"on {where}: {mismatch}") from None
+
+
+class Run:
+    def __init__(self, options: argparse.Namespace, targets: list[Target]) -> None:
+        self.options = options
+        self.targets = targets
+        self.passed = 0
+        self.failed = 0
+
+    def rerun(self, operator: Operator, index: int) -> str:
+        words = ["--only", operator.name, "--seed", str(self.options.seed), "--case", str(index)]
+        return f"./dev conformance {shlex.join(words)}"
+
+    def check_cases(self, operator: Operator) -> int:
+        """Returns how many of them PyTorch accepted."""
+        options, accepted, failed_before = self.options, 0, self.failed
+        for index in range(options.cases) if options.case is None else [options.case]:
+            case = make_case(operator, options.seed, index)
+            answer = Answer(case)
+            accepted += answer.refusal is None
+            try:
+                check_case(case, answer, self.targets)
+                self.passed += 1
+            except (MismatchError, OSError) as failure:
+                self.failed += 1
+                fatal = isinstance(failure, OSError)
+                if fatal or self.failed - failed_before <= MOST_SHOWN:
+                    print(f"FAIL {operator.name}({case})\n  {failure}")
+                    print(f"  rerun: {self.rerun(operator, index)}", flush=True)
+                if fatal:
+                    raise
+        if self.failed - failed_before > MOST_SHOWN:
+            print(f"FAIL {operator.name}: {self.failed - failed_before - MOST_SHOWN} more cases")
+        return accepted
+
+    def check_operator(self, name: str) -> None:
+        operator = Operator(name)
+        accepted = self.check_cases(operator)
+        try:
+            expect("schema", remote.schema(self.targets[0].peer, name), str(operator.schema))
+            expect("handles left", sum(remote.live_handles(t.peer) for t in self.targets), 0)
+            if self.options.case is None and accepted < LEAST_ACCEPTED * self.options.cases:
+                raise MismatchError(f"only {accepted} cases were valid calls; give it a hint")
+        except MismatchError as mismatch:
+            self.failed += 1
+            print(f"FAIL {name}: {mismatch}")
+
+
+def main() -> int:
+    options = parse_options()
+    torch.set_num_threads(1)  # its idle workers would spin on the daemons' cores
+    warnings.simplefilter("ignore", UserWarning)  # such as that an `out` was resized
+    with contextlib.ExitStack() as stack:
+        run = Run(options, start_targets(options, stack))
+        listed = remote.operators(run.targets[0].peer)
+        names = [name for name in listed if is_selected(name, options.only)]
+        if not names:
+            sys.exit(f"conformance: none of the daemon's {len(listed)} operators is selected")
+        print(f"{len(names)} operators, on Meta and on: {'; '.join(map(str, run.targets))}")
+        for name in names:
+            run.check_operator(name)
+    print(f"conformance: {run.passed} passed, {run.failed} failed")
+    return 1 if run.failed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,81 @@
+"""What PyTorch makes of a case, and which other elements are as good as its own."""
+
+import copy
+from functools import cached_property
+from typing import Any
+
+import torch
+
+from .cases import REFUSALS, Case, map_leaves, tensors_in
+from .hints import Values
+
+# Relative and absolute.
+TOLERANCES = {
+    torch.float64: (1e-11, 1e-11),
+    torch.float32: (1e-5, 1e-5),
+    torch.float16: (2e-3, 1e-3),
+    torch.bfloat16: (1.6e-2, 8e-3),
+}
+
+
+def widen(value: Any) -> Any:
+    if isinstance(value, torch.Tensor) and value.is_floating_point():
+        return value.to(torch.float64, copy=True)
+    if isinstance(value, torch.dtype) and value.is_floating_point:
+        return torch.float64
+    return copy.deepcopy(value)
+
+
+class Answer:
+    """PyTorch's results or its refusal, and the arguments as the call left them."""
+
+    def __init__(self, case: Case) -> None:
+        self.case = case
+        self.arguments = copy.deepcopy(case.arguments)
+        self.results: list[Any] = []
+        self.refusal: str | None = None
+        try:
+            self.results = case.operator.run(self.arguments)
+        except REFUSALS as error:
+            self.refusal = str(error).partition("\n")[0]
+
+    @property
+    def lacks_kernel(self) -> bool:
+        """PyTorch has no kernel for the dtype, so opd may either accept or refuse it."""
+        return "not implemented for" in (self.refusal or "")
+
+    @cached_property
+    def precise(self) -> list[torch.Tensor]:
+        """The tensors of the result, computed in float64."""
+        try:
+            return tensors_in(self.case.operator.run(map_leaves(widen, self.case.arguments)))
+        except REFUSALS:
+            return tensors_in(self.results)
+
+    def wrong_elements(self, index: int, got: torch.Tensor) -> torch.Tensor:
+        """A mask of the elements of `got` that won't do for the result's tensor `index`.
+
+        An element may be near PyTorch's or near the one computed in float64. Sums may also be off
+        by a few times as much as PyTorch's worst.
+        """
+        want = tensors_in(self.results)[index]
+        values = self.case.operator.hint.values
+        if values == Values.UNSPECIFIED:
+            return torch.zeros_like(want, dtype=torch.bool)
+        if values == Values.MOVED or not want.is_floating_point():
+            return differing(got, want)
+        rtol, atol = TOLERANCES[want.dtype]
+        wrong = ~torch.isclose(got.double(), want.double(), rtol, atol, equal_nan=True)
+        if wrong.any():
+            precise = self.precise[index].to(want.dtype).double()
+            if values == Values.ACCUMULATED:
+                atol += 4 * float((want - precise).nan_to_num(0, 0, 0).abs().max())
+            wrong &= ~torch.isclose(got.double(), precise, rtol, atol, equal_nan=True)
+        return wrong
+
+
+def differing(got: torch.Tensor, want: torch.Tensor) -> torch.Tensor:
+    """All NaNs count as the same, and the two zeros as different."""
+    if not want.is_floating_point():
+        return got != want
+    return ((got != want) | (got.signbit() != want.signbit())) & ~(got.isnan() & want.isnan())
