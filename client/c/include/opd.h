@@ -1,0 +1,149 @@
+/* opd.h: libopd, which calls the daemon's operators and hosts kernels for it, from C or C++.
+ *
+ * Errors. A function that can fail returns a status and describes a failure in `err`, which must
+ * not be NULL. The library never prints, aborts or raises a signal. Once the connection is lost,
+ * all that is pending, and all that follows, fails with OPD_UNAVAILABLE.
+ *
+ * Ownership. Arguments are borrowed until the function returns. End a tensor that you were given
+ * with opd_tensor_release, and a value with opd_value_clear.
+ *
+ * Threads. Any thread may use a client, and they take turns: one has it for the whole of a call,
+ * with the kernels that run meanwhile, though not while opd_serve is idle. So a client's kernels
+ * never run in parallel, and must not wait for another thread that uses the same client. To work in
+ * parallel, connect once for each thread. Tensors may be released on any thread, at any time. The
+ * child of a fork must make its own connection. */
+#ifndef OPD_H
+#define OPD_H
+
+#include "opd/box.h"
+
+/* Connections */
+
+typedef struct opd_client opd_client;
+
+/* With no `path`, looks where the daemon listens by default. */
+OPD_API opd_status opd_connect(const char *path, opd_client **out, opd_error *err);
+
+/* Ends the client, with its handles and registrations in the daemon, and cancels pending calls.
+ * Its handles and pending calls remain safe to use, and fail. NULL is fine. */
+OPD_API void opd_disconnect(opd_client *client);
+
+/* Tensors
+ *
+ * A tensor is local, with its elements at `data`, or a handle on one that the daemon holds, with
+ * `handle` set and no `data`. Either may be an argument. A local tensor is sent by value, so an
+ * operator that writes to one returns the new elements and leaves yours alone.
+ *
+ * Releasing a handle frees it in the daemon: at once if it is large, else with the next request. */
+
+/* Makes a local tensor from a copy of row-major `elements`, or of zeros if that is NULL. */
+OPD_API opd_status opd_tensor_from_array(opd_dtype dtype, size_t ndim, const int64_t *size,
+                                         const void *elements, opd_tensor **out, opd_error *err);
+
+/* Copies out the elements of a local tensor or a handle, in row-major order. Refuses a tensor that
+ * does not have exactly `count` elements of `dtype`. */
+OPD_API opd_status opd_tensor_to_array(const opd_tensor *tensor, opd_dtype dtype, size_t count,
+                                       void *elements, opd_error *err);
+
+/* Copies a local tensor to the daemon. */
+OPD_API opd_status opd_put(opd_client *client, const opd_tensor *tensor, opd_tensor **handle,
+                           opd_error *err);
+
+/* Copies a handle's elements to a new, contiguous, local tensor. */
+OPD_API opd_status opd_get(opd_client *client, const opd_tensor *handle, opd_tensor **out,
+                           opd_error *err);
+
+/* Sets a handle's elements from a local tensor of the same dtype and number of elements. */
+OPD_API opd_status opd_write(opd_client *client, const opd_tensor *handle, const opd_tensor *from,
+                             opd_error *err);
+
+/* Calls */
+
+typedef struct {
+  const char *name;
+  opd_value value;
+} opd_kwarg;
+
+/* All zeros, or a NULL pointer, gives the defaults. */
+typedef struct {
+  const opd_kwarg *kwargs;
+  size_t nkwargs;
+  bool keep;           /* the tensors of the result stay in the daemon, and come back as handles */
+  const char *include; /* keys to add to the local sets, as in "Tracer AutocastCPU" */
+  const char *exclude;
+  bool no_defaults;   /* the local sets start empty */
+  int64_t stream;     /* calls in one stream run in order; inside a kernel it is not used */
+  int64_t timeout_ms; /* 0 for none */
+  /* Like `keep`, but stores a handle here for each tensor of the result as the call is sent, so
+   * that later calls in its stream can use them without waiting. They don't know their dtype or
+   * shape. Each is the caller's to release, unless sending fails, which leaves it NULL. */
+  opd_tensor **promises;
+  size_t npromises;
+} opd_options;
+
+/* Calls `op`, as in "add" or "aten::add.Tensor", and waits. `nresults` is the number of returns in
+ * its schema; with no `results` they are dropped. After a failure each result is None. */
+OPD_API opd_status opd_call(opd_client *client, const char *op, const opd_value *args, size_t nargs,
+                            const opd_options *options, opd_value *results, size_t nresults,
+                            opd_error *err);
+
+typedef struct opd_pending opd_pending;
+
+/* Starts a call. Small ones are gathered, and leave together when anything waits or flushes. Any
+ * number may be started: when the daemon has plenty to do, this waits for it. */
+OPD_API opd_status opd_call_begin(opd_client *client, const char *op, const opd_value *args,
+                                  size_t nargs, const opd_options *options, opd_pending **out,
+                                  opd_error *err);
+
+/* Finishes a call as opd_call does, and frees `pending`. Call it once for each, in any order. */
+OPD_API opd_status opd_wait(opd_pending *pending, opd_value *results, size_t nresults,
+                            opd_error *err);
+
+/* Sends all that has been gathered. */
+OPD_API opd_status opd_flush(opd_client *client, opd_error *err);
+
+/* Makes any request of the protocol, such as "info", "stats", "ops", "schema" or "table", and
+ * waits. Tensors in the fields and the result are TENSOR values. `result` may be NULL. Leave the
+ * choice of handle ids to the library. */
+OPD_API opd_status opd_request(opd_client *client, const char *method, const opd_kwarg *fields,
+                               size_t nfields, opd_value *result, opd_error *err);
+
+/* Hosting
+ *
+ * Kernels run while their client waits for anything, or serves. What a kernel asks of its client,
+ * through its context or the functions above, is nested in the call that it serves. While it waits
+ * for that, other kernels of the client may run, itself included. */
+
+typedef struct {
+  const char *op;           /* NULL makes it the key's fallback, for every operator */
+  const char *key;          /* a runtime or alias key, as in "CPU" */
+  const opd_kernel *kernel; /* borrowed while it is registered; a fallback's has no `params` */
+  void *data;               /* reaches the kernel as cx->data */
+  bool fallthrough;         /* in place of a kernel: calls skip this key */
+  bool override;            /* it is meant to reroute other clients' calls */
+  bool handles_only;        /* the kernel gets handles, and no elements cross the socket */
+} opd_registration;
+
+/* Each of these lasts until opd_unregister or the end of the connection. `id` may be NULL. */
+OPD_API opd_status opd_define(opd_client *client, const char *schema, int64_t *id, opd_error *err);
+OPD_API opd_status opd_register(opd_client *client, const opd_registration *registration,
+                                int64_t *id, opd_error *err);
+
+/* Once this has succeeded, the kernel is not started again. */
+OPD_API opd_status opd_unregister(opd_client *client, int64_t id, opd_error *err);
+
+/* Runs kernels until opd_stop, or for `timeout_ms` unless that is negative. With 0 it runs those
+ * that are due. */
+OPD_API opd_status opd_serve(opd_client *client, int timeout_ms, opd_error *err);
+
+/* Makes the current or next opd_serve return. Safe in a kernel and in a signal handler. */
+OPD_API void opd_stop(opd_client *client);
+
+/* `return opd_ctx_pass(cx)` ends a hosted kernel with no results, and has the daemon go on below
+ * its key with the same arguments. That saves the round trip of opd_ctx_redispatch. */
+OPD_API opd_status opd_ctx_pass(opd_ctx *cx);
+
+/* The client that hosts a running kernel. */
+OPD_API opd_client *opd_ctx_client(const opd_ctx *cx);
+
+#endif
