@@ -20,7 +20,11 @@ opd_status opd_allocator_take(opd_allocator *allocator, size_t size, opd_storage
 /* The sum of the sizes of its live storages. */
 size_t opd_allocator_used(const opd_allocator *allocator);
 
-/* Gives cached blocks back to the system, a millisecond's worth at most. True if some are left. */
+/* The bytes that it keeps for reuse. */
+size_t opd_allocator_cached(const opd_allocator *allocator);
+
+/* Gives cached blocks back to the system, a millisecond's worth at most. True if some are left.
+ * Releasing a storage gives nothing back, so call this when there is time to spare. */
 bool opd_allocator_trim(opd_allocator *allocator);
 
 #endif

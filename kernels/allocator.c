@@ -1,0 +1,198 @@
+/* Note [A bounded cache]: releasing a storage only files its block, so it never stalls the caller,
+ * however large. Once the cache is past its allowance, a take that needs fresh memory first gives
+ * back as much, oldest blocks first. So the process holds at most its peak of live bytes plus the
+ * allowance, and opd_allocator_trim returns the rest in slices. */
+#include "allocator.h"
+
+#include <assert.h>
+#include <sanitizer/asan_interface.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/queue.h>
+
+#include "pages.h"
+
+#if defined(__SANITIZE_ADDRESS__) || __has_feature(address_sanitizer)
+enum { RED_ZONE = 64 };
+#else
+enum { RED_ZONE = 0 };
+#endif
+
+enum {
+  ALIGNMENT = 64,
+  STEP_BITS = 3, /* eight classes to each doubling, so a block wastes an eighth at most */
+  CLASS_COUNT = 64 << STEP_BITS,
+  MAPPED_FROM = 1 << 20, /* smaller blocks come from malloc */
+  ALLOWANCE = 256 << 20,
+  TRIM_SLICE = 8 << 20,
+  TRIM_BLOCK_COST = 4096, /* freeing a block takes as long as unmapping this many bytes */
+
+  /* Mappings start on a huge page, so the same element of two tensors would share a cache set, and
+   * a load from one would wait on a store to the other. Each starts at one of several offsets. */
+  COLOR_STEP = 4096 + 1024,
+  COLOR_COUNT = 8,
+  COLOR_ROOM = 64 << 10,
+};
+
+typedef struct block {
+  opd_storage storage; /* first, so that a storage is its block */
+  opd_allocator *owner;
+  char *base, *data;
+  size_t length; /* from `base` */
+  size_t size_class;
+  LIST_ENTRY(block) by_class;
+  TAILQ_ENTRY(block) by_age;
+} block;
+
+struct opd_allocator {
+  size_t limit;
+  const char *flag;
+  size_t used;
+  size_t cached; /* the lengths of the blocks in `by_age`, and `dying_length` */
+  size_t mappings;
+  char *dying; /* what is left of a mapping that is being given back */
+  size_t dying_length;
+  TAILQ_HEAD(, block) by_age;
+  LIST_HEAD(, block) by_class[CLASS_COUNT];
+};
+
+static size_t least(size_t a, size_t b) { return a < b ? a : b; }
+
+/* The class of a size, and how many bytes a block of that class has room for. */
+static size_t classify(size_t size, size_t *capacity) {
+  size_t last = (size ? size - 1 : 0) / ALIGNMENT;
+  int shift = 63 - __builtin_clzll(last | 1U << STEP_BITS) - STEP_BITS;
+  *capacity = (((last >> shift) + 1) << shift) * ALIGNMENT;
+  return ((size_t)shift << STEP_BITS) + (last >> shift);
+}
+
+static void file_block(opd_storage *storage) {
+  block *b = (block *)storage;
+  opd_allocator *a = b->owner;
+  a->used -= storage->size;
+  a->cached += b->length;
+  LIST_INSERT_HEAD(&a->by_class[b->size_class], b, by_class);
+  TAILQ_INSERT_TAIL(&a->by_age, b, by_age);
+  ASAN_POISON_MEMORY_REGION(b->data, storage->size);
+  ASAN_POISON_MEMORY_REGION(storage, sizeof *storage);
+}
+
+static void unfile_block(opd_allocator *a, block *b) {
+  ASAN_UNPOISON_MEMORY_REGION(&b->storage, sizeof b->storage);
+  LIST_REMOVE(b, by_class);
+  TAILQ_REMOVE(&a->by_age, b, by_age);
+}
+
+/* Frees the oldest cached block, or if it is a mapping, leaves that dying. */
+static void evict_oldest(opd_allocator *a) {
+  block *b = TAILQ_FIRST(&a->by_age);
+  unfile_block(a, b);
+  ASAN_UNPOISON_MEMORY_REGION(b->base, b->length);
+  if (b->length >= MAPPED_FROM) {
+    a->dying = b->base;
+    a->dying_length = b->length;
+  } else {
+    a->cached -= b->length;
+    free(b->base);
+  }
+  free(b);
+}
+
+/* Gives back one small block, or about `wanted` bytes of a mapping. The cache is not empty. */
+static void shed_some(opd_allocator *a, size_t wanted) {
+  if (!a->dying_length) evict_oldest(a);
+  if (!a->dying_length) return;
+  size_t whole_pages = (least(wanted, a->dying_length) / OPD_HUGE_PAGE + 1) * OPD_HUGE_PAGE;
+  size_t length = least(whole_pages, a->dying_length);
+  munmap(a->dying, length);
+  a->dying += length;
+  a->dying_length -= length;
+  a->cached -= length;
+}
+
+static void shed_to(opd_allocator *a, size_t target) {
+  while (a->cached > target) shed_some(a, a->cached - target);
+}
+
+static block *new_block(opd_allocator *a, size_t size_class, size_t capacity) {
+  bool mapped = capacity >= MAPPED_FROM;
+  size_t length = mapped ? capacity + COLOR_ROOM : capacity;
+  block *b = malloc(sizeof *b);
+  if (!b) return NULL;
+  char *base = mapped ? opd_pages_map(length) : aligned_alloc(ALIGNMENT, length);
+  if (!base) {
+    free(b);
+    return NULL;
+  }
+  size_t color = mapped ? a->mappings++ % COLOR_COUNT * COLOR_STEP : 0;
+  *b = (block){
+      .owner = a, .base = base, .data = base + color, .length = length, .size_class = size_class};
+  ASAN_POISON_MEMORY_REGION(base, length);
+  return b;
+}
+
+/* See Note [A bounded cache]. */
+static block *take_fresh(opd_allocator *a, size_t size, size_t size_class, size_t capacity) {
+  size_t keep = a->cached > ALLOWANCE + capacity ? a->cached - capacity : ALLOWANCE;
+  shed_to(a, least(keep, a->limit - a->used - size));
+  block *b = new_block(a, size_class, capacity);
+  if (b) return b;
+  shed_to(a, 0);
+  return new_block(a, size_class, capacity);
+}
+
+opd_status opd_allocator_take(opd_allocator *allocator, size_t size, opd_storage **out,
+                              opd_error *err) {
+  if (size > allocator->limit - allocator->used)
+    return opd_fail(err, OPD_RESOURCE_EXHAUSTED,
+                    "out of memory: %zu bytes more, with %zu in use, would pass the limit of %zu "
+                    "bytes (%s)",
+                    size, allocator->used, allocator->limit, allocator->flag);
+  if (size > INT64_MAX / 2) return opd_no_memory(err);
+  size_t capacity;
+  size_t size_class = classify(size + RED_ZONE, &capacity);
+  block *b = LIST_FIRST(&allocator->by_class[size_class]);
+  if (b) {
+    unfile_block(allocator, b);
+    allocator->cached -= b->length;
+  } else {
+    b = take_fresh(allocator, size, size_class, capacity);
+    if (!b)
+      return opd_fail(err, OPD_RESOURCE_EXHAUSTED, "out of memory: the system refused %zu bytes",
+                      size);
+  }
+  ASAN_UNPOISON_MEMORY_REGION(b->data, size);
+  b->storage = (opd_storage){.refs = 1, .data = b->data, .size = size, .destroy = file_block};
+  allocator->used += size;
+  *out = &b->storage;
+  return OPD_OK;
+}
+
+size_t opd_allocator_used(const opd_allocator *allocator) { return allocator->used; }
+size_t opd_allocator_cached(const opd_allocator *allocator) { return allocator->cached; }
+
+bool opd_allocator_trim(opd_allocator *allocator) {
+  size_t spent = 0;
+  while (allocator->cached && spent < TRIM_SLICE) {
+    size_t before = allocator->cached;
+    shed_some(allocator, TRIM_SLICE - spent);
+    spent += before - allocator->cached + TRIM_BLOCK_COST;
+  }
+  return allocator->cached > 0;
+}
+
+opd_allocator *opd_allocator_new(size_t limit, const char *flag) {
+  opd_allocator *allocator = calloc(1, sizeof *allocator);
+  if (!allocator) return NULL;
+  allocator->limit = limit;
+  allocator->flag = flag;
+  TAILQ_INIT(&allocator->by_age);
+  return allocator;
+}
+
+void opd_allocator_free(opd_allocator *allocator) {
+  if (!allocator) return;
+  assert(allocator->used == 0);
+  shed_to(allocator, 0);
+  free(allocator);
+}

@@ -1,0 +1,130 @@
+#include "allocator.h"
+#include "unit.h"
+
+#define MB ((size_t)1 << 20)
+
+static opd_storage *take(opd_allocator *allocator, size_t size) {
+  opd_error err;
+  opd_storage *storage = NULL;
+  assert_int_equal(opd_allocator_take(allocator, size, &storage, &err), OPD_OK);
+  return storage;
+}
+
+static void storages_are_aligned_counted_and_apart(void **state) {
+  (void)state;
+  enum { SLOTS = 32 };
+  opd_allocator *allocator = opd_allocator_new(SIZE_MAX, "--limit");
+  opd_storage *live[SLOTS] = {0};
+  size_t used = 0;
+  uint64_t seed = 1;
+  for (int round = 0; round < 2000; round++) {
+    uint8_t slot = unit_random(&seed) % SLOTS;
+    if (live[slot]) {
+      const uint8_t *bytes = live[slot]->data;
+      for (size_t i = live[slot]->size; i > 0; i /= 2) assert_int_equal(bytes[i - 1], slot);
+      used -= live[slot]->size;
+      opd_storage_release(live[slot]);
+    }
+    size_t scale = (size_t)1 << unit_random(&seed) % 23;
+    size_t size = unit_random(&seed) % scale;
+    live[slot] = take(allocator, size);
+    assert_int_equal(live[slot]->size, size);
+    assert_non_null(live[slot]->data);
+    assert_int_equal((uintptr_t)live[slot]->data % 64, 0);
+    memset(live[slot]->data, slot, size);
+    used += size;
+    assert_int_equal(opd_allocator_used(allocator), used);
+  }
+  for (int slot = 0; slot < SLOTS; slot++) opd_storage_release(live[slot]);
+  opd_allocator_free(allocator);
+}
+
+static void a_released_block_serves_the_next_take_of_a_like_size(void **state) {
+  (void)state;
+  opd_allocator *allocator = opd_allocator_new(64 * MB, "--limit");
+  for (size_t size = 1000; size <= 10000000; size *= 100) {
+    opd_storage *first = take(allocator, size);
+    void *data = first->data;
+    opd_storage_release(first);
+    opd_storage *second = take(allocator, size - 1);
+    assert_ptr_equal(second->data, data);
+    opd_storage_release(second);
+  }
+  opd_allocator_free(allocator);
+}
+
+static void a_take_past_the_limit_names_the_limit_and_its_flag(void **state) {
+  (void)state;
+  opd_allocator *allocator = opd_allocator_new(1000, "--limit");
+  opd_storage *most = take(allocator, 900);
+  opd_storage *refused = NULL;
+  opd_error err;
+  assert_int_equal(opd_allocator_take(allocator, SIZE_MAX, &refused, &err), OPD_RESOURCE_EXHAUSTED);
+  assert_int_equal(opd_allocator_take(allocator, 101, &refused, &err), OPD_RESOURCE_EXHAUSTED);
+  assert_string_equal(err.message,
+                      "out of memory: 101 bytes more, with 900 in use, would pass the limit of "
+                      "1000 bytes (--limit)");
+  opd_storage_release(take(allocator, 100));
+  opd_storage_release(most);
+  opd_allocator_free(allocator);
+}
+
+static void a_take_that_the_system_refuses_is_an_error(void **state) {
+  (void)state;
+  opd_allocator *allocator = opd_allocator_new(SIZE_MAX, "--limit");
+  opd_storage *refused = NULL;
+  opd_error err;
+  for (size_t size = SIZE_MAX; size > SIZE_MAX / 32; size /= 2)
+    assert_int_equal(opd_allocator_take(allocator, size, &refused, &err), OPD_RESOURCE_EXHAUSTED);
+  assert_int_equal(opd_allocator_used(allocator), 0);
+  opd_allocator_free(allocator);
+}
+
+static void the_cache_makes_way_for_live_storage(void **state) {
+  (void)state;
+  opd_allocator *allocator = opd_allocator_new(64 * MB, "--limit");
+  for (size_t size = MB / 2; size <= 64 * MB; size *= 2) {
+    opd_storage *storage = take(allocator, size);
+    assert_true(size + opd_allocator_cached(allocator) <= 64 * MB);
+    opd_storage_release(storage);
+  }
+  opd_allocator_free(allocator);
+}
+
+static void ever_new_sizes_do_not_grow_the_cache_without_bound(void **state) {
+  (void)state;
+  opd_allocator *allocator = opd_allocator_new(SIZE_MAX, "--limit");
+  for (size_t size = MB; size < 200 * MB; size += size / 8) {
+    opd_storage *storage = take(allocator, size);
+    assert_true(opd_allocator_cached(allocator) <= 256 * MB);
+    opd_storage_release(storage);
+  }
+  opd_allocator_free(allocator);
+}
+
+static void trimming_empties_the_cache_in_slices(void **state) {
+  (void)state;
+  opd_allocator *allocator = opd_allocator_new(SIZE_MAX, "--limit");
+  opd_storage_release(take(allocator, 100));
+  opd_storage_release(take(allocator, 100 * MB));
+  for (bool more = true; more;) {
+    size_t before = opd_allocator_cached(allocator);
+    more = opd_allocator_trim(allocator);
+    assert_in_range(before - opd_allocator_cached(allocator), 1, 16 * MB);
+  }
+  assert_int_equal(opd_allocator_cached(allocator), 0);
+  opd_allocator_free(allocator);
+}
+
+int main(void) {
+  const struct CMUnitTest tests[] = {
+      cmocka_unit_test(storages_are_aligned_counted_and_apart),
+      cmocka_unit_test(a_released_block_serves_the_next_take_of_a_like_size),
+      cmocka_unit_test(a_take_past_the_limit_names_the_limit_and_its_flag),
+      cmocka_unit_test(a_take_that_the_system_refuses_is_an_error),
+      cmocka_unit_test(the_cache_makes_way_for_live_storage),
+      cmocka_unit_test(ever_new_sizes_do_not_grow_the_cache_without_bound),
+      cmocka_unit_test(trimming_empties_the_cache_in_slices),
+  };
+  return cmocka_run_group_tests(tests, NULL, NULL);
+}
