@@ -1,0 +1,9 @@
+add_library(bench_measure OBJECT measure.c)
+foreach(name peak ping_pong)
+  add_executable(bench_${name} ${name}.c)
+  target_link_libraries(bench_${name} PRIVATE bench_measure)
+endforeach()
+
+# The peak is that of the machine that builds it, whatever the build type.
+target_compile_options(bench_peak PRIVATE -O2 -march=native)
+target_link_libraries(bench_peak PRIVATE opd_kernels)

@@ -1,0 +1,21 @@
+"""Benchmarks, each of which measures opd beside its peer in one run.
+
+The peer is to be at its best, and its libraries read their settings when PyTorch is imported, so
+those are made here.
+"""
+
+import ctypes
+import os
+
+for _name in list(os.environ):
+    if _name.startswith(("OPENBLAS_", "OMP_", "MKL_")):
+        del os.environ[_name]
+
+# Intel's and LLVM's OpenMP workers spin for 200 ms after a job, and opd's turn has to wait for them.
+# The calls of one turn are microseconds apart, so with this they still never sleep within it.
+os.environ["KMP_BLOCKTIME"] = "5"
+
+# Left alone, glibc gives large results back to the system, and PyTorch pays for fresh pages.
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 1 << 30)
+ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 32 << 20)
