@@ -1,4 +1,9 @@
-/* schema.h: an operator's schema, read from PyTorch's notation and printed as PyTorch prints it. */
+/* schema.h: an operator's schema, read from PyTorch's notation and printed as PyTorch prints it.
+ *
+ * Note [Canonical text reads back]: clients parse the text that the daemon prints, but PyTorch
+ * cannot read all of its own. So three forms that it only prints are accepted here:
+ * `Tensor($0! -> )`, `Tensor?(a!)[]` and `Device d=cpu`. Where it would garble or drop something
+ * (`int[] x=[1, 1]`, a string that is not ASCII, the order of `a|b`), the text keeps it. */
 #ifndef OPD_SCHEMA_H
 #define OPD_SCHEMA_H
 
@@ -11,6 +16,7 @@ enum {
   OPD_MAX_ARGUMENTS = 128, /* and as many returns */
   OPD_MAX_TYPE_DEPTH = 8,
   OPD_MAX_FIXED_SIZE = 64, /* the N of int[N] */
+  OPD_MAX_ALIAS_SETS = 8,  /* in the type of one argument or return */
 };
 
 typedef enum {
@@ -34,6 +40,7 @@ typedef struct opd_type {
   const struct opd_type *element; /* of a LIST or OPTIONAL */
   int fixed_size;                 /* the N of int[N], or 0 */
   const char *text;               /* without alias annotations, as in "SymInt[2]?" */
+  const char *annotation;         /* the one printed after this level, as in "(a!)", or "" */
 } opd_type;
 
 /* An argument or a return. */
@@ -45,6 +52,8 @@ typedef struct {
   bool written; /* that annotation has a `!` */
   int aliases;  /* of a return: the first argument that shares its alias set; else -1 */
   const opd_value *default_value; /* NULL if required; else boxed: see Note [Boxed values] */
+  const opd_value *literal; /* the default as written, or NULL. PyTorch takes some that suit no
+                               call (`Tensor x=None`); those leave the argument required */
 } opd_argument;
 
 typedef struct {
@@ -55,6 +64,8 @@ typedef struct {
   size_t nargs;
   const opd_argument *returns;
   size_t nreturns;
+  bool more_args,
+      more_returns; /* the list ends in `...`, which is printed and stands for nothing */
   opd_arena *arena; /* holds all of this */
 } opd_schema;
 
