@@ -18,8 +18,9 @@ typedef struct {
 static opd_status parse_name(opd_schema_parser *p, opd_schema *schema) {
   opd_bytes space, name, overload = {"", 0};
   OPD_TRY(opd_scan_name(&p->scan, "a name like 'mylib::op'", &space));
-  if (!opd_scan_accept(&p->scan, ":") || !opd_scan_accept(&p->scan, ":"))
-    return opd_scan_fail(&p->scan, "'::' after a namespace, as in 'mylib::op',");
+  for (int colons = 0; colons < 2; colons++)
+    if (!opd_scan_accept(&p->scan, ":"))
+      return opd_scan_fail(&p->scan, "'::' after a namespace, as in 'mylib::op',");
   if (opd_span_among(space, "_ prim"))
     return opd_invalid(p->err, "the namespace '%.*s' is reserved", OPD_SPAN(space));
   OPD_TRY(opd_scan_name(&p->scan, "an operator name", &name));
