@@ -3,6 +3,12 @@
 
 /* clang-format off */
 #define FAMILIES(X) \
+  X(binary) \
+  X(compare) \
+  X(copy) \
+  X(factory) \
+  X(unary) \
+  X(view) \
   /* one row each: X(NAME) */
 /* clang-format on */
 

@@ -13,6 +13,10 @@
 
 /* clang-format off */
 #define OPD_CPU_FAMILIES(X, cap) \
+  X(binary, cap) \
+  X(compare, cap) \
+  X(move, cap) \
+  X(unary, cap) \
   /* one row each: X(NAME, cap) */
 /* clang-format on */
 

@@ -120,6 +120,35 @@ OPD_INLINE opd_vf32 opd_vf32_sqrt(opd_vf32 x) {
 
 OPD_INLINE opd_vf32 opd_vf32_abs(opd_vf32 x) { return (opd_vf32)((opd_vi32)x & INT32_MAX); }
 
+/* Adding this to a float under 2^22 rounds it to an integer, which is then in the low bits. */
+#define OPD_ROUNDER 0x1.8p23F
+
+/* x * 2^n, rounded once, for x near 1 and a whole n from -200 to 200. */
+OPD_INLINE opd_vf32 opd_vf32_scale(opd_vf32 x, opd_vf32 n) {
+#if OPD_VEC_BYTES == 64
+  return _mm512_scalef_ps(x, n);
+#else
+  opd_vu32 biased = (opd_vu32)(n + (OPD_ROUNDER + 2 * 127)); /* the sum of two exponent fields */
+  opd_vu32 half = biased >> 1;
+  return x * (opd_vf32)(half << 23) * (opd_vf32)((biased - half) << 23);
+#endif
+}
+
+/* Stores the first `count` lanes of a comparison as bools. */
+OPD_INLINE void opd_vi32_store_bools(uint8_t *to, opd_vi32 mask, int64_t count) {
+#if OPD_VEC_BYTES == 64
+  __m128i bytes = _mm512_cvtepi32_epi8((__m512i)(mask & 1));
+#elif defined(OPD_X86)
+  __m128i halves[2] = {0};
+  memcpy(halves, &mask, sizeof mask);
+  __m128i words = _mm_packs_epi32(halves[0], halves[1]);
+  __m128i bytes = _mm_packs_epi16(words, words) & _mm_set1_epi8(1);
+#else
+  uint8_t bytes[] = {mask[0] & 1, mask[1] & 1, mask[2] & 1, mask[3] & 1};
+#endif
+  memcpy(to, &bytes, (size_t)count);
+}
+
 /* Across lanes, in a fixed order. The maximum is of no use if a lane is NaN. */
 
 #if OPD_VEC_BYTES == 64

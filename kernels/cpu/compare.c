@@ -1,0 +1,36 @@
+/* compare.c: the loops of comparisons, and of choosing by their results. */
+#include "cpu/map.h"
+
+OPD_MAP_PREDICATE(eq, a == b)
+OPD_MAP_PREDICATE(gt, a > b)
+
+/* Choosing only moves bits, so one loop serves every dtype of a width. */
+#define WHERE(bits)                                                                      \
+  OPD_LOOP(where_##bits) {                                                               \
+    const uint8_t *condition = in[0];                                                    \
+    const uint##bits##_t *as = in[1], *bs = in[2];                                       \
+    (void)params;                                                                        \
+    for (int64_t i = 0; i < n; i++) {                                                    \
+      const uint##bits##_t a = as[i], b = bs[i];                                         \
+      ((uint##bits##_t *)out)[i] = b ^ ((a ^ b) & -(uint##bits##_t)(condition[i] != 0)); \
+    }                                                                                    \
+  }
+WHERE(8)
+WHERE(16)
+WHERE(32)
+WHERE(64)
+
+OPD_CPU_EXPORT(compare) = {
+    .eq = {{OPD_ALL_LOOPS(eq)}},
+    .gt = {{OPD_ALL_LOOPS(gt)}},
+    .where = {{[OPD_BOOL] = where_8,
+               [OPD_U8] = where_8,
+               [OPD_I8] = where_8,
+               [OPD_I16] = where_16,
+               [OPD_F16] = where_16,
+               [OPD_BF16] = where_16,
+               [OPD_I32] = where_32,
+               [OPD_F32] = where_32,
+               [OPD_I64] = where_64,
+               [OPD_F64] = where_64}},
+};

@@ -1,0 +1,55 @@
+/* loops.h: the inner loops of elementwise work, which cpu/ builds for each capability.
+ * They see only dense runs of one dtype each; walk.h feeds them from any strides. */
+#ifndef OPD_LOOPS_H
+#define OPD_LOOPS_H
+
+#include "cpu.h"
+#include "ops/checks.h"
+
+enum { OPD_MAX_INPUTS = 3, OPD_MAX_PARAMS = 2 };
+
+/* Computes `n` elements. `out` is one of the inputs exactly, or apart from them all. An input that
+ * the operator lacks repeats the first. `params` are the operator's Scalars. */
+typedef void opd_loop(int64_t n, void *out, const void *const in[OPD_MAX_INPUTS],
+                      const opd_scalar params[OPD_MAX_PARAMS]);
+
+/* An operator's loop for each dtype that it computes in, or NULL. */
+typedef struct {
+  opd_loop *of[OPD_DTYPE_END];
+} opd_loops;
+
+struct opd_cpu_unary {
+  opd_loops abs, neg, relu, square, cube, reciprocal, inverse_square, sqrt, rsqrt, power;
+  opd_loops exp, log, sigmoid, tanh, gelu, gelu_tanh;
+};
+
+struct opd_cpu_binary {
+  opd_loops add, mul, div, mul_by, div_by;
+};
+
+struct opd_cpu_compare {
+  opd_loops eq, gt, where;
+};
+
+/* Rows and columns of elements. The steps count bytes, and may be 0 in a source. */
+typedef struct {
+  char *at;
+  int64_t row_step, column_step;
+} opd_grid;
+
+struct opd_cpu_move {
+  /* Converts a dense run to one that doesn't overlap it. See Note [Conversions] in cpu/convert.c.
+   */
+  void (*convert)(int64_t n, void *to, opd_dtype to_dtype, const void *from, opd_dtype from_dtype);
+  /* Copies elements of `size` bytes between grids that don't overlap. */
+  void (*copy_grid)(size_t size, int64_t rows, int64_t columns, const opd_grid *to,
+                    const opd_grid *from);
+};
+
+#ifdef OPD_CAP
+/* `convert`, for the other loops of the same build. */
+void OPD_CAP_NAME(opd_convert)(int64_t n, void *to, opd_dtype to_dtype, const void *from,
+                               opd_dtype from_dtype);
+#endif
+
+#endif
