@@ -7,6 +7,7 @@
   X(compare) \
   X(copy) \
   X(factory) \
+  X(matmul) \
   X(unary) \
   X(view) \
   /* one row each: X(NAME) */

@@ -15,6 +15,7 @@
 #define OPD_CPU_FAMILIES(X, cap) \
   X(binary, cap) \
   X(compare, cap) \
+  X(gemm, cap) \
   X(move, cap) \
   X(unary, cap) \
   /* one row each: X(NAME, cap) */

@@ -317,4 +317,63 @@ OPD_INLINE void opd_vf32_store_as(opd_dtype dtype, void *to, int64_t at, opd_vf3
                         dtype == OPD_F16 ? opd_vf32_to_f16(v) : opd_vf32_to_bf16(v), count);
 }
 
+/* Pairs of bfloat16, two to a lane. */
+
+/* `count` is of elements, up to twice the lanes. */
+OPD_INLINE opd_vu32 opd_vu32_load_pairs(const void *from, int64_t count) {
+  if (__builtin_constant_p(count) && count / 2 == OPD_VF32_LANES)
+    return (opd_vu32)opd_vf32_load(from);
+#if OPD_VEC_BYTES == 64
+  return (opd_vu32)_mm512_maskz_loadu_epi16((__mmask32)((1ULL << count) - 1), from);
+#else
+  opd_vu32 v = (opd_vu32)opd_vf32_load_part(from, count / 2);
+  if (count % 2 == 0) return v;
+  opd_vi32 is_last = opd_vi32_iota() == (int32_t)(count / 2);
+  return v | (opd_vu32)(is_last & (int32_t)((const uint16_t *)from)[count - 1]);
+#endif
+}
+
+/* Adds both products of each lane to `sum`. The CPU's own instruction flushes subnormals. */
+#ifdef __AVX512BF16__
+enum { OPD_VEC_HAS_DOT_PAIRS = 1 };
+OPD_INLINE opd_vf32 opd_vf32_dot_pairs(opd_vu32 a, opd_vu32 b, opd_vf32 sum) {
+  return _mm512_dpbf16_ps(sum, (__m512bh)a, (__m512bh)b);
+}
+#else
+enum { OPD_VEC_HAS_DOT_PAIRS = 0 };
+OPD_INLINE opd_vf32 opd_vf32_dot_pairs(opd_vu32 a, opd_vu32 b, opd_vf32 sum) {
+  sum = opd_vf32_fma((opd_vf32)(a << 16), (opd_vf32)(b << 16), sum);
+  return opd_vf32_fma((opd_vf32)(a & 0xffff0000U), (opd_vf32)(b & 0xffff0000U), sum);
+}
+#endif
+
+/* Across vectors. In a step of a transposition, the lanes of `a` whose index has the bit `d` change
+ * places with the lanes of `b` whose index lacks it. These give the new `a` and the new `b`. */
+#define OPD_LOW_LANE(lane, d) ((lane) & (d) ? OPD_VF32_LANES + (lane) - (d) : (lane))
+#define OPD_HIGH_LANE(lane, d) ((lane) & (d) ? OPD_VF32_LANES + (lane) : (lane) + (d))
+#define OPD_VEC_LOWS(a, b, d) __builtin_shufflevector(a, b, OPD_EACH_LANE(OPD_LOW_LANE, d))
+#define OPD_VEC_HIGHS(a, b, d) __builtin_shufflevector(a, b, OPD_EACH_LANE(OPD_HIGH_LANE, d))
+
+OPD_INLINE void opd_vf32_transpose(opd_vf32 v[OPD_VF32_LANES]) {
+#define OPD_TRANSPOSE_STEP(d)                               \
+  OPD_UNROLL for (int i = 0; i < OPD_VF32_LANES / 2; i++) { \
+    int at = i + (i & -(d));                                \
+    opd_vf32 lows = OPD_VEC_LOWS(v[at], v[at + (d)], d);    \
+    v[at + (d)] = OPD_VEC_HIGHS(v[at], v[at + (d)], d);     \
+    v[at] = lows;                                           \
+  }
+  OPD_EACH_DISTANCE(OPD_TRANSPOSE_STEP)
+}
+
+/* The sums of four vectors, in the first four lanes. */
+OPD_INLINE opd_vf32 opd_vf32_sum4(const opd_vf32 v[4]) {
+  opd_vf32 a = OPD_VEC_LOWS(v[0], v[1], 1) + OPD_VEC_HIGHS(v[0], v[1], 1);
+  opd_vf32 b = OPD_VEC_LOWS(v[2], v[3], 1) + OPD_VEC_HIGHS(v[2], v[3], 1);
+  opd_vf32 sums = OPD_VEC_LOWS(a, b, 2) + OPD_VEC_HIGHS(a, b, 2);
+#define OPD_SUM4_STEP(d) \
+  if ((d) >= 4) sums += OPD_VEC_SWAP(sums, d);
+  OPD_EACH_DISTANCE(OPD_SUM4_STEP)
+  return sums;
+}
+
 #endif

@@ -1,0 +1,69 @@
+/* gemm.h: the loops that multiply one block of a matrix product, on one thread.
+ *
+ * Note [Sums]: products are added up in the dtype's sum type, and rounded to the dtype once. Each
+ * loop adds in an order that depends only on k, so the way a product is cut into rows and columns
+ * never shows in its result. */
+#ifndef OPD_CPU_GEMM_H
+#define OPD_CPU_GEMM_H
+
+#include "ops/checks.h"
+
+/* Strides count bytes. */
+typedef struct {
+  const char *data;
+  int64_t row, col;
+} opd_matrix;
+
+/* out = alpha * (a b + carry) + beta * bias, where `a` is m by k and `b` is k by n. */
+typedef struct {
+  opd_dtype dtype; /* of a, b and bias */
+  int64_t m, n, k; /* only k may be 0 */
+  opd_matrix a, b;
+  int64_t n_ahead;   /* columns of b past n that this thread is likely to need next */
+  opd_matrix bias;   /* left out if it has no data */
+  const char *carry; /* of the sum type, or NULL; it may be `out` */
+  char *out;
+  opd_dtype out_dtype; /* the dtype or its sum type */
+  int64_t pitch;       /* elements from one row of carry or out to the next */
+  opd_scalar alpha, beta;
+} opd_gemm_block;
+
+/* Integers wrap, so the low bits of a 64-bit sum are right for any of them. */
+static inline opd_dtype opd_gemm_sum_type(opd_dtype dtype) {
+  if (!opd_dtype_is_float(dtype)) return OPD_I64;
+  return dtype == OPD_F64 ? OPD_F64 : OPD_F32;
+}
+
+static inline opd_matrix opd_matrix_at(opd_matrix x, int64_t row, int64_t col) {
+  return (opd_matrix){x.data + row * x.row + col * x.col, x.row, x.col};
+}
+
+static inline opd_matrix opd_matrix_transposed(opd_matrix x) {
+  return (opd_matrix){x.data, x.col, x.row};
+}
+
+static inline int64_t opd_gemm_min(int64_t a, int64_t b) { return a < b ? a : b; }
+
+enum {
+  OPD_GEMM_TILE_ROWS = 6,
+  OPD_GEMM_RUN = 512, /* the most steps that a lane adds up in a row, so that sums don't drift */
+  OPD_GEMM_DOT_CHAINS = 4,
+  /* What a block may ask of the scratch, in bytes of the sum type. */
+  OPD_GEMM_MAX_A = 1 << 20,   /* m by k */
+  OPD_GEMM_MAX_OUT = 1 << 18, /* m by n, but for `tiles` */
+};
+
+typedef void opd_gemm_loop(const opd_gemm_block *block, char *scratch);
+
+/* Each takes any strides unless it says otherwise. */
+struct opd_cpu_gemm {
+  opd_gemm_loop *tiles; /* for floats: repacks b, and keeps tiles of the result in registers */
+  opd_gemm_loop *rows;  /* for floats, where b's rows are contiguous: adds up multiples of them */
+  opd_gemm_loop *dots;  /* dot products, best where a's rows and b's columns are contiguous */
+  opd_gemm_loop *dot;   /* the same where m and n are 1 */
+  int vector_bytes;
+  int tile_vectors; /* the width of a tile */
+  bool pairs_bf16;  /* a step of `tiles` covers two bfloat16 products */
+};
+
+#endif

@@ -1,0 +1,163 @@
+/* gemm_dots.c: products as dot products along k. This suits `linear` with few rows, since it reads
+ * the weights once, where they lie. */
+#include "cpu/gemm_lanes.h"
+
+enum { ROWS = OPD_VEC_REGISTERS / 8, COLS = 4, CHAINS = OPD_GEMM_DOT_CHAINS };
+
+/* Vectors of contiguous elements, `stride` bytes apart. */
+typedef struct {
+  const char *data;
+  int64_t stride, count;
+} vectors;
+
+/* How many elements a step takes. */
+OPD_INLINE int64_t step_length(opd_dtype type) {
+  return opd_lanes_count(type) * (type == OPD_BF16 ? 2 : 1);
+}
+
+OPD_INLINE opd_lanes load(opd_dtype type, const char *from, int64_t at, int64_t count) {
+  from += at * opd_lanes_size(type);
+  return type == OPD_BF16 ? (opd_lanes)opd_vu32_load_pairs(from, count)
+                          : opd_lanes_load(type, from, count);
+}
+
+OPD_INLINE void store_total(opd_dtype type, opd_lanes v, char *to) {
+  if (type == OPD_I64) {
+    uint64_t total = 0;
+    for (int i = 0; i < OPD_VF64_LANES; i++) total += ((opd_lanes_u64)v)[i];
+    memcpy(to, &total, sizeof total);
+  } else if (type == OPD_F64) {
+    double total = 0;
+    for (int i = 0; i < OPD_VF64_LANES; i++) total += ((opd_vf64)v)[i];
+    memcpy(to, &total, sizeof total);
+  } else {
+    float total = opd_vf32_sum(v);
+    memcpy(to, &total, sizeof total);
+  }
+}
+
+OPD_INLINE void store_totals(opd_dtype type, const opd_lanes sums[COLS], char *to) {
+  if (opd_gemm_sum_type(type) == OPD_F32) {
+    opd_vf32 totals = opd_vf32_sum4(sums);
+    memcpy(to, &totals, COLS * sizeof(float));
+    return;
+  }
+  OPD_UNROLL for (int64_t c = 0; c < COLS; c++) store_total(type, sums[c], to + c * 8);
+}
+
+OPD_INLINE void step(opd_dtype type, int rows, const char *const a[ROWS], const char *const b[COLS],
+                     int64_t at, int64_t count, opd_lanes sums[ROWS][COLS]) {
+  opd_lanes x[ROWS];
+  OPD_UNROLL for (int r = 0; r < rows; r++) x[r] = load(type, a[r], at, count);
+  OPD_UNROLL for (int c = 0; c < COLS; c++) {
+    opd_lanes y = load(type, b[c], at, count);
+    OPD_UNROLL for (int r = 0; r < rows; r++) sums[r][c] =
+        opd_lanes_madd(type, x[r], y, sums[r][c]);
+  }
+}
+
+/* The dot products of `rows` of `as` with COLS of `bs`; where there are fewer, the last is
+ * repeated. Meanwhile it fetches what lies `ahead` bytes past the elements of `bs`. */
+OPD_INLINE void dot_tile(opd_dtype type, int rows, vectors as, vectors bs, int64_t k, int64_t ahead,
+                         char *to, int64_t pitch) {
+  opd_lanes sums[ROWS][COLS];
+  const char *a[ROWS];
+  const char *b[COLS];
+  OPD_UNROLL for (int c = 0; c < COLS; c++) b[c] =
+      bs.data + opd_gemm_min(c, bs.count - 1) * bs.stride;
+  OPD_UNROLL for (int r = 0; r < rows; r++) {
+    a[r] = as.data + opd_gemm_min(r, as.count - 1) * as.stride;
+    OPD_UNROLL for (int c = 0; c < COLS; c++) sums[r][c] = opd_vf32_zero();
+  }
+  int64_t length = step_length(type);
+  int64_t line = OPD_CACHE_LINE / opd_lanes_size(type);
+  int64_t at = 0;
+  for (; at + line <= k; at += line) {
+    if (ahead) {
+      OPD_UNROLL for (int c = 0; c < COLS; c++) {
+        __builtin_prefetch(b[c] + ahead + at * opd_lanes_size(type), 0, 2);
+      }
+    }
+    OPD_UNROLL for (int64_t i = 0; i < line; i += length)
+        step(type, rows, a, b, at + i, length, sums);
+  }
+  for (; at < k; at += length) step(type, rows, a, b, at, opd_gemm_min(length, k - at), sums);
+  OPD_UNROLL for (int r = 0; r < rows; r++) store_totals(type, sums[r], to + r * pitch);
+}
+
+/* The dtype in which the operands are read: their own if both can be read where they lie. */
+static opd_dtype read_type(const opd_gemm_block *b) {
+  int64_t size = opd_lanes_size(b->dtype);
+  bool in_place = opd_dtype_is_float(b->dtype) && b->a.col == size && b->b.row == size;
+  return in_place ? b->dtype : opd_gemm_sum_type(b->dtype);
+}
+
+/* The first `count` rows of `from` as vectors of `type`, packed into `room` if need be. */
+OPD_INLINE vectors rows_as(opd_dtype type, const opd_gemm_block *b, opd_matrix from, int64_t count,
+                           char *room) {
+  if (type == b->dtype && from.col == opd_lanes_size(type))
+    return (vectors){from.data, from.row, count};
+  int64_t pitch = opd_lanes_pitch(type, b->k);
+  opd_gemm_pack(b->dtype, OPD_UNPAIRED, from, count, b->k, room, pitch);
+  return (vectors){room, pitch, count};
+}
+
+OPD_INLINE void dots_as(opd_dtype type, const opd_gemm_block *b, char *scratch) {
+  int64_t size = opd_lanes_size(opd_gemm_sum_type(type));
+  int64_t pitch = opd_lanes_pitch(type, b->n + COLS);
+  char *sums = scratch + OPD_SCRATCH_SUMS;
+  vectors all = rows_as(type, b, b->a, b->m, scratch);
+  for (int64_t j = 0; j < b->n; j += COLS) {
+    vectors bs = rows_as(type, b, opd_matrix_transposed(opd_matrix_at(b->b, 0, j)),
+                         opd_gemm_min(COLS, b->n - j), scratch + OPD_SCRATCH_B);
+    bool more = bs.stride == b->b.col && b->n + b->n_ahead - j - COLS >= COLS;
+    for (int64_t i = 0; i < b->m; i += ROWS) {
+      vectors as = {all.data + i * all.stride, all.stride, b->m - i};
+      int64_t ahead = more && i == 0 ? COLS * bs.stride : 0;
+      char *to = sums + i * pitch + j * size;
+      if (as.count == 1)
+        dot_tile(type, 1, as, bs, b->k, ahead, to, pitch);
+      else if (ROWS > 2 && as.count == 2)
+        dot_tile(type, 2, as, bs, b->k, ahead, to, pitch);
+      else
+        dot_tile(type, ROWS, as, bs, b->k, ahead, to, pitch);
+    }
+  }
+  opd_gemm_finish(b, 0, 0, b->m, b->n, (opd_matrix){sums, pitch, size});
+}
+
+/* One dot product, in several chains so that no addition waits for the one before. */
+OPD_INLINE void dot_as(opd_dtype type, const opd_gemm_block *b, char *scratch) {
+  const char *x = rows_as(type, b, b->a, 1, scratch).data;
+  const char *y = rows_as(type, b, opd_matrix_transposed(b->b), 1, scratch + OPD_SCRATCH_B).data;
+  opd_lanes sums[CHAINS] = {{0}};
+  int64_t length = step_length(type);
+  int64_t at = 0;
+  for (; at + CHAINS * length <= b->k; at += CHAINS * length) {
+    OPD_UNROLL for (int64_t c = 0; c < CHAINS; c++) {
+      int64_t from = at + c * length;
+      sums[c] =
+          opd_lanes_madd(type, load(type, x, from, length), load(type, y, from, length), sums[c]);
+    }
+  }
+  OPD_UNROLL for (int c = 1; c < CHAINS; c++) sums[0] = opd_lanes_add(type, sums[0], sums[c]);
+  for (; at < b->k; at += length) {
+    int64_t count = opd_gemm_min(length, b->k - at);
+    sums[0] = opd_lanes_madd(type, load(type, x, at, count), load(type, y, at, count), sums[0]);
+  }
+  opd_lanes total = {0};
+  store_total(type, sums[0], (char *)&total);
+  opd_gemm_finish(b, 0, 0, 1, 1, (opd_matrix){(char *)&total});
+}
+
+#define FOR_READ_TYPE(loop)                               \
+  switch (read_type(block)) {                             \
+    case OPD_F16: loop(OPD_F16, block, scratch); break;   \
+    case OPD_BF16: loop(OPD_BF16, block, scratch); break; \
+    case OPD_F32: loop(OPD_F32, block, scratch); break;   \
+    case OPD_F64: loop(OPD_F64, block, scratch); break;   \
+    default: loop(OPD_I64, block, scratch);               \
+  }
+
+void opd_gemm_dots(const opd_gemm_block *block, char *scratch) { FOR_READ_TYPE(dots_as) }
+void opd_gemm_dot(const opd_gemm_block *block, char *scratch) { FOR_READ_TYPE(dot_as) }

@@ -1,0 +1,240 @@
+/* matmul.c: the matrix products. Each operator checks its own ranks, and then all are `matmul` with
+ * a scale and a bias. */
+#include <inttypes.h>
+
+#include "kernels.h"
+#include "opd/box.h"
+#include "ops/checks.h"
+#include "product.h"
+
+typedef struct {
+  const char *name;
+  const opd_tensor *tensor;
+} argument;
+
+/* alpha * a b + beta * bias, by the rules of `matmul`. */
+typedef struct {
+  argument a, b;
+  argument bias; /* may have no tensor */
+  bool transposes_b;
+  const opd_value *alpha, *beta; /* NULL for 1 */
+} formula;
+
+typedef struct {
+  int ndim;
+  int64_t size[OPD_MAX_DIMS];
+} shape;
+
+/* The size of a dimension counted from the end, where 1 is the last, as broadcasting sees it. */
+static int64_t size_from_end(const opd_tensor *t, int back) {
+  return back <= t->ndim ? t->size[t->ndim - back] : 1;
+}
+
+/* Likewise its stride, in bytes. An empty tensor's strides could be anything. */
+static int64_t stride_from_end(const opd_tensor *t, int back) {
+  if (!t || t->numel == 0 || size_from_end(t, back) == 1) return 0;
+  return t->stride[t->ndim - back] * (int64_t)opd_dtype_size(t->dtype);
+}
+
+static opd_matrix matrix_of(const opd_tensor *t) {
+  return (opd_matrix){t->data, stride_from_end(t, 2), stride_from_end(t, 1)};
+}
+
+/* Fills in the matrices of `p`. A vector is a row on the left and a column on the right. */
+static opd_status describe_matrices(const formula *f, opd_product *p, opd_error *err) {
+  const opd_tensor *a = f->a.tensor;
+  const opd_tensor *b = f->b.tensor;
+  bool transposed = f->transposes_b || b->ndim == 1;
+  p->m = size_from_end(a, 2);
+  p->k = size_from_end(a, 1);
+  p->n = size_from_end(b, transposed ? 2 : 1);
+  p->a = matrix_of(a);
+  p->b = transposed ? opd_matrix_transposed(matrix_of(b)) : matrix_of(b);
+  int64_t k = size_from_end(b, transposed ? 1 : 2);
+  if (k == p->k) return OPD_OK;
+  if (b->ndim == 1)
+    return opd_bad_argument(err, f->b.name, "expected length %" PRId64 ", got %" PRId64, p->k, k);
+  return opd_bad_argument(
+      err, f->b.name, "expected %" PRId64 " %s to match '%s' of shape %s, got shape %s", p->k,
+      transposed ? "columns" : "rows", f->a.name, opd_shape(a).text, opd_shape(b).text);
+}
+
+/* Fills in the batch of `p`, and the shape of the result. */
+static opd_status describe_batch(const formula *f, opd_product *p, shape *result, opd_error *err) {
+  const opd_tensor *a = f->a.tensor;
+  const opd_tensor *b = f->b.tensor;
+  p->batch_ndim = result->ndim = 0;
+  for (int back = a->ndim > b->ndim ? a->ndim : b->ndim; back > 2; back--) {
+    int64_t left = size_from_end(a, back);
+    int64_t right = size_from_end(b, back);
+    if (left != right && left != 1 && right != 1)
+      return opd_bad_argument(err, f->b.name,
+                              "the batch of shape %s does not broadcast with '%s' of shape %s",
+                              opd_shape(b).text, f->a.name, opd_shape(a).text);
+    int64_t size = result->size[result->ndim++] = left == 1 ? right : left;
+    p->batch[p->batch_ndim++] =
+        (opd_product_dim){size, stride_from_end(a, back), stride_from_end(b, back)};
+  }
+  if (a->ndim > 1) result->size[result->ndim++] = p->m;
+  if (b->ndim > 1) result->size[result->ndim++] = p->n;
+  return OPD_OK;
+}
+
+static opd_status describe_bias(const formula *f, opd_product *p, const shape *result,
+                                opd_error *err) {
+  const opd_tensor *bias = f->bias.tensor;
+  OPD_TRY(opd_expect_dtype(f->bias.name, bias, p->dtype, err));
+  bool has_columns = f->b.tensor->ndim > 1;
+  bool fits = bias->ndim <= p->batch_ndim + 1 + has_columns; /* a vector counts as a row */
+  for (int back = 1; back <= bias->ndim; back++) {
+    int64_t size = size_from_end(bias, back);
+    fits &= size == 1 || (back <= result->ndim && size == result->size[result->ndim - back]);
+  }
+  if (!fits)
+    return opd_bad_argument(err, f->bias.name, "shape %s does not broadcast to the result's %s",
+                            opd_shape(bias).text, opd_sizes(result->ndim, result->size).text);
+  p->bias = has_columns ? matrix_of(bias) : opd_matrix_transposed(matrix_of(bias));
+  for (int d = 0; d < p->batch_ndim; d++)
+    p->batch[d].bias = stride_from_end(bias, p->batch_ndim - d + 1 + has_columns);
+  return OPD_OK;
+}
+
+/* As in BLAS, a term whose factor is 0 is not read, so its NaNs don't spread. PyTorch makes an
+ * exception for a product of 16-bit floats. */
+static opd_status describe_factors(const formula *f, opd_product *p, opd_error *err) {
+  bool is_float = opd_dtype_is_float(p->dtype);
+  opd_dtype type = is_float ? opd_gemm_sum_type(p->dtype) : p->dtype;
+  OPD_TRY(opd_scalar_cast("alpha", f->alpha, type, &p->alpha, err));
+  OPD_TRY(opd_scalar_cast("beta", f->beta, type, &p->beta, err));
+  if (p->alpha.real == 0 && type == p->dtype) p->k = 0;
+  if (p->beta.real == 0) p->bias.data = NULL;
+  return OPD_OK;
+}
+
+static opd_status describe(const formula *f, opd_product *p, shape *result, opd_error *err) {
+  p->dtype = f->a.tensor->dtype;
+  p->bias = (opd_matrix){0};
+  p->alpha = p->beta = (opd_scalar){1, 1};
+  OPD_TRY(describe_matrices(f, p, err));
+  OPD_TRY(describe_batch(f, p, result, err));
+  OPD_TRY(opd_expect_dtype(f->b.name, f->b.tensor, p->dtype, err));
+  if (f->bias.tensor) OPD_TRY(describe_bias(f, p, result, err));
+  /* PyTorch takes bools where there is nothing to add up. */
+  bool adds = p->m && p->n && (f->bias.tensor || (f->a.tensor->numel && f->b.tensor->numel));
+  if (adds) OPD_TRY(opd_expect_not_bool(f->a.name, f->a.tensor, err));
+  return f->alpha ? describe_factors(f, p, err) : OPD_OK;
+}
+
+static opd_status evaluate(opd_ctx *cx, const formula *f, opd_tensor **out) {
+  opd_product product;
+  shape result;
+  OPD_TRY(describe(f, &product, &result, cx->err));
+  OPD_TRY(opd_tensor_new(cx, product.dtype, (size_t)result.ndim, result.size, out));
+  if (cx->device == OPD_META) return OPD_OK;
+  product.out = (*out)->data;
+  return opd_product_run(cx, &product);
+}
+
+/* Many short matrices times one wide one are a single product if they are contiguous, and copying
+ * them costs less than reading the wide one again for each. */
+static bool gains_from_copy(const formula *f) {
+  const opd_tensor *a = f->a.tensor;
+  const opd_tensor *b = f->b.tensor;
+  return a->ndim > 2 && b->ndim == 2 && size_from_end(a, 2) < 64 &&
+         b->size[f->transposes_b ? 0 : 1] >= 64 && a->numel > 0 &&
+         opd_tensor_bytes(a) <= opd_tensor_span(a) && !opd_tensor_is_contiguous(a);
+}
+
+/* For operators that take any rank but 0. */
+static opd_status evaluate_any_rank(opd_ctx *cx, formula *f, opd_tensor **out) {
+  const opd_tensor *a = f->a.tensor;
+  if (a->ndim == 0 || f->b.tensor->ndim == 0)
+    return opd_bad_argument(cx->err, a->ndim == 0 ? f->a.name : f->b.name,
+                            "expected at least 1 dimension, got 0");
+  if (cx->device == OPD_META || !gains_from_copy(f)) return evaluate(cx, f, out);
+  opd_tensor *dense;
+  OPD_TRY(opd_tensor_new(cx, a->dtype, (size_t)a->ndim, a->size, &dense));
+  f->a.tensor = dense;
+  opd_status status = opd_copy(cx, dense, a);
+  if (status == OPD_OK) status = evaluate(cx, f, out);
+  opd_tensor_release(dense);
+  return status;
+}
+
+static opd_status expect_ranks(const formula *f, int a, int b, opd_error *err) {
+  OPD_TRY(opd_expect_ndim(f->a.name, f->a.tensor, a, err));
+  return opd_expect_ndim(f->b.name, f->b.tensor, b, err);
+}
+
+static opd_status mm(opd_ctx *cx, const opd_tensor *self, const opd_tensor *mat2,
+                     opd_tensor **out) {
+  formula f = {{"self", self}, {"mat2", mat2}};
+  OPD_TRY(expect_ranks(&f, 2, 2, cx->err));
+  return evaluate(cx, &f, out);
+}
+OPD_BOX(mm, Tensor, Tensor, RetTensor);
+
+static opd_status addmm(opd_ctx *cx, const opd_tensor *self, const opd_tensor *mat1,
+                        const opd_tensor *mat2, const opd_value *beta, const opd_value *alpha,
+                        opd_tensor **out) {
+  formula f = {{"mat1", mat1}, {"mat2", mat2}, {"self", self}, .alpha = alpha, .beta = beta};
+  OPD_TRY(expect_ranks(&f, 2, 2, cx->err));
+  return evaluate(cx, &f, out);
+}
+OPD_BOX(addmm, Tensor, Tensor, Tensor, Scalar, Scalar, RetTensor);
+
+static opd_status bmm(opd_ctx *cx, const opd_tensor *self, const opd_tensor *mat2,
+                      opd_tensor **out) {
+  formula f = {{"self", self}, {"mat2", mat2}};
+  OPD_TRY(expect_ranks(&f, 3, 3, cx->err));
+  if (mat2->size[0] != self->size[0])
+    return opd_bad_argument(cx->err, "mat2", "expected a batch of %" PRId64 ", got shape %s",
+                            self->size[0], opd_shape(mat2).text);
+  return evaluate(cx, &f, out);
+}
+OPD_BOX(bmm, Tensor, Tensor, RetTensor);
+
+static opd_status mv(opd_ctx *cx, const opd_tensor *self, const opd_tensor *vec, opd_tensor **out) {
+  formula f = {{"self", self}, {"vec", vec}};
+  OPD_TRY(expect_ranks(&f, 2, 1, cx->err));
+  return evaluate(cx, &f, out);
+}
+OPD_BOX(mv, Tensor, Tensor, RetTensor);
+
+static opd_status dot(opd_ctx *cx, const opd_tensor *self, const opd_tensor *tensor,
+                      opd_tensor **out) {
+  formula f = {{"self", self}, {"tensor", tensor}};
+  OPD_TRY(expect_ranks(&f, 1, 1, cx->err));
+  return evaluate(cx, &f, out);
+}
+OPD_BOX(dot, Tensor, Tensor, RetTensor);
+
+static opd_status linear(opd_ctx *cx, const opd_tensor *input, const opd_tensor *weight,
+                         const opd_tensor *bias, opd_tensor **out) {
+  if (weight->ndim > 2)
+    return opd_bad_argument(cx->err, "weight", "expected 1 or 2 dimensions, got shape %s",
+                            opd_shape(weight).text);
+  formula f = {{"input", input}, {"weight", weight}, {"bias", bias}, .transposes_b = true};
+  return evaluate_any_rank(cx, &f, out);
+}
+OPD_BOX(linear, Tensor, Tensor, OptTensor, RetTensor);
+
+static opd_status matmul(opd_ctx *cx, const opd_tensor *self, const opd_tensor *other,
+                         opd_tensor **out) {
+  return evaluate_any_rank(cx, &(formula){{"self", self}, {"other", other}}, out);
+}
+OPD_BOX(matmul, Tensor, Tensor, RetTensor);
+
+const opd_impl opd_matmul_impls[] = {
+    {"aten::mm(Tensor self, Tensor mat2) -> Tensor", "CPU Meta", &mm_kernel},
+    {"aten::addmm(Tensor self, Tensor mat1, Tensor mat2, *, Scalar beta=1, Scalar alpha=1) -> "
+     "Tensor",
+     "CPU Meta", &addmm_kernel},
+    {"aten::bmm(Tensor self, Tensor mat2) -> Tensor", "CPU Meta", &bmm_kernel},
+    {"aten::mv(Tensor self, Tensor vec) -> Tensor", "CPU Meta", &mv_kernel},
+    {"aten::dot(Tensor self, Tensor tensor) -> Tensor", "CPU Meta", &dot_kernel},
+    {"aten::linear(Tensor input, Tensor weight, Tensor? bias=None) -> Tensor", "CPU Meta",
+     &linear_kernel},
+    {"aten::matmul(Tensor self, Tensor other) -> Tensor", "CPU Meta", &matmul_kernel},
+    {0},
+};

@@ -1,0 +1,30 @@
+/* product.h: batches of matrix products, cut into blocks and shared among the threads. */
+#ifndef OPD_PRODUCT_H
+#define OPD_PRODUCT_H
+
+#include "cpu/gemm.h"
+#include "opd/kernel.h"
+
+/* One dimension of a batch. Strides count bytes. */
+typedef struct {
+  int64_t size;
+  int64_t a, b, bias;
+} opd_product_dim;
+
+/* For each index of the batch, out = alpha * a b + beta * bias, where `a` is m by k and `b` is k by
+ * n. Any size or stride may be 0. */
+typedef struct {
+  opd_dtype dtype;
+  int64_t m, n, k;
+  opd_matrix a, b;
+  opd_matrix bias; /* left out if it has no data */
+  opd_scalar alpha, beta;
+  char *out; /* contiguous, and apart from the operands */
+  int batch_ndim;
+  opd_product_dim batch[OPD_MAX_DIMS];
+} opd_product;
+
+/* The result doesn't depend on the number of threads. It may rearrange `product`. */
+opd_status opd_product_run(opd_ctx *cx, opd_product *product);
+
+#endif

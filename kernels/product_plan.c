@@ -1,0 +1,145 @@
+#include "product_plan.h"
+
+#include <unistd.h>
+
+#include "cpu.h"
+
+/* Costs are rough counts of cycles. */
+enum {
+  LEAST_PIECE = 16 << 10, /* worth handing to another thread */
+  USUAL_PIECE = 256 << 10,
+  MOST_PIECE = 1280 << 10,
+  PIECES_PER_THREAD = 4,
+  BLOCK_COST = 200,
+  VECTOR_READ_COST = 12, /* from memory */
+  ELEMENT_READ_COST = 8, /* one at a time */
+  INTEGER_COST = 3,      /* of a vector's products */
+
+  FEW_ROWS = 16,
+  ROWS_SUMS_BYTES = 16 << 10, /* half of any first-level cache */
+  SMALL_RESULT = 32 << 10,    /* in elements. See Note [Rounds and slabs]. */
+  ALL_SLABS = 512 << 10,
+  MOST_SLABS = 16 << 10,
+};
+
+/* What the choice of a loop implies for the blocks. */
+typedef struct {
+  opd_gemm_loop *loop;
+  int64_t m_unit, n_unit; /* a block's sides are best multiples of these */
+  int64_t least_n;        /* that pays for reading a's block */
+  int64_t most_k;
+  int64_t most_out; /* bytes of sums */
+} method;
+
+static int64_t ceil_div(int64_t a, int64_t b) { return a <= b ? 1 : (a - 1) / b + 1; }
+static int64_t round_up(int64_t a, int64_t unit) { return ceil_div(a, unit) * unit; }
+static int64_t max(int64_t a, int64_t b) { return a > b ? a : b; }
+
+/* The side of the fewest equal blocks, of about `most`, that cover `whole`. */
+static int64_t even_side(int64_t whole, int64_t most, int64_t unit) {
+  if (whole <= most) return whole;
+  int64_t side = ceil_div(whole, ceil_div(whole, max(unit, most / unit * unit)));
+  return opd_gemm_min(whole, round_up(side, unit));
+}
+
+/* Room for a's block, which every column passes: half of the second-level cache. */
+static int64_t a_bytes(void) {
+  static _Atomic int64_t bytes; /* asking takes microseconds in a virtual machine */
+  if (!bytes)
+    bytes = opd_gemm_min(max(sysconf(_SC_LEVEL2_CACHE_SIZE) / 2, 256 << 10), OPD_GEMM_MAX_A);
+  return bytes;
+}
+
+static int64_t sum_size(const opd_product *p) {
+  return (int64_t)opd_dtype_size(opd_gemm_sum_type(p->dtype));
+}
+
+static int64_t lane_count(const opd_product *p) { return opd_cpu.gemm->vector_bytes / sum_size(p); }
+
+static method choose_method(const opd_product *p) {
+  const struct opd_cpu_gemm *cpu = opd_cpu.gemm;
+  int64_t size = (int64_t)opd_dtype_size(p->dtype);
+  int64_t lanes = lane_count(p);
+  int64_t run = OPD_GEMM_RUN * lanes;
+  bool is_float = opd_dtype_is_float(p->dtype);
+  bool is_long = p->k >= 4 * lanes;
+  bool is_narrow = is_long && p->n <= lanes / 2;
+  if (p->m == 1 && p->n == 1) return (method){cpu->dot, 1, 1, 1, OPD_GEMM_DOT_CHAINS * run, 64};
+  if (is_float && !is_narrow && p->b.col == size && p->m <= FEW_ROWS)
+    return (method){cpu->rows, FEW_ROWS, 2 * lanes, 256, OPD_GEMM_RUN, ROWS_SUMS_BYTES};
+  if (!is_float || is_narrow || p->m == 1 || (is_long && p->b.row == size && p->m <= FEW_ROWS))
+    return (method){cpu->dots, 4, 4, is_float ? 4 : 32, run, OPD_GEMM_MAX_OUT};
+
+  int64_t width = cpu->tile_vectors * lanes;
+  bool paired = p->dtype == OPD_BF16 && cpu->pairs_bf16;
+  bool packs_a = p->a.col != size || (size == 2 && !paired);
+  return (method){cpu->tiles,
+                  OPD_GEMM_TILE_ROWS,
+                  width,
+                  packs_a ? 4 * width : width,
+                  paired ? 2 * OPD_GEMM_RUN : OPD_GEMM_RUN,
+                  INT64_MAX};
+}
+
+/* Of reading one element. */
+static double read_cost(const opd_product *p, opd_matrix x) {
+  int64_t size = (int64_t)opd_dtype_size(p->dtype);
+  if (x.row != size && x.col != size) return ELEMENT_READ_COST;
+  return opd_dtype_is_float(p->dtype) ? VECTOR_READ_COST * (double)size / 64 : 1;
+}
+
+static double block_cost(const opd_product *p, int64_t m, int64_t n, int64_t k) {
+  double vectors = (double)m * (double)n / (double)lane_count(p);
+  double products = vectors * (double)k * (opd_dtype_is_float(p->dtype) ? 1 : INTEGER_COST);
+  double reads = ((double)m * read_cost(p, p->a) + (double)n * read_cost(p, p->b)) * (double)k;
+  double edges = (double)(m + n) * 4 + (double)(m * n > 1 ? m * k : 0) / 4;
+  return BLOCK_COST + products + reads + vectors * VECTOR_READ_COST * 2 + edges;
+}
+
+static void cut_k(const opd_product *p, method how, int64_t results, opd_product_plan *plan) {
+  plan->k = even_side(p->k, how.most_k, 32);
+  plan->chunks = ceil_div(p->k, plan->k);
+  plan->slabs = 1;
+  if (plan->chunks > 1 && results <= SMALL_RESULT)
+    plan->slabs = opd_gemm_min(plan->chunks, opd_gemm_min(ALL_SLABS / results, MOST_SLABS));
+}
+
+/* As many rows as stay in the cache, and as fit a piece along with the fewest columns. */
+static int64_t block_rows(const opd_product *p, method how, int64_t k) {
+  int64_t n = opd_gemm_min(p->n, how.least_n);
+  int64_t m = opd_gemm_min(a_bytes() / (max(k, 64) * sum_size(p)), p->m);
+  m = opd_gemm_min(m, how.most_out / (max(n, 16) * sum_size(p)));
+  while (m > how.m_unit && block_cost(p, m, n, k) > MOST_PIECE) m -= max(m / 8, 1);
+  return even_side(p->m, m, how.m_unit);
+}
+
+static int64_t block_cols(const opd_product *p, method how, int64_t m, int64_t k, double piece) {
+  double fixed = block_cost(p, m, 0, k);
+  int64_t n = (int64_t)((piece - fixed) / (block_cost(p, m, 1, k) - fixed));
+  n = opd_gemm_min(max(n, how.least_n), how.most_out / (m * sum_size(p)));
+  return even_side(p->n, n, how.n_unit);
+}
+
+opd_product_plan opd_product_plan_make(const opd_product *p, int64_t matrices, int threads) {
+  method how = choose_method(p);
+  opd_product_plan plan = {.loop = how.loop};
+  cut_k(p, how, matrices * p->m * p->n, &plan);
+  int64_t copies = matrices * plan.slabs;
+  double piece = block_cost(p, p->m, p->n, plan.k) * (double)copies;
+  if (threads > 1) piece /= PIECES_PER_THREAD * threads;
+  piece = piece < LEAST_PIECE ? LEAST_PIECE : piece > USUAL_PIECE ? USUAL_PIECE : piece;
+
+  plan.m = block_rows(p, how, plan.k);
+  plan.n = block_cols(p, how, plan.m, plan.k, piece);
+  plan.col_blocks = ceil_div(p->n, plan.n);
+  for (;;) { /* More blocks of rows mean more packing, so add them only to even out the threads. */
+    plan.row_blocks = ceil_div(p->m, plan.m);
+    int64_t blocks = copies * plan.row_blocks * plan.col_blocks;
+    double cost = block_cost(p, plan.m, plan.n, plan.k);
+    plan.grain = max((int64_t)(piece / cost + 0.5), 1);
+    if (blocks % threads == 0 || blocks / threads >= PIECES_PER_THREAD || cost < 2 * piece ||
+        plan.m < 4 * how.m_unit)
+      return plan;
+    plan.m = even_side(p->m, plan.m - 1, how.m_unit);
+  }
+}

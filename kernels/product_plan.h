@@ -1,0 +1,23 @@
+/* product_plan.h: chooses the loop for a product, and how to cut it into blocks.
+ *
+ * Note [Rounds and slabs]: a long k is cut into chunks, which bounds both a block's time and the
+ * rounding error of a running sum. A large result takes its chunks in rounds, one after the other,
+ * carrying its sums along. A small one can't keep the threads busy that way, so a round takes many
+ * chunks at once, each into a slab of its own, and the slabs are added up at the end. */
+#ifndef OPD_PRODUCT_PLAN_H
+#define OPD_PRODUCT_PLAN_H
+
+#include "product.h"
+
+typedef struct {
+  opd_gemm_loop *loop;
+  int64_t m, n, k;                /* of a whole block */
+  int64_t row_blocks, col_blocks; /* in one matrix */
+  int64_t chunks, slabs;          /* like `loop` and `k`, the same for any number of threads */
+  int64_t grain;                  /* blocks to a piece */
+} opd_product_plan;
+
+/* `product` has `matrices` results, none of them empty. */
+opd_product_plan opd_product_plan_make(const opd_product *product, int64_t matrices, int threads);
+
+#endif
