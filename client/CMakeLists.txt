@@ -1,0 +1,18 @@
+# libopd. Its objects also go straight into opctl, which so runs from any prefix.
+file(GLOB sources CONFIGURE_DEPENDS c/*.c)
+add_library(opd_client_objects OBJECT ${sources})
+target_include_directories(opd_client_objects PUBLIC c/include)
+target_link_libraries(opd_client_objects PUBLIC opd_proto Threads::Threads)
+
+add_library(opd_client SHARED)
+set_target_properties(opd_client PROPERTIES OUTPUT_NAME opd VERSION ${PROJECT_VERSION}
+                                            SOVERSION ${PROJECT_VERSION_MAJOR})
+target_include_directories(opd_client INTERFACE c/include ${PROJECT_SOURCE_DIR}/proto/include)
+target_link_libraries(opd_client PRIVATE opd_client_objects)
+
+file(RELATIVE_PATH include_from_lib ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+configure_file(c/opd.pc.in opd.pc @ONLY)
+
+install(TARGETS opd_client)
+install(FILES c/include/opd.h DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/opd.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)

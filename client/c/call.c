@@ -1,0 +1,176 @@
+/* Calls, and requests in general. */
+#include "call.h"
+
+#include <stdlib.h>
+
+#include "mirror.h"
+
+enum { MAX_CALL_FIELDS = 9 };
+
+static void set_kwargs(opd_draft *draft, const opd_kwarg *kwargs, size_t count) {
+  opd_value *pairs = count ? opd_draft_values(draft, 2 * count) : NULL;
+  if (!pairs) return;
+  for (size_t i = 0; i < count; i++) {
+    pairs[2 * i] = opd_value_string(kwargs[i].name);
+    pairs[2 * i + 1] = kwargs[i].value;
+  }
+  opd_draft_value(draft, "kwargs", opd_value_map(pairs, count));
+}
+
+static void set_keys(opd_draft *draft, const char *field, const char *text) {
+  static const char separators[] = " ,";
+  opd_value *names = text ? opd_draft_values(draft, strlen(text) / 2 + 1) : NULL;
+  if (!names) return;
+  size_t count = 0;
+  for (text += strspn(text, separators); *text; text += strspn(text, separators)) {
+    size_t len = strcspn(text, separators);
+    names[count++] = (opd_value){.kind = OPD_VALUE_STRING, .string = {text, len}};
+    text += len;
+  }
+  opd_draft_set(draft, field, opd_value_list(names, count));
+}
+
+static opd_status promise(opd_draft *draft, opd_tensor **out) {
+  opd_handle *handle;
+  OPD_TRY(opd_handle_new(draft->client, 0, &handle, draft->err));
+  opd_status status = opd_handle_tensor(handle, NULL, out, draft->err);
+  opd_storage_release(&handle->storage);
+  OPD_TRY(status);
+  return opd_handles_add(&draft->handles, opd_handle_of(*out), draft->err);
+}
+
+static void set_promises(opd_draft *draft, opd_tensor **promises, size_t count) {
+  opd_value *ids = opd_draft_values(draft, count);
+  for (size_t i = 0; i < count && ids && draft->status == OPD_OK; i++) {
+    draft->status = promise(draft, &promises[i]);
+    if (draft->status == OPD_OK) ids[i] = opd_value_int(promises[i]->handle);
+  }
+  opd_draft_set(draft, "keep", opd_value_list(ids, count));
+}
+
+static opd_status send_call(opd_client *client, const char *op, const opd_value *args, size_t nargs,
+                            const opd_options *options, opd_pending *pending, opd_error *err) {
+  OPD_TRY(opd_mirror_push(client->frame, err));
+  opd_draft draft = opd_draft_new(client, MAX_CALL_FIELDS, err);
+  opd_draft_text(&draft, "op", op);
+  opd_draft_value(&draft, "args", opd_value_list((opd_value *)args, nargs));
+  set_kwargs(&draft, options->kwargs, options->nkwargs);
+  set_keys(&draft, "include", options->include);
+  set_keys(&draft, "exclude", options->exclude);
+  if (options->npromises)
+    set_promises(&draft, options->promises, options->npromises);
+  else if (options->keep)
+    opd_draft_set(&draft, "keep", opd_value_bool(true));
+  if (options->no_defaults) opd_draft_set(&draft, "defaults", opd_value_bool(false));
+  if (options->stream && !client->frame)
+    opd_draft_set(&draft, "stream", opd_value_int(options->stream));
+  if (options->timeout_ms) opd_draft_set(&draft, "timeout_ms", opd_value_int(options->timeout_ms));
+  return opd_exchange_begin(&draft, "call", pending);
+}
+
+static opd_status begin(opd_client *client, const char *op, const opd_value *args, size_t nargs,
+                        const opd_options *options, opd_pending *pending, opd_error *err) {
+  static const opd_options defaults = {0};
+  if (!options) options = &defaults;
+  for (size_t i = 0; i < options->npromises; i++) options->promises[i] = NULL;
+  opd_status status =
+      pending ? send_call(client, op, args, nargs, options, pending, err) : opd_no_memory(err);
+  if (status == OPD_OK) return OPD_OK;
+  for (size_t i = 0; i < options->npromises; i++) {
+    opd_tensor_release(options->promises[i]);
+    options->promises[i] = NULL;
+  }
+  if (op) opd_error_prefix(err, "%s", op);
+  return status;
+}
+
+opd_status opd_call_unpack(opd_value *list, opd_value *results, size_t nresults, opd_error *err) {
+  size_t len = list->kind == OPD_VALUE_LIST ? list->list.len : 0;
+  bool fits = !results || len == nresults;
+  for (size_t i = 0; results && fits && i < len; i++) {
+    results[i] = list->list.at[i];
+    list->list.at[i] = opd_value_none();
+  }
+  opd_value_clear(list, 1);
+  if (fits) return OPD_OK;
+  return opd_invalid(err, "expected %zu results, but the operator returned %zu", nresults, len);
+}
+
+/* Waits for a request that may have written to the tensors of the running kernel. */
+static opd_status finish(opd_pending *pending, opd_value *result, opd_error *err) {
+  OPD_TRY(opd_exchange_finish(pending, result, err));
+  opd_status status = opd_mirror_pull(pending->client->frame, err);
+  if (status != OPD_OK && result) opd_value_clear(result, 1);
+  return status;
+}
+
+static void set_none(opd_value *results, size_t count) {
+  for (size_t i = 0; results && i < count; i++) results[i] = opd_value_none();
+}
+
+static opd_status finish_call(opd_pending *pending, opd_value *results, size_t nresults,
+                              opd_error *err) {
+  opd_value list;
+  set_none(results, nresults);
+  OPD_TRY(finish(pending, &list, err));
+  return opd_call_unpack(&list, results, nresults, err);
+}
+
+opd_status opd_call(opd_client *client, const char *op, const opd_value *args, size_t nargs,
+                    const opd_options *options, opd_value *results, size_t nresults,
+                    opd_error *err) {
+  opd_pending pending = {0};
+  opd_client_enter(client);
+  opd_status status = begin(client, op, args, nargs, options, &pending, err);
+  if (status == OPD_OK)
+    status = finish_call(&pending, results, nresults, err);
+  else
+    set_none(results, nresults);
+  return opd_client_leave(client, status);
+}
+
+opd_status opd_call_begin(opd_client *client, const char *op, const opd_value *args, size_t nargs,
+                          const opd_options *options, opd_pending **out, opd_error *err) {
+  opd_pending *pending = calloc(1, sizeof *pending);
+  opd_client_enter(client);
+  opd_status status = begin(client, op, args, nargs, options, pending, err);
+  *out = status == OPD_OK ? pending : NULL;
+  if (status == OPD_OK)
+    opd_client_retain(client);
+  else
+    free(pending);
+  return opd_client_leave(client, status);
+}
+
+opd_status opd_wait(opd_pending *pending, opd_value *results, size_t nresults, opd_error *err) {
+  opd_client *client = pending->client;
+  opd_client_enter(client);
+  opd_status status = finish_call(pending, results, nresults, err);
+  free(pending);
+  opd_client_leave(client, status);
+  opd_client_release(client);
+  return status;
+}
+
+opd_status opd_flush(opd_client *client, opd_error *err) {
+  opd_client_enter(client);
+  opd_exchange_flush(client);
+  return opd_client_leave(client, opd_client_check(client, err));
+}
+
+static opd_status request(opd_client *client, const char *method, const opd_kwarg *fields,
+                          size_t nfields, opd_value *result, opd_error *err) {
+  OPD_TRY(opd_mirror_push(client->frame, err));
+  opd_draft draft = opd_draft_new(client, nfields, err);
+  for (size_t i = 0; i < nfields; i++) opd_draft_value(&draft, fields[i].name, fields[i].value);
+  opd_pending pending = {0};
+  OPD_TRY(opd_exchange_begin(&draft, method, &pending));
+  return finish(&pending, result, err);
+}
+
+opd_status opd_request(opd_client *client, const char *method, const opd_kwarg *fields,
+                       size_t nfields, opd_value *result, opd_error *err) {
+  set_none(result, 1);
+  opd_client_enter(client);
+  return opd_client_leave(client, request(client, method, fields, nfields, result, err));
+}

@@ -1,0 +1,99 @@
+#include "client.h"
+
+#include <stdlib.h>
+
+#include "exchange.h"
+#include "host.h"
+
+/* A child shares its parent's socket, and one byte from it would derail both. */
+static unsigned forks;
+static void count_fork(void) { forks++; }
+static void watch_forks(void) { pthread_atfork(NULL, NULL, count_fork); }
+
+opd_status opd_connect(const char *path, opd_client **out, opd_error *err) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, watch_forks);
+  *out = NULL;
+  opd_transport transport;
+  OPD_TRY(opd_transport_open(&transport, path, err));
+  opd_client *client = calloc(1, sizeof *client);
+  if (!client) {
+    opd_transport_close(&transport);
+    return opd_no_memory(err);
+  }
+  client->refs = 1;
+  client->turn = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+  client->forks = forks;
+  client->transport = transport;
+  client->reader.max_bytes = client->reader.max_objects = SIZE_MAX;
+  TAILQ_INIT(&client->invokes);
+  *out = client;
+  return OPD_OK;
+}
+
+void opd_disconnect(opd_client *client) {
+  if (!client) return;
+  opd_client_enter(client);
+  opd_client_lose(client, "the client has been disconnected");
+  atomic_fetch_sub(&client->refs, 1); /* the caller's reference; this turn holds another */
+  opd_client_leave(client, OPD_OK);
+}
+
+void opd_client_retain(opd_client *client) { atomic_fetch_add(&client->refs, 1); }
+
+void opd_client_release(opd_client *client) {
+  if (atomic_fetch_sub(&client->refs, 1) != 1) return;
+  opd_transport_close(&client->transport);
+  opd_handle_clear(client);
+  opd_host_clear(client);
+  pthread_mutex_destroy(&client->turn);
+  free(client->scratch);
+  free(client);
+}
+
+static void begin_turn(opd_client *client) {
+  opd_client_retain(client);
+  client->entered++;
+  if (client->forks != forks)
+    opd_client_lose(client, "the connection belongs to the parent process");
+}
+
+void opd_client_enter(opd_client *client) {
+  pthread_mutex_lock(&client->turn);
+  begin_turn(client);
+}
+
+bool opd_client_try_enter(opd_client *client) {
+  if (pthread_mutex_trylock(&client->turn) != 0) return false;
+  begin_turn(client);
+  return true;
+}
+
+opd_status opd_client_leave(opd_client *client, opd_status status) {
+  if (client->entered == 1 && client->released_much) opd_exchange_send(client);
+  /* The sleeper watches the socket, and would miss what this thread has read from it. */
+  if (client->sleeping && (client->lost || !TAILQ_EMPTY(&client->invokes)))
+    opd_transport_ring(&client->transport);
+  client->entered--;
+  pthread_mutex_unlock(&client->turn);
+  opd_client_release(client);
+  return status;
+}
+
+void opd_client_sleep(opd_client *client, int timeout_ms) {
+  client->sleeping = true;
+  client->entered--;
+  pthread_mutex_unlock(&client->turn);
+  opd_transport_sleep(&client->transport, timeout_ms);
+  pthread_mutex_lock(&client->turn);
+  client->entered++;
+  client->sleeping = false;
+  if (client->lost) opd_transport_hang_up(&client->transport);
+}
+
+void opd_client_lose(opd_client *client, const char *why) {
+  if (client->lost) return;
+  client->lost = why;
+  if (!client->sleeping) opd_transport_hang_up(&client->transport);
+  opd_exchange_abandon(client);
+}

@@ -1,0 +1,77 @@
+/* client.h: one connection's state, its lifetime, and whose turn it is.
+ *
+ * The structure outlives opd_disconnect while any handle or pending call refers to it. All but the
+ * atomic members belong to the thread that has entered. */
+#ifndef OPD_CLIENT_H
+#define OPD_CLIENT_H
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <sys/queue.h>
+
+#include "map.h"
+#include "opd.h"
+#include "rpc.h"
+#include "transport.h"
+
+typedef struct opd_handle opd_handle;
+typedef struct opd_frame opd_frame;
+
+/* An `invoke` that has been read and not yet served. It lives in its message's arena. */
+typedef struct opd_invoke {
+  TAILQ_ENTRY(opd_invoke) link;
+  uint64_t arrival; /* how many came before it */
+  opd_message message;
+} opd_invoke;
+
+struct opd_client {
+  atomic_size_t refs;
+  pthread_mutex_t turn; /* recursive, since kernels call back in */
+  int entered;          /* how many times its holder has */
+  unsigned forks;       /* how many lay between the first process and the one that connected */
+
+  opd_transport transport;
+  const char *lost; /* why the connection ended, or NULL */
+  opd_rpc_reader reader;
+  opd_rpc_writer writer;
+  opd_map pending; /* the requests that have no reply yet, by id */
+  int64_t last_request;
+
+  _Atomic(opd_handle *) released; /* handles that the daemon has yet to be told to free */
+  atomic_bool released_much;      /* one of them is too large to wait for the next request */
+  opd_handle *spare;              /* freed handles, whose ids can be used again */
+  int64_t last_handle;
+
+  TAILQ_HEAD(opd_invokes, opd_invoke) invokes;
+  uint64_t arrivals;
+  opd_frame *frame; /* the innermost running kernel, or NULL */
+  opd_map kernels;  /* by registration id */
+  opd_map schemas;  /* by operator name */
+  void *scratch;    /* for opd_parallel, made on first use */
+  bool serving;     /* a thread is in opd_serve */
+  bool sleeping;    /* and has given up its turn to wait for input */
+  atomic_bool stopping;
+
+  char input[65536];
+};
+
+void opd_client_retain(opd_client *client);
+void opd_client_release(opd_client *client);
+
+/* Takes a turn, and a reference for as long as that lasts. */
+void opd_client_enter(opd_client *client);
+bool opd_client_try_enter(opd_client *client);
+/* Ends the turn, and returns `status`. */
+opd_status opd_client_leave(opd_client *client, opd_status status);
+
+/* Gives up the turn while it waits as opd_transport_sleep does. */
+void opd_client_sleep(opd_client *client, int timeout_ms);
+
+/* Ends the connection, and fails all that is pending. `why` is a literal. */
+void opd_client_lose(opd_client *client, const char *why);
+
+static inline opd_status opd_client_check(const opd_client *client, opd_error *err) {
+  return client->lost ? opd_fail(err, OPD_UNAVAILABLE, "%s", client->lost) : OPD_OK;
+}
+
+#endif

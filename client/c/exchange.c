@@ -1,0 +1,182 @@
+#include "exchange.h"
+
+#include "coerce.h"
+#include "frame.h"
+
+/* How many requests may await replies. The daemon refuses those past its own, higher, limit. A
+ * kernel has an allowance of its own, since the requests outside it may be waiting for it. */
+enum { WINDOW = 16384, KERNEL_WINDOW = 64 };
+
+enum { MAX_VECTORS = 64 };
+
+static const char daemon_gone[] = "the daemon has closed the connection";
+
+/* Reading */
+
+static void settle(opd_pending *pending, opd_status status, const char *why) {
+  opd_map_remove(&pending->client->pending, &pending->node);
+  pending->done = true;
+  pending->status = status;
+  if (status != OPD_OK) {
+    opd_error ignored; /* without memory, a failure goes without its text */
+    opd_value text = opd_value_string(why);
+    opd_value_copy(&text, &pending->outcome, &ignored);
+  } else if (pending->on_success) {
+    pending->on_success(pending);
+  }
+  opd_handles_clear(&pending->handles);
+}
+
+static opd_status read_failure(const opd_value *error, opd_error *err) {
+  const opd_value *part = error->list.at;
+  if (error->kind != OPD_VALUE_LIST || error->list.len < 2 || part[0].kind != OPD_VALUE_INT ||
+      part[1].kind != OPD_VALUE_STRING)
+    return opd_fail(err, OPD_UNKNOWN, "the daemon sent an error that is not [code, message]");
+  bool known = part[0].integer > OPD_OK && part[0].integer < OPD_STATUS_END;
+  return opd_fail(err, known ? (opd_status)part[0].integer : OPD_UNKNOWN, "%s", part[1].string.at);
+}
+
+/* `status` and `err` are those of reading the message. */
+static void take_reply(opd_client *client, opd_message *reply, opd_status status, opd_error *err) {
+  opd_map_node *node = opd_map_find(&client->pending, reply->id.integer);
+  if (!node) return;
+  opd_pending *pending = OPD_CONTAINER(node, opd_pending, node);
+  if (status == OPD_OK && reply->error.kind != OPD_VALUE_NONE)
+    status = read_failure(&reply->error, err);
+  if (status == OPD_OK)
+    status = opd_unmarshal(client, &pending->handles, &reply->body, &pending->outcome, err);
+  settle(pending, status, err->message);
+}
+
+/* Takes over the message's arena. */
+static void take_invoke(opd_client *client, opd_message *request) {
+  opd_invoke *invoke = request->arena ? opd_arena_alloc(request->arena, 1, sizeof *invoke) : NULL;
+  if (!invoke) {
+    opd_client_lose(client, "the connection was closed for lack of memory");
+    return;
+  }
+  *invoke = (opd_invoke){.arrival = client->arrivals++, .message = *request};
+  TAILQ_INSERT_TAIL(&client->invokes, invoke, link);
+  request->arena = NULL;
+}
+
+bool opd_exchange_receive(opd_client *client, bool block) {
+  if (client->lost) return false;
+  ssize_t len =
+      opd_transport_receive(&client->transport, client->input, sizeof client->input, block);
+  if (len < 0) opd_client_lose(client, daemon_gone);
+  for (opd_bytes input = {client->input, (size_t)len}; input.len && !client->lost;) {
+    opd_error err;
+    opd_message message;
+    opd_status status = opd_rpc_read(&client->reader, &input, &message, &err);
+    if (message.type == OPD_RESPONSE) take_reply(client, &message, status, &err);
+    if (message.type == OPD_REQUEST) take_invoke(client, &message);
+    if (message.type == OPD_NO_MESSAGE && status != OPD_OK)
+      opd_client_lose(client, "what answers on the socket does not speak msgpack-RPC");
+    opd_arena_free(message.arena);
+  }
+  return len > 0;
+}
+
+/* Writing */
+
+void opd_exchange_send(opd_client *client) {
+  opd_handle_collect(client);
+  while (client->writer.size) {
+    struct iovec vectors[MAX_VECTORS];
+    size_t count = opd_rpc_output(&client->writer, vectors, MAX_VECTORS);
+    ssize_t sent = opd_transport_send(&client->transport, vectors, count);
+    if (sent == 0) return;
+    if (sent > 0) {
+      opd_rpc_sent(&client->writer, (size_t)sent);
+    } else {
+      while (opd_exchange_receive(client, false)) continue; /* its last replies still count */
+      opd_client_lose(client, daemon_gone);
+    }
+  }
+}
+
+void opd_exchange_flush(opd_client *client) {
+  for (opd_exchange_send(client); client->writer.size; opd_exchange_send(client)) {
+    opd_transport_wait(&client->transport);
+    opd_exchange_receive(client, false);
+  }
+}
+
+/* Requests */
+
+/* Does one thing towards getting replies, and may block. */
+static void advance(opd_client *client) {
+  if (opd_frame_serve_next(client)) return;
+  opd_exchange_send(client);
+  if (client->writer.size) opd_transport_wait(&client->transport);
+  opd_exchange_receive(client, !client->writer.size);
+}
+
+/* Waits for half of a full window, so that requests go on leaving in batches. */
+static void make_room(opd_client *client) {
+  size_t outside = client->frame ? client->frame->pending_outside : 0;
+  size_t window = client->frame ? KERNEL_WINDOW : WINDOW;
+  if (client->pending.count < outside + window) return;
+  while (client->pending.count > outside + window / 2) advance(client);
+}
+
+static opd_status queue(opd_draft *draft, const char *method, opd_pending *pending) {
+  opd_client *client = draft->client;
+  if (client->frame) opd_draft_set(draft, "parent", opd_value_int(client->frame->id));
+  OPD_TRY(draft->status);
+  make_room(client);
+  if (!client->writer.size) opd_handle_collect(client); /* their memory may serve this request */
+  OPD_TRY(opd_client_check(client, draft->err));
+  opd_message request = {.type = OPD_REQUEST,
+                         .id = opd_value_int(++client->last_request),
+                         .method = {method, strlen(method)},
+                         .body = draft->fields};
+  OPD_TRY(opd_rpc_write(&client->writer, &request, draft->err));
+  pending->client = client;
+  pending->handles = draft->handles;
+  draft->handles = (opd_handles){0};
+  opd_map_add(&client->pending, &pending->node, request.id.integer);
+  /* The writer borrows the bytes of a tensor from this size up, and the caller may change them. */
+  if (client->writer.size >= OPD_RPC_COPY_BELOW) opd_exchange_flush(client);
+  return OPD_OK;
+}
+
+opd_status opd_exchange_begin(opd_draft *draft, const char *method, opd_pending *pending) {
+  opd_status status = queue(draft, method, pending);
+  opd_draft_end(draft);
+  return status;
+}
+
+opd_status opd_exchange_finish(opd_pending *pending, opd_value *result, opd_error *err) {
+  while (!pending->done) advance(pending->client);
+  if (pending->status != OPD_OK) {
+    const char *why = opd_coerce_name(&pending->outcome);
+    opd_error_set(err, pending->status, "%s", why ? why : opd_status_name(pending->status));
+  }
+  if (pending->status != OPD_OK || !result) opd_value_clear(&pending->outcome, 1);
+  if (result) *result = pending->outcome;
+  return pending->status;
+}
+
+opd_status opd_exchange_ask(opd_draft *draft, const char *method, opd_value *result) {
+  opd_pending pending = {0};
+  if (result) *result = opd_value_none();
+  OPD_TRY(opd_exchange_begin(draft, method, &pending));
+  return opd_exchange_finish(&pending, result, draft->err);
+}
+
+void opd_exchange_abandon(opd_client *client) {
+  opd_rpc_writer_clear(&client->writer);
+  opd_rpc_reader_clear(&client->reader);
+  for (opd_map_node *node = opd_map_next(&client->pending, NULL), *next; node; node = next) {
+    next = opd_map_next(&client->pending, node);
+    settle(OPD_CONTAINER(node, opd_pending, node), OPD_UNAVAILABLE, client->lost);
+  }
+  opd_map_clear(&client->pending);
+  for (opd_invoke *invoke = TAILQ_FIRST(&client->invokes), *next; invoke; invoke = next) {
+    next = TAILQ_NEXT(invoke, link);
+    opd_arena_free(invoke->message.arena);
+  }
+  TAILQ_INIT(&client->invokes);
+}

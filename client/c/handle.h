@@ -1,0 +1,47 @@
+/* handle.h: the ids under which the daemon holds a client's tensors.
+ *
+ * A handle is the storage of the tensors that stand for it, so it ends with the last of them, on
+ * whatever thread releases that. */
+#ifndef OPD_HANDLE_H
+#define OPD_HANDLE_H
+
+#include "client.h"
+
+struct opd_handle {
+  opd_storage storage;
+  opd_client *client;
+  int64_t id;
+  bool large;
+  opd_handle *next; /* once it is released */
+};
+
+/* Takes charge of `id`, or chooses one that is not in use if that is 0. */
+opd_status opd_handle_new(opd_client *client, int64_t id, opd_handle **out, opd_error *err);
+
+/* Makes a tensor that stands for `handle`, with the geometry of `like`, or none if that is NULL. */
+opd_status opd_handle_tensor(opd_handle *handle, const opd_tensor *like, opd_tensor **out,
+                             opd_error *err);
+
+/* NULL for a local tensor. */
+opd_handle *opd_handle_of(const opd_tensor *tensor);
+
+/* Queues a `free` for the handles that have been released. */
+void opd_handle_collect(opd_client *client);
+
+/* Frees what is left when the client ends. */
+void opd_handle_clear(opd_client *client);
+
+/* The handles that a message names. They are held until it is answered, since the answer may name
+ * them too. All zeros is an empty set. */
+typedef struct {
+  opd_handle **at;
+  size_t len;
+  size_t capacity;
+  size_t last_found;
+} opd_handles;
+
+opd_status opd_handles_add(opd_handles *set, opd_handle *handle, opd_error *err);
+opd_handle *opd_handles_find(opd_handles *set, int64_t id);
+void opd_handles_clear(opd_handles *set);
+
+#endif

@@ -1,0 +1,208 @@
+#include "host.h"
+
+#include <stdlib.h>
+#include <time.h>
+
+#include "exchange.h"
+#include "frame.h"
+
+/* Schemas */
+
+/* It lives in the arena of its schema. */
+typedef struct {
+  opd_map_node node;
+  opd_schema *schema;
+} cached;
+
+static opd_status fetch_schema(opd_client *client, const char *op, opd_schema **out,
+                               opd_error *err) {
+  opd_draft draft = opd_draft_new(client, 1, err);
+  opd_draft_text(&draft, "op", op);
+  opd_value text;
+  OPD_TRY(opd_exchange_ask(&draft, "schema", &text));
+  opd_status status = text.kind == OPD_VALUE_STRING
+                          ? opd_schema_parse(text.string.at, text.string.len, out, err)
+                          : opd_fail(err, OPD_INTERNAL, "the daemon sent no schema for %s", op);
+  opd_value_clear(&text, 1);
+  return status;
+}
+
+/* Only the daemon's own operators are kept: any other can be defined anew with another schema. */
+static bool cache(opd_client *client, const char *op, opd_schema *schema) {
+  size_t len = strlen(op);
+  if (strncmp(schema->name, "aten::", strlen("aten::")) != 0) return false;
+  if (opd_map_find_name(&client->schemas, op, len)) return false; /* another kernel was quicker */
+  cached *entry = opd_arena_alloc(schema->arena, 1, sizeof *entry);
+  const char *name = opd_arena_string(schema->arena, op, len);
+  if (!entry || !name) return false;
+  entry->schema = schema;
+  opd_map_add_name(&client->schemas, &entry->node, name, len);
+  return true;
+}
+
+static void free_schema(void *schema) { opd_schema_free(schema); }
+
+opd_status opd_host_schema(opd_client *client, const char *op, opd_arena *arena,
+                           const opd_schema **out, opd_error *err) {
+  opd_map_node *node = opd_map_find_name(&client->schemas, op, strlen(op));
+  if (node) {
+    *out = OPD_CONTAINER(node, cached, node)->schema;
+    return OPD_OK;
+  }
+  opd_schema *schema;
+  OPD_TRY(fetch_schema(client, op, &schema, err));
+  *out = schema;
+  return cache(client, op, schema) ? OPD_OK : opd_arena_defer(arena, free_schema, schema, err);
+}
+
+/* Registrations */
+
+opd_hosted *opd_host_find(opd_client *client, int64_t id) {
+  opd_map_node *node = opd_map_find(&client->kernels, id);
+  if (!node) return NULL;
+  opd_hosted *hosted = OPD_CONTAINER(node, opd_hosted, node);
+  hosted->refs++;
+  return hosted;
+}
+
+void opd_host_release(opd_hosted *hosted) {
+  if (!hosted || --hosted->refs) return;
+  opd_schema_free(hosted->schema);
+  free(hosted);
+}
+
+void opd_host_clear(opd_client *client) {
+  for (opd_map_node *node = opd_map_next(&client->kernels, NULL), *next; node; node = next) {
+    next = opd_map_next(&client->kernels, node);
+    opd_host_release(OPD_CONTAINER(node, opd_hosted, node));
+  }
+  for (opd_map_node *node = opd_map_next(&client->schemas, NULL), *next; node; node = next) {
+    next = opd_map_next(&client->schemas, node);
+    opd_schema_free(OPD_CONTAINER(node, cached, node)->schema);
+  }
+  opd_map_clear(&client->kernels);
+  opd_map_clear(&client->schemas);
+}
+
+typedef struct {
+  opd_pending pending;
+  opd_hosted *hosted; /* NULL unless it registers a kernel */
+} enrolment;
+
+/* The next message may be an `invoke` of this kernel, and whoever registered it may be buried under
+ * other kernels by then. So it is listed as the reply is read. */
+static void list_kernel(opd_pending *pending) {
+  opd_hosted *hosted = OPD_CONTAINER(pending, enrolment, pending)->hosted;
+  if (!hosted) return;
+  hosted->refs++;
+  opd_map_add(&pending->client->kernels, &hosted->node, pending->outcome.integer);
+}
+
+static opd_status enrol(opd_draft *draft, const char *method, opd_hosted *hosted, int64_t *id) {
+  enrolment request = {.pending.on_success = list_kernel, .hosted = hosted};
+  opd_value result;
+  OPD_TRY(opd_exchange_begin(draft, method, &request.pending));
+  OPD_TRY(opd_exchange_finish(&request.pending, &result, draft->err));
+  if (id) *id = result.integer;
+  opd_value_clear(&result, 1);
+  return OPD_OK;
+}
+
+opd_status opd_define(opd_client *client, const char *schema, int64_t *id, opd_error *err) {
+  opd_client_enter(client);
+  opd_draft draft = opd_draft_new(client, 1, err);
+  opd_draft_text(&draft, "schema", schema);
+  return opd_client_leave(client, enrol(&draft, "define", NULL, id));
+}
+
+static opd_status send_registration(opd_client *client, const opd_registration *r,
+                                    opd_hosted *hosted, int64_t *id, opd_error *err) {
+  if (hosted && r->op) {
+    OPD_TRY(fetch_schema(client, r->op, &hosted->schema, err));
+    OPD_TRY(opd_schema_check_kernel(hosted->schema, r->kernel, err));
+  }
+  opd_draft draft = opd_draft_new(client, 5, err);
+  opd_draft_text(&draft, "op", r->op);
+  opd_draft_text(&draft, "key", r->key);
+  opd_draft_text(&draft, "kind", hosted ? "kernel" : "fallthrough");
+  if (r->override) opd_draft_set(&draft, "override", opd_value_bool(true));
+  if (hosted && r->handles_only) opd_draft_set(&draft, "data", opd_value_bool(false));
+  return enrol(&draft, "register", hosted, id);
+}
+
+opd_status opd_register(opd_client *client, const opd_registration *registration, int64_t *id,
+                        opd_error *err) {
+  const opd_kernel *kernel = registration->kernel;
+  if (registration->fallthrough == (kernel != NULL))
+    return opd_invalid(err, "a registration needs either `kernel` or `fallthrough`");
+  if (kernel && kernel->params && !registration->op)
+    return opd_invalid(err, "a typed kernel needs an `op`: a fallback must suit every schema");
+  opd_hosted *hosted = NULL;
+  if (kernel) {
+    hosted = calloc(1, sizeof *hosted);
+    if (!hosted) return opd_no_memory(err);
+    *hosted = (opd_hosted){.refs = 1,
+                           .kernel = kernel,
+                           .data = registration->data,
+                           .handles_only = registration->handles_only};
+  }
+  opd_client_enter(client);
+  opd_status status = send_registration(client, registration, hosted, id, err);
+  opd_host_release(hosted);
+  return opd_client_leave(client, status);
+}
+
+opd_status opd_unregister(opd_client *client, int64_t id, opd_error *err) {
+  opd_client_enter(client);
+  opd_draft draft = opd_draft_new(client, 1, err);
+  opd_draft_set(&draft, "registration", opd_value_int(id));
+  opd_status status = opd_exchange_ask(&draft, "unregister", NULL);
+  opd_map_node *node = status == OPD_OK ? opd_map_find(&client->kernels, id) : NULL;
+  if (node) {
+    opd_map_remove(&client->kernels, node);
+    opd_host_release(OPD_CONTAINER(node, opd_hosted, node));
+  }
+  return opd_client_leave(client, status);
+}
+
+/* Serving */
+
+static int64_t now_ms(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return now.tv_sec * 1000 + now.tv_nsec / 1000000;
+}
+
+static void serve(opd_client *client, int timeout_ms) {
+  int64_t deadline = now_ms() + timeout_ms;
+  for (int64_t left = timeout_ms;;) {
+    opd_exchange_flush(client);
+    if (client->lost) return;
+    opd_client_sleep(client, TAILQ_EMPTY(&client->invokes) && !client->stopping ? (int)left : 0);
+    opd_exchange_receive(client, false);
+    /* Only those that are here now, or busy callers could keep it past its time. */
+    for (uint64_t due = client->arrivals; !client->stopping && !TAILQ_EMPTY(&client->invokes) &&
+                                          TAILQ_FIRST(&client->invokes)->arrival < due;)
+      opd_frame_serve_next(client);
+    if (atomic_exchange(&client->stopping, false)) return;
+    if (timeout_ms < 0) continue;
+    left = deadline - now_ms();
+    if (left <= 0) return;
+  }
+}
+
+opd_status opd_serve(opd_client *client, int timeout_ms, opd_error *err) {
+  opd_client_enter(client);
+  if (client->frame || client->serving)
+    return opd_client_leave(
+        client, opd_fail(err, OPD_FAILED_PRECONDITION, "the client is serving already"));
+  client->serving = true;
+  serve(client, timeout_ms);
+  client->serving = false;
+  return opd_client_leave(client, opd_client_check(client, err));
+}
+
+void opd_stop(opd_client *client) {
+  client->stopping = true;
+  opd_transport_ring(&client->transport);
+}

@@ -1,0 +1,199 @@
+#include "marshal.h"
+
+#include "coerce.h"
+#include "local.h"
+#include "mirror.h"
+#include "wire_tensor.h"
+
+/* Tensors on their way out */
+
+static opd_status hold(opd_draft *draft, opd_handle *handle) {
+  if (handle->client != draft->client)
+    return opd_invalid(draft->err, "the handle belongs to another connection");
+  return opd_handles_add(&draft->handles, handle, draft->err);
+}
+
+static opd_status marshal_handle(opd_draft *draft, opd_handle *handle, opd_value *out) {
+  OPD_TRY(hold(draft, handle));
+  opd_value *pair = opd_draft_values(draft, 2);
+  if (!pair) return draft->status;
+  pair[0] = opd_value_string("id");
+  pair[1] = opd_value_int(handle->id);
+  *out = opd_value_map(pair, 1);
+  return OPD_OK;
+}
+
+static opd_status contents_of(opd_draft *draft, const opd_tensor *tensor, opd_tensor **out) {
+  if (tensor->device == OPD_META) return opd_invalid(draft->err, "a meta tensor has no elements");
+  OPD_TRY(opd_local_contiguous(tensor, out, draft->err));
+  return opd_arena_own(draft->arena, *out, draft->err);
+}
+
+static opd_status marshal_inline(opd_draft *draft, const opd_tensor *tensor, opd_value *out) {
+  opd_tensor *contents = NULL;
+  if (tensor->device != OPD_META) OPD_TRY(contents_of(draft, tensor, &contents));
+  return opd_wire_write_tensor(draft->arena, tensor, 0, contents, out, draft->err);
+}
+
+static opd_status marshal_tensor(opd_draft *draft, const opd_tensor *tensor, opd_value *out) {
+  if (!tensor || (tensor->is_number && !draft->no_numbers)) {
+    *out = tensor ? opd_wire_number(tensor) : opd_value_none();
+    return OPD_OK;
+  }
+  /* A view that was made here of a handle's storage is not that handle. */
+  opd_handle *handle =
+      tensor->handle ? opd_handle_of(tensor) : opd_mirror_find(draft->client->frame, tensor);
+  return handle ? marshal_handle(draft, handle, out) : marshal_inline(draft, tensor, out);
+}
+
+static size_t item_count(const opd_value *value) {
+  return value->kind == OPD_VALUE_MAP ? 2 * value->list.len : value->list.len;
+}
+
+static opd_status marshal(opd_draft *draft, const opd_value *value, int depth, opd_value *out) {
+  if (value->kind == OPD_VALUE_TENSOR) return marshal_tensor(draft, value->tensor, out);
+  *out = *value;
+  if (value->kind != OPD_VALUE_LIST && value->kind != OPD_VALUE_MAP) return OPD_OK;
+  if (depth == OPD_RPC_MAX_DEPTH)
+    return opd_invalid(draft->err, "lists nest past the limit of %d levels", OPD_RPC_MAX_DEPTH);
+  out->list.at = opd_draft_values(draft, item_count(value));
+  if (!out->list.at) return draft->status;
+  for (size_t i = 0; i < item_count(value); i++) {
+    opd_status status = marshal(draft, &value->list.at[i], depth + 1, &out->list.at[i]);
+    if (status == OPD_OK) continue;
+    const char *name = value->kind == OPD_VALUE_MAP ? opd_coerce_name(&value->list.at[i & ~1U]) : 0;
+    if (name)
+      opd_error_prefix(draft->err, "'%s'", name);
+    else
+      opd_error_prefix(draft->err, "item %zu", i);
+    return status;
+  }
+  return OPD_OK;
+}
+
+opd_status opd_marshal(opd_draft *draft, const opd_value *value, opd_value *out) {
+  return draft->status != OPD_OK ? draft->status : marshal(draft, value, 0, out);
+}
+
+/* Drafts */
+
+opd_draft opd_draft_new(opd_client *client, size_t nfields, opd_error *err) {
+  opd_draft draft = {client, err, opd_client_check(client, err), opd_arena_new()};
+  if (!draft.arena) draft.status = opd_no_memory(err);
+  draft.fields = opd_value_map(opd_draft_values(&draft, 2 * (nfields + 1)), 0);
+  return draft;
+}
+
+void opd_draft_end(opd_draft *draft) {
+  opd_handles_clear(&draft->handles);
+  opd_arena_free(draft->arena);
+}
+
+opd_value *opd_draft_values(opd_draft *draft, size_t count) {
+  if (draft->status != OPD_OK) return NULL;
+  opd_value *values = opd_arena_alloc(draft->arena, count, sizeof *values);
+  if (!values) draft->status = opd_no_memory(draft->err);
+  return values;
+}
+
+void opd_draft_set(opd_draft *draft, const char *name, opd_value value) {
+  if (draft->status != OPD_OK) return;
+  opd_value *pair = &draft->fields.list.at[2 * draft->fields.list.len++];
+  pair[0] = opd_value_string(name);
+  pair[1] = value;
+}
+
+void opd_draft_text(opd_draft *draft, const char *name, const char *text) {
+  if (text) opd_draft_set(draft, name, opd_value_string(text));
+}
+
+/* Adds a field whose making ended with `status`. */
+static void set_made(opd_draft *draft, const char *name, opd_status status, opd_value value) {
+  draft->status = status;
+  if (status != OPD_OK) opd_error_prefix(draft->err, "field '%s'", name);
+  opd_draft_set(draft, name, value);
+}
+
+void opd_draft_value(opd_draft *draft, const char *name, opd_value value) {
+  if (draft->status != OPD_OK) return;
+  opd_value wire = opd_value_none();
+  opd_status status = marshal(draft, &value, 0, &wire);
+  set_made(draft, name, status, wire);
+}
+
+void opd_draft_id(opd_draft *draft, const char *name, opd_handle *handle) {
+  if (draft->status != OPD_OK) return;
+  draft->status = hold(draft, handle);
+  opd_draft_set(draft, name, opd_value_int(handle->id));
+}
+
+void opd_draft_tensor(opd_draft *draft, const char *name, const opd_tensor *tensor) {
+  if (draft->status != OPD_OK) return;
+  opd_value wire = opd_value_none();
+  opd_status status = marshal_inline(draft, tensor, &wire);
+  set_made(draft, name, status, wire);
+}
+
+void opd_draft_bytes(opd_draft *draft, const char *name, const opd_tensor *tensor) {
+  if (draft->status != OPD_OK) return;
+  opd_tensor *contents = NULL;
+  opd_status status = contents_of(draft, tensor, &contents);
+  set_made(draft, name, status, opd_value_tensor(contents));
+}
+
+/* Values on their way in */
+
+/* A description is read as a meta tensor, which likewise has geometry and no elements. */
+static opd_status read_description(opd_ctx *cx, opd_value *map, opd_handle *handle,
+                                   opd_tensor **out) {
+  opd_value *device = opd_value_get(map, "device");
+  const char *name = device ? opd_coerce_name(device) : NULL;
+  if (!name) return opd_fail(cx->err, OPD_INTERNAL, "the daemon described a tensor with no device");
+  *device = opd_value_string("meta");
+  opd_tensor *geometry;
+  OPD_TRY(opd_wire_read_tensor(cx, map, &geometry));
+  geometry->device = opd_device_parse(name);
+  opd_status status = opd_handle_tensor(handle, geometry, out, cx->err);
+  opd_tensor_release(geometry);
+  return status;
+}
+
+static opd_status unmarshal_tensor(opd_client *client, opd_handles *known, opd_value *map,
+                                   opd_tensor **out, opd_error *err) {
+  opd_ctx cx = opd_local_context(err);
+  const opd_value *id = opd_value_get(map, "id");
+  if (!id || id->kind != OPD_VALUE_INT) return opd_wire_read_tensor(&cx, map, out);
+
+  opd_handle *handle = opd_handles_find(known, id->integer);
+  if (handle)
+    opd_storage_retain(&handle->storage);
+  else
+    OPD_TRY(opd_handle_new(client, id->integer, &handle, err));
+  bool has_data = opd_value_get(map, "data") != NULL;
+  opd_status status =
+      has_data ? opd_wire_read_tensor(&cx, map, out) : read_description(&cx, map, handle, out);
+  if (status == OPD_OK && has_data && client->frame)
+    status = opd_mirror_add(client->frame, *out, handle, err);
+  opd_storage_release(&handle->storage);
+  return status;
+}
+
+opd_status opd_unmarshal(opd_client *client, opd_handles *known, opd_value *value, opd_value *out,
+                         opd_error *err) {
+  if (value->kind != OPD_VALUE_LIST && value->kind != OPD_VALUE_MAP)
+    return opd_value_copy(value, out, err);
+  opd_status status = OPD_OK;
+  *out = opd_value_none();
+  if (opd_value_get(value, "dtype") && opd_value_get(value, "shape")) {
+    *out = opd_value_tensor(NULL);
+    status = unmarshal_tensor(client, known, value, &out->tensor, err);
+  } else {
+    OPD_TRY(opd_value_new_list(item_count(value), out, err));
+    out->kind = value->kind;
+    out->list.len = value->list.len;
+    for (size_t i = 0; i < item_count(value) && status == OPD_OK; i++)
+      status = opd_unmarshal(client, known, &value->list.at[i], &out->list.at[i], err);
+  }
+  if (status != OPD_OK) opd_value_clear(out, 1);
+  return status;
+}

@@ -1,0 +1,47 @@
+/* marshal.h: turns a program's values into those of a message, and back. Only tensors differ. */
+#ifndef OPD_MARSHAL_H
+#define OPD_MARSHAL_H
+
+#include "handle.h"
+
+/* A message in the making. The first failure sticks, makes later steps do nothing, and is what
+ * sending reports. So a draft must always be sent or ended. */
+typedef struct {
+  opd_client *client;
+  opd_error *err;
+  opd_status status;
+  opd_arena *arena;
+  opd_value fields;
+  opd_handles handles;
+  bool no_numbers; /* a tensor that stands for a bare number goes as a tensor all the same */
+} opd_draft;
+
+/* Has room for `nfields`, and for `parent`. */
+opd_draft opd_draft_new(opd_client *client, size_t nfields, opd_error *err);
+void opd_draft_end(opd_draft *draft);
+
+/* Room for `count` values, or NULL if the draft has failed. */
+opd_value *opd_draft_values(opd_draft *draft, size_t count);
+
+/* Adds a field as it is. The draft borrows what that points to. */
+void opd_draft_set(opd_draft *draft, const char *name, opd_value value);
+/* Adds a field unless `text` is NULL. */
+void opd_draft_text(opd_draft *draft, const char *name, const char *text);
+/* Adds a field with each of its tensors in wire form. */
+void opd_draft_value(opd_draft *draft, const char *name, opd_value value);
+/* Adds a field that holds the id of `handle`, which must be this client's. */
+void opd_draft_id(opd_draft *draft, const char *name, opd_handle *handle);
+/* Adds a field that holds a local tensor: whole, or only the bytes of its elements. */
+void opd_draft_tensor(opd_draft *draft, const char *name, const opd_tensor *tensor);
+void opd_draft_bytes(opd_draft *draft, const char *name, const opd_tensor *tensor);
+
+/* The wire form of `value`, which borrows from it and from the draft. */
+opd_status opd_marshal(opd_draft *draft, const opd_value *value, opd_value *out);
+
+/* Makes an owned value from part of a message, which it may spoil. A description gives a handle:
+ * one of `known`, or else a new one. A borrowed tensor that has data becomes a mirror in the
+ * current frame. On failure `out` is None. */
+opd_status opd_unmarshal(opd_client *client, opd_handles *known, opd_value *value, opd_value *out,
+                         opd_error *err);
+
+#endif

@@ -1,0 +1,71 @@
+#include "transport.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "socket_path.h"
+
+static bool reach(int fd, const struct sockaddr_un *address) {
+  while (connect(fd, (const struct sockaddr *)address, sizeof *address) != 0)
+    if (errno != EINTR) return false;
+  return true;
+}
+
+opd_status opd_transport_open(opd_transport *transport, const char *path, opd_error *err) {
+  struct sockaddr_un address;
+  OPD_TRY(opd_socket_address(path, false, &address, err));
+  transport->socket = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+  transport->bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+  if (transport->socket >= 0 && transport->bell >= 0 && reach(transport->socket, &address))
+    return OPD_OK;
+  opd_error_set(err, OPD_UNAVAILABLE, "cannot reach a daemon at %s: %s", address.sun_path,
+                strerror(errno));
+  opd_transport_close(transport);
+  return OPD_UNAVAILABLE;
+}
+
+void opd_transport_hang_up(opd_transport *transport) {
+  if (transport->socket >= 0) close(transport->socket);
+  transport->socket = -1;
+}
+
+void opd_transport_close(opd_transport *transport) {
+  opd_transport_hang_up(transport);
+  if (transport->bell >= 0) close(transport->bell);
+}
+
+static ssize_t outcome(ssize_t moved) {
+  if (moved > 0) return moved;
+  return moved < 0 && (errno == EAGAIN || errno == EINTR) ? 0 : -1;
+}
+
+ssize_t opd_transport_send(opd_transport *transport, struct iovec *vectors, size_t count) {
+  struct msghdr message = {.msg_iov = vectors, .msg_iovlen = count};
+  return outcome(sendmsg(transport->socket, &message, MSG_DONTWAIT | MSG_NOSIGNAL));
+}
+
+ssize_t opd_transport_receive(opd_transport *transport, char *buffer, size_t size, bool block) {
+  return outcome(recv(transport->socket, buffer, size, block ? 0 : MSG_DONTWAIT));
+}
+
+void opd_transport_wait(opd_transport *transport) {
+  struct pollfd watched = {.fd = transport->socket, .events = POLLIN | POLLOUT};
+  poll(&watched, 1, -1);
+}
+
+void opd_transport_sleep(opd_transport *transport, int timeout_ms) {
+  struct pollfd watched[] = {{.fd = transport->socket, .events = POLLIN},
+                             {.fd = transport->bell, .events = POLLIN}};
+  eventfd_t rings;
+  if (poll(watched, 2, timeout_ms) > 0 && watched[1].revents) eventfd_read(transport->bell, &rings);
+}
+
+void opd_transport_ring(opd_transport *transport) {
+  int saved = errno;
+  eventfd_write(transport->bell, 1);
+  errno = saved;
+}
