@@ -1,10 +1,12 @@
-"""Every test gets daemons of its own, each of which must exit cleanly when the test is over."""
+"""Every test gets daemons of its own. When it is over, each must have let go of all that its
+clients made, and must exit cleanly."""
 
 import contextlib
 
 import pytest
 
 from harness import Daemon, build_folder
+from support import await_stats
 
 
 @pytest.fixture
@@ -15,13 +17,26 @@ def build():
 @pytest.fixture
 def start():
     """Starts a daemon; takes what `Daemon` takes."""
-    with contextlib.ExitStack() as daemons:
-        yield lambda *flags, **options: daemons.enter_context(Daemon(*flags, **options))
+    with contextlib.ExitStack() as stack:
+        daemons = []
+
+        def start_one(*flags, **options):
+            daemons.append(stack.enter_context(Daemon(*flags, **options)))
+            return daemons[-1]
+
+        yield start_one
+        for daemon in daemons:
+            if daemon.process.returncode is None:
+                daemon.disconnect()
+                nothing = {"handles": 0, "tensor_bytes": 0, "registrations": 0, "frames": 0}
+                await_stats(daemon.connect(), connections=1, **nothing)
 
 
 @pytest.fixture
-def daemon(start):
-    return start()
+def daemon(start, request):
+    """A daemon with the test's `@pytest.mark.flags(...)`, if any."""
+    mark = request.node.get_closest_marker("flags")
+    return start(*mark.args) if mark else start()
 
 
 @pytest.fixture

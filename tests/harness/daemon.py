@@ -72,6 +72,11 @@ class Daemon:
         self._peers.append(Peer(self.socket))
         return self._peers[-1]
 
+    def disconnect(self) -> None:
+        """Closes every connection that `connect` made."""
+        for peer in self._peers:
+            peer.close()
+
     def log(self) -> str:
         """All that the daemon has printed."""
         return self._log.read_text(errors="replace")
@@ -93,8 +98,7 @@ class Daemon:
         self._stopped = True
         self.process.kill()
         self.process.wait()
-        for peer in self._peers:
-            peer.close()
+        self.disconnect()
         self._folder.cleanup()
 
     def __enter__(self) -> Self:

@@ -1,0 +1,65 @@
+"""The vocabulary of the end-to-end tests."""
+
+import contextlib
+import time
+
+import numpy as np
+import pytest
+
+from harness import RpcError, array, strided
+
+GO_ON = {"redispatch": True}
+
+
+@contextlib.contextmanager
+def refused(code, *words):
+    """The block must raise an error with this code, whose message holds each of `words`."""
+    with pytest.raises(RpcError) as caught:
+        yield
+    assert caught.value.code == code, caught.value
+    for word in words:
+        assert word in caught.value.message
+
+
+def values(results):
+    """The elements of the one inline tensor in `results`, as nested lists."""
+    (result,) = results
+    return array(result).tolist()
+
+
+def held(peer, handle):
+    """The elements of a handle, as nested lists."""
+    return array(peer.ask("get", id=handle)).tolist()
+
+
+def await_stats(peer, **wanted):
+    """For what follows from a close, which no reply announces."""
+    deadline = time.monotonic() + 20
+    while not wanted.items() <= (stats := peer.ask("stats")).items():
+        assert time.monotonic() < deadline, f"wanted {wanted}, still {stats}"
+        time.sleep(0.002)
+
+
+def define(peer, schema, kernel=None, key="CPU", **fields):
+    """Defines an operator, hosts a kernel for it, and returns that registration."""
+    peer.ask("define", schema=schema)
+    return peer.register(kernel, op=schema.partition("(")[0], key=key, **fields)
+
+
+def begin(caller, host, op, *args, **fields):
+    """Calls a kernel that `host` answers by hand. Returns the request's id and the invoke."""
+    request = caller.send("call", op=op, args=args, **fields)
+    return request, host.next_invoke()
+
+
+def is_pending(peer, request):
+    """Whether a request is unanswered although a later one, on a stream of its own, is."""
+    peer.ask("info", stream=999)
+    return all(reply[1] != request for reply in peer.replies)
+
+
+def send_endless_call(peer, **fields):
+    """Starts minutes of arithmetic on 100 KB of input. It ends only by being cancelled."""
+    side = 1 << 13
+    cube = strided(np.ones(3 * side, np.float32), [side] * 3, [1, 1, 1])
+    return peer.send("call", op="aten::sum", args=[cube], **fields)
