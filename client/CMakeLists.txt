@@ -16,3 +16,20 @@ configure_file(c/opd.pc.in opd.pc @ONLY)
 install(TARGETS opd_client)
 install(FILES c/include/opd.h DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/opd.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+
+pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
+file(GLOB sources CONFIGURE_DEPENDS cli/*.c)
+add_executable(opctl ${sources})
+target_include_directories(opctl PRIVATE c)
+target_link_libraries(opctl PRIVATE opd_client_objects PkgConfig::JANSSON m)
+install(TARGETS opctl)
+
+# Each examples/NAME.c becomes examples/NAME in the build folder.
+file(GLOB examples CONFIGURE_DEPENDS examples/*.c)
+foreach(source ${examples})
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(example_${name} ${source})
+  set_target_properties(example_${name} PROPERTIES OUTPUT_NAME ${name}
+                        RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/examples)
+  target_link_libraries(example_${name} PRIVATE opd_client)
+endforeach()

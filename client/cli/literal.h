@@ -1,0 +1,11 @@
+/* literal.h: reads a value as people type one, in the manner of Python or of JSON. */
+#ifndef OPCTL_LITERAL_H
+#define OPCTL_LITERAL_H
+
+#include "arena.h"
+
+/* `out` borrows from the arena. A list stays a list, for the daemon to read by the schema, unless a
+ * suffix such as ":float16" makes it a tensor. */
+opd_status opctl_literal_parse(const char *text, opd_arena *arena, opd_value *out, opd_error *err);
+
+#endif

@@ -1,0 +1,226 @@
+/* opctl: the command line. A new subcommand or option is a row in one of the two tables. */
+#include <ctype.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <getopt.h>
+#include <stdlib.h>
+#include <strings.h>
+#include <unistd.h>
+
+#include "opctl.h"
+#include "print.h"
+#include "suggest.h"
+
+enum { EXIT_USAGE = 2 };
+
+typedef struct {
+  const char *name;
+  const char *operands;
+  size_t least, most; /* how many operands it takes */
+  opd_status (*run)(opctl_session *session);
+  const char *summary;
+  const char *details;
+} command;
+
+static const command commands[] = {
+    {"call", "OP [VALUE...] [NAME=VALUE...]", 1, SIZE_MAX, opctl_call,
+     "Call an operator and print its results",
+     "A VALUE is a number, True, False, None, a word, a 'quoted string', or a list in [] or ().\n"
+     "Where the operator takes a tensor, nested lists make one of int64, float32 or bool. A\n"
+     "suffix gives it another dtype or device.\n\n"
+     "  opctl call add '[1,2]' '[3,4]' alpha=2\n"
+     "  opctl call softmax '[[1,2],[3,4]]:bfloat16' -1\n"
+     "  opctl call ones 2,3 dtype=float16\n"},
+    {"ops", "[TEXT]", 0, 1, opctl_ops, "List the operators, or those with TEXT in their names"},
+    {"schema", "OP", 1, 1, opctl_schema, "Print an operator's schemas",
+     "OP is a name such as add, for every overload, or add.Tensor, for one.\n"},
+    {"table", "OP", 1, 1, opctl_table, "Print what runs at each of an operator's dispatch keys",
+     "OP is a name such as add, for every overload, or add.Tensor, for one.\n"
+     "Keys are in the order that a call meets them.\n"},
+    {"info", "", 0, 0, opctl_info, "Print the daemon's version, CPU capability and limits"},
+    {"stats", "", 0, 0, opctl_stats, "Print counts of what clients hold in the daemon"},
+};
+
+enum { JSON, SOCKET, TIMEOUT, INCLUDE, EXCLUDE, HELP, VERSION, FLAG_COUNT };
+static const struct {
+  const char *name;
+  const char *value; /* NULL if it takes none */
+  const char *help;
+  const char *only_for; /* a subcommand, or NULL for all */
+} flags[FLAG_COUNT] = {
+    [JSON] = {"json", NULL, "print JSON"},
+    [SOCKET] = {"socket", "PATH", "the daemon's socket, in place of $OPD_SOCKET or the default"},
+    [TIMEOUT] = {"timeout", "MS", "give up after this many milliseconds, or seconds as in 2s"},
+    [INCLUDE] = {"include", "KEYS", "add dispatch keys to the call, as in Tracer,Meta", "call"},
+    [EXCLUDE] = {"exclude", "KEYS", "take dispatch keys out of the call", "call"},
+    [HELP] = {"help", NULL, "print this"},
+    [VERSION] = {"version", NULL, "print opctl's version"},
+};
+
+#define COUNT(array) (sizeof(array) / sizeof *(array))
+
+static bool applies(int flag, const command *chosen) {
+  return !flags[flag].only_for || (chosen && strcmp(flags[flag].only_for, chosen->name) == 0);
+}
+
+static void print_help(const command *chosen) {
+  if (chosen) {
+    printf("Usage: opctl %s [OPTION...]%s%s\n\n%s.\n", chosen->name, chosen->most ? " " : "",
+           chosen->operands, chosen->summary);
+    if (chosen->details) printf("\n%s", chosen->details);
+  } else {
+    puts("Usage: opctl COMMAND [OPTION...] [OPERAND...]\n\nCommands, each with its own --help:");
+    for (size_t i = 0; i < COUNT(commands); i++)
+      printf("  %-8s%s\n", commands[i].name, commands[i].summary);
+  }
+  puts("\nOptions:");
+  for (int i = 0; i < FLAG_COUNT; i++)
+    if (applies(i, chosen))
+      printf("  --%s %-*s%s\n", flags[i].name, 14 - (int)strlen(flags[i].name),
+             flags[i].value ? flags[i].value : "", flags[i].help);
+}
+
+/* Options */
+
+static opd_status set_timeout(opctl_session *session, const char *text) {
+  char *unit;
+  double ms = strtod(text, &unit);
+  bool in_seconds = strcmp(unit, "s") == 0;
+  if (in_seconds) ms *= 1000;
+  bool valid = ms >= 1 && ms <= INT32_MAX && (!*unit || in_seconds || strcmp(unit, "ms") == 0);
+  if (!valid || (!in_seconds && ms != (double)(int64_t)ms))
+    return opctl_misuse(session, "--timeout: expected a time such as 500, 500ms or 1.5s, got '%s'",
+                        text);
+  session->timeout_ms = (int64_t)ms;
+  return OPD_OK;
+}
+
+static opd_status add_keys(opctl_session *session, opd_list *keys, char *text) {
+  opd_value *all = opd_arena_alloc(session->arena, keys->len + strlen(text), sizeof *all);
+  if (!all) return opd_no_memory(session->err);
+  if (keys->len) memcpy(all, keys->at, keys->len * sizeof *all);
+  keys->at = all;
+  for (char *name; (name = strsep(&text, ", "));)
+    if (*name) all[keys->len++] = opd_value_string(name);
+  return OPD_OK;
+}
+
+static opd_status set_flag(opctl_session *session, int flag, char *value) {
+  switch (flag) {
+    case JSON: session->json = true; return OPD_OK;
+    case SOCKET: session->socket = value; return OPD_OK;
+    case TIMEOUT: return set_timeout(session, value);
+    case INCLUDE: return add_keys(session, &session->include, value);
+    case EXCLUDE: return add_keys(session, &session->exclude, value);
+    default: return OPD_OK;
+  }
+}
+
+/* Negative numbers are not options. */
+static bool is_option(const char *word) {
+  if (word[0] != '-' || strncasecmp(word, "-inf", 4) == 0 || strncasecmp(word, "-nan", 4) == 0)
+    return false;
+  return word[1] == '-' || isalpha((unsigned char)word[1]);
+}
+
+/* Takes options from anywhere before a "--", and leaves the rest in session->words. */
+static opd_status parse_options(opctl_session *session, int argc, char **argv, bool *given) {
+  struct option known[FLAG_COUNT + 1] = {0};
+  for (int i = 0; i < FLAG_COUNT; i++)
+    known[i] = (struct option){flags[i].name, flags[i].value != NULL, NULL, i};
+  session->words = opd_arena_alloc(session->arena, (size_t)argc, sizeof *argv);
+  if (!session->words) return opd_no_memory(session->err);
+  for (bool ended = false; optind < argc;) {
+    char *word = argv[optind];
+    if (ended || !is_option(word)) {
+      session->words[session->nwords++] = argv[optind++];
+    } else if (strcmp(word, "--") == 0) {
+      ended = true;
+      optind++;
+    } else {
+      int flag = getopt_long(argc, argv, "+:h", known, NULL);
+      if (flag == ':') return opctl_misuse(session, "%s needs a value", word);
+      if (flag == '?') return opctl_misuse(session, "unknown option '%s'", word);
+      given[flag == 'h' ? HELP : flag] = true;
+      OPD_TRY(set_flag(session, flag, optarg));
+    }
+  }
+  return OPD_OK;
+}
+
+/* Subcommands */
+
+static const char *take_word(opctl_session *session) {
+  session->nwords--;
+  return *session->words++;
+}
+
+static opd_status find_command(opctl_session *session, const char *name, const command **out) {
+  opctl_guess guess = opctl_guess_for(name);
+  const char *nearest = NULL;
+  for (const command *c = commands; c < commands + COUNT(commands); c++) {
+    if (strcmp(c->name, name) == 0) {
+      *out = c;
+      return OPD_OK;
+    }
+    if (opctl_guess_consider(&guess, c->name, strlen(c->name))) nearest = c->name;
+  }
+  if (!nearest) return opctl_misuse(session, "unknown command '%s'", name);
+  return opctl_misuse(session, "unknown command '%s'; did you mean '%s'?", name, nearest);
+}
+
+static opd_status run(opctl_session *session, int argc, char **argv, const command **chosen) {
+  bool given[FLAG_COUNT] = {0};
+  OPD_TRY(parse_options(session, argc, argv, given));
+  if (session->nwords && strcmp(*session->words, "help") == 0) given[HELP] = take_word(session);
+  if (session->nwords) OPD_TRY(find_command(session, take_word(session), chosen));
+  const command *c = *chosen;
+  if (given[VERSION]) puts("opctl " OPD_VERSION);
+  if (given[HELP]) print_help(c);
+  if (given[VERSION] || given[HELP]) return OPD_OK;
+
+  if (!c) return opctl_misuse(session, "expected a command");
+  for (int i = 0; i < FLAG_COUNT; i++)
+    if (given[i] && !applies(i, c))
+      return opctl_misuse(session, "--%s is only for '%s'", flags[i].name, flags[i].only_for);
+  if (session->nwords < c->least)
+    return opctl_misuse(session, "expected: opctl %s %s", c->name, c->operands);
+  if (session->nwords > c->most)
+    return opctl_misuse(session, "%s: unexpected '%s'", c->name, session->words[c->most]);
+  return c->run(session);
+}
+
+/* Else the socket could take the number of a closed stream, and receive what is printed. Writing
+ * to the stand-in fails, as it should. */
+static void reserve_standard_streams(void) {
+  int fd;
+  do fd = open("/dev/null", O_RDONLY);
+  while (fd >= 0 && fd <= STDERR_FILENO);
+  if (fd >= 0) close(fd);
+}
+
+static void report(const opctl_session *session, const command *chosen) {
+  const char *message = session->err->message;
+  (void)fputs("opctl: ", stderr);
+  opctl_print_text(stderr, (opd_bytes){message, strlen(message)});
+  (void)fputc('\n', stderr);
+  if (session->misused)
+    (void)fprintf(stderr, "See 'opctl %s%s--help'.\n", chosen ? chosen->name : "",
+                  chosen ? " " : "");
+}
+
+int main(int argc, char **argv) {
+  reserve_standard_streams();
+  (void)setvbuf(stderr, NULL, _IOLBF, 0);
+  opd_error err;
+  opctl_session session = {.arena = opd_arena_new(), .err = &err};
+  const command *chosen = NULL;
+  opd_status status = session.arena ? run(&session, argc, argv, &chosen) : opd_no_memory(&err);
+  if (status == OPD_OK && (fflush(stdout) != 0 || ferror(stdout)))
+    status = opd_fail(&err, OPD_DATA_LOSS, "cannot write the output: %s", strerror(errno));
+  if (status != OPD_OK) report(&session, chosen);
+  opd_disconnect(session.client);
+  opd_arena_free(session.arena);
+  if (status == OPD_OK) return EXIT_SUCCESS;
+  return session.misused ? EXIT_USAGE : EXIT_FAILURE;
+}

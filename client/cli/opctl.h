@@ -1,0 +1,45 @@
+/* opctl.h: what a subcommand is given, and the subcommands.
+ *
+ * A subcommand prints its answer, or fails with a message in `err`. All that it allocates goes in
+ * the session's arena. */
+#ifndef OPCTL_H
+#define OPCTL_H
+
+#include "arena.h"
+#include "opd.h"
+
+typedef struct {
+  char **words; /* what follows the subcommand, less the options */
+  size_t nwords;
+  const char *socket;
+  bool json;
+  int64_t timeout_ms;
+  opd_list include, exclude;
+
+  opd_arena *arena;
+  opd_client *client; /* NULL until the first request */
+  bool misused;       /* the failure is in the command line */
+  opd_error *err;
+} opctl_session;
+
+#define opctl_misuse(session, ...) \
+  ((session)->misused = true, opd_invalid((session)->err, __VA_ARGS__))
+
+/* Makes a request, connecting first if need be. */
+opd_status opctl_ask(opctl_session *session, const char *method, const opd_kwarg *fields,
+                     size_t nfields, const opd_value **result);
+
+/* The names of all operators, sorted. */
+opd_status opctl_list_operators(opctl_session *session, opd_list *out);
+
+/* The overloads that `name` stands for. If there is none, fails with a suggestion. */
+opd_status opctl_find_operators(opctl_session *session, const char *name, opd_list *out);
+
+opd_status opctl_call(opctl_session *session);
+opd_status opctl_ops(opctl_session *session);
+opd_status opctl_schema(opctl_session *session);
+opd_status opctl_table(opctl_session *session);
+opd_status opctl_info(opctl_session *session);
+opd_status opctl_stats(opctl_session *session);
+
+#endif
