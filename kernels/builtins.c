@@ -8,6 +8,8 @@
   X(copy) \
   X(factory) \
   X(matmul) \
+  X(norms) \
+  X(reductions) \
   X(unary) \
   X(view) \
   /* one row each: X(NAME) */

@@ -15,8 +15,11 @@
 #define OPD_CPU_FAMILIES(X, cap) \
   X(binary, cap) \
   X(compare, cap) \
+  X(fold, cap) \
   X(gemm, cap) \
+  X(layer_norm, cap) \
   X(move, cap) \
+  X(softmax, cap) \
   X(unary, cap) \
   /* one row each: X(NAME, cap) */
 /* clang-format on */

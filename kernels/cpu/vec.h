@@ -376,4 +376,10 @@ OPD_INLINE opd_vf32 opd_vf32_sum4(const opd_vf32 v[4]) {
   return sums;
 }
 
+/* Starts to fetch the cache line `offset` bytes from `base`, which may lie outside any object. */
+OPD_INLINE void opd_prefetch(const void *base, int64_t offset) {
+  /* NOLINTNEXTLINE(performance-no-int-to-ptr): pointer arithmetic may not leave the object. */
+  __builtin_prefetch((const void *)((uintptr_t)base + (uintptr_t)offset));
+}
+
 #endif

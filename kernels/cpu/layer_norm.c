@@ -1,0 +1,164 @@
+/* layer_norm.c: the loops of layer norm.
+ *
+ * Note [Two passes and a correction]: the first pass finds a rough mean. The second sums the
+ * deviations from that, and their squares. The deviations are small and nearly exact however large
+ * the mean is, and their own mean is what the rough one was off by. */
+#include "cpu/vec.h"
+#include "norms.h"
+
+enum { LANES = OPD_VF32_LANES, CHAINS = 4 };
+
+typedef struct {
+  double sum, squares;
+} deviations;
+
+static opd_summary corrected(int64_t n, double rough, deviations d) {
+  double error = d.sum / (double)n;
+  double spread = d.squares - d.sum * error;
+  return (opd_summary){(double)n, rough + error, spread < 0 ? 0 : spread};
+}
+
+static opd_summary merge(opd_summary a, opd_summary b) {
+  double count = a.count + b.count;
+  double shift = (b.centre - a.centre) * (b.count / count);
+  double spread = a.spread + b.spread + (b.centre - a.centre) * shift * a.count;
+  return (opd_summary){count, a.centre + shift, spread};
+}
+
+OPD_INLINE float sum_of_chains(const opd_vf32 chain[CHAINS]) {
+  return opd_vf32_sum((chain[0] + chain[1]) + (chain[2] + chain[3]));
+}
+
+/* Sums the deviations of elements `i` to `end` from `centre`. With a constant centre of 0, and the
+ * squares unused, it compiles to a plain sum. */
+OPD_INLINE deviations deviate_block(opd_dtype dtype, const void *in, int64_t i, int64_t end,
+                                    float centre) {
+  opd_vf32 sum[CHAINS] = {{0}};
+  opd_vf32 squares[CHAINS] = {{0}};
+#define ADD(k, deviation)                        \
+  do {                                           \
+    opd_vf32 d = (deviation);                    \
+    sum[k] += d;                                 \
+    squares[k] = opd_vf32_fma(d, d, squares[k]); \
+  } while (0)
+  while (i + (int64_t)CHAINS * LANES <= end) {
+    OPD_UNROLL
+    for (int k = 0; k < CHAINS; k++, i += LANES)
+      ADD(k, opd_vf32_load_as(dtype, in, i, LANES) - centre);
+  }
+  for (; i + LANES <= end; i += LANES) ADD(0, opd_vf32_load_as(dtype, in, i, LANES) - centre);
+  if (i < end) {
+    opd_vf32 tail = opd_vf32_load_as(dtype, in, i, end - i) - centre;
+    ADD(1, opd_vf32_select(opd_vi32_first(end - i), tail, opd_vf32_zero()));
+  }
+  return (deviations){sum_of_chains(sum), sum_of_chains(squares)};
+}
+
+OPD_INLINE deviations deviate(opd_dtype dtype, const void *in, int64_t n, float centre) {
+  deviations total = {0};
+  for (int64_t i = 0; i < n; i += OPD_NORM_BLOCK) {
+    int64_t end = n - i < OPD_NORM_BLOCK ? n : i + OPD_NORM_BLOCK;
+    deviations block = deviate_block(dtype, in, i, end, centre);
+    total.sum += block.sum;
+    total.squares += block.squares;
+  }
+  return total;
+}
+
+/* See Note [Two passes and a correction]. */
+OPD_INLINE opd_summary summarise(opd_dtype dtype, opd_rows row) {
+  float rough = (float)deviate(dtype, row.in, row.length, 0).sum / (float)row.length;
+  return corrected(row.length, rough, deviate(dtype, row.in, row.length, rough));
+}
+
+/* y = (x - centre) * scale + rest, where `rest` is for the part of the mean that a float lacks. */
+typedef struct {
+  float centre;
+  opd_vf32 scale, rest;
+} scaling;
+
+OPD_INLINE void apply_vector(opd_dtype dtype, opd_rows row, scaling s, int64_t at, int64_t count) {
+  opd_vf32 y = opd_vf32_fma(opd_vf32_load_as(dtype, row.in, at, count) - s.centre, s.scale, s.rest);
+  if (row.weight) y *= opd_vf32_load_as(OPD_F32, row.weight, at, count);
+  if (row.bias) y += opd_vf32_load_as(OPD_F32, row.bias, at, count);
+  opd_vf32_store_as(dtype, row.out, at, y, count);
+}
+
+OPD_INLINE void apply(opd_dtype dtype, opd_rows row, opd_summary summary) {
+  const int64_t size = (int64_t)opd_dtype_size(dtype);
+  float scale = 1 / sqrtf((float)(summary.spread / summary.count + row.eps));
+  float centre = (float)summary.centre;
+  scaling s = {centre, opd_vf32_splat(scale),
+               opd_vf32_splat((float)(centre - summary.centre) * scale)};
+  int64_t i = 0;
+  for (; i + LANES <= row.length; i += LANES) {
+    opd_prefetch(row.in, (row.length + i) * size);
+    opd_prefetch(row.out, (row.length + i) * size);
+    apply_vector(dtype, row, s, i, LANES);
+  }
+  if (i < row.length) apply_vector(dtype, row, s, i, row.length - i);
+}
+
+/* float64. */
+
+static deviations deviate_f64(const double *in, int64_t n, double centre) {
+  opd_vf64 sum = {0};
+  opd_vf64 squares = {0};
+  deviations total = {0};
+  int64_t i = 0;
+  for (; i + OPD_VF64_LANES <= n; i += OPD_VF64_LANES) {
+    opd_vf64 d = (opd_vf64)opd_vf32_load(in + i) - centre;
+    sum += d;
+    squares += d * d;
+  }
+  for (; i < n; i++) {
+    total.sum += in[i] - centre;
+    total.squares += (in[i] - centre) * (in[i] - centre);
+  }
+  for (int k = 0; k < OPD_VF64_LANES; k++) {
+    total.sum += sum[k];
+    total.squares += squares[k];
+  }
+  return total;
+}
+
+OPD_INLINE opd_summary summarise_f64(opd_dtype dtype, opd_rows row) {
+  (void)dtype;
+  double rough = deviate_f64(row.in, row.length, 0).sum / (double)row.length;
+  return corrected(row.length, rough, deviate_f64(row.in, row.length, rough));
+}
+
+OPD_INLINE void apply_f64(opd_dtype dtype, opd_rows row, opd_summary summary) {
+  (void)dtype;
+  double scale = 1 / sqrt(summary.spread / summary.count + row.eps);
+  for (int64_t i = 0; i < row.length; i++) {
+    double y = (((const double *)row.in)[i] - summary.centre) * scale;
+    if (row.weight) y *= ((const double *)row.weight)[i];
+    if (row.bias) y += ((const double *)row.bias)[i];
+    ((double *)row.out)[i] = y;
+  }
+}
+
+#define LOOPS(dtype, summarise_row, apply_to_row)                                \
+  static void rows_##dtype(const opd_rows *rows, void *scratch) {                \
+    (void)scratch;                                                               \
+    for (int64_t r = 0; r < rows->count; r++) {                                  \
+      opd_rows row = opd_row_at(*rows, r, OPD_##dtype);                          \
+      apply_to_row(OPD_##dtype, row, summarise_row(OPD_##dtype, row));           \
+    }                                                                            \
+  }                                                                              \
+  static opd_summary summarise_##dtype(const opd_rows *segment, void *scratch) { \
+    (void)scratch;                                                               \
+    return summarise_row(OPD_##dtype, *segment);                                 \
+  }                                                                              \
+  static void apply_##dtype(const opd_rows *segment, opd_summary row) {          \
+    apply_to_row(OPD_##dtype, *segment, row);                                    \
+  }
+LOOPS(F16, summarise, apply)
+LOOPS(BF16, summarise, apply)
+LOOPS(F32, summarise, apply)
+LOOPS(F64, summarise_f64, apply_f64)
+
+#define NORM(dtype) [OPD_##dtype] = {1 << 16, rows_##dtype, summarise_##dtype, merge, apply_##dtype}
+
+OPD_CPU_EXPORT(layer_norm) = {{NORM(F16), NORM(BF16), NORM(F32), NORM(F64)}};

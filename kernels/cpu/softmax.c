@@ -1,0 +1,201 @@
+/* softmax.c: the loops of softmax.
+ *
+ * The maximum starts from the lowest finite number and passes over NaN. So a segment that is all
+ * minus infinity adds 0 to its row's sum, and NaN or plus infinity spoils the sum and with it the
+ * whole row, as in PyTorch. */
+#include <float.h>
+
+#include "cpu/vec_math.h"
+#include "norms.h"
+
+enum {
+  LANES = OPD_VF32_LANES,
+  CHAINS = 4,        /* independent vectors, to hide latency */
+  COLUMN_BLOCK = 64, /* elements that are summed down a column before they join its total */
+};
+
+/* The lanes past `count` are minus infinity, which counts for nothing. */
+OPD_INLINE opd_vf32 load_padded(opd_dtype dtype, const void *in, int64_t at, int64_t count) {
+  opd_vf32 x = opd_vf32_load_as(dtype, in, at, count);
+  return opd_vf32_select(opd_vi32_first(count), x, opd_vf32_splat(-INFINITY));
+}
+
+OPD_INLINE float highest(opd_dtype dtype, const void *in, int64_t n) {
+  opd_vf32 top[CHAINS];
+  OPD_UNROLL
+  for (int k = 0; k < CHAINS; k++) top[k] = opd_vf32_splat(-FLT_MAX);
+  int64_t i = 0;
+  while (i + (int64_t)CHAINS * LANES <= n) {
+    OPD_UNROLL
+    for (int k = 0; k < CHAINS; k++, i += LANES)
+      top[k] = opd_vf32_max(opd_vf32_load_as(dtype, in, i, LANES), top[k]);
+  }
+  for (; i + LANES <= n; i += LANES)
+    top[0] = opd_vf32_max(opd_vf32_load_as(dtype, in, i, LANES), top[0]);
+  if (i < n) top[1] = opd_vf32_max(load_padded(dtype, in, i, n - i), top[1]);
+  return opd_vf32_highest(opd_vf32_max(opd_vf32_max(top[0], top[1]), opd_vf32_max(top[2], top[3])));
+}
+
+/* Leaves e^(x - maximum) in `powers`. That keeps the core busy, so meanwhile it fetches what the
+ * other two passes will want from memory: the row's output, and the next row's input. */
+OPD_INLINE opd_summary summarise(opd_dtype dtype, opd_rows row, opd_vf32 *powers) {
+  const int64_t size = (int64_t)opd_dtype_size(dtype);
+  const int64_t n = row.length;
+  float top = highest(dtype, row.in, n);
+  double total = 0;
+  for (int64_t i = 0; i < n;) {
+    int64_t end = n - i < OPD_NORM_BLOCK ? n : i + OPD_NORM_BLOCK;
+    opd_vf32 sum = opd_vf32_zero();
+    for (; i + LANES <= end; i += LANES) {
+      opd_prefetch(row.out, i * size);
+      opd_prefetch(row.in, (n + i) * size);
+      sum += *powers++ = opd_vf32_exp(opd_vf32_load_as(dtype, row.in, i, LANES) - top);
+    }
+    if (i < end) {
+      opd_vf32 power = opd_vf32_exp(opd_vf32_load_as(dtype, row.in, i, end - i) - top);
+      sum += *powers = opd_vf32_select(opd_vi32_first(end - i), power, opd_vf32_zero());
+      i = end;
+    }
+    total += opd_vf32_sum(sum);
+  }
+  return (opd_summary){(double)n, top, total};
+}
+
+OPD_INLINE void whole_rows(opd_dtype dtype, opd_rows rows, opd_vf32 *powers) {
+  for (int64_t r = 0; r < rows.count; r++) {
+    opd_rows row = opd_row_at(rows, r, dtype);
+    float scale = 1 / (float)summarise(dtype, row, powers).spread;
+    const opd_vf32 *power = powers;
+    int64_t i = 0;
+    for (; i + LANES <= row.length; i += LANES)
+      opd_vf32_store_as(dtype, row.out, i, *power++ * scale, LANES);
+    if (i < row.length) opd_vf32_store_as(dtype, row.out, i, *power * scale, row.length - i);
+  }
+}
+
+OPD_INLINE void apply(opd_dtype dtype, opd_rows segment, opd_summary row) {
+  float top = (float)row.centre;
+  float scale = (float)(1 / row.spread);
+  for (int64_t i = 0; i < segment.length; i += LANES) {
+    int64_t count = segment.length - i < LANES ? segment.length - i : LANES;
+    opd_vf32 power = opd_vf32_exp(opd_vf32_load_as(dtype, segment.in, i, count) - top);
+    opd_vf32_store_as(dtype, segment.out, i, power * scale, count);
+  }
+}
+
+static opd_summary merge(opd_summary a, opd_summary b) {
+  double top = a.centre > b.centre ? a.centre : b.centre;
+  double sum = a.spread * exp(a.centre - top) + b.spread * exp(b.centre - top);
+  return (opd_summary){a.count + b.count, top, sum};
+}
+
+/* Down columns. The first pass packs them into `packed`, where no stride can upset the cache. */
+
+OPD_INLINE void exponentiate_packed(int vectors, int64_t length, opd_vf32 *packed,
+                                    const opd_vf32 *top, opd_vf32 *total) {
+  for (int64_t r = 0; r < length;) {
+    opd_vf32 sum[CHAINS] = {{0}};
+    for (int64_t end = r + COLUMN_BLOCK; r < end && r < length; r++) {
+      OPD_UNROLL
+      for (int k = 0; k < vectors; k++, packed++)
+        sum[k] += *packed = opd_vf32_exp(*packed - top[k]);
+    }
+    OPD_UNROLL
+    for (int k = 0; k < vectors; k++) total[k] += sum[k];
+  }
+}
+
+/* Does `vectors` vectors of `count` columns each, from column `first` on. */
+OPD_INLINE void some_columns(opd_dtype dtype, opd_strip strip, int64_t first, int vectors,
+                             int64_t count, opd_vf32 *packed) {
+  enum { ROWS_AHEAD = 8 };
+  const int64_t size = (int64_t)opd_dtype_size(dtype);
+  opd_vf32 top[CHAINS];
+  opd_vf32 scale[CHAINS] = {{0}};
+  OPD_UNROLL
+  for (int k = 0; k < vectors; k++) top[k] = opd_vf32_splat(-FLT_MAX);
+  for (int64_t r = 0; r < strip.length; r++) {
+    OPD_UNROLL
+    for (int k = 0; k < vectors; k++) {
+      int64_t at = r * strip.stride + first + k * count;
+      opd_prefetch(strip.in, (at + ROWS_AHEAD * strip.stride) * size);
+      packed[r * vectors + k] = opd_vf32_load_as(dtype, strip.in, at, count);
+      top[k] = opd_vf32_max(packed[r * vectors + k], top[k]);
+    }
+  }
+  exponentiate_packed(vectors, strip.length, packed, top, scale);
+  OPD_UNROLL
+  for (int k = 0; k < vectors; k++) scale[k] = 1 / scale[k];
+  for (int64_t r = 0; r < strip.length; r++) {
+    OPD_UNROLL
+    for (int k = 0; k < vectors; k++) {
+      int64_t at = r * strip.stride + first + k * count;
+      opd_prefetch(strip.out, (at + ROWS_AHEAD * strip.stride) * size);
+      opd_vf32_store_as(dtype, strip.out, at, packed[r * vectors + k] * scale[k], count);
+    }
+  }
+}
+
+OPD_INLINE void columns(opd_dtype dtype, opd_strip strip, opd_vf32 *packed) {
+  const int64_t group = (int64_t)CHAINS * LANES;
+  int64_t c = 0;
+  for (; c + group <= strip.width; c += group) some_columns(dtype, strip, c, CHAINS, LANES, packed);
+  for (; c < strip.width; c += LANES)
+    some_columns(dtype, strip, c, 1, strip.width - c < LANES ? strip.width - c : LANES, packed);
+}
+
+#define LOOPS(dtype)                                                             \
+  static void rows_##dtype(const opd_rows *rows, void *scratch) {                \
+    whole_rows(OPD_##dtype, *rows, scratch);                                     \
+  }                                                                              \
+  static opd_summary summarise_##dtype(const opd_rows *segment, void *scratch) { \
+    return summarise(OPD_##dtype, *segment, scratch);                            \
+  }                                                                              \
+  static void apply_##dtype(const opd_rows *segment, opd_summary row) {          \
+    apply(OPD_##dtype, *segment, row);                                           \
+  }                                                                              \
+  static void columns_##dtype(const opd_strip *strip, void *scratch) {           \
+    columns(OPD_##dtype, *strip, scratch);                                       \
+  }
+LOOPS(F16)
+LOOPS(BF16)
+LOOPS(F32)
+
+/* float64, on libm's exp. */
+
+static opd_summary summarise_F64(const opd_rows *segment, void *scratch) {
+  const double *in = segment->in;
+  double *powers = scratch;
+  opd_summary summary = {(double)segment->length, -DBL_MAX, 0};
+  for (int64_t i = 0; i < segment->length; i++)
+    summary.centre = in[i] > summary.centre ? in[i] : summary.centre;
+  for (int64_t i = 0; i < segment->length; i++)
+    summary.spread += powers[i] = exp(in[i] - summary.centre);
+  return summary;
+}
+
+static void rows_F64(const opd_rows *rows, void *scratch) {
+  for (int64_t r = 0; r < rows->count; r++) {
+    opd_rows row = opd_row_at(*rows, r, OPD_F64);
+    double scale = 1 / summarise_F64(&row, scratch).spread;
+    for (int64_t i = 0; i < row.length; i++)
+      ((double *)row.out)[i] = ((double *)scratch)[i] * scale;
+  }
+}
+
+static void apply_F64(const opd_rows *segment, opd_summary row) {
+  const double *in = segment->in;
+  for (int64_t i = 0; i < segment->length; i++)
+    ((double *)segment->out)[i] = exp(in[i] - row.centre) / row.spread;
+}
+
+#define NORM(dtype)                                               \
+  [OPD_##dtype] = {LANES << 13, rows_##dtype,  summarise_##dtype, \
+                   merge,       apply_##dtype, columns_##dtype}
+
+OPD_CPU_EXPORT(softmax) = {{
+    NORM(F16),
+    NORM(BF16),
+    NORM(F32),
+    [OPD_F64] = {1 << 14, rows_F64, summarise_F64, merge, apply_F64},
+}};
