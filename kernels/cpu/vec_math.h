@@ -98,18 +98,19 @@ OPD_INLINE opd_vf32 opd_vf32_erf(opd_vf32 x) {
   return opd_vf32_with_sign(opd_vf32_select(a < 1, near, far), x);
 }
 
-/* x times the normal distribution function, whose tail is fitted by its logarithm. Within 2 ULP for
- * positive x, and within 1.5e-7 |x| for negative x. As in PyTorch, minus infinity gives NaN. */
+/* x times the normal distribution function, whose tail is fitted by its logarithm. Within 2.5 ULP
+ * for positive x, and within 1e-7 |x| for negative x. As in PyTorch, minus infinity gives NaN. */
 OPD_INLINE opd_vf32 opd_vf32_gelu(opd_vf32 x) {
-  static const float log2_tail[] = {-2.36229971e-06F, 3.39600629e-05F, -0.000161736505F,
-                                    -0.000192428881F, 0.00713058468F,  -0.0525383353F,
-                                    -0.459196031F,    -1.15110636F,    -1};
-  opd_vf32 tail = opd_vf32_exp2_of_negative(OPD_POLYNOMIAL(opd_vf32_abs(x), log2_tail));
+  static const float log2_of_both_tails[] = {-2.36229971e-06F, 3.39600629e-05F, -0.000161736505F,
+                                             -0.000192428881F, 0.00713058468F,  -0.0525383353F,
+                                             -0.459196031F,    -1.15110636F};
+  opd_vf32 a = opd_vf32_abs(x);
+  opd_vf32 tail = 0.5F * opd_vf32_exp2_of_negative(a * OPD_POLYNOMIAL(a, log2_of_both_tails));
   return x * opd_vf32_select(x < 0, tail, 1 - tail);
 }
 
 /* gelu's approximation by tanh, as x / (1 + e^-2u), which doesn't cancel. Within 2.5 ULP of that
- * formula for positive x, and within 1.5e-7 |x| for negative x. */
+ * formula for positive x, and within 1e-7 |x| for negative x. */
 OPD_INLINE opd_vf32 opd_vf32_gelu_tanh(opd_vf32 x) {
   static const float minus_2u_over_x[] = {-1.59576912F * 0.044715F, -1.59576912F};
   return x / (1 + opd_vf32_exp(x * OPD_POLYNOMIAL(x * x, minus_2u_over_x)));

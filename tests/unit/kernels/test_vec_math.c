@@ -77,8 +77,8 @@ static void sigmoid_keeps_its_bound(void **state) {
 
 static void both_forms_of_gelu_keep_their_bounds(void **state) {
   (void)state;
-  CHECK(gelu, 2, 1.5e-7);
-  CHECK(gelu_tanh, 2.5, 1.5e-7);
+  CHECK(gelu, 2.5, 1e-7);
+  CHECK(gelu_tanh, 2.5, 1e-7);
 }
 
 static void erf_loop(int64_t n, void *out, const void *const in[OPD_MAX_INPUTS],
