@@ -40,17 +40,24 @@ const opd_tensor *opd_number_of(const opd_value *scalar, opd_number *number) {
 /* Writing. */
 
 /* The parameters are the dtypes, to and from. */
-static void convert_loop(int64_t n, void *out, const void *const in[OPD_MAX_INPUTS],
+static void convert_loop(int64_t n, void *out, const opd_run in[OPD_MAX_INPUTS],
                          const opd_scalar params[OPD_MAX_PARAMS]) {
-  opd_cpu.move->convert(n, out, (opd_dtype)params[0].integer, in[0], (opd_dtype)params[1].integer);
+  opd_dtype to = (opd_dtype)params[0].integer;
+  opd_dtype from = (opd_dtype)params[1].integer;
+  if (in[0].mask) {
+    opd_cpu.move->convert(n, out, to, in[0].at, from);
+    return;
+  }
+  _Alignas(8) char value[8];
+  size_t size = opd_dtype_size(to);
+  opd_cpu.move->convert(1, value, to, in[0].at, from);
+  opd_cpu.move->copy_grid(size, 1, n, &(opd_grid){out, 0, (int64_t)size}, &(opd_grid){value});
 }
 
 opd_status opd_copy_fresh(opd_ctx *cx, const opd_tensor *to, const opd_tensor *from) {
   if (to->device == OPD_META) return OPD_OK;
-  /* Converting a broadcast source as it is staged converts it once, not for every tile. */
-  opd_dtype staged = from->numel == 1 ? to->dtype : from->dtype;
-  opd_scalar dtypes[OPD_MAX_PARAMS] = {{.integer = to->dtype}, {.integer = staged}};
-  opd_walk walk = {convert_loop, dtypes, 1, {to, to->dtype}, {{from, staged}}};
+  opd_scalar dtypes[OPD_MAX_PARAMS] = {{.integer = to->dtype}, {.integer = from->dtype}};
+  opd_walk walk = {convert_loop, dtypes, 1, {to, to->dtype}, {{from, from->dtype}}};
   return opd_walk_run(cx, &walk);
 }
 

@@ -8,9 +8,17 @@
 
 enum { OPD_MAX_INPUTS = 3, OPD_MAX_PARAMS = 2 };
 
+/* An input of a loop. Its element i is at[i & mask]. The mask is -1, or 0 for an input that has one
+ * value throughout, and then `at` holds OPD_REPEATS copies of that. */
+typedef struct {
+  const void *at;
+  int64_t mask;
+} opd_run;
+enum { OPD_REPEATS = 64 };
+
 /* Computes `n` elements. `out` is one of the inputs exactly, or apart from them all. An input that
- * the operator lacks repeats the first. `params` are the operator's Scalars. */
-typedef void opd_loop(int64_t n, void *out, const void *const in[OPD_MAX_INPUTS],
+ * the operator lacks is the first again. `params` are the operator's Scalars. */
+typedef void opd_loop(int64_t n, void *out, const opd_run in[OPD_MAX_INPUTS],
                       const opd_scalar params[OPD_MAX_PARAMS]);
 
 /* An operator's loop for each dtype that it computes in, or NULL. */

@@ -8,11 +8,18 @@ enum {
   STAGED = 2048,    /* in a staged tile, so that the operands' copies stay in the L1 cache */
   SQUARE_SIDE = 64, /* of a transposed tile, so that it uses whole cache lines both ways */
   SHORT_ROW = 32,   /* below this, a call for each row costs more than staging */
-  TINY = 256,       /* a dense job up to this is not worth planning */
+  LONG_ROW = PIECE * OPD_REPEATS / (SQUARE_SIDE * SQUARE_SIDE), /* so that repeats fit a buffer */
+  TINY = 256, /* a dense job up to this is not worth planning */
 };
 
-enum { OPERANDS = 1 + OPD_MAX_INPUTS, BUFFER_BYTES = SQUARE_SIDE * SQUARE_SIDE * 8 + 320 };
-_Static_assert((OPERANDS + 1) * BUFFER_BYTES <= OPD_SCRATCH_SIZE, "the buffers must fit");
+/* Scratch has a buffer for each operand, then a spare one. The odd size keeps their elements from
+ * sharing cache sets. */
+enum {
+  OPERANDS = 1 + OPD_MAX_INPUTS,
+  BUFFER_BYTES = SQUARE_SIDE * SQUARE_SIDE * 8 + 320,
+  SPARE_AT = OPERANDS * BUFFER_BYTES,
+};
+_Static_assert(SPARE_AT + BUFFER_BYTES <= OPD_SCRATCH_SIZE, "the buffers must fit");
 
 typedef struct {
   int64_t size;
@@ -24,6 +31,7 @@ typedef struct {
   char *data;
   opd_dtype stored, seen;
   bool staged;
+  bool repeats; /* it has one value along a long row, so only the start of each is staged */
 } operand;
 
 typedef struct {
@@ -115,7 +123,8 @@ static void choose_tiles(plan *p) {
     int64_t size = size_of(o->stored);
     o->staged = o->stored != o->seen || columns->step[k] != size ||
                 (join_rows && rows->step[k] != columns->size * size);
-    if (o->staged) area = STAGED;
+    o->repeats = k > 0 && columns->step[k] == 0 && columns->size >= LONG_ROW && !transposed_axis;
+    if (o->staged && !o->repeats) area = STAGED;
   }
   int64_t width = area;
   if (transposed_axis) {
@@ -171,29 +180,36 @@ static void stage_out(const plan *p, const tile *t, char *buffer, char *spare) {
   opd_cpu.move->copy_grid(opd_dtype_size(o->stored), t->rows, t->columns, &to, &from);
 }
 
-/* `held` is the tile before, whose staged inputs are still in `scratch`. */
+/* Where the loop finds operand `k`. `held` is the tile before, which is still staged in `scratch`.
+ */
+static opd_grid prepare(const plan *p, tile t, const tile *held, int k, char *scratch) {
+  const operand *o = &p->operands[k];
+  if (!o->staged) return grid_in_place(p, &t, k);
+  char *buffer = scratch + (size_t)k * BUFFER_BYTES;
+  bool is_held = t.at[k] == held->at[k] && t.rows == held->rows && t.columns == held->columns;
+  if (o->repeats) t.columns = OPD_REPEATS;
+  if (k > 0 && !is_held) stage_in(p, &t, k, buffer, scratch + SPARE_AT);
+  return dense_grid(buffer, &t, o->seen);
+}
+
 static void run_tile(const plan *p, const tile *t, const tile *held, char *scratch) {
-  char *spare = scratch + (size_t)OPERANDS * BUFFER_BYTES;
-  bool same_shape = t->rows == held->rows && t->columns == held->columns;
-  bool one_run = true;
-  opd_grid grids[OPERANDS] = {{0}};
-  for (int k = 0; k < p->count; k++) {
-    const operand *o = &p->operands[k];
-    char *buffer = scratch + (size_t)k * BUFFER_BYTES;
-    grids[k] = o->staged ? dense_grid(buffer, t, o->seen) : grid_in_place(p, t, k);
-    one_run &= is_one_run(&grids[k], t, size_of(o->seen));
-    if (k > 0 && o->staged && !(same_shape && t->at[k] == held->at[k]))
-      stage_in(p, t, k, buffer, spare);
+  opd_grid out = prepare(p, *t, held, 0, scratch);
+  bool one_run = is_one_run(&out, t, size_of(p->operands[0].seen));
+  opd_grid grids[OPD_MAX_INPUTS];
+  opd_run in[OPD_MAX_INPUTS];
+  for (int k = 1; k < OPERANDS; k++) {
+    const operand *o = &p->operands[k < p->count ? k : 1];
+    grids[k - 1] = k == 1 || k < p->count ? prepare(p, *t, held, k, scratch) : grids[0];
+    in[k - 1].mask = o->repeats ? 0 : -1;
+    one_run &= !o->repeats && is_one_run(&grids[k - 1], t, size_of(o->seen));
   }
-  for (int k = p->count; k < OPERANDS; k++) grids[k] = grids[1];
   int64_t runs = one_run ? 1 : t->rows;
   int64_t length = one_run ? t->rows * t->columns : t->columns;
   for (int64_t r = 0; r < runs; r++) {
-    const void *in[OPD_MAX_INPUTS];
-    for (int k = 1; k < OPERANDS; k++) in[k - 1] = grids[k].at + r * grids[k].row_step;
-    p->walk->loop(length, grids[0].at + r * grids[0].row_step, in, p->walk->params);
+    for (int k = 0; k < OPD_MAX_INPUTS; k++) in[k].at = grids[k].at + r * grids[k].row_step;
+    p->walk->loop(length, out.at + r * out.row_step, in, p->walk->params);
   }
-  if (p->operands[0].staged) stage_out(p, t, scratch, spare);
+  if (p->operands[0].staged) stage_out(p, t, scratch, scratch + SPARE_AT);
 }
 
 static tile tile_at(const plan *p, const int64_t *index) {
@@ -240,9 +256,9 @@ opd_status opd_walk_run(opd_ctx *cx, const opd_walk *walk) {
   const opd_tensor *out = walk->out.tensor;
   if (out->numel == 0) return OPD_OK;
   if (is_tiny_and_dense(walk)) {
-    const void *in[OPD_MAX_INPUTS];
+    opd_run in[OPD_MAX_INPUTS];
     for (int k = 0; k < OPD_MAX_INPUTS; k++)
-      in[k] = walk->in[k < walk->ninputs ? k : 0].tensor->data;
+      in[k] = (opd_run){walk->in[k < walk->ninputs ? k : 0].tensor->data, -1};
     walk->loop(out->numel, out->data, in, walk->params);
     return OPD_OK;
   }

@@ -5,16 +5,9 @@ OPD_MAP_PREDICATE(eq, a == b)
 OPD_MAP_PREDICATE(gt, a > b)
 
 /* Choosing only moves bits, so one loop serves every dtype of a width. */
-#define WHERE(bits)                                                                      \
-  OPD_LOOP(where_##bits) {                                                               \
-    const uint8_t *condition = in[0];                                                    \
-    const uint##bits##_t *as = in[1], *bs = in[2];                                       \
-    (void)params;                                                                        \
-    for (int64_t i = 0; i < n; i++) {                                                    \
-      const uint##bits##_t a = as[i], b = bs[i];                                         \
-      ((uint##bits##_t *)out)[i] = b ^ ((a ^ b) & -(uint##bits##_t)(condition[i] != 0)); \
-    }                                                                                    \
-  }
+#define WHERE(bits)                                                                \
+  OPD_MIXED_LOOP(where_##bits, uint8_t, uint##bits##_t, uint##bits##_t, integer, , \
+                 c ^ ((b ^ c) & -(uint##bits##_t)(a != 0)))
 WHERE(8)
 WHERE(16)
 WHERE(32)

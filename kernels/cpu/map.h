@@ -50,20 +50,25 @@ OPD_INLINE opd_vf32 opd_vf32_each2(float (*function)(float, float), opd_vf32 a, 
 /* What follows is the machinery. */
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): the arguments are types and fragments. */
-#define OPD_LOOP(name)                                                         \
-  static void name(int64_t n, void *out, const void *const in[OPD_MAX_INPUTS], \
-                   const opd_scalar params[OPD_MAX_PARAMS])
 #define OPD_MAYBE_UNUSED __attribute__((unused))
 
-#define OPD_ELEMENT_LOOP(name, type, result_type, member, normalise, expression)                 \
-  OPD_LOOP(name) {                                                                               \
-    const type *as = in[0], *bs = in[1], *cs = in[2];                                            \
-    OPD_MAYBE_UNUSED const type p = (type)params[0].member, q = (type)params[1].member;          \
-    for (int64_t i = 0; i < n; i++) {                                                            \
-      OPD_MAYBE_UNUSED const type a = normalise as[i], b = normalise bs[i], c = normalise cs[i]; \
-      ((result_type *)out)[i] = (result_type)(expression);                                       \
-    }                                                                                            \
+/* `a_type` is apart for the sake of a condition. A repeated input makes the loop go in blocks. */
+#define OPD_MIXED_LOOP(name, a_type, type, result_type, member, normalise, expression)             \
+  static void name(int64_t n, void *out, const opd_run in[OPD_MAX_INPUTS],                         \
+                   const opd_scalar params[OPD_MAX_PARAMS]) {                                      \
+    OPD_MAYBE_UNUSED const type p = (type)params[0].member, q = (type)params[1].member;            \
+    const int64_t block = (in[0].mask & in[1].mask & in[2].mask) ? n : OPD_REPEATS;                \
+    for (int64_t done = 0; done < n; done += block) {                                              \
+      const a_type *as = (const a_type *)in[0].at + (done & in[0].mask);                           \
+      const type *bs = (const type *)in[1].at + (done & in[1].mask);                               \
+      const type *cs = (const type *)in[2].at + (done & in[2].mask);                               \
+      for (int64_t i = 0, count = n - done < block ? n - done : block; i < count; i++) {           \
+        OPD_MAYBE_UNUSED const type a = normalise as[i], b = normalise bs[i], c = normalise cs[i]; \
+        ((result_type *)out)[done + i] = (result_type)(expression);                                \
+      }                                                                                            \
+    }                                                                                              \
   }
+#define OPD_ELEMENT_LOOP(name, type, ...) OPD_MIXED_LOOP(name, type, type, __VA_ARGS__)
 
 #define OPD_SAME_TYPE(type) type
 #define OPD_BOOL_TYPE(type) uint8_t
@@ -78,17 +83,18 @@ OPD_INLINE opd_vf32 opd_vf32_each2(float (*function)(float, float), opd_vf32 a, 
 #define OPD_STORE_opd_vi32(dtype, out, at, v, count) \
   opd_vi32_store_bools((uint8_t *)out + at, v, count)
 
-#define OPD_VECTOR_STEP(dtype, result_type, expression, count)                 \
-  {                                                                            \
-    OPD_MAYBE_UNUSED const opd_vf32 a = opd_vf32_load_as(dtype, as, i, count), \
-                                    b = opd_vf32_load_as(dtype, bs, i, count), \
-                                    c = opd_vf32_load_as(dtype, cs, i, count); \
-    OPD_STORE_##result_type(dtype, out, i, expression, count);                 \
+#define OPD_VECTOR_STEP(dtype, result_type, expression, count)                              \
+  {                                                                                         \
+    OPD_MAYBE_UNUSED const opd_vf32 a = opd_vf32_load_as(dtype, as.at, i & as.mask, count), \
+                                    b = opd_vf32_load_as(dtype, bs.at, i & bs.mask, count), \
+                                    c = opd_vf32_load_as(dtype, cs.at, i & cs.mask, count); \
+    OPD_STORE_##result_type(dtype, out, i, expression, count);                              \
   }
 
 #define OPD_VECTOR_LOOP(name, dtype, result_type, expression)                  \
-  OPD_LOOP(name) {                                                             \
-    const void *as = in[0], *bs = in[1], *cs = in[2];                          \
+  static void name(int64_t n, void *out, const opd_run in[OPD_MAX_INPUTS],     \
+                   const opd_scalar params[OPD_MAX_PARAMS]) {                  \
+    const opd_run as = in[0], bs = in[1], cs = in[2];                          \
     OPD_MAYBE_UNUSED const opd_vf32 p = opd_vf32_splat((float)params[0].real), \
                                     q = opd_vf32_splat((float)params[1].real); \
     int64_t i = 0;                                                             \

@@ -3,7 +3,7 @@
 #include "loops.h"
 
 /* Every capability shuffles 16 bytes at full speed, and wider chunks would leave more edges. */
-enum { CHUNK = 16 };
+enum { CHUNK = 16, LONG_ROW = 4096 };
 typedef uint8_t chunk __attribute__((vector_size(CHUNK)));
 typedef uint16_t chunk16 __attribute__((vector_size(CHUNK)));
 typedef uint32_t chunk32 __attribute__((vector_size(CHUNK)));
@@ -31,6 +31,10 @@ OPD_INLINE void fill_rows(size_t size, int64_t rows, int64_t bytes, opd_grid to,
     char *target = to.at + r * to.row_step;
     uint64_t element = 0;
     memcpy(&element, from.at + r * from.row_step, size);
+    if (element == 0 && bytes >= LONG_ROW) {
+      memset(target, 0, (size_t)bytes); /* which has ways not to read the cache lines first */
+      continue;
+    }
     wide repeated = (wide){0} + element * (UINT64_MAX / (UINT64_MAX >> (64 - 8 * size)));
     chunk64 part = {repeated[0], repeated[0]};
     int64_t i = 0;

@@ -134,6 +134,14 @@ OPD_INLINE opd_vf32 opd_vf32_scale(opd_vf32 x, opd_vf32 n) {
 #endif
 }
 
+#if OPD_VEC_BYTES == 64
+#define OPD_VEC_HAS_LOOKUP
+/* For each lane, the entry that the low 4 bits of `index` choose. */
+OPD_INLINE opd_vf32 opd_vf32_lookup(const float table[16], opd_vi32 index) {
+  return _mm512_permutexvar_ps((__m512i)index, _mm512_loadu_ps(table));
+}
+#endif
+
 /* Stores the first `count` lanes of a comparison as bools. */
 OPD_INLINE void opd_vi32_store_bools(uint8_t *to, opd_vi32 mask, int64_t count) {
 #if OPD_VEC_BYTES == 64

@@ -38,20 +38,6 @@ OPD_INLINE opd_vf32 opd_vf32_exp(opd_vf32 x) {
   return opd_vf32_scale(OPD_POLYNOMIAL(r, series), n);
 }
 
-/* 2^x for x up to 0, for the functions that come by a logarithm. A NaN gives 0. */
-OPD_INLINE opd_vf32 opd_vf32_exp2_of_negative(opd_vf32 x) {
-  static const float series[] = {0.000153264613F,
-                                 0.00133908063F,
-                                 0.00961850584F,
-                                 0.0555035993F,
-                                 0.240226477F,
-                                 0.693147182F,
-                                 1};
-  x = opd_vf32_max(x, opd_vf32_splat(-160));
-  opd_vf32 n = x + OPD_ROUNDER - OPD_ROUNDER;
-  return opd_vf32_scale(OPD_POLYNOMIAL(x - n, series), n);
-}
-
 /* Within 1 ULP. x = 2^n (1 + f), where 1 + f is between the square roots of 1/2 and 2. */
 OPD_INLINE opd_vf32 opd_vf32_log(opd_vf32 x) {
   static const float series[] = {-0.0763643906F, 0.127622172F,  -0.131596103F,
@@ -98,14 +84,62 @@ OPD_INLINE opd_vf32 opd_vf32_erf(opd_vf32 x) {
   return opd_vf32_with_sign(opd_vf32_select(a < 1, near, far), x);
 }
 
-/* x times the normal distribution function, whose tail is fitted by its logarithm. Within 2.5 ULP
- * for positive x, and within 1e-7 |x| for negative x. As in PyTorch, minus infinity gives NaN. */
+/* The normal distribution's tail from `a` up, within 1e-7, and 0 for a large `a`. */
+#ifdef OPD_VEC_HAS_LOOKUP
+OPD_INLINE opd_vf32 opd_vf32_normal_tail(opd_vf32 a) {
+  /* Column k is a polynomial in a - k * width. The last column is 0. */
+  static const float pieces[6][16] = {
+      {-0.009558479F, -0.0066824188F, 0.00010937057F, 0.0052321586F, 0.005830761F, 0.0032776322F,
+       0.00047015294F, -0.00096061657F, -0.0011022564F, -0.00072030956F, -0.00034408388F,
+       -0.00012931834F, -3.951756e-05F, -9.998178e-06F, -2.1177261e-06F},
+      {-0.00014635769F, -0.016385492F, -0.02280011F, -0.017163577F, -0.0060958527F, 0.0026880985F,
+       0.0060830098F, 0.005398027F, 0.003329587F, 0.0015926238F, 0.00061646546F, 0.00019730139F,
+       5.287877e-05F, 1.196478e-05F, 2.298535e-06F},
+      {0.066509865F, 0.053258788F, 0.021959273F, -0.009379216F, -0.026982063F, -0.028839733F,
+       -0.021490408F, -0.012492282F, -0.0059092403F, -0.0023224987F, -0.00076758553F,
+       -0.00021495284F, -5.1266925e-05F, -1.0451918e-05F, -1.8263923e-06F},
+      {-1.0657598e-06F, 0.06971805F, 0.11292533F, 0.11918F, 0.09713826F, 0.064488366F, 0.035707846F,
+       0.016700719F, 0.006647699F, 0.002263004F, 0.0006610245F, 0.00016607127F, 3.5947785e-05F,
+       6.7131054e-06F, 1.0826592e-06F},
+      {-0.39894226F, -0.37185508F, -0.30113745F, -0.21187665F, -0.1295176F, -0.06878628F,
+       -0.031739652F, -0.012724182F, -0.004431848F, -0.001341119F, -0.00035259593F, -8.054062e-05F,
+       -1.598382e-05F, -2.7559697e-06F, -4.1285443e-07F},
+      {0.5F, 0.35383025F, 0.22662735F, 0.13029452F, 0.0668072F, 0.030396359F, 0.012224471F,
+       0.004332448F, 0.0013498982F, 0.0003690787F, 8.8417466e-05F, 1.8536823e-05F, 3.3977037e-06F,
+       5.440511e-07F, 7.605169e-08F},
+  };
+  const float width = 0.375F;
+  a = opd_vf32_min(a, opd_vf32_splat(15 * width));
+  opd_vf32 k = opd_vf32_fma(a, opd_vf32_splat(1 / width), opd_vf32_splat(OPD_ROUNDER));
+  opd_vf32 r = opd_vf32_fma(k - OPD_ROUNDER, opd_vf32_splat(-width), a);
+  opd_vf32 sum = opd_vf32_lookup(pieces[0], (opd_vi32)k);
+  OPD_UNROLL
+  for (int i = 1; i < 6; i++) sum = opd_vf32_fma(sum, r, opd_vf32_lookup(pieces[i], (opd_vi32)k));
+  return sum;
+}
+#else
+OPD_INLINE opd_vf32 opd_vf32_normal_tail(opd_vf32 a) {
+  static const float log2_of_twice[] = {-2.36229971e-06F, 3.39600629e-05F, -0.000161736505F,
+                                        -0.000192428881F, 0.00713058468F,  -0.0525383353F,
+                                        -0.459196031F,    -1.15110636F};
+  static const float exp2_series[] = {0.000153264613F,
+                                      0.00133908063F,
+                                      0.00961850584F,
+                                      0.0555035993F,
+                                      0.240226477F,
+                                      0.693147182F,
+                                      1};
+  opd_vf32 y = opd_vf32_max(a * OPD_POLYNOMIAL(a, log2_of_twice), opd_vf32_splat(-126));
+  opd_vf32 n =
+      y + (OPD_ROUNDER + 126); /* ends in the exponent field of 2^(y - 1): 0 at the limit */
+  return OPD_POLYNOMIAL(y - (n - (OPD_ROUNDER + 126)), exp2_series) * (opd_vf32)((opd_vu32)n << 23);
+}
+#endif
+
+/* Within 3 ULP for positive x, and within 1e-7 |x| for negative x. As in PyTorch, minus infinity
+ * gives NaN. */
 OPD_INLINE opd_vf32 opd_vf32_gelu(opd_vf32 x) {
-  static const float log2_of_both_tails[] = {-2.36229971e-06F, 3.39600629e-05F, -0.000161736505F,
-                                             -0.000192428881F, 0.00713058468F,  -0.0525383353F,
-                                             -0.459196031F,    -1.15110636F};
-  opd_vf32 a = opd_vf32_abs(x);
-  opd_vf32 tail = 0.5F * opd_vf32_exp2_of_negative(a * OPD_POLYNOMIAL(a, log2_of_both_tails));
+  opd_vf32 tail = opd_vf32_normal_tail(opd_vf32_abs(x));
   return x * opd_vf32_select(x < 0, tail, 1 - tail);
 }
 
