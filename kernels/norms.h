@@ -55,6 +55,14 @@ struct opd_cpu_layer_norm {
 /* Elements that a loop may add up in float32 lanes before it moves the sum to a double. */
 enum { OPD_NORM_BLOCK = 2048 };
 
+/* A pass over a row has to wait for the last arithmetic of the one before. So short rows go through
+ * each pass in batches, as many as stay in the L1 cache, and the CPU overlaps their waits. */
+enum { OPD_NORM_BATCH = 16 };
+static inline int64_t opd_batch_size(int64_t length) {
+  int64_t fitting = 2048 / length;
+  return fitting > OPD_NORM_BATCH ? OPD_NORM_BATCH : fitting + (fitting == 0);
+}
+
 /* Row `index` alone. */
 static inline opd_rows opd_row_at(opd_rows rows, int64_t index, opd_dtype dtype) {
   int64_t offset = index * rows.length * (int64_t)opd_dtype_size(dtype);

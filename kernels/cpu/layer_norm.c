@@ -6,14 +6,18 @@
 #include "cpu/vec.h"
 #include "norms.h"
 
-enum { LANES = OPD_VF32_LANES, CHAINS = 4 };
+enum {
+  LANES = OPD_VF32_LANES,
+  CHAINS = 4,       /* independent vectors, to hide latency */
+  FAR_AHEAD = 2048, /* elements; what is fetched much earlier leaves the L1 cache before its use */
+};
 
 typedef struct {
   double sum, squares;
 } deviations;
 
 static opd_summary corrected(int64_t n, double rough, deviations d) {
-  double error = d.sum / (double)n;
+  double error = d.sum * (1 / (double)n);
   double spread = d.squares - d.sum * error;
   return (opd_summary){(double)n, rough + error, spread < 0 ? 0 : spread};
 }
@@ -65,39 +69,79 @@ OPD_INLINE deviations deviate(opd_dtype dtype, const void *in, int64_t n, float 
   return total;
 }
 
+OPD_INLINE float rough_mean(opd_dtype dtype, opd_rows row) {
+  return (float)(deviate(dtype, row.in, row.length, 0).sum * (1 / (double)row.length));
+}
+
 /* See Note [Two passes and a correction]. */
-OPD_INLINE opd_summary summarise(opd_dtype dtype, opd_rows row) {
-  float rough = (float)deviate(dtype, row.in, row.length, 0).sum / (float)row.length;
+OPD_INLINE opd_summary summarise(opd_dtype dtype, opd_rows row, float rough) {
   return corrected(row.length, rough, deviate(dtype, row.in, row.length, rough));
 }
 
 /* y = (x - centre) * scale + rest, where `rest` is for the part of the mean that a float lacks. */
 typedef struct {
-  float centre;
-  opd_vf32 scale, rest;
+  float centre, scale, rest;
 } scaling;
 
+OPD_INLINE scaling scaling_of(opd_summary summary, double eps) {
+  float scale = 1 / sqrtf((float)(summary.spread * (1 / summary.count) + eps));
+  float centre = (float)summary.centre;
+  return (scaling){centre, scale, (float)(centre - summary.centre) * scale};
+}
+
 OPD_INLINE void apply_vector(opd_dtype dtype, opd_rows row, scaling s, int64_t at, int64_t count) {
-  opd_vf32 y = opd_vf32_fma(opd_vf32_load_as(dtype, row.in, at, count) - s.centre, s.scale, s.rest);
+  opd_vf32 deviation = opd_vf32_load_as(dtype, row.in, at, count) - s.centre;
+  opd_vf32 y = opd_vf32_fma(deviation, opd_vf32_splat(s.scale), opd_vf32_splat(s.rest));
   if (row.weight) y *= opd_vf32_load_as(OPD_F32, row.weight, at, count);
   if (row.bias) y += opd_vf32_load_as(OPD_F32, row.bias, at, count);
   opd_vf32_store_as(dtype, row.out, at, y, count);
 }
 
-OPD_INLINE void apply(opd_dtype dtype, opd_rows row, opd_summary summary) {
+/* Meanwhile it fetches the input and output `ahead` elements on. */
+OPD_INLINE void apply(opd_dtype dtype, opd_rows row, scaling s, int64_t ahead) {
   const int64_t size = (int64_t)opd_dtype_size(dtype);
-  float scale = 1 / sqrtf((float)(summary.spread / summary.count + row.eps));
-  float centre = (float)summary.centre;
-  scaling s = {centre, opd_vf32_splat(scale),
-               opd_vf32_splat((float)(centre - summary.centre) * scale)};
   int64_t i = 0;
   for (; i + LANES <= row.length; i += LANES) {
-    opd_prefetch(row.in, (row.length + i) * size);
-    opd_prefetch(row.out, (row.length + i) * size);
+    opd_prefetch(row.in, (ahead + i) * size);
+    opd_prefetch(row.out, (ahead + i) * size);
     apply_vector(dtype, row, s, i, LANES);
   }
   if (i < row.length) apply_vector(dtype, row, s, i, row.length - i);
 }
+
+OPD_INLINE void whole_rows(opd_dtype dtype, opd_rows rows) {
+  const int64_t batch = opd_batch_size(rows.length);
+  const int64_t ahead = rows.length < FAR_AHEAD ? batch * rows.length : FAR_AHEAD;
+  float rough[OPD_NORM_BATCH];
+  opd_summary summaries[OPD_NORM_BATCH];
+  scaling scalings[OPD_NORM_BATCH];
+  for (int64_t first = 0; first < rows.count; first += batch) {
+    int64_t count = rows.count - first < batch ? rows.count - first : batch;
+    for (int64_t r = 0; r < count; r++)
+      rough[r] = rough_mean(dtype, opd_row_at(rows, first + r, dtype));
+    for (int64_t r = 0; r < count; r++)
+      summaries[r] = summarise(dtype, opd_row_at(rows, first + r, dtype), rough[r]);
+    for (int64_t r = 0; r < count; r++) scalings[r] = scaling_of(summaries[r], rows.eps);
+    for (int64_t r = 0; r < count; r++)
+      apply(dtype, opd_row_at(rows, first + r, dtype), scalings[r], ahead);
+  }
+}
+
+#define LOOPS(dtype)                                                             \
+  static void rows_##dtype(const opd_rows *rows, void *scratch) {                \
+    (void)scratch;                                                               \
+    whole_rows(OPD_##dtype, *rows);                                              \
+  }                                                                              \
+  static opd_summary summarise_##dtype(const opd_rows *segment, void *scratch) { \
+    (void)scratch;                                                               \
+    return summarise(OPD_##dtype, *segment, rough_mean(OPD_##dtype, *segment));  \
+  }                                                                              \
+  static void apply_##dtype(const opd_rows *segment, opd_summary row) {          \
+    apply(OPD_##dtype, *segment, scaling_of(row, segment->eps), FAR_AHEAD);      \
+  }
+LOOPS(F16)
+LOOPS(BF16)
+LOOPS(F32)
 
 /* float64. */
 
@@ -122,42 +166,28 @@ static deviations deviate_f64(const double *in, int64_t n, double centre) {
   return total;
 }
 
-OPD_INLINE opd_summary summarise_f64(opd_dtype dtype, opd_rows row) {
-  (void)dtype;
-  double rough = deviate_f64(row.in, row.length, 0).sum / (double)row.length;
-  return corrected(row.length, rough, deviate_f64(row.in, row.length, rough));
+static opd_summary summarise_F64(const opd_rows *row, void *scratch) {
+  (void)scratch;
+  double rough = deviate_f64(row->in, row->length, 0).sum / (double)row->length;
+  return corrected(row->length, rough, deviate_f64(row->in, row->length, rough));
 }
 
-OPD_INLINE void apply_f64(opd_dtype dtype, opd_rows row, opd_summary summary) {
-  (void)dtype;
-  double scale = 1 / sqrt(summary.spread / summary.count + row.eps);
-  for (int64_t i = 0; i < row.length; i++) {
-    double y = (((const double *)row.in)[i] - summary.centre) * scale;
-    if (row.weight) y *= ((const double *)row.weight)[i];
-    if (row.bias) y += ((const double *)row.bias)[i];
-    ((double *)row.out)[i] = y;
+static void apply_F64(const opd_rows *row, opd_summary summary) {
+  double scale = 1 / sqrt(summary.spread / summary.count + row->eps);
+  for (int64_t i = 0; i < row->length; i++) {
+    double y = (((const double *)row->in)[i] - summary.centre) * scale;
+    if (row->weight) y *= ((const double *)row->weight)[i];
+    if (row->bias) y += ((const double *)row->bias)[i];
+    ((double *)row->out)[i] = y;
   }
 }
 
-#define LOOPS(dtype, summarise_row, apply_to_row)                                \
-  static void rows_##dtype(const opd_rows *rows, void *scratch) {                \
-    (void)scratch;                                                               \
-    for (int64_t r = 0; r < rows->count; r++) {                                  \
-      opd_rows row = opd_row_at(*rows, r, OPD_##dtype);                          \
-      apply_to_row(OPD_##dtype, row, summarise_row(OPD_##dtype, row));           \
-    }                                                                            \
-  }                                                                              \
-  static opd_summary summarise_##dtype(const opd_rows *segment, void *scratch) { \
-    (void)scratch;                                                               \
-    return summarise_row(OPD_##dtype, *segment);                                 \
-  }                                                                              \
-  static void apply_##dtype(const opd_rows *segment, opd_summary row) {          \
-    apply_to_row(OPD_##dtype, *segment, row);                                    \
+static void rows_F64(const opd_rows *rows, void *scratch) {
+  for (int64_t r = 0; r < rows->count; r++) {
+    opd_rows row = opd_row_at(*rows, r, OPD_F64);
+    apply_F64(&row, summarise_F64(&row, scratch));
   }
-LOOPS(F16, summarise, apply)
-LOOPS(BF16, summarise, apply)
-LOOPS(F32, summarise, apply)
-LOOPS(F64, summarise_f64, apply_f64)
+}
 
 #define NORM(dtype) [OPD_##dtype] = {1 << 16, rows_##dtype, summarise_##dtype, merge, apply_##dtype}
 

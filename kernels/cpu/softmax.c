@@ -36,19 +36,19 @@ OPD_INLINE float highest(opd_dtype dtype, const void *in, int64_t n) {
   return opd_vf32_highest(opd_vf32_max(opd_vf32_max(top[0], top[1]), opd_vf32_max(top[2], top[3])));
 }
 
-/* Leaves e^(x - maximum) in `powers`. That keeps the core busy, so meanwhile it fetches what the
- * other two passes will want from memory: the row's output, and the next row's input. */
-OPD_INLINE opd_summary summarise(opd_dtype dtype, opd_rows row, opd_vf32 *powers) {
+/* Leaves e^(x - top) in `powers`, and returns their sum. That keeps the core busy, so meanwhile it
+ * fetches what the other passes will want: the row's output, and the input `ahead` elements on. */
+OPD_INLINE double exponentiate(opd_dtype dtype, opd_rows row, float top, opd_vf32 *powers,
+                               int64_t ahead) {
   const int64_t size = (int64_t)opd_dtype_size(dtype);
   const int64_t n = row.length;
-  float top = highest(dtype, row.in, n);
   double total = 0;
   for (int64_t i = 0; i < n;) {
     int64_t end = n - i < OPD_NORM_BLOCK ? n : i + OPD_NORM_BLOCK;
     opd_vf32 sum = opd_vf32_zero();
     for (; i + LANES <= end; i += LANES) {
       opd_prefetch(row.out, i * size);
-      opd_prefetch(row.in, (n + i) * size);
+      opd_prefetch(row.in, (ahead + i) * size);
       sum += *powers++ = opd_vf32_exp(opd_vf32_load_as(dtype, row.in, i, LANES) - top);
     }
     if (i < end) {
@@ -58,19 +58,39 @@ OPD_INLINE opd_summary summarise(opd_dtype dtype, opd_rows row, opd_vf32 *powers
     }
     total += opd_vf32_sum(sum);
   }
-  return (opd_summary){(double)n, top, total};
+  return total;
+}
+
+OPD_INLINE void store_scaled(opd_dtype dtype, opd_rows row, const opd_vf32 *powers, float scale) {
+  int64_t i = 0;
+  for (; i + LANES <= row.length; i += LANES)
+    opd_vf32_store_as(dtype, row.out, i, *powers++ * scale, LANES);
+  if (i < row.length) opd_vf32_store_as(dtype, row.out, i, *powers * scale, row.length - i);
 }
 
 OPD_INLINE void whole_rows(opd_dtype dtype, opd_rows rows, opd_vf32 *powers) {
-  for (int64_t r = 0; r < rows.count; r++) {
-    opd_rows row = opd_row_at(rows, r, dtype);
-    float scale = 1 / (float)summarise(dtype, row, powers).spread;
-    const opd_vf32 *power = powers;
-    int64_t i = 0;
-    for (; i + LANES <= row.length; i += LANES)
-      opd_vf32_store_as(dtype, row.out, i, *power++ * scale, LANES);
-    if (i < row.length) opd_vf32_store_as(dtype, row.out, i, *power * scale, row.length - i);
+  const int64_t batch = opd_batch_size(rows.length);
+  const int64_t vectors = (rows.length + LANES - 1) / LANES;
+  float top[OPD_NORM_BATCH];
+  float scale[OPD_NORM_BATCH];
+  for (int64_t first = 0; first < rows.count; first += batch) {
+    int64_t count = rows.count - first < batch ? rows.count - first : batch;
+    for (int64_t r = 0; r < count; r++)
+      top[r] = highest(dtype, opd_row_at(rows, first + r, dtype).in, rows.length);
+    for (int64_t r = 0; r < count; r++) {
+      opd_rows row = opd_row_at(rows, first + r, dtype);
+      scale[r] =
+          1 / (float)exponentiate(dtype, row, top[r], powers + r * vectors, batch * rows.length);
+    }
+    for (int64_t r = 0; r < count; r++)
+      store_scaled(dtype, opd_row_at(rows, first + r, dtype), powers + r * vectors, scale[r]);
   }
+}
+
+OPD_INLINE opd_summary summarise(opd_dtype dtype, opd_rows segment, opd_vf32 *powers) {
+  float top = highest(dtype, segment.in, segment.length);
+  double sum = exponentiate(dtype, segment, top, powers, segment.length);
+  return (opd_summary){(double)segment.length, top, sum};
 }
 
 OPD_INLINE void apply(opd_dtype dtype, opd_rows segment, opd_summary row) {

@@ -11,7 +11,7 @@ for _name in list(os.environ):
     if _name.startswith(("OPENBLAS_", "OMP_", "MKL_")):
         del os.environ[_name]
 
-# Intel's and LLVM's OpenMP workers spin for 200 ms after a job, and opd's turn has to wait for them.
+# Intel's and LLVM's OpenMP workers spin for 200 ms after a job, which opd's turn has to wait out.
 # The calls of one turn are microseconds apart, so with this they still never sleep within it.
 os.environ["KMP_BLOCKTIME"] = "5"
 

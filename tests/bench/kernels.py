@@ -71,7 +71,9 @@ def compare(
     with Daemon("--threads", threads, *flags, opd=options.build / "opd") as daemon:
         capability = daemon.connect().ask("info")["cpu_capability"]
         title = f"{label}: opd ({capability}) and PyTorch {torch.__version__}"
-        report.table(title, "Work", "PyTorch", "opd blocking", "opd pipelined", "Speed-up", "GFLOP/s")
+        report.table(
+            title, "Work", "PyTorch", "opd blocking", "opd pipelined", "Speed-up", "GFLOP/s"
+        )
         for workload in workloads:
             figures = measure(workload, daemon, options)
             ratios[workload.name] = ratio = figures["torch"] / figures["blocking"]
@@ -81,7 +83,9 @@ def compare(
             if peak := figures.get("peak", 0) * threads:
                 wanted = f"{LEAST_OF_PEAK:.0%} of the peak of {peak / 1e9:.0f} GFLOP/s"
                 met = rate >= LEAST_OF_PEAK * peak
-                report.target(f"{label}: {workload.name} at {wanted}", f"{rate / peak:.0%}", met=met)
+                report.target(
+                    f"{label}: {workload.name} at {wanted}", f"{rate / peak:.0%}", met=met
+                )
     print("\nThe speed-up, the GFLOP/s and the targets are those of the blocking call.")
     mean = statistics.geometric_mean(ratios.values())
     wanted = f"geometric mean of {len(ratios)} rows at least {LEAST_MEAN}x"

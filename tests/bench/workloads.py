@@ -67,7 +67,9 @@ def layer_norm(rows: int, width: int, dtype: str = "fp32") -> Workload:
 
 def sum_along(rows: int, width: int, dim: int, dtype: str = "fp32") -> Workload:
     arguments = [Input((rows, width), DTYPES[dtype]), [dim]]
-    return Workload(f"sum {rows}x{width} dim {dim} {dtype}", "sum.dim_IntList", torch.sum, arguments)
+    return Workload(
+        f"sum {rows}x{width} dim {dim} {dtype}", "sum.dim_IntList", torch.sum, arguments
+    )
 
 
 def add(name: str, left: Input, right: Input) -> Workload:

@@ -70,7 +70,9 @@ def layer_norm(draw: Draw) -> Arguments:
     shape = draw.shape(draw.randint(1, 4))
     inner = shape[draw.randrange(len(shape)) :]
     dtype = torch.float32 if draw.chance(0.2) else draw.dtype
-    affine = {k: draw.tensor(inner, dtype) if draw.chance(0.7) else None for k in ("weight", "bias")}
+    affine = {
+        k: draw.tensor(inner, dtype) if draw.chance(0.7) else None for k in ("weight", "bias")
+    }
     eps = draw.choice([1e-5, 1e-3, 0.5])
     return {"input": draw.tensor(shape), "normalized_shape": inner, "eps": eps} | affine
 
@@ -122,7 +124,9 @@ def subscript(draw: Draw) -> Arguments:
     shape = draw.shape(draw.randint(1, 4))
     dim = draw.dim(len(shape))
     places = range(-shape[dim] - 1, shape[dim] + 1)
-    bounds = {k: draw.choice([None, 2**63 - 1, *draw.choices(places, k=5)]) for k in ("start", "end")}
+    bounds = {
+        k: draw.choice([None, 2**63 - 1, *draw.choices(places, k=5)]) for k in ("start", "end")
+    }
     rest = {"dim": dim, "index": draw.choice(places), "step": draw.randint(1, 3)}
     return {"self": draw.tensor(shape)} | bounds | rest
 
