@@ -1,5 +1,5 @@
 # From the project's root:  docker build -f docker/Dockerfile -t opd .
-# Clients reach the daemon through /run/opd/opd.sock, so share that folder and run as its user.
+# Clients reach the daemon through /run/opd/opd.sock, which is private to user 10001.
 
 # Debian 12 or 13.
 ARG BASE=debian:13-slim
@@ -22,10 +22,7 @@ RUN apt-get update \
  && apt-get clean \
  && rm -rf /var/lib/apt/lists/*
 COPY --from=build /install /usr/local
-RUN ldconfig \
- && groupadd --gid 10001 opd \
- && useradd --uid 10001 --gid opd --no-create-home --shell /usr/sbin/nologin opd \
- && install -d -o opd -g opd -m 0700 /run/opd
+RUN ldconfig && install -d -o 10001 -g 10001 -m 0700 /run/opd
 USER 10001:10001
 ENV OPD_SOCKET=/run/opd/opd.sock
 ENTRYPOINT ["opd"]
