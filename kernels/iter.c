@@ -181,7 +181,8 @@ opd_status opd_resize_out(opd_ctx *cx, const opd_tensor *out, int ndim, const in
     *result = opd_tensor_retain(out);
     return OPD_OK;
   }
-  if (opd_tensor_view(out, (size_t)ndim, size, stride, out->offset, result, cx->err) == OPD_OK)
+  if (!out->storage->foreign &&
+      opd_tensor_view(out, (size_t)ndim, size, stride, out->offset, result, cx->err) == OPD_OK)
     return OPD_OK;
   return opd_tensor_new_strided(cx, out->dtype, cx->device, (size_t)ndim, size, stride, result);
 }

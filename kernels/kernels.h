@@ -17,4 +17,7 @@ extern const opd_impl *const opd_builtin_families[];
  * Of the context it uses `err`, `allocate` and `parallel`. */
 opd_status opd_copy(opd_ctx *cx, opd_tensor *to, const opd_tensor *from);
 
+/* Makes a copy on `device`, with the stride order that clone keeps. Uses the context likewise. */
+opd_status opd_clone(opd_ctx *cx, const opd_tensor *from, opd_device device, opd_tensor **out);
+
 #endif

@@ -46,6 +46,9 @@ bool opd_key_parse(const char *name, size_t len, opd_key *out) {
 }
 
 bool opd_key_is_backend(opd_key key) { return keys[key].bits & FUNCTIONALITY_BIT(DENSE); }
+bool opd_key_is_private_backend(opd_key key) {
+  return opd_key_is_backend(key) && key != OPD_KEY_CPU && key != OPD_KEY_Meta;
+}
 bool opd_key_is_autograd(opd_key key) { return keys[key].bits & FUNCTIONALITY_BIT(AUTOGRAD); }
 opd_device opd_key_device(opd_key key) { return keys[key].device; }
 opd_key opd_key_of_device(opd_device device) { return key_at[DENSE][device]; }

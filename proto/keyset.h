@@ -48,7 +48,8 @@ bool opd_key_parse(const char *name, size_t len, opd_key *out);
 static inline bool opd_key_is_runtime(opd_key key) {
   return key != OPD_KEY_Undefined && key < OPD_SLOT_COUNT;
 }
-bool opd_key_is_backend(opd_key key);         /* CPU, Meta or a PrivateUse key */
+bool opd_key_is_backend(opd_key key); /* CPU, Meta or a PrivateUse key */
+bool opd_key_is_private_backend(opd_key key);
 bool opd_key_is_autograd(opd_key key);        /* AutogradCPU and the like, but not the alias */
 opd_device opd_key_device(opd_key key);       /* of a per-backend key; else OPD_NO_DEVICE */
 opd_key opd_key_of_device(opd_device device); /* its backend key */

@@ -1,0 +1,18 @@
+pkg_check_modules(UV REQUIRED IMPORTED_TARGET libuv)
+# Only the two C symbols of fcontext are used, so the static library brings in no C++ runtime.
+find_library(FCONTEXT_LIBRARY NAMES libboost_context.a REQUIRED)
+
+# Each folder is a library that uses only those before it.
+set(below opd_kernels)
+foreach(layer base dispatch peer remote api net)
+  file(GLOB sources CONFIGURE_DEPENDS ${layer}/*.c)
+  add_library(opd_${layer} STATIC ${sources})
+  target_include_directories(opd_${layer} PUBLIC ${layer})
+  target_link_libraries(opd_${layer} PUBLIC ${below})
+  set(below opd_${layer})
+endforeach()
+target_link_libraries(opd_base PUBLIC PkgConfig::UV PRIVATE ${FCONTEXT_LIBRARY})
+
+add_executable(opd main.c options.c)
+target_link_libraries(opd PRIVATE opd_net)
+install(TARGETS opd)

@@ -16,6 +16,16 @@ static opd_status copy_as(opd_ctx *cx, const opd_tensor *self, opd_dtype dtype, 
   return opd_copy_fresh(cx, *out, self);
 }
 
+opd_status opd_clone(opd_ctx *cx, const opd_tensor *from, opd_device device, opd_tensor **out) {
+  opd_tensor *copy = NULL;
+  opd_status status = copy_as(cx, from, from->dtype, device, OPD_PRESERVE_FORMAT, &copy);
+  if (status == OPD_OK)
+    *out = copy;
+  else
+    opd_tensor_release(copy);
+  return status;
+}
+
 static opd_status to_copy(opd_ctx *cx, const opd_tensor *self, opd_dtype dtype, opd_layout layout,
                           opd_device device, const bool *pin_memory, bool non_blocking,
                           opd_format format, opd_tensor **out) {

@@ -24,7 +24,9 @@ typedef struct {
 typedef struct opd_storage {
   int refs;
   bool read_only;
-  void *data; /* aligned for its elements; NULL on Meta, or where the bytes are elsewhere */
+  bool foreign; /* the bytes are someone else's, who may change them; a tensor on it has a right to
+ its own elements alone, and is never resized in place */
+  void *data;   /* aligned for its elements; NULL on Meta, or where the bytes are elsewhere */
   size_t size;
   void (*destroy)(struct opd_storage *storage); /* frees the bytes and this structure */
 } opd_storage;
@@ -36,7 +38,7 @@ struct opd_tensor {
   int ndim;
   bool is_number;  /* a bare number given for a Tensor: it promotes as a scalar does */
   opd_keyset keys; /* those of its device, unless a layer adds more */
-  int64_t handle;  /* in a client, the id under which the daemon holds it; else 0 */
+  int64_t handle;  /* the id under which the daemon holds it, or 0 */
   opd_storage *storage;
   void *data;     /* the first element, or NULL if the storage has no bytes */
   int64_t offset; /* this and the strides count elements, and are never negative */

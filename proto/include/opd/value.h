@@ -80,6 +80,9 @@ OPD_VALUE_MAKER(map, MAP, (opd_value *at, size_t pairs), (v.list.at = at, v.list
 OPD_VALUE_MAKER(tensor, TENSOR, (const opd_tensor *x), v.tensor = (opd_tensor *)x)
 /* clang-format on */
 
+/* A MAP of an array that holds key, value, key, value. */
+#define OPD_VALUE_PAIRS(array) opd_value_map(array, sizeof(array) / sizeof(opd_value) / 2)
+
 /* A Scalar (BOOL, INT or FLOAT) as a double. */
 static inline double opd_value_number(const opd_value *scalar) {
   if (scalar->kind == OPD_VALUE_FLOAT) return scalar->real;

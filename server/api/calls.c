@@ -1,0 +1,257 @@
+/* The methods that run an operator: `call` and `redispatch`. */
+#include "bind.h"
+#include "export.h"
+#include "frame.h"
+#include "method.h"
+#include "overload.h"
+#include "wire_tensor.h"
+
+/* The two methods start with the same fields. */
+enum { ARGS, KWARGS, KEEP, OP, INCLUDE, EXCLUDE, DEFAULTS, KEYS = OP };
+
+typedef struct {
+  opd_request *request;
+  opd_ctx *cx;
+  opd_operator *op;
+  const opd_value *args; /* boxed */
+  opd_value *results;    /* owned, until the request ends */
+} operation;
+
+/* Arguments */
+
+static opd_given given_in(const opd_request *request) {
+  opd_given given = {0};
+  if (request->field[ARGS]) given.args = request->field[ARGS]->list;
+  if (request->field[KWARGS]) given.kwargs = request->field[KWARGS]->list;
+  return given;
+}
+
+static const char *name_of(const opd_schema *schema, const opd_given *given,
+                           const opd_value *item) {
+  for (size_t i = 0; i < given->args.len; i++)
+    if (item == &given->args.at[i]) return i < schema->nargs ? schema->args[i].name : "?";
+  return item[-1].string.at;
+}
+
+static opd_status bind_arguments(operation *o) {
+  opd_arena *arena = o->request->message.arena;
+  const opd_schema *schema = o->op->schema;
+  opd_given given = given_in(o->request);
+  const opd_value *culprit;
+  OPD_TRY_AT(opd_uses_pin(&o->request->uses, &culprit, o->cx->err), o->cx->err, "argument '%.100s'",
+             name_of(schema, &given, culprit));
+  opd_value *args = opd_arena_alloc(arena, schema->nargs, sizeof *args);
+  if (!args) return opd_no_memory(o->cx->err);
+  o->args = args;
+  return opd_bind_arguments(&(opd_binder){o->cx, arena}, schema, &given, args);
+}
+
+static bool has_inline(const opd_value *value) {
+  for (size_t i = 0; value->kind == OPD_VALUE_LIST && i < value->list.len; i++)
+    if (has_inline(&value->list.at[i])) return true;
+  return value->kind == OPD_VALUE_TENSOR && !value->tensor->handle;
+}
+
+static opd_status check_no_write_is_lost(const operation *o) {
+  const opd_schema *schema = o->op->schema;
+  for (size_t i = 0; i < schema->nargs; i++) {
+    bool lost = schema->args[i].written && has_inline(&o->args[i]);
+    for (size_t r = 0; lost && r < schema->nreturns; r++)
+      lost = schema->returns[r].aliases != (int)i;
+    if (lost)
+      return opd_invalid(o->cx->err,
+                         "argument '%s': the operator writes it and doesn't return it, "
+                         "so it must be a handle",
+                         schema->args[i].name);
+  }
+  return OPD_OK;
+}
+
+/* Results */
+
+static bool keeps_by_id(const opd_request *request) {
+  return request->field[KEEP] && request->field[KEEP]->kind == OPD_VALUE_LIST;
+}
+
+static opd_status check_keep_count(const operation *o, size_t tensors) {
+  if (tensors == o->request->promise_count) return OPD_OK;
+  return opd_invalid(o->cx->err, "field 'keep': expected an id for each of %zu tensors, got %zu",
+                     tensors, o->request->promise_count);
+}
+
+/* Refuses what can be seen to be wrong with `keep` before the operator has written anything. */
+static opd_status check_keep(const operation *o) {
+  if (!keeps_by_id(o->request)) return OPD_OK;
+  for (const opd_promise *promise = o->request->promises; promise; promise = promise->next)
+    OPD_TRY(opd_handle_check_free(promise->handle, o->cx->err));
+  size_t tensors = 0;
+  for (size_t i = 0; i < o->op->schema->nreturns; i++) {
+    const opd_type *type = o->op->schema->returns[i].type;
+    if (type->element) return OPD_OK; /* the count depends on the results */
+    tensors += type->kind == OPD_TYPE_TENSOR;
+  }
+  return check_keep_count(o, tensors);
+}
+
+static size_t count_tensors(const opd_value *value) {
+  size_t count = value->kind == OPD_VALUE_TENSOR;
+  for (size_t i = 0; value->kind == OPD_VALUE_LIST && i < value->list.len; i++)
+    count += count_tensors(&value->list.at[i]);
+  return count;
+}
+
+typedef struct {
+  opd_request *request;
+  opd_export export;
+  opd_promise *next; /* if the results are kept */
+  bool written;      /* the return being shown */
+} showing;
+
+static opd_status show_result(void *arg, const opd_tensor *tensor, opd_value *out, opd_error *err) {
+  showing *s = arg;
+  if (s->next) {
+    opd_promise *promise = s->next;
+    s->next = promise->next;
+    return opd_request_fulfil(s->request, promise, tensor, out, err);
+  }
+  if (!s->written || !tensor->handle) return opd_export_inline(&s->export, tensor, 0, out);
+  return opd_wire_write_tensor(s->export.arena, tensor, tensor->handle, NULL, out, err);
+}
+
+/* Points a handle at the tensor that came back in its place. See Note [Geometry never changes]. */
+static opd_status follow_resizes(const operation *o) {
+  const opd_schema *schema = o->op->schema;
+  for (size_t i = 0; i < schema->nreturns; i++) {
+    const opd_argument *slot = &schema->returns[i];
+    opd_value *result = &o->results[i];
+    if (!slot->written || slot->aliases < 0 || !schema->args[slot->aliases].written) continue;
+    const opd_value *argument = &o->args[slot->aliases];
+    if (result->kind != OPD_VALUE_TENSOR || argument->kind != OPD_VALUE_TENSOR ||
+        argument->tensor == result->tensor)
+      continue;
+    opd_handle *handle = opd_uses_handle_of(&o->request->uses, argument->tensor);
+    if (!handle || !handle->tensor) continue;
+    OPD_TRY(opd_handle_bind(handle, result->tensor, o->cx->err));
+    opd_value_clear(result, 1);
+    *result = opd_value_tensor(opd_tensor_retain(handle->tensor));
+  }
+  return OPD_OK;
+}
+
+static opd_status promise_results(const operation *o) {
+  const opd_value *keep = o->request->field[KEEP];
+  if (!keep) return OPD_OK;
+  opd_value all = opd_value_list(o->results, o->op->schema->nreturns);
+  size_t tensors = count_tensors(&all);
+  if (keeps_by_id(o->request)) return check_keep_count(o, tensors);
+  for (size_t i = 0; keep->boolean && i < tensors; i++)
+    OPD_TRY(opd_request_promise(o->request, 0, o->cx->err));
+  return OPD_OK;
+}
+
+static opd_status show_results(const operation *o, opd_value *out) {
+  opd_request *request = o->request;
+  opd_arena *arena = request->message.arena;
+  const opd_schema *schema = o->op->schema;
+  OPD_TRY(follow_resizes(o));
+  OPD_TRY(promise_results(o));
+  *out = opd_value_list(opd_arena_alloc(arena, schema->nreturns, sizeof *out), schema->nreturns);
+  if (!out->list.at) return opd_no_memory(o->cx->err);
+  showing s = {request, {o->cx, arena, &request->client->preparing_replies}, request->promises};
+  opd_status status = OPD_OK;
+  for (size_t i = 0; status == OPD_OK && i < schema->nreturns; i++) {
+    s.written = schema->returns[i].written;
+    status = opd_map_tensors(arena, &o->results[i], show_result, &s, &out->list.at[i], o->cx->err);
+  }
+  opd_export_end(&s.export);
+  return status;
+}
+
+/* The two methods */
+
+static void end_operation(void *arg) {
+  operation *o = arg;
+  opd_value_clear(o->results, o->op->schema->nreturns);
+  opd_operator_release(o->op);
+}
+
+/* The reply borrows from the operator and the results, so they last as long as the request. */
+static opd_status begin_operation(opd_request *request, opd_ctx *cx, opd_operator *op,
+                                  operation **out) {
+  size_t nreturns = op->schema->nreturns;
+  operation *o =
+      opd_arena_alloc(request->message.arena, 1, sizeof *o + nreturns * sizeof(opd_value));
+  if (!o) return opd_no_memory(cx->err);
+  *o = (operation){request, cx, opd_operator_retain(op), NULL, (opd_value *)(o + 1)};
+  for (size_t i = 0; i < nreturns; i++) o->results[i] = opd_value_none();
+  *out = o;
+  return opd_arena_defer(request->message.arena, end_operation, o, cx->err);
+}
+
+static opd_status prepare(operation *o) {
+  if (!o->args) OPD_TRY(bind_arguments(o));
+  OPD_TRY(check_no_write_is_lost(o));
+  return check_keep(o);
+}
+
+static opd_scope scope_of_call(const opd_request *request, opd_scope scope) {
+  if (!opd_field_flag(request->field[DEFAULTS], true)) scope.include = scope.exclude = OPD_NO_KEYS;
+  opd_keyset include = opd_field_keys(request->field[INCLUDE]);
+  scope.include = opd_keyset_union(scope.include, include);
+  scope.exclude = opd_keyset_union(opd_keyset_difference(scope.exclude, include),
+                                   opd_field_keys(request->field[EXCLUDE]));
+  return scope;
+}
+
+static opd_status call(opd_request *request, opd_context *context, opd_value *result) {
+  opd_error *err = context->cx.err;
+  opd_given given = given_in(request);
+  opd_operator *op;
+  operation *o;
+  OPD_TRY(opd_overload_choose(request->field[OP]->string.at, &given, &op, err));
+  OPD_TRY(begin_operation(request, &context->cx, op, &o));
+  OPD_TRY_AT(prepare(o), err, "%s", op->schema->name);
+  opd_scope scope = scope_of_call(request, context->scope);
+  OPD_TRY(opd_dispatch(&scope, op, o->args, o->results, err));
+  OPD_TRY_AT(show_results(o, result), err, "%s", op->schema->name);
+  return OPD_OK;
+}
+
+static opd_status redispatch(opd_request *request, opd_context *context, opd_value *result) {
+  opd_error *err = context->cx.err;
+  const opd_frame *frame = request->parent;
+  if (!frame) return opd_invalid(err, "redispatch: field 'parent' is missing");
+  opd_operator *op = frame->call->op;
+  operation *o;
+  OPD_TRY(begin_operation(request, &context->cx, op, &o));
+  if (!request->field[ARGS] && !request->field[KWARGS]) o->args = frame->args;
+  OPD_TRY_AT(prepare(o), err, "%s", op->schema->name);
+  const opd_value *keys = request->field[KEYS];
+  if (keys)
+    OPD_TRY(opd_dispatch_at(&context->scope, op, opd_field_keys(keys), o->args, o->results, err));
+  else
+    OPD_TRY(opd_dispatch_below(&context->scope, frame->call, o->args, o->results, err));
+  OPD_TRY_AT(show_results(o, result), err, "%s", op->schema->name);
+  return OPD_OK;
+}
+
+const opd_method opd_method_call = {"call",
+                                    call,
+                                    {
+                                        [ARGS] = {"args", OPD_FIELD_ARGS},
+                                        [KWARGS] = {"kwargs", OPD_FIELD_KWARGS},
+                                        [KEEP] = {"keep", OPD_FIELD_KEEP},
+                                        [OP] = {"op", OPD_FIELD_NAME, .required = true},
+                                        [INCLUDE] = {"include", OPD_FIELD_KEYS},
+                                        [EXCLUDE] = {"exclude", OPD_FIELD_KEYS},
+                                        [DEFAULTS] = {"defaults", OPD_FIELD_BOOL},
+                                    }};
+
+const opd_method opd_method_redispatch = {"redispatch",
+                                          redispatch,
+                                          {
+                                              [ARGS] = {"args", OPD_FIELD_ARGS},
+                                              [KWARGS] = {"kwargs", OPD_FIELD_KWARGS},
+                                              [KEEP] = {"keep", OPD_FIELD_KEEP},
+                                              [KEYS] = {"keys", OPD_FIELD_KEYS},
+                                          }};

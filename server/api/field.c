@@ -1,0 +1,127 @@
+/* Checks the fields of a request, by their types. */
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "coerce.h"
+#include "method.h"
+
+static opd_status expect(const opd_value *value, opd_value_kind kind, opd_error *err) {
+  return value->kind == kind ? OPD_OK : opd_coerce_refuse(opd_value_kind_name(kind), value, err);
+}
+
+static opd_status make_int(opd_value *value, opd_error *err) {
+  int64_t number;
+  if (!opd_coerce_int(value, &number)) return opd_coerce_refuse("an int", value, err);
+  *value = opd_value_int(number);
+  return OPD_OK;
+}
+
+static opd_status make_ints(opd_value *value, opd_error *err) {
+  OPD_TRY(expect(value, OPD_VALUE_LIST, err));
+  for (size_t i = 0; i < value->list.len; i++) OPD_TRY(make_int(&value->list.at[i], err));
+  return OPD_OK;
+}
+
+opd_status opd_field_key(const opd_value *name, opd_key *out, opd_error *err) {
+  OPD_TRY(expect(name, OPD_VALUE_STRING, err));
+  if (opd_key_parse(name->string.at, name->string.len, out)) return OPD_OK;
+  return opd_fail(err, OPD_NOT_FOUND, "unknown key '%.100s'", name->string.at);
+}
+
+static opd_status check_keys(const opd_value *value, opd_error *err) {
+  OPD_TRY(expect(value, OPD_VALUE_LIST, err));
+  for (size_t i = 0; i < value->list.len; i++) {
+    opd_key key;
+    OPD_TRY(opd_field_key(&value->list.at[i], &key, err));
+    if (!opd_key_is_runtime(key))
+      return opd_invalid(err, "%s is never in a key set; name a runtime key, such as AutogradCPU",
+                         opd_key_name(key));
+  }
+  return OPD_OK;
+}
+
+opd_keyset opd_field_keys(const opd_value *field) {
+  opd_keyset keys = OPD_NO_KEYS;
+  for (size_t i = 0; field && i < field->list.len; i++) {
+    opd_bytes name = field->list.at[i].string;
+    opd_key key;
+    if (opd_key_parse(name.at, name.len, &key)) keys = opd_keyset_add(keys, key);
+  }
+  return keys;
+}
+
+static opd_status collect(opd_request *request, opd_value *item, opd_error *err) {
+  return opd_uses_collect(&request->uses, &request->client->handles, request->message.arena, item,
+                          err);
+}
+
+static opd_status collect_args(opd_request *request, opd_value *value, opd_error *err) {
+  OPD_TRY(expect(value, OPD_VALUE_LIST, err));
+  for (size_t i = 0; i < value->list.len; i++)
+    OPD_TRY_AT(collect(request, &value->list.at[i], err), err, "item %zu", i);
+  return OPD_OK;
+}
+
+static opd_status collect_kwargs(opd_request *request, opd_value *value, opd_error *err) {
+  OPD_TRY(expect(value, OPD_VALUE_MAP, err));
+  for (opd_value *pair = value->list.at; pair < value->list.at + 2 * value->list.len; pair += 2) {
+    OPD_TRY(expect(pair, OPD_VALUE_STRING, err));
+    OPD_TRY_AT(collect(request, pair + 1, err), err, "argument '%.100s'", pair->string.at);
+  }
+  return OPD_OK;
+}
+
+static opd_status promise(opd_request *request, int64_t id, opd_error *err) {
+  if (id >= 1 && id <= OPD_MAX_CLIENT_ID) return opd_request_promise(request, id, err);
+  return opd_invalid(err, "expected an id from 1 to 2^31-1, got %" PRId64, id);
+}
+
+static int by_integer(const void *a, const void *b) {
+  int64_t x = ((const opd_value *)a)->integer;
+  int64_t y = ((const opd_value *)b)->integer;
+  return (x > y) - (x < y);
+}
+
+static opd_status promise_all(opd_request *request, opd_value *value, opd_error *err) {
+  OPD_TRY(make_ints(value, err));
+  opd_list ids = value->list;
+  for (size_t i = 0; i < ids.len; i++) OPD_TRY(promise(request, ids.at[i].integer, err));
+  /* The promises keep the order, so the list can be sorted to find a repeat. */
+  if (ids.len > 1) qsort(ids.at, ids.len, sizeof *ids.at, by_integer);
+  for (size_t i = 1; i < ids.len; i++)
+    if (ids.at[i].integer == ids.at[i - 1].integer)
+      return opd_invalid(err, "the id %" PRId64 " is given twice", ids.at[i].integer);
+  return OPD_OK;
+}
+
+opd_status opd_field_accept(opd_request *request, opd_field_type type, opd_value *value,
+                            opd_error *err) {
+  opd_handles *handles = &request->client->handles;
+  switch (type) {
+    case OPD_FIELD_BOOL: return expect(value, OPD_VALUE_BOOL, err);
+    case OPD_FIELD_INT: return make_int(value, err);
+    case OPD_FIELD_NAME:
+      return opd_coerce_name(value) ? OPD_OK
+                                    : opd_coerce_refuse("a string with no NUL", value, err);
+    case OPD_FIELD_BYTES: return expect(value, OPD_VALUE_BYTES, err);
+    case OPD_FIELD_KEYS: return check_keys(value, err);
+    case OPD_FIELD_HANDLE:
+      OPD_TRY(make_int(value, err));
+      return opd_uses_add(&request->uses, handles, request->message.arena, value, value->integer,
+                          err);
+    case OPD_FIELD_TENSOR: return collect(request, value, err);
+    case OPD_FIELD_ARGS: return collect_args(request, value, err);
+    case OPD_FIELD_KWARGS: return collect_kwargs(request, value, err);
+    case OPD_FIELD_NEW_ID:
+      OPD_TRY(make_int(value, err));
+      return promise(request, value->integer, err);
+    case OPD_FIELD_KEEP:
+      return value->kind == OPD_VALUE_BOOL ? OPD_OK : promise_all(request, value, err);
+    case OPD_FIELD_FREED:
+      OPD_TRY(make_ints(value, err));
+      for (size_t i = 0; i < value->list.len; i++)
+        opd_handles_free(handles, value->list.at[i].integer);
+      return OPD_OK;
+  }
+  return OPD_OK;
+}

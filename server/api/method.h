@@ -1,0 +1,60 @@
+/* method.h: what a method is. Its row says which fields it takes, so that they are checked, and
+ * its handles resolved, in one place; its handler finds them in request->field, in the same order.
+ * An absent field is NULL there. */
+#ifndef OPD_METHOD_H
+#define OPD_METHOD_H
+
+#include "request.h"
+
+typedef enum {
+  OPD_FIELD_BOOL,
+  OPD_FIELD_INT,  /* made an INT */
+  OPD_FIELD_NAME, /* a STRING with no NUL */
+  OPD_FIELD_BYTES,
+  OPD_FIELD_KEYS,   /* names of runtime keys; read it with opd_field_keys */
+  OPD_FIELD_HANDLE, /* the id of a handle. For this and the next three, see opd_uses_pin */
+  OPD_FIELD_TENSOR,
+  OPD_FIELD_ARGS,
+  OPD_FIELD_KWARGS,
+  OPD_FIELD_NEW_ID, /* an id to bind, which is promised */
+  OPD_FIELD_KEEP,   /* a list of those, or a bool */
+  OPD_FIELD_FREED,  /* a list of ids, which are freed on arrival */
+} opd_field_type;
+
+typedef struct {
+  const char *name;
+  opd_field_type type;
+  bool required;
+} opd_field;
+
+enum { OPD_MAX_FIELDS = 8 }; /* besides timeout_ms, stream and parent, which every method takes */
+
+typedef struct {
+  const char *name;
+  opd_handler *handler;
+  opd_field fields[OPD_MAX_FIELDS]; /* those that use handles come before those that bind them */
+} opd_method;
+
+#define OPD_METHODS(X)                                                                       \
+  X(call)                                                                                    \
+  X(redispatch)                                                                              \
+  X(free) X(put) X(get) X(write) X(define) X(register) X(unregister) X(info) X(stats) X(ops) \
+      X(schema) X(table)
+
+#define OPD_METHOD_DECLARATION(name) extern const opd_method opd_method_##name;
+OPD_METHODS(OPD_METHOD_DECLARATION)
+
+/* Checks a field, and does what its type says is done on arrival. */
+opd_status opd_field_accept(opd_request *request, opd_field_type type, opd_value *value,
+                            opd_error *err);
+
+/* Gives the set that a field of KEYS names, which is empty if the field is absent. */
+opd_keyset opd_field_keys(const opd_value *field);
+
+opd_status opd_field_key(const opd_value *name, opd_key *out, opd_error *err);
+
+static inline bool opd_field_flag(const opd_value *field, bool if_absent) {
+  return field ? field->boolean : if_absent;
+}
+
+#endif

@@ -1,0 +1,103 @@
+/* The methods that describe the daemon: `info`, `stats`, `ops`, `schema` and `table`.
+ * None gives way, so their results may borrow from the registry. */
+#include <stdlib.h>
+
+#include "frame.h"
+#include "kernels.h"
+#include "limit.h"
+#include "method.h"
+
+static void clear_result(void *copy) { opd_value_clear(copy, 1); }
+
+/* Answers with a copy of a value that is on the handler's stack. */
+static opd_status answer(opd_request *request, opd_value value, opd_value *result, opd_error *err) {
+  opd_value *copy = opd_arena_alloc(request->message.arena, 1, sizeof *copy);
+  if (!copy) return opd_no_memory(err);
+  OPD_TRY(opd_value_copy(&value, copy, err));
+  *result = *copy;
+  return opd_arena_defer(request->message.arena, clear_result, copy, err);
+}
+
+static opd_value count(size_t n) { return opd_value_int((int64_t)n); }
+
+static opd_status info(opd_request *request, opd_context *context, opd_value *result) {
+  opd_value limits[2 * OPD_LIMIT_COUNT];
+  for (size_t i = 0; i < OPD_LIMIT_COUNT; i++) {
+    limits[2 * i] = opd_value_string(opd_limit_rows[i].name);
+    limits[2 * i + 1] = count(*opd_limit_rows[i].value);
+  }
+  /* clang-format off */
+  opd_value pairs[] = {
+      opd_value_string("version"),        opd_value_string(OPD_VERSION),
+      opd_value_string("protocol"),       opd_value_int(OPD_PROTOCOL),
+      opd_value_string("cpu_capability"), opd_value_string(opd_cpu_capability()),
+      opd_value_string("threads"),        opd_value_int(opd_runtime_threads()),
+      opd_value_string("limits"),         OPD_VALUE_PAIRS(limits),
+  };
+  /* clang-format on */
+  return answer(request, OPD_VALUE_PAIRS(pairs), result, context->cx.err);
+}
+
+static opd_status stats(opd_request *request, opd_context *context, opd_value *result) {
+  /* clang-format off */
+  opd_value pairs[] = {
+      opd_value_string("connections"),   count(opd_client_count()),
+      opd_value_string("handles"),       count(opd_handle_count()),
+      opd_value_string("tensor_bytes"),  count(opd_runtime_tensor_bytes()),
+      opd_value_string("registrations"), count(opd_registry_client_count()),
+      opd_value_string("frames"),        count(opd_frame_count()),
+  };
+  /* clang-format on */
+  return answer(request, OPD_VALUE_PAIRS(pairs), result, context->cx.err);
+}
+
+static int by_text(const void *a, const void *b) {
+  return strcmp(((const opd_value *)a)->string.at, ((const opd_value *)b)->string.at);
+}
+
+static opd_status ops(opd_request *request, opd_context *context, opd_value *result) {
+  opd_value *names =
+      opd_arena_alloc(request->message.arena, opd_registry_operator_count(), sizeof *names);
+  if (!names) return opd_no_memory(context->cx.err);
+  size_t len = 0;
+  for (const opd_family *family = NULL; (family = opd_registry_next_family(family));) {
+    const opd_operator *op;
+    TAILQ_FOREACH (op, &family->overloads, in_family)
+      names[len++] = opd_value_string(op->schema->name);
+  }
+  qsort(names, len, sizeof *names, by_text);
+  *result = opd_value_list(names, len);
+  return OPD_OK;
+}
+
+static opd_status schema(opd_request *request, opd_context *context, opd_value *result) {
+  opd_operator *op;
+  OPD_TRY(opd_registry_find(request->field[0]->string.at, &op, context->cx.err));
+  *result = opd_value_string(op->schema->text);
+  return OPD_OK;
+}
+
+static opd_status table(opd_request *request, opd_context *context, opd_value *result) {
+  opd_operator *op;
+  OPD_TRY(opd_registry_find(request->field[0]->string.at, &op, context->cx.err));
+  opd_key keys[OPD_SLOT_COUNT + 1] = {OPD_KEY_Undefined};
+  size_t len = 1 + opd_keyset_members(opd_keyset_full(), keys + 1);
+  opd_value slots[OPD_SLOT_COUNT][4];
+  opd_value pairs[2 * OPD_SLOT_COUNT];
+  for (size_t i = 0; i < len; i++) {
+    const opd_registration *winner = op->slots[keys[i]];
+    slots[i][0] = opd_value_string("kind");
+    slots[i][1] = opd_value_string(!winner ? "none" : winner->kernel ? "kernel" : "fallthrough");
+    slots[i][2] = opd_value_string("registration");
+    slots[i][3] = winner && !winner->built_in ? opd_value_int(winner->id) : opd_value_none();
+    pairs[2 * i] = opd_value_string(opd_key_name(keys[i]));
+    pairs[2 * i + 1] = OPD_VALUE_PAIRS(slots[i]);
+  }
+  return answer(request, opd_value_map(pairs, len), result, context->cx.err);
+}
+
+const opd_method opd_method_info = {"info", info};
+const opd_method opd_method_stats = {"stats", stats};
+const opd_method opd_method_ops = {"ops", ops};
+const opd_method opd_method_schema = {"schema", schema, {{"op", OPD_FIELD_NAME, .required = true}}};
+const opd_method opd_method_table = {"table", table, {{"op", OPD_FIELD_NAME, .required = true}}};

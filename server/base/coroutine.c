@@ -1,0 +1,76 @@
+/* On Boost.Context's fcontext, which switches some 50 times as fast as swapcontext, because it
+ * leaves the signal mask alone. Its header is C++, so the two functions are declared here. */
+#include "coroutine.h"
+
+#include <sys/mman.h>
+
+#if defined(__has_feature)
+#if __has_feature(address_sanitizer)
+#define WITH_ASAN
+#endif
+#elif defined(__SANITIZE_ADDRESS__)
+#define WITH_ASAN
+#endif
+
+#ifdef WITH_ASAN
+#include <sanitizer/asan_interface.h>
+#define START_SWITCH __sanitizer_start_switch_fiber
+#define FINISH_SWITCH __sanitizer_finish_switch_fiber
+#define UNPOISON __asan_unpoison_memory_region
+#else
+#define START_SWITCH(saved, bottom, size) ((void)(saved), (void)(bottom), (void)(size))
+#define FINISH_SWITCH(saved, bottom, size) ((void)(saved), (void)(bottom), (void)(size))
+#define UNPOISON(bytes, size) ((void)0)
+#endif
+
+typedef struct {
+  void *context;
+  void *data;
+} transfer;
+transfer jump_fcontext(void *to, void *data);
+void *make_fcontext(void *top, size_t size, void (*start)(transfer));
+
+/* Pages cost nothing until they are touched. There is room for --max-depth kernels at its most. */
+enum { STACK_SIZE = 2 << 20, GUARD_SIZE = 64 << 10 };
+
+/* The thread's own stack, as AddressSanitizer reports it. */
+static const void *home_bottom;
+static size_t home_size;
+
+static void start(transfer from) {
+  opd_coroutine *co = from.data;
+  FINISH_SWITCH(NULL, &home_bottom, &home_size);
+  co->context = from.context;
+  co->main();
+}
+
+int opd_coroutine_init(opd_coroutine *co, void (*main)(void)) {
+  char *stack = mmap(NULL, STACK_SIZE, PROT_READ | PROT_WRITE,
+                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_STACK | MAP_NORESERVE, -1, 0);
+  if (stack == MAP_FAILED) return -1;
+  if (mprotect(stack, GUARD_SIZE, PROT_NONE) != 0) {
+    munmap(stack, STACK_SIZE);
+    return -1;
+  }
+  *co = (opd_coroutine){make_fcontext(stack + STACK_SIZE, STACK_SIZE, start), stack, main};
+  return 0;
+}
+
+void opd_coroutine_destroy(opd_coroutine *co) {
+  UNPOISON(co->stack + STACK_SIZE - GUARD_SIZE, GUARD_SIZE); /* the frames that never returned */
+  munmap(co->stack, STACK_SIZE);
+}
+
+void opd_coroutine_enter(opd_coroutine *co) {
+  void *saved = NULL;
+  START_SWITCH(&saved, co->stack, STACK_SIZE);
+  co->context = jump_fcontext(co->context, co).context;
+  FINISH_SWITCH(saved, NULL, NULL);
+}
+
+void opd_coroutine_leave(opd_coroutine *co) {
+  void *saved = NULL;
+  START_SWITCH(&saved, home_bottom, home_size);
+  co->context = jump_fcontext(co->context, co).context;
+  FINISH_SWITCH(saved, &home_bottom, &home_size);
+}

@@ -1,0 +1,37 @@
+/* task.h: decides what the loop thread runs next.
+ *
+ * Note [Waiting holds no thread]: every request runs in a task, which is a coroutine on the loop
+ * thread. One that waits for a remote kernel is suspended; one that computes gives way whenever it
+ * has had a slice of time. So the daemon's state needs no lock, but across any call that may wait
+ * or give way, hold a reference to what you use: the registry and the clients may have changed. */
+#ifndef OPD_TASK_H
+#define OPD_TASK_H
+
+#include <stdbool.h>
+
+#include "opd/status.h"
+
+typedef struct opd_task opd_task;
+
+/* Makes a task that will call `run(arg)` once it is woken or started, and then end. */
+opd_status opd_task_new(void (*run)(void *arg), void *arg, opd_task **out, opd_error *err);
+
+/* Runs a new task at once if no task is running and the slice has time left; else wakes it. */
+void opd_task_start(opd_task *task);
+
+/* Has a task run soon. Waking one that is not waiting does nothing, so wait in a loop. */
+void opd_task_wake(opd_task *task);
+
+/* From inside a task */
+opd_task *opd_task_current(void);
+void opd_task_wait(void);
+void opd_task_give_way(void); /* lets the loop and other tasks run, if the slice is over */
+
+/* From the loop */
+void opd_tasks_begin_slice(void); /* before input is handled */
+void opd_tasks_run(void);         /* for two slices at most */
+bool opd_tasks_are_ready(void);   /* if so, the loop must not sleep */
+bool opd_tasks_exist(void);
+void opd_tasks_free_spares(void);
+
+#endif

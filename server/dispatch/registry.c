@@ -1,0 +1,303 @@
+#include "registry.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "backend_select.h"
+#include "limit.h"
+#include "table.h"
+
+static const char ATEN[] = "aten::";
+
+static opd_map families;      /* by name, less "aten::" */
+static opd_map registrations; /* of clients, by id */
+static opd_stack fallbacks[OPD_KEY_COUNT];
+static size_t operator_count;
+static int64_t last_id;
+static opd_owner daemon_owner = {TAILQ_HEAD_INITIALIZER(daemon_owner.registrations)};
+
+opd_owner *opd_registry_daemon(void) { return &daemon_owner; }
+size_t opd_registry_operator_count(void) { return operator_count; }
+size_t opd_registry_client_count(void) { return registrations.count; }
+
+/* Names */
+
+static bool is_aten(const char *name) { return strncmp(name, ATEN, sizeof ATEN - 1) == 0; }
+
+static opd_bytes family_name(const char *name) {
+  if (is_aten(name) && !strchr(name + sizeof ATEN - 1, ':')) name += sizeof ATEN - 1;
+  return (opd_bytes){name, (size_t)(strchrnul(name, '.') - name)};
+}
+
+static opd_family *as_family(opd_map_node *node) {
+  return node ? OPD_CONTAINER(node, opd_family, by_name) : NULL;
+}
+
+static opd_family *find_family(const char *name) {
+  opd_bytes key = family_name(name);
+  return as_family(opd_map_find_name(&families, key.at, key.len));
+}
+
+const opd_family *opd_registry_family(const char *name) { return find_family(name); }
+
+const opd_family *opd_registry_next_family(const opd_family *family) {
+  return as_family(opd_map_next(&families, family ? &family->by_name : NULL));
+}
+
+static opd_operator *find_overload(const opd_family *family, const char *name) {
+  const char *overload = strchrnul(name, '.');
+  if (strcmp(overload, ".default") == 0) overload = "";
+  opd_operator *op;
+  TAILQ_FOREACH (op, &family->overloads, in_family) {
+    if (strcmp(op->schema->name + op->schema->base_len, overload) == 0) return op;
+  }
+  return NULL;
+}
+
+opd_status opd_registry_find(const char *name, opd_operator **out, opd_error *err) {
+  const opd_family *family = find_family(name);
+  if (!family) return opd_fail(err, OPD_NOT_FOUND, "unknown operator '%.200s'", name);
+  if ((*out = find_overload(family, name))) return OPD_OK;
+  opd_error_set(err, OPD_NOT_FOUND, "unknown operator '%.200s'; its overloads are", name);
+  const opd_operator *op;
+  TAILQ_FOREACH (op, &family->overloads, in_family) {
+    opd_error_set(err, OPD_NOT_FOUND, "%s %s%s", err->message, op->schema->name,
+                  TAILQ_NEXT(op, in_family) ? "," : "");
+  }
+  return OPD_NOT_FOUND;
+}
+
+/* Operators */
+
+opd_operator *opd_operator_retain(opd_operator *op) {
+  op->refs++;
+  return op;
+}
+
+void opd_operator_release(opd_operator *op) {
+  if (--op->refs) return;
+  opd_registration *selector = LIST_FIRST(&op->stacks[OPD_KEY_BackendSelect]);
+  if (selector) opd_registration_release(selector);
+  opd_schema_free(op->schema);
+  free(op);
+}
+
+static opd_family *new_family(const char *name) {
+  opd_bytes key = family_name(name);
+  opd_family *family = calloc(1, sizeof *family + key.len);
+  if (!family) return NULL;
+  TAILQ_INIT(&family->overloads);
+  memcpy(family->name, key.at, key.len);
+  opd_map_add_name(&families, &family->by_name, family->name, key.len);
+  return family;
+}
+
+/* A factory's BackendSelect kernel is part of the operator: it has no owner, and ends with it. */
+static bool add_selector(opd_operator *op) {
+  if (!opd_backend_select_suits(op->schema)) return true;
+  opd_registration *selector = malloc(sizeof *selector);
+  if (!selector) return false;
+  *selector = (opd_registration){.refs = 1,
+                                 .built_in = true,
+                                 .op = op,
+                                 .key = OPD_KEY_BackendSelect,
+                                 .kernel = &opd_backend_select};
+  LIST_INSERT_HEAD(&op->stacks[OPD_KEY_BackendSelect], selector, in_stack);
+  return true;
+}
+
+/* Lists a new operator, which takes over `schema` if this succeeds. */
+static opd_status list_operator(opd_family *family, opd_schema *schema, opd_operator **out,
+                                opd_error *err) {
+  if (family && family->count == OPD_MAX_OVERLOADS)
+    return opd_fail(err, OPD_RESOURCE_EXHAUSTED, "%s: past the limit of %d overloads of one name",
+                    schema->name, OPD_MAX_OVERLOADS);
+  opd_operator *op = malloc(sizeof *op);
+  if (!op) return opd_no_memory(err);
+  *op = (opd_operator){.refs = 1, .schema = schema};
+  if (!add_selector(op) || (!family && !(family = new_family(schema->name)))) {
+    op->schema = NULL;
+    opd_operator_release(op);
+    return opd_no_memory(err);
+  }
+  op->family = family;
+  TAILQ_INSERT_TAIL(&family->overloads, op, in_family);
+  family->count++;
+  operator_count++;
+  *out = op;
+  return OPD_OK;
+}
+
+static void unlist_operator(opd_operator *op) {
+  opd_family *family = op->family;
+  TAILQ_REMOVE(&family->overloads, op, in_family);
+  operator_count--;
+  op->family = NULL;
+  /* Fallbacks that come and go won't update it now, and a running call may still look. */
+  memset(op->slots, 0, sizeof op->slots);
+  opd_operator_release(op);
+  if (--family->count) return;
+  opd_map_remove(&families, &family->by_name);
+  if (!families.count) opd_map_clear(&families);
+  free(family);
+}
+
+/* Registrations */
+
+opd_registration *opd_registration_retain(opd_registration *registration) {
+  registration->refs++;
+  return registration;
+}
+
+void opd_registration_release(opd_registration *registration) {
+  if (--registration->refs == 0) free(registration);
+}
+
+static opd_stack *stack_at(opd_operator *op, opd_key key) {
+  return op ? &op->stacks[key] : &fallbacks[key];
+}
+
+/* Refreshes the table of `op`, or with NULL every table. */
+static void refresh(opd_operator *op) {
+  if (op) {
+    opd_table_refresh(op, fallbacks);
+    return;
+  }
+  for (const opd_family *family = NULL; (family = opd_registry_next_family(family));)
+    TAILQ_FOREACH (op, &family->overloads, in_family) opd_table_refresh(op, fallbacks);
+}
+
+static opd_status new_registration(opd_owner *owner, opd_registration **out, opd_error *err) {
+  bool built_in = owner == &daemon_owner;
+  if (!built_in && owner->count >= opd_limit.max_registrations)
+    return opd_past_limit(err, max_registrations);
+  *out = malloc(sizeof **out);
+  if (!*out) return opd_no_memory(err);
+  **out = (opd_registration){.refs = 1, .id = ++last_id, .built_in = built_in, .owner = owner};
+  return OPD_OK;
+}
+
+static void install(opd_registration *added) {
+  LIST_INSERT_HEAD(stack_at(added->op, added->key), added, in_stack);
+  TAILQ_INSERT_TAIL(&added->owner->registrations, added, in_owner);
+  added->owner->count++;
+  if (!added->built_in) opd_map_add(&registrations, &added->by_id, added->id);
+  if (added->op) added->op->registration_count++;
+  refresh(added->op);
+}
+
+static void drop(opd_registration *dropped) {
+  opd_operator *op = dropped->op;
+  bool was_on_top = LIST_FIRST(stack_at(op, dropped->key)) == dropped;
+  LIST_REMOVE(dropped, in_stack);
+  TAILQ_REMOVE(&dropped->owner->registrations, dropped, in_owner);
+  dropped->owner->count--;
+  dropped->owner = NULL;
+  if (!dropped->built_in) opd_map_remove(&registrations, &dropped->by_id);
+  if (!registrations.count) opd_map_clear(&registrations);
+  if (was_on_top) refresh(op);
+  if (op && --op->registration_count == 0) unlist_operator(op);
+  opd_registration_release(dropped);
+}
+
+void opd_owner_init(opd_owner *owner) {
+  TAILQ_INIT(&owner->registrations);
+  owner->count = 0;
+}
+
+/* Oldest first, so that the top of each stack changes once. */
+void opd_owner_drop_all(opd_owner *owner) {
+  for (opd_registration *at = TAILQ_FIRST(&owner->registrations), *next; at; at = next) {
+    next = TAILQ_NEXT(at, in_owner);
+    drop(at);
+  }
+}
+
+/* Finds or lists the operator that `schema` defines. A new one takes over the schema. */
+static opd_status operator_for(const opd_owner *owner, opd_schema *schema, opd_operator **out,
+                               opd_error *err) {
+  if (is_aten(schema->name) && owner != &daemon_owner)
+    return opd_fail(err, OPD_PERMISSION_DENIED, "%s: the namespace 'aten' is the daemon's",
+                    schema->name);
+  opd_family *family = find_family(schema->name);
+  *out = family ? find_overload(family, schema->name) : NULL;
+  if (!*out) return list_operator(family, schema, out, err);
+  if (strcmp((*out)->schema->text, schema->text) == 0) return OPD_OK;
+  return opd_fail(err, OPD_ALREADY_EXISTS, "%s: already defined as %s", schema->name,
+                  (*out)->schema->text);
+}
+
+opd_status opd_registry_define(opd_owner *owner, opd_bytes text, opd_registration **out,
+                               opd_error *err) {
+  opd_schema *schema;
+  opd_registration *added = NULL;
+  OPD_TRY(opd_schema_parse(text.at, text.len, &schema, err));
+  opd_status status = new_registration(owner, &added, err);
+  if (status == OPD_OK) status = operator_for(owner, schema, &added->op, err);
+  if (status != OPD_OK || added->op->schema != schema) opd_schema_free(schema);
+  if (status != OPD_OK) {
+    free(added);
+    return status;
+  }
+  install(added);
+  *out = added;
+  return OPD_OK;
+}
+
+static const opd_owner *oldest_definer(const opd_operator *op) {
+  const opd_owner *oldest = NULL;
+  const opd_registration *definition;
+  LIST_FOREACH (definition, &op->stacks[OPD_KEY_Undefined], in_stack) oldest = definition->owner;
+  return oldest;
+}
+
+/* Why a client's proposal could reroute other clients' tensors, or NULL if it could not. */
+static const char *why_override(const opd_owner *owner, const opd_proposal *proposal) {
+  const opd_registration *top = LIST_FIRST(stack_at(proposal->op, proposal->key));
+  if (top && !top->built_in) return "it would cover another registration";
+  if (opd_key_is_private_backend(proposal->key)) return NULL;
+  if (!proposal->op) return "a fallback affects every client's calls";
+  return oldest_definer(proposal->op) == owner ? NULL : "the operator is not this client's";
+}
+
+opd_status opd_registry_add(opd_owner *owner, const opd_proposal *proposal, opd_registration **out,
+                            opd_error *err) {
+  opd_operator *op = proposal->op;
+  const char *name = op ? op->schema->name : "fallback";
+  if (proposal->key == OPD_KEY_Undefined)
+    return opd_invalid(err, "%s: nothing can be registered at Undefined", name);
+  if (op && proposal->kernel) OPD_TRY(opd_schema_check_kernel(op->schema, proposal->kernel, err));
+  const char *why =
+      proposal->override || owner == &daemon_owner ? NULL : why_override(owner, proposal);
+  if (why)
+    return opd_fail(err, OPD_PERMISSION_DENIED, "%s: registering at %s needs 'override': %s", name,
+                    opd_key_name(proposal->key), why);
+  opd_registration *added;
+  OPD_TRY(new_registration(owner, &added, err));
+  added->op = op;
+  added->key = proposal->key;
+  added->kernel = proposal->kernel;
+  added->mixes_devices = proposal->mixes_devices;
+  added->without_data = proposal->without_data;
+  install(added);
+  *out = added;
+  return OPD_OK;
+}
+
+opd_status opd_registry_remove(opd_owner *owner, int64_t id, opd_error *err) {
+  opd_map_node *node = opd_map_find(&registrations, id);
+  if (!node) return opd_fail(err, OPD_NOT_FOUND, "unknown registration %" PRId64, id);
+  opd_registration *found = OPD_CONTAINER(node, opd_registration, by_id);
+  if (found->owner != owner)
+    return opd_fail(err, OPD_PERMISSION_DENIED, "registration %" PRId64 " is another client's", id);
+  drop(found);
+  return OPD_OK;
+}
+
+opd_registration *opd_registry_covered(const opd_operator *op, opd_key key,
+                                       const opd_registration *covering) {
+  opd_registration *next = opd_table_choose(op, fallbacks, key, covering);
+  while (next && !next->kernel) next = opd_table_choose(op, fallbacks, key, next);
+  return next;
+}

@@ -1,0 +1,106 @@
+/* registry.h: owns every operator and registration, and decides who may add one.
+ *
+ * Note [Newest kernel wins]: each key holds a stack of registrations and the dispatch table caches
+ * the winner, so dropping a client's registration uncovers the one that it had covered.
+ *
+ * A running call retains its operator and its registration, which may then outlive their removal.
+ */
+#ifndef OPD_REGISTRY_H
+#define OPD_REGISTRY_H
+
+#include <sys/queue.h>
+
+#include "keyset.h"
+#include "map.h"
+#include "schema.h"
+
+enum { OPD_MAX_OVERLOADS = 128 }; /* of one name: a call may try each */
+
+typedef struct opd_operator opd_operator;
+typedef struct opd_registration opd_registration;
+typedef LIST_HEAD(opd_stack, opd_registration) opd_stack; /* newest first */
+
+/* Whoever made some registrations. Set up by opd_owner_init. */
+typedef struct {
+  TAILQ_HEAD(, opd_registration) registrations; /* oldest first */
+  size_t count;
+} opd_owner;
+
+/* A kernel or fallthrough at a key, or a definition. */
+struct opd_registration {
+  int refs;
+  int64_t id; /* higher for a newer one; clients see it only if `built_in` is false */
+  bool built_in;
+  opd_owner *owner;         /* NULL once it is removed */
+  opd_operator *op;         /* NULL for a fallback */
+  opd_key key;              /* Undefined for a definition */
+  const opd_kernel *kernel; /* NULL for a fallthrough or a definition */
+  bool mixes_devices;       /* see opd_impl */
+  bool without_data;        /* a remote kernel that wants handles alone */
+  opd_map_node by_id;
+  LIST_ENTRY(opd_registration) in_stack;
+  TAILQ_ENTRY(opd_registration) in_owner;
+};
+
+struct opd_operator {
+  int refs;
+  opd_schema *schema;
+  opd_registration *slots[OPD_SLOT_COUNT]; /* the winner at each key, or NULL */
+  opd_keyset masks[OPD_DEVICE_END];        /* by backend: the keys that don't fall through */
+  opd_stack stacks[OPD_KEY_COUNT];         /* at Undefined: the definitions */
+  size_t registration_count;               /* it is listed while this is not 0 */
+  struct opd_family *family;
+  TAILQ_ENTRY(opd_operator) in_family;
+};
+
+/* The overloads of one name. */
+typedef struct opd_family {
+  opd_map_node by_name;
+  TAILQ_HEAD(, opd_operator) overloads;
+  size_t count;
+  char name[];
+} opd_family;
+
+/* What to register. */
+typedef struct {
+  opd_operator *op; /* NULL for a fallback */
+  opd_key key;
+  const opd_kernel *kernel; /* NULL for a fallthrough */
+  bool override;
+  bool mixes_devices;
+  bool without_data;
+} opd_proposal;
+
+/* The owner of what is built in, who needs no `override` and may define in `aten`. */
+opd_owner *opd_registry_daemon(void);
+
+void opd_owner_init(opd_owner *owner);
+void opd_owner_drop_all(opd_owner *owner);
+
+/* On failure these leave the registry unchanged. What they give is the owner's, not a reference. */
+opd_status opd_registry_define(opd_owner *owner, opd_bytes schema, opd_registration **out,
+                               opd_error *err);
+opd_status opd_registry_add(opd_owner *owner, const opd_proposal *proposal, opd_registration **out,
+                            opd_error *err);
+opd_status opd_registry_remove(opd_owner *owner, int64_t id, opd_error *err);
+
+/* Finds one overload: without a namespace in `aten`, and without an overload the unnamed one. */
+opd_status opd_registry_find(const char *name, opd_operator **out, opd_error *err);
+/* The overloads of `name`, whatever overload that has; or NULL. */
+const opd_family *opd_registry_family(const char *name);
+/* The family after `family`, or the first if that is NULL. */
+const opd_family *opd_registry_next_family(const opd_family *family);
+
+size_t opd_registry_operator_count(void);
+size_t opd_registry_client_count(void); /* of registrations that are not built in */
+
+/* The registration that `covering` covers at a backend key, passing over fallthroughs; or NULL. */
+opd_registration *opd_registry_covered(const opd_operator *op, opd_key key,
+                                       const opd_registration *covering);
+
+opd_operator *opd_operator_retain(opd_operator *op);
+void opd_operator_release(opd_operator *op);
+opd_registration *opd_registration_retain(opd_registration *registration);
+void opd_registration_release(opd_registration *registration);
+
+#endif

@@ -1,0 +1,78 @@
+#include "runtime.h"
+
+#include "allocator.h"
+#include "kernels.h"
+#include "limit.h"
+#include "pool.h"
+#include "task.h"
+
+static opd_allocator *tensors;
+static opd_allocator *snapshots;
+static opd_pool *pool;
+static int thread_count;
+
+opd_status opd_runtime_start(int threads, opd_error *err) {
+  thread_count = threads;
+  tensors = opd_allocator_new(opd_limit.max_memory, "--max-memory");
+  snapshots = opd_allocator_new(opd_limit.max_snapshot_memory, "--max-snapshot-memory");
+  if (!tensors || !snapshots) return opd_no_memory(err);
+  return opd_pool_new(threads, &pool, err);
+}
+
+void opd_runtime_end(void) {
+  opd_pool_free(pool);
+  opd_allocator_free(snapshots);
+  opd_allocator_free(tensors);
+  pool = NULL;
+  tensors = snapshots = NULL;
+}
+
+int opd_runtime_threads(void) { return thread_count; }
+size_t opd_runtime_tensor_bytes(void) { return opd_allocator_used(tensors); }
+bool opd_runtime_trim(void) { return opd_allocator_trim(tensors) || opd_allocator_trim(snapshots); }
+
+opd_scope opd_scope_default(const opd_stop *stop) {
+  opd_keyset include =
+      opd_keyset_add(opd_keyset_of(OPD_KEY_BackendSelect), OPD_KEY_ADInplaceOrView);
+  return (opd_scope){include, opd_keyset_of(OPD_KEY_AutocastCPU), 0, stop};
+}
+
+opd_status opd_scope_check(const opd_scope *scope, opd_error *err) {
+  opd_status code = scope->stop->code;
+  return code == OPD_OK ? OPD_OK : opd_fail(err, code, "%s", scope->stop->why);
+}
+
+opd_status opd_context_allocate(opd_ctx *cx, size_t size, opd_storage **out) {
+  return opd_allocator_take(tensors, size, out, cx->err);
+}
+
+opd_status opd_context_pause(opd_ctx *cx) {
+  opd_task_give_way();
+  return opd_scope_check(&((opd_context *)cx)->scope, cx->err);
+}
+
+opd_status opd_context_parallel(opd_ctx *cx, int64_t count, int64_t grain, opd_work *work,
+                                void *arg) {
+  return opd_pool_run(pool, count, grain, work, arg, opd_context_pause, cx);
+}
+
+opd_context opd_context_make(const opd_scope *scope, opd_error *err) {
+  static const opd_runtime computing = {opd_context_allocate, opd_context_parallel};
+  opd_ctx cx = {.runtime = &computing, .err = err, .device = OPD_CPU, .threads = thread_count};
+  return (opd_context){cx, *scope};
+}
+
+opd_status opd_context_snapshot(opd_ctx *cx, const opd_tensor *tensor, opd_tensor **out) {
+  opd_storage *storage;
+  OPD_TRY(opd_allocator_take(snapshots, opd_tensor_bytes(tensor), &storage, cx->err));
+  opd_tensor *copy = NULL;
+  opd_status status = opd_tensor_wrap(storage, tensor->dtype, tensor->device, (size_t)tensor->ndim,
+                                      tensor->size, NULL, 0, &copy, cx->err);
+  opd_storage_release(storage);
+  if (status == OPD_OK) status = opd_copy(cx, copy, tensor);
+  if (status == OPD_OK)
+    *out = copy;
+  else
+    opd_tensor_release(copy);
+  return status;
+}

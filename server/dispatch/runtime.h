@@ -1,0 +1,56 @@
+/* runtime.h: the memory and threads that the daemon's kernels run on, and the context that offers
+ * them. Use it from inside a task. */
+#ifndef OPD_RUNTIME_H
+#define OPD_RUNTIME_H
+
+#include "keyset.h"
+#include "opd/kernel.h"
+
+/* Why some work must stop. Whoever starts the work sets this, and the work looks now and then. */
+typedef struct {
+  opd_status code; /* OPD_OK until then */
+  const char *why; /* outlives the work */
+} opd_stop;
+
+/* What a call passes on to every call nested in it, in this process or another. */
+typedef struct {
+  opd_keyset include;
+  opd_keyset exclude;
+  size_t depth; /* how many kernels are running around it */
+  const opd_stop *stop;
+} opd_scope;
+
+/* The daemon's form of a context. `cx` is first, so that it converts to this. */
+typedef struct {
+  opd_ctx cx;
+  opd_scope scope;
+} opd_context;
+
+opd_status opd_runtime_start(int threads, opd_error *err);
+void opd_runtime_end(void);
+int opd_runtime_threads(void);
+size_t opd_runtime_tensor_bytes(void);
+
+/* Gives some cached memory back to the system. True if there is more. */
+bool opd_runtime_trim(void);
+
+/* The scope of a call with the default key sets. */
+opd_scope opd_scope_default(const opd_stop *stop);
+
+/* Fails if the scope's work has been stopped. */
+opd_status opd_scope_check(const opd_scope *scope, opd_error *err);
+
+/* A context for work outside any kernel, which can allocate and compute but not dispatch. */
+opd_context opd_context_make(const opd_scope *scope, opd_error *err);
+
+/* Its members, for a context that can do more. opd_context_pause gives way, then checks. */
+opd_status opd_context_allocate(opd_ctx *cx, size_t size, opd_storage **out);
+opd_status opd_context_parallel(opd_ctx *cx, int64_t count, int64_t grain, opd_work *work,
+                                void *arg);
+opd_status opd_context_pause(opd_ctx *cx);
+
+/* Makes a contiguous copy that counts against --max-snapshot-memory, so that a client can still
+ * read its tensors when they fill --max-memory. */
+opd_status opd_context_snapshot(opd_ctx *cx, const opd_tensor *tensor, opd_tensor **out);
+
+#endif

@@ -1,0 +1,34 @@
+/* The daemon. It exits with 0 when stopped, 2 for a bad command line, and 1 if it cannot start. */
+#include <signal.h>
+#include <stdio.h>
+
+#include "builtin.h"
+#include "kernels.h"
+#include "loop.h"
+#include "options.h"
+#include "runtime.h"
+
+static int complain(const opd_error *err, int exit_code) {
+  (void)fprintf(stderr, "opd: %s\n", err->message);
+  return exit_code;
+}
+
+static opd_status serve(const opd_options *options, opd_error *err) {
+  OPD_TRY(opd_runtime_start(options->threads, err));
+  OPD_TRY(opd_builtins_register(opd_builtin_families, err));
+  return opd_loop_serve(options->socket, err);
+}
+
+int main(int argc, char **argv) {
+  opd_error err;
+  opd_options options;
+  if (opd_options_read(argc, argv, &options, &err) != OPD_OK) return complain(&err, 2);
+  if (options.answered) return 0;
+  if (opd_cpu_select(options.cpu_capability, &err) != OPD_OK) return complain(&err, 2);
+  (void)signal(SIGPIPE, SIG_IGN); /* whoever reads the log may go away */
+
+  opd_status status = serve(&options, &err);
+  opd_builtins_drop();
+  opd_runtime_end();
+  return status == OPD_OK ? 0 : complain(&err, 1);
+}

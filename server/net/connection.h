@@ -1,0 +1,15 @@
+/* connection.h: moves bytes between accepted sockets and their clients. It holds no rules. */
+#ifndef OPD_CONNECTION_H
+#define OPD_CONNECTION_H
+
+/* Takes over a non-blocking socket, or refuses and closes it. */
+void opd_connection_accept(int fd);
+
+/* Writes what this turn of the loop has queued, so replies that are ready together leave together,
+ * and closes the connections that are finished. */
+void opd_connections_flush(void);
+
+/* Fails every request. Each connection closes once its work has stopped. */
+void opd_connections_stop(void);
+
+#endif

@@ -1,0 +1,92 @@
+/* By hand, because uv_pipe_bind cuts a long path short and takes the mode from the umask. */
+#include "listener.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "socket_path.h"
+
+enum { SOCKET_TYPE = SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC };
+
+static opd_status cannot_listen(const opd_listener *listener, const char *why, opd_error *err) {
+  return opd_fail(err, OPD_UNAVAILABLE, "cannot listen on %s: %s", listener->address.sun_path, why);
+}
+
+/* Of two daemons that start together and find a stale socket, only one may replace it. */
+static opd_status take_lock(opd_listener *listener, opd_error *err) {
+  for (;;) {
+    int fd = open(listener->lock_path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
+    if (fd < 0) return cannot_listen(listener, strerror(errno), err);
+    if (flock(fd, LOCK_EX | LOCK_NB) != 0) {
+      const char *why = errno == EWOULDBLOCK ? "another daemon is running there" : strerror(errno);
+      close(fd);
+      return cannot_listen(listener, why, err);
+    }
+    struct stat about;
+    if (fstat(fd, &about) != 0 || about.st_nlink > 0) {
+      listener->lock = fd;
+      return OPD_OK;
+    }
+    close(fd); /* its last holder removed it meanwhile */
+  }
+}
+
+static opd_status remove_if_stale(const opd_listener *listener, opd_error *err) {
+  const char *path = listener->address.sun_path;
+  struct stat about;
+  if (lstat(path, &about) != 0) return OPD_OK;
+  if (!S_ISSOCK(about.st_mode))
+    return cannot_listen(listener, "it exists and is not a socket", err);
+  int probe = socket(AF_UNIX, SOCKET_TYPE, 0);
+  if (probe < 0) return cannot_listen(listener, strerror(errno), err);
+  bool stale =
+      connect(probe, (const struct sockaddr *)&listener->address, sizeof listener->address) != 0 &&
+      errno == ECONNREFUSED;
+  close(probe);
+  if (!stale) return cannot_listen(listener, "another process is listening there", err);
+  return unlink(path) == 0 ? OPD_OK : cannot_listen(listener, strerror(errno), err);
+}
+
+static opd_status bind_socket(opd_listener *listener, opd_error *err) {
+  int fd = socket(AF_UNIX, SOCKET_TYPE, 0);
+  /* The file takes the socket's mode, so it is never open to others, even for a moment. */
+  if (fd >= 0 && fchmod(fd, 0600) == 0 &&
+      bind(fd, (const struct sockaddr *)&listener->address, sizeof listener->address) == 0 &&
+      listen(fd, SOMAXCONN) == 0) {
+    listener->fd = fd;
+    return OPD_OK;
+  }
+  opd_status status = cannot_listen(listener, strerror(errno), err);
+  if (fd >= 0) close(fd);
+  return status;
+}
+
+opd_status opd_listener_open(opd_listener *listener, const char *path, opd_error *err) {
+  *listener = (opd_listener){.fd = -1, .lock = -1};
+  OPD_TRY(opd_socket_address(path, true, &listener->address, err));
+  (void)snprintf(listener->lock_path, sizeof listener->lock_path, "%s.lock",
+                 listener->address.sun_path);
+  OPD_TRY(take_lock(listener, err));
+  opd_status status = remove_if_stale(listener, err);
+  if (status == OPD_OK) status = bind_socket(listener, err);
+  if (status != OPD_OK) opd_listener_close(listener);
+  return status;
+}
+
+void opd_listener_close(opd_listener *listener) {
+  if (listener->fd >= 0) {
+    unlink(listener->address.sun_path);
+    close(listener->fd);
+  }
+  if (listener->lock >= 0) {
+    unlink(listener->lock_path);
+    close(listener->lock);
+  }
+  listener->fd = listener->lock = -1;
+}

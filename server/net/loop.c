@@ -1,0 +1,148 @@
+#include "loop.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/socket.h>
+#include <uv.h>
+
+#include "connection.h"
+#include "kernels.h"
+#include "listener.h"
+#include "runtime.h"
+#include "task.h"
+
+enum { ACCEPTS_PER_TURN = 32, ACCEPT_RETRY_MS = 100, REST_AFTER_MS = 2000 };
+
+static opd_listener listener;
+static uv_poll_t accepting;
+static uv_timer_t retry; /* of accepting, after the system ran out of something */
+static uv_signal_t signals[2];
+static uv_prepare_t before_poll;
+static uv_check_t after_poll;
+static uv_idle_t awake; /* active while tasks are ready, which keeps the poll from sleeping */
+static uv_timer_t rest; /* active from the first turn after a rest until the next rest */
+static uint64_t turns_since_rest;
+static bool stopping;
+
+/* Accepting */
+
+static void on_acceptable(uv_poll_t *poll, int status, int events);
+
+static void on_retry(uv_timer_t *timer) {
+  (void)timer;
+  uv_poll_start(&accepting, UV_READABLE, on_acceptable);
+}
+
+static void on_acceptable(uv_poll_t *poll, int status, int events) {
+  (void)status;
+  (void)events;
+  for (int i = 0; i < ACCEPTS_PER_TURN; i++) {
+    int fd = accept4(listener.fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    if (fd >= 0) {
+      opd_connection_accept(fd);
+    } else if (errno == EAGAIN) {
+      return;
+    } else if (errno != EINTR && errno != ECONNABORTED) {
+      uv_poll_stop(poll);
+      uv_timer_start(&retry, on_retry, ACCEPT_RETRY_MS, 0);
+      return;
+    }
+  }
+}
+
+/* Turns */
+
+static void do_nothing(uv_idle_t *idle) { (void)idle; }
+
+/* Gives cached memory back once a whole period has had no turn but the timer's own. */
+static void on_rest(uv_timer_t *timer) {
+  bool quiet = turns_since_rest <= 1;
+  turns_since_rest = 0;
+  if (!quiet)
+    uv_timer_start(timer, on_rest, REST_AFTER_MS, 0);
+  else if (opd_runtime_trim())
+    uv_timer_start(timer, on_rest, 1, 0);
+  else
+    opd_tasks_free_spares();
+}
+
+/* Timers ring before this, and may have queued replies or woken tasks. */
+static void on_before_poll(uv_prepare_t *prepare) {
+  (void)prepare;
+  opd_connections_flush();
+  if (opd_tasks_are_ready())
+    uv_idle_start(&awake, do_nothing);
+  else
+    uv_idle_stop(&awake);
+  if (stopping && !opd_tasks_exist()) uv_stop(uv_default_loop());
+}
+
+static void on_after_poll(uv_check_t *check) {
+  (void)check;
+  /* Replies that are ready don't wait for the slice of somebody's large operator. */
+  if (opd_tasks_are_ready()) opd_connections_flush();
+  opd_tasks_run();
+  opd_connections_flush();
+  if (++turns_since_rest > 1 && !uv_is_active((uv_handle_t *)&rest))
+    uv_timer_start(&rest, on_rest, REST_AFTER_MS, 0);
+}
+
+/* Starting and stopping */
+
+static void on_signal(uv_signal_t *handle, int number) {
+  (void)handle;
+  (void)number;
+  if (stopping) return;
+  stopping = true;
+  uv_timer_stop(&retry);
+  uv_close((uv_handle_t *)&accepting, NULL);
+  opd_listener_close(&listener);
+  opd_connections_stop();
+}
+
+static void close_handle(uv_handle_t *handle, void *arg) {
+  (void)arg;
+  if (!uv_is_closing(handle)) uv_close(handle, NULL);
+}
+
+static opd_status start(uv_loop_t *loop, const char *socket_path, opd_error *err) {
+  uv_timer_init(loop, &retry);
+  uv_timer_init(loop, &rest);
+  uv_idle_init(loop, &awake);
+  uv_prepare_init(loop, &before_poll);
+  uv_prepare_start(&before_poll, on_before_poll);
+  uv_check_init(loop, &after_poll);
+  uv_check_start(&after_poll, on_after_poll);
+  /* Before the socket appears, so that whoever sees it can stop the daemon cleanly. */
+  for (int i = 0; i < 2; i++) {
+    uv_signal_init(loop, &signals[i]);
+    uv_signal_start(&signals[i], on_signal, i ? SIGINT : SIGTERM);
+  }
+  OPD_TRY(opd_listener_open(&listener, socket_path, err));
+  int failure = uv_poll_init(loop, &accepting, listener.fd);
+  if (!failure) failure = uv_poll_start(&accepting, UV_READABLE, on_acceptable);
+  if (!failure) return OPD_OK;
+  opd_listener_close(&listener);
+  return opd_fail(err, OPD_UNAVAILABLE, "cannot poll the socket: %s", uv_strerror(failure));
+}
+
+opd_status opd_loop_serve(const char *socket_path, opd_error *err) {
+  uv_loop_t *loop = uv_default_loop();
+  if (!loop) return opd_fail(err, OPD_RESOURCE_EXHAUSTED, "cannot make an event loop");
+  opd_status status = start(loop, socket_path, err);
+  if (status == OPD_OK) {
+    (void)fprintf(stderr, "opd %s: listening on %s (%s, threads: %d)\n", OPD_VERSION,
+                  listener.address.sun_path, opd_cpu_capability(), opd_runtime_threads());
+    uv_run(loop, UV_RUN_DEFAULT);
+  }
+  /* Closing the signal handles brings back the default action, so a second signal must wait. */
+  sigset_t all;
+  sigfillset(&all);
+  pthread_sigmask(SIG_BLOCK, &all, NULL);
+  uv_walk(loop, close_handle, NULL);
+  uv_run(loop, UV_RUN_DEFAULT);
+  uv_loop_close(loop);
+  opd_tasks_free_spares();
+  return status;
+}

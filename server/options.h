@@ -1,0 +1,19 @@
+/* options.h: the daemon's command line. */
+#ifndef OPD_OPTIONS_H
+#define OPD_OPTIONS_H
+
+#include <stdbool.h>
+
+#include "opd/status.h"
+
+typedef struct {
+  const char *socket;         /* NULL for the default */
+  const char *cpu_capability; /* likewise */
+  int threads;
+  bool answered; /* --help or --version has been printed, and there is nothing more to do */
+} opd_options;
+
+/* Also sets opd_limit. What is not given comes from the table of limits, or from the machine. */
+opd_status opd_options_read(int argc, char **argv, opd_options *out, opd_error *err);
+
+#endif

@@ -1,0 +1,87 @@
+#include "client.h"
+
+#include <stdlib.h>
+
+#include "frame.h"
+#include "limit.h"
+#include "request.h"
+
+static size_t open_count;
+
+size_t opd_client_count(void) { return open_count; }
+
+opd_client *opd_client_open(opd_wire *wire) {
+  opd_client *client = malloc(sizeof *client);
+  if (!client) return NULL;
+  *client = (opd_client){.refs = 1, .wire = wire};
+  opd_owner_init(&client->owner);
+  open_count++;
+  return client;
+}
+
+opd_client *opd_client_retain(opd_client *client) {
+  client->refs++;
+  return client;
+}
+
+void opd_client_release(opd_client *client) {
+  if (--client->refs) return;
+  opd_handles_free_all(&client->handles); /* any that its last requests made as they stopped */
+  opd_map_clear(&client->streams);
+  opd_map_clear(&client->frames);
+  free(client);
+}
+
+void opd_client_end_input(opd_client *client) {
+  client->input_ended = true;
+  opd_frames_abandon(client, NULL);
+}
+
+void opd_client_stop(opd_client *client, opd_stop stop) {
+  client->input_ended = true;
+  opd_frames_abandon(client, &stop);
+  for (opd_map_node *node = NULL; (node = opd_map_next(&client->streams, node));)
+    opd_stream_cancel(OPD_CONTAINER(node, opd_stream, by_number), stop);
+}
+
+void opd_client_close(opd_client *client) {
+  client->wire = NULL;
+  opd_frames_abandon(client, &opd_host_gone);
+  opd_client_stop(client, (opd_stop){OPD_UNAVAILABLE, "the caller went away"});
+  opd_owner_drop_all(&client->owner);
+  opd_handles_free_all(&client->handles);
+  open_count--;
+  opd_client_release(client);
+}
+
+bool opd_client_is_backed_up(const opd_client *client) {
+  return client->wire && client->wire->unsent - client->unsent_invokes > opd_limit.max_unread;
+}
+
+bool opd_client_is_ahead(const opd_client *client) {
+  enum { LONG_QUEUE = 512 };
+  return client->catching_up && client->pending > LONG_QUEUE;
+}
+
+void opd_client_did_read(opd_client *client) {
+  if (client->unsent_invokes > client->wire->unsent) client->unsent_invokes = client->wire->unsent;
+  opd_streams_unblock(client);
+}
+
+void opd_client_answer(opd_client *client, const opd_message *request, const opd_value *result,
+                       opd_error *err) {
+  opd_wire *wire = client->wire;
+  if (!wire) return;
+  wire->changed(wire);
+  if (request->type != OPD_REQUEST) return;
+  opd_message reply = {.type = OPD_RESPONSE, .id = request->id};
+  if (result) {
+    reply.body = *result;
+    if (wire->send(wire, &reply, err) == OPD_OK) return;
+  }
+  opd_value pair[] = {opd_value_int(err->code), opd_value_string(err->message)};
+  reply.body = opd_value_none();
+  reply.error = opd_value_list(pair, 2);
+  /* If not even this can be sent, hanging up is the only way left to tell the client. */
+  if (wire->send(wire, &reply, err) != OPD_OK) client->input_ended = true;
+}

@@ -1,0 +1,76 @@
+/* client.h: one client's state, apart from its socket and its codec.
+ * It owns the client's handles, registrations, streams and frames, which all end when it closes. */
+#ifndef OPD_CLIENT_H
+#define OPD_CLIENT_H
+
+#include "handle.h"
+#include "message.h"
+#include "registry.h"
+#include "runtime.h"
+
+/* How messages reach a client. A transport puts one in its own structure. It is called from inside
+ * tasks, so it queues what it is given and never calls back. */
+typedef struct opd_wire {
+  /* Takes a copy of the message; see opd_rpc_write for what TENSOR values mean. */
+  opd_status (*send)(struct opd_wire *wire, const opd_message *message, opd_error *err);
+  /* Asks the transport to look at the client again soon. */
+  void (*changed)(struct opd_wire *wire);
+  size_t unsent; /* bytes queued; the transport keeps this up to date */
+} opd_wire;
+
+typedef struct opd_client {
+  int refs;
+  opd_wire *wire; /* NULL once it is closed */
+  bool input_ended;
+  opd_owner owner;
+  opd_handles handles;
+  opd_map streams;                 /* the busy ones, by number */
+  opd_map frames;                  /* by the id of their invoke */
+  LIST_HEAD(, opd_stream) blocked; /* streams that wait for it to read */
+  size_t pending;                  /* requests not yet answered */
+  size_t pending_bytes;
+  size_t catching_up;       /* streams that gave way between two requests */
+  size_t unsent_invokes;    /* at most this much of wire->unsent is invokes */
+  size_t preparing_replies; /* bytes of tensors being copied for it */
+  size_t preparing_invokes;
+} opd_client;
+
+size_t opd_client_count(void); /* of those that are open */
+
+/* For the transport */
+
+opd_client *opd_client_open(opd_wire *wire); /* NULL if memory ran out */
+
+/* Nothing more will arrive. Its requests are still answered, but its kernels can't be. */
+void opd_client_end_input(opd_client *client);
+
+/* Also fails its requests. Those that are running answer once their work has stopped. */
+void opd_client_stop(opd_client *client, opd_stop stop);
+
+/* Cancels all its work, drops all that it made, and gives up the transport's reference. */
+void opd_client_close(opd_client *client);
+
+/* Call when wire->unsent has fallen. */
+void opd_client_did_read(opd_client *client);
+
+/* True while it has too many replies unread. Invokes don't count: the answer to one may be what
+ * all its requests wait for. */
+bool opd_client_is_backed_up(const opd_client *client);
+
+/* True while it has a long queue that the daemon is working off, so that input can wait a turn. */
+bool opd_client_is_ahead(const opd_client *client);
+
+static inline bool opd_client_is_done(const opd_client *client) {
+  return client->input_ended && !client->pending;
+}
+
+/* For the rest of the daemon */
+
+opd_client *opd_client_retain(opd_client *client);
+void opd_client_release(opd_client *client);
+
+/* Answers a request with `result`, or if that is NULL or can't be sent, with `err`. */
+void opd_client_answer(opd_client *client, const opd_message *request, const opd_value *result,
+                       opd_error *err);
+
+#endif

@@ -1,0 +1,53 @@
+#include "export.h"
+
+#include "limit.h"
+#include "rpc.h"
+#include "runtime.h"
+#include "wire_tensor.h"
+
+opd_status opd_map_tensors(opd_arena *arena, const opd_value *value, opd_tensor_mapper *mapper,
+                           void *arg, opd_value *out, opd_error *err) {
+  if (value->kind == OPD_VALUE_TENSOR) return mapper(arg, value->tensor, out, err);
+  if (value->kind != OPD_VALUE_LIST) {
+    *out = *value;
+    return OPD_OK;
+  }
+  opd_value *items = opd_arena_alloc(arena, value->list.len, sizeof *items);
+  if (!items) return opd_no_memory(err);
+  for (size_t i = 0; i < value->list.len; i++)
+    OPD_TRY(opd_map_tensors(arena, &value->list.at[i], mapper, arg, &items[i], err));
+  *out = opd_value_list(items, value->list.len);
+  return OPD_OK;
+}
+
+/* A wire copies a small tensor as it takes it. A large one can go as it is if nobody can write it.
+ */
+static bool can_go_as_it_is(const opd_tensor *tensor) {
+  const opd_storage *storage = tensor->storage;
+  if (!opd_tensor_is_contiguous(tensor)) return false;
+  return opd_tensor_bytes(tensor) < OPD_RPC_COPY_BELOW ||
+         (tensor->refs == 1 && storage->refs == 1 && !storage->foreign);
+}
+
+opd_status opd_export_inline(opd_export *export, const opd_tensor *tensor, int64_t id,
+                             opd_value *out) {
+  opd_error *err = export->cx->err;
+  if (tensor->is_number) {
+    *out = opd_wire_number(tensor);
+    return OPD_OK;
+  }
+  if (tensor->device == OPD_META)
+    return opd_wire_write_tensor(export->arena, tensor, id, NULL, out, err);
+  size_t bytes = opd_tensor_bytes(tensor);
+  if (bytes > opd_limit.max_message - export->bytes) return opd_past_limit(err, max_message);
+  export->bytes += bytes;
+  *export->meter += bytes;
+  const opd_tensor *contents = tensor;
+  if (!can_go_as_it_is(tensor)) {
+    opd_tensor *snapshot;
+    OPD_TRY(opd_context_snapshot(export->cx, tensor, &snapshot));
+    OPD_TRY(opd_arena_own(export->arena, snapshot, err));
+    contents = snapshot;
+  }
+  return opd_wire_write_tensor(export->arena, tensor, id, contents, out, err);
+}

@@ -1,0 +1,195 @@
+#include "request.h"
+
+#include <stdlib.h>
+
+#include "frame.h"
+#include "limit.h"
+#include "wire_tensor.h"
+
+static const opd_stop too_late = {OPD_DEADLINE_EXCEEDED, "the request's timeout_ms ran out"};
+
+/* Requests */
+
+opd_request *opd_request_new(opd_client *client, const opd_message *message) {
+  opd_error err;
+  opd_request *request = NULL;
+  if (client->pending >= opd_limit.max_pending)
+    (void)opd_past_limit(&err, max_pending);
+  else if (client->pending && client->pending_bytes + message->size > opd_limit.max_pending_memory)
+    (void)opd_past_limit(&err, max_pending_memory);
+  else if (!(request = opd_arena_alloc(message->arena, 1, sizeof *request)))
+    (void)opd_no_memory(&err);
+  if (!request) {
+    opd_client_answer(client, message, NULL, &err);
+    opd_arena_free(message->arena);
+    return NULL;
+  }
+  *request = (opd_request){.client = client, .message = *message};
+  client->pending++;
+  client->pending_bytes += message->size;
+  return request;
+}
+
+const char *opd_request_subject(const opd_request *request) {
+  const opd_value *op = opd_value_get(&request->message.body, "op");
+  return op && op->kind == OPD_VALUE_STRING ? op->string.at : request->message.method.at;
+}
+
+opd_status opd_request_promise(opd_request *request, int64_t id, opd_error *err) {
+  opd_promise *promise = opd_arena_alloc(request->message.arena, 1, sizeof *promise);
+  if (!promise) return opd_no_memory(err);
+  *promise = (opd_promise){0};
+  OPD_TRY(opd_handles_promise(&request->client->handles, id, &promise->handle, err));
+  *(request->last_promise ? &request->last_promise->next : &request->promises) = promise;
+  request->last_promise = promise;
+  request->promise_count++;
+  return OPD_OK;
+}
+
+opd_status opd_request_fulfil(opd_request *request, opd_promise *promise, const opd_tensor *tensor,
+                              opd_value *description, opd_error *err) {
+  opd_handle *handle = promise->handle;
+  OPD_TRY(opd_handle_check_free(handle, err));
+  OPD_TRY(opd_handle_bind(handle, tensor, err));
+  promise->bound = true;
+  return opd_wire_write_tensor(request->message.arena, tensor, handle->by_id.id, NULL, description,
+                               err);
+}
+
+void opd_request_finish(opd_request *request, const opd_value *result, opd_error *err) {
+  opd_client *client = request->client;
+  opd_client_answer(client, &request->message, result, err);
+  for (opd_promise *promise = request->promises; promise; promise = promise->next) {
+    if (promise->bound && !result) opd_handle_unbind(promise->handle);
+    opd_handle_settle(promise->handle);
+  }
+  opd_uses_release(&request->uses);
+  opd_alarm_drop(&request->deadline);
+  client->pending--;
+  client->pending_bytes -= request->message.size;
+  opd_arena_free(request->message.arena);
+}
+
+static void cancel(opd_request *request, opd_stop stop) {
+  opd_stream *stream = request->stream;
+  if (request == stream->running) {
+    if (request->stop.code == OPD_OK) request->stop = stop;
+  } else {
+    opd_error err;
+    opd_error_set(&err, stop.code, "%.200s: not started: %s", opd_request_subject(request),
+                  stop.why);
+    TAILQ_REMOVE(&stream->queue, request, in_queue);
+    opd_request_finish(request, NULL, &err);
+  }
+  opd_task_wake(stream->task);
+}
+
+static void on_deadline(void *request) { cancel(request, too_late); }
+
+opd_status opd_request_set_deadline(opd_request *request, int64_t ms, opd_error *err) {
+  if (ms == 0) return opd_fail(err, too_late.code, "%s", too_late.why);
+  return opd_alarm_set((uint64_t)ms, on_deadline, request, &request->deadline, err);
+}
+
+static void execute(opd_request *request) {
+  opd_error err;
+  opd_scope scope = request->parent ? request->parent->call->scope : opd_scope_default(NULL);
+  scope.stop = &request->stop;
+  opd_context context = opd_context_make(&scope, &err);
+  opd_value result = opd_value_none();
+  opd_status status = request->handler(request, &context, &result);
+  opd_request_finish(request, status == OPD_OK ? &result : NULL, &err);
+}
+
+/* Streams */
+
+static bool must_wait(const opd_client *client) {
+  return opd_client_is_backed_up(client) || client->preparing_replies > opd_limit.max_unread;
+}
+
+void opd_streams_unblock(opd_client *client) {
+  if (must_wait(client)) return;
+  opd_stream *stream;
+  LIST_FOREACH (stream, &client->blocked, in_blocked) opd_task_wake(stream->task);
+}
+
+static void run_next(opd_stream *stream) {
+  opd_client *client = stream->client;
+  stream->running = TAILQ_FIRST(&stream->queue);
+  TAILQ_REMOVE(&stream->queue, stream->running, in_queue);
+  execute(stream->running);
+  stream->running = NULL;
+  opd_streams_unblock(client);
+  if (TAILQ_EMPTY(&stream->queue)) return;
+  client->catching_up++;
+  opd_task_give_way();
+  client->catching_up--;
+}
+
+static void close_stream(opd_stream *stream) {
+  opd_client *client = stream->client;
+  opd_map_remove(&client->streams, &stream->by_number);
+  free(stream);
+  opd_client_release(client);
+}
+
+static void run_stream(void *arg) {
+  opd_stream *stream = arg;
+  while (!TAILQ_EMPTY(&stream->queue)) {
+    if (must_wait(stream->client)) {
+      LIST_INSERT_HEAD(&stream->client->blocked, stream, in_blocked);
+      opd_task_wait();
+      LIST_REMOVE(stream, in_blocked);
+    } else {
+      run_next(stream);
+    }
+  }
+  stream->task = NULL;
+  if (stream->watcher)
+    opd_task_wake(stream->watcher);
+  else
+    close_stream(stream);
+}
+
+void opd_stream_init(opd_stream *stream, opd_client *client, opd_task *watcher) {
+  *stream = (opd_stream){.client = client, .watcher = watcher};
+  TAILQ_INIT(&stream->queue);
+}
+
+static opd_status open_stream(opd_client *client, int64_t number, opd_stream **out,
+                              opd_error *err) {
+  opd_map_node *node = opd_map_find(&client->streams, number);
+  if (node) {
+    *out = OPD_CONTAINER(node, opd_stream, by_number);
+    return OPD_OK;
+  }
+  if (client->streams.count >= opd_limit.max_streams) return opd_past_limit(err, max_streams);
+  *out = malloc(sizeof **out);
+  if (!*out) return opd_no_memory(err);
+  opd_stream_init(*out, opd_client_retain(client), NULL);
+  opd_map_add(&client->streams, &(*out)->by_number, number);
+  return OPD_OK;
+}
+
+opd_status opd_request_submit(opd_request *request, int64_t number, opd_error *err) {
+  opd_stream *stream = request->parent ? &request->parent->stream : NULL;
+  if (!stream) OPD_TRY(open_stream(request->client, number, &stream, err));
+  bool idle = !stream->task;
+  opd_status status = idle ? opd_task_new(run_stream, stream, &stream->task, err) : OPD_OK;
+  if (status != OPD_OK) {
+    if (!stream->watcher) close_stream(stream);
+    return status;
+  }
+  request->stream = stream;
+  TAILQ_INSERT_TAIL(&stream->queue, request, in_queue);
+  if (idle) opd_task_start(stream->task);
+  return OPD_OK;
+}
+
+void opd_stream_cancel(opd_stream *stream, opd_stop stop) {
+  if (stream->running) cancel(stream->running, stop);
+  for (opd_request *request = TAILQ_FIRST(&stream->queue), *next; request; request = next) {
+    next = TAILQ_NEXT(request, in_queue);
+    cancel(request, stop);
+  }
+}

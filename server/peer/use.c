@@ -1,0 +1,76 @@
+#include "use.h"
+
+#include <inttypes.h>
+
+#include "coerce.h"
+
+opd_status opd_uses_add(opd_uses *uses, const opd_handles *table, opd_arena *arena, opd_value *slot,
+                        int64_t id, opd_error *err) {
+  opd_use *use = opd_arena_alloc(arena, 1, sizeof *use);
+  if (!use) return opd_no_memory(err);
+  *use = (opd_use){.slot = slot, .item = slot, .id = id, .handle = opd_handles_find(table, id)};
+  *(uses->last ? &uses->last->next : &uses->first) = use;
+  uses->last = use;
+  return OPD_OK;
+}
+
+/* A description may come back as it was received. All but its id is ignored. */
+static opd_status read_id(const opd_value *map, int64_t *id, opd_error *err) {
+  enum { ID, DATA, COUNT = 7 };
+  static const char *const names[COUNT] = {"id",     "data",    "dtype", "shape",
+                                           "device", "strides", "offset"};
+  opd_value *field[COUNT];
+  OPD_TRY(opd_coerce_fields(map, names, COUNT, field, err));
+  if (field[DATA]) return opd_invalid(err, "a tensor has 'id' or 'data', not both");
+  return opd_coerce_int(field[ID], id) ? OPD_OK
+                                       : opd_coerce_refuse("an int as 'id'", field[ID], err);
+}
+
+static opd_status collect(opd_uses *uses, const opd_handles *table, opd_arena *arena,
+                          const opd_value *item, opd_value *value, opd_error *err) {
+  for (size_t i = 0; value->kind == OPD_VALUE_LIST && i < value->list.len; i++)
+    OPD_TRY(collect(uses, table, arena, item, &value->list.at[i], err));
+  if (value->kind != OPD_VALUE_MAP || !opd_value_get(value, "id")) return OPD_OK;
+  int64_t id;
+  OPD_TRY(read_id(value, &id, err));
+  OPD_TRY(opd_uses_add(uses, table, arena, value, id, err));
+  uses->last->item = item;
+  return OPD_OK;
+}
+
+opd_status opd_uses_collect(opd_uses *uses, const opd_handles *table, opd_arena *arena,
+                            opd_value *item, opd_error *err) {
+  return collect(uses, table, arena, item, item, err);
+}
+
+opd_status opd_uses_pin(opd_uses *uses, const opd_value **culprit, opd_error *err) {
+  for (opd_use *use = uses->first; use; use = use->next) {
+    const opd_handle *handle = use->handle;
+    if (!handle || !handle->tensor) {
+      *culprit = use->item;
+      const char *why =
+          !handle ? ""
+          : handle->promises
+              ? ": the request that binds it is on another stream and has not finished"
+              : ": the request that was to bind it failed, or its frame has ended";
+      return opd_fail(err, OPD_NOT_FOUND, "unknown handle %" PRId64 "%s", use->id, why);
+    }
+    use->tensor = opd_tensor_retain(handle->tensor);
+    *use->slot = opd_value_tensor(use->tensor);
+  }
+  return OPD_OK;
+}
+
+opd_handle *opd_uses_handle_of(const opd_uses *uses, const opd_tensor *tensor) {
+  for (const opd_use *use = uses->first; use; use = use->next)
+    if (use->tensor == tensor) return use->handle;
+  return NULL;
+}
+
+void opd_uses_release(opd_uses *uses) {
+  for (opd_use *use = uses->first; use; use = use->next) {
+    opd_tensor_release(use->tensor);
+    if (use->handle) opd_handle_release(use->handle);
+  }
+  *uses = (opd_uses){0};
+}

@@ -1,0 +1,39 @@
+/* use.h: the handles that a message names. See Note [Ids are resolved on arrival]. */
+#ifndef OPD_USE_H
+#define OPD_USE_H
+
+#include "arena.h"
+#include "handle.h"
+
+typedef struct opd_use {
+  struct opd_use *next;
+  opd_value *slot;       /* where the message names it */
+  const opd_value *item; /* the argument or result that holds the slot */
+  int64_t id;
+  opd_handle *handle; /* NULL if the id was unknown */
+  opd_tensor *tensor; /* once pinned */
+} opd_use;
+
+/* All zeros is none. Its memory is the message's arena. */
+typedef struct {
+  opd_use *first, *last;
+} opd_uses;
+
+/* On arrival: notes that `slot` names `id`. */
+opd_status opd_uses_add(opd_uses *uses, const opd_handles *table, opd_arena *arena, opd_value *slot,
+                        int64_t id, opd_error *err);
+
+/* On arrival: notes each {id} in `item`, through any lists. */
+opd_status opd_uses_collect(opd_uses *uses, const opd_handles *table, opd_arena *arena,
+                            opd_value *item, opd_error *err);
+
+/* When the message takes effect: puts each handle's TENSOR in its slot, and holds it. If a handle
+ * has none, `*culprit` is its item. */
+opd_status opd_uses_pin(opd_uses *uses, const opd_value **culprit, opd_error *err);
+
+/* The handle that gave a pinned tensor, or NULL. */
+opd_handle *opd_uses_handle_of(const opd_uses *uses, const opd_tensor *tensor);
+
+void opd_uses_release(opd_uses *uses);
+
+#endif

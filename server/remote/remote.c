@@ -1,0 +1,64 @@
+#include "remote.h"
+
+#include "export.h"
+#include "frame.h"
+#include "reply.h"
+#include "wire_tensor.h"
+
+typedef struct {
+  opd_export export;
+  bool without_data;
+} invocation;
+
+static opd_status show_argument(void *arg, const opd_tensor *tensor, opd_value *out,
+                                opd_error *err) {
+  invocation *in = arg;
+  if (!in->without_data || tensor->is_number)
+    return opd_export_inline(&in->export, tensor, tensor->handle, out);
+  return opd_wire_write_tensor(in->export.arena, tensor, tensor->handle, NULL, out, err);
+}
+
+static opd_status show_arguments(opd_ctx *cx, const opd_frame *frame, opd_value *out) {
+  invocation in = {{cx, frame->arena, &frame->host->preparing_invokes},
+                   frame->call->registration->without_data};
+  opd_value args = opd_value_list((opd_value *)frame->args, cx->nargs);
+  opd_status status = opd_map_tensors(frame->arena, &args, show_argument, &in, out, cx->err);
+  opd_export_end(&in.export);
+  return status;
+}
+
+static opd_status invoke(opd_ctx *cx, opd_frame *frame) {
+  const opd_call *call = frame->call;
+  opd_key members[OPD_SLOT_COUNT];
+  opd_value keys[OPD_SLOT_COUNT];
+  size_t key_count = opd_keyset_members(call->keys, members);
+  for (size_t i = 0; i < key_count; i++) keys[i] = opd_value_string(opd_key_name(members[i]));
+  opd_value args;
+  OPD_TRY(show_arguments(cx, frame, &args));
+  /* clang-format off */
+  opd_value pairs[] = {
+      opd_value_string("frame"),        opd_value_int(frame->id),
+      opd_value_string("registration"), opd_value_int(call->registration->id),
+      opd_value_string("op"),           opd_value_string(cx->op),
+      opd_value_string("key"),          opd_value_string(cx->key),
+      opd_value_string("keys"),         opd_value_list(keys, key_count),
+      opd_value_string("args"),         args,
+  };
+  /* clang-format on */
+  opd_value fields = OPD_VALUE_PAIRS(pairs);
+  return opd_frame_invoke(frame, &fields, cx->err);
+}
+
+static opd_status run_remote(opd_ctx *cx, const opd_value *args, opd_value *results) {
+  const opd_call *call = opd_call_of(cx);
+  opd_client *host = OPD_CONTAINER(call->registration->owner, opd_client, owner);
+  opd_frame frame;
+  bool go_below = false;
+  opd_status status = opd_frame_open(&frame, host, call, args, cx->err);
+  if (status == OPD_OK) status = invoke(cx, &frame);
+  if (status == OPD_OK) status = opd_reply_read(cx, &frame, args, results, &go_below);
+  opd_frame_close(&frame);
+  return status == OPD_OK && go_below ? opd_ctx_redispatch(cx, args, results) : status;
+}
+
+const opd_kernel opd_remote_kernel = {run_remote};

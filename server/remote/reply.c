@@ -1,0 +1,148 @@
+#include "reply.h"
+
+#include "bind.h"
+#include "coerce.h"
+#include "export.h"
+#include "kernels.h"
+
+/* Errors */
+
+static opd_status pass_on_error(const opd_value *error, opd_error *err) {
+  opd_status code = OPD_UNKNOWN;
+  if (error->kind == OPD_VALUE_LIST && error->list.len >= 2) {
+    int64_t number;
+    if (opd_coerce_int(error->list.at, &number) && number > OPD_OK && number < OPD_STATUS_END)
+      code = (opd_status)number;
+    error = &error->list.at[1];
+  }
+  if (opd_value_get(error, "message")) error = opd_value_get(error, "message");
+  if (error->kind != OPD_VALUE_STRING && error->kind != OPD_VALUE_BYTES)
+    return opd_fail(err, code, "the kernel failed, and gave %s as its error",
+                    opd_value_kind_name(error->kind));
+  /* Only the two ends of a long text are kept anyway. */
+  enum { END = OPD_MESSAGE_SIZE };
+  opd_bytes text = error->string;
+  const char *tail = text.len > 2 * (size_t)END ? text.at + text.len - END : "";
+  return opd_fail(err, code, "%.*s%s", 2 * END, text.at, tail);
+}
+
+/* Tensors */
+
+typedef struct {
+  opd_ctx *cx;
+  opd_frame *frame;
+  const opd_argument *slot; /* the return being read */
+} reading;
+
+/* The loan that `tensor` is on, if the return may be a view of that argument. */
+static const opd_loan *returnable_loan(const reading *r, const opd_tensor *tensor) {
+  const opd_loan *loan = opd_loan_of(tensor);
+  return loan && loan->frame == r->frame && loan->may_be_returned && r->slot->aliased ? loan : NULL;
+}
+
+/* Makes a result that is the caller's alone, or a view of the caller's argument. */
+static opd_status adopt(void *arg, const opd_tensor *tensor, opd_value *out, opd_error *err) {
+  const reading *r = arg;
+  const opd_call *call = r->frame->call;
+  /* A CPU kernel that stands in for another backend gives results on that backend. */
+  opd_device device =
+      call->key == OPD_KEY_CPU && tensor->device == OPD_CPU ? r->cx->device : tensor->device;
+  opd_tensor *made;
+  if (returnable_loan(r, tensor)) {
+    OPD_TRY(opd_loan_repay(tensor, &made, err));
+  } else if (tensor->handle) {
+    OPD_TRY(opd_clone(r->cx, tensor, device, &made));
+  } else {
+    OPD_TRY(opd_tensor_wrap(tensor->storage, tensor->dtype, device, (size_t)tensor->ndim,
+                            tensor->size, tensor->stride, tensor->offset, &made, err));
+  }
+  *out = opd_value_tensor(made);
+  return opd_arena_own(r->frame->arena, made, err);
+}
+
+static bool same_ints(const opd_tensor *a, const int64_t *of_a, const opd_tensor *b,
+                      const int64_t *of_b) {
+  return a->ndim == b->ndim && memcmp(of_a, of_b, (size_t)a->ndim * sizeof *of_a) == 0;
+}
+
+/* A written return is the argument itself, holding what the kernel gave. Only an `out` may come
+ * back in another shape; see Note [Geometry never changes]. */
+static opd_status write_back(reading *r, const opd_value *argument, const opd_value *given,
+                             opd_value *out) {
+  opd_error *err = r->cx->err;
+  if (argument->kind == OPD_VALUE_LIST && given->kind == OPD_VALUE_LIST &&
+      argument->list.len == given->list.len) {
+    for (size_t i = 0; i < given->list.len; i++)
+      OPD_TRY(write_back(r, &argument->list.at[i], &given->list.at[i], &given->list.at[i]));
+    *out = *given;
+    return OPD_OK;
+  }
+  if (argument->kind == OPD_VALUE_NONE && given->kind == OPD_VALUE_NONE) return OPD_OK;
+  if (argument->kind != OPD_VALUE_TENSOR || given->kind != OPD_VALUE_TENSOR)
+    return opd_invalid(err, "expected the argument that the operator writes");
+
+  opd_tensor *to = argument->tensor;
+  const opd_tensor *from = given->tensor;
+  bool same_shape = same_ints(to, to->size, from, from->size);
+  bool is_out = r->frame->call->op->schema->args[r->slot->aliases].keyword_only;
+  if (from->dtype != to->dtype || !(same_shape || is_out))
+    return opd_invalid(err, "expected %s %s, as the argument that it is written to, got %s %s",
+                       opd_dtype_name(to->dtype), opd_shape(to).text, opd_dtype_name(from->dtype),
+                       opd_shape(from).text);
+  if (from->device == OPD_META && to->device != OPD_META)
+    return opd_invalid(err, "a meta tensor has no data to write");
+  if (!same_shape) {
+    opd_tensor *resized;
+    OPD_TRY(opd_clone(r->cx, from, to->device, &resized));
+    *out = opd_value_tensor(resized);
+    return opd_arena_own(r->frame->arena, resized, err);
+  }
+  *out = *argument;
+  bool written = from->data == to->data && same_ints(to, to->stride, from, from->stride);
+  return written ? OPD_OK : opd_copy(r->cx, to, from);
+}
+
+static opd_status read_result(reading *r, const opd_value *args, const opd_value *given,
+                              opd_value *result) {
+  opd_arena *arena = r->frame->arena;
+  opd_value value;
+  OPD_TRY(opd_bind_value(&(opd_binder){r->cx, arena}, r->slot->type, given, &value));
+  const opd_argument *arguments = r->frame->call->op->schema->args;
+  if (r->slot->written && r->slot->aliases >= 0 && arguments[r->slot->aliases].written)
+    OPD_TRY(write_back(r, &args[r->slot->aliases], &value, &value));
+  else
+    OPD_TRY(opd_map_tensors(arena, &value, adopt, r, &value, r->cx->err));
+  return opd_value_copy(&value, result, r->cx->err);
+}
+
+static opd_status read_results(opd_ctx *cx, opd_frame *frame, const opd_value *args,
+                               opd_value *results) {
+  const opd_value *body = &frame->reply.body;
+  const opd_schema *schema = frame->call->op->schema;
+  if (body->kind == OPD_VALUE_NONE && !schema->nreturns) return OPD_OK; /* Go's empty slice */
+  if (body->kind != OPD_VALUE_LIST)
+    return opd_coerce_refuse("a list with a value for each return", body, cx->err);
+  if (body->list.len != schema->nreturns)
+    return opd_invalid(cx->err, "expected %zu results, got %zu", schema->nreturns, body->list.len);
+  const opd_value *culprit;
+  OPD_TRY_AT(opd_uses_pin(&frame->uses, &culprit, cx->err), cx->err, "result %td",
+             culprit - body->list.at);
+  for (size_t i = 0; i < schema->nreturns; i++) {
+    reading r = {cx, frame, &schema->returns[i]};
+    OPD_TRY_AT(read_result(&r, args, &body->list.at[i], &results[i]), cx->err, "result %zu", i);
+  }
+  return OPD_OK;
+}
+
+opd_status opd_reply_read(opd_ctx *cx, opd_frame *frame, const opd_value *args, opd_value *results,
+                          bool *go_below) {
+  const opd_message *reply = &frame->reply;
+  if (reply->error.kind != OPD_VALUE_NONE) return pass_on_error(&reply->error, cx->err);
+  const opd_value *below = opd_value_get(&reply->body, "redispatch");
+  *go_below = below && below->kind == OPD_VALUE_BOOL && below->boolean && reply->body.list.len == 1;
+  if (*go_below) return OPD_OK;
+
+  opd_status status = read_results(cx, frame, args, results);
+  if (status != OPD_INVALID_ARGUMENT && status != OPD_NOT_FOUND) return status;
+  return opd_fail(cx->err, OPD_INTERNAL, "the kernel's reply: %s", cx->err->message);
+}
