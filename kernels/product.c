@@ -55,6 +55,7 @@ static void run_block(const job *j, int64_t index, char *scratch) {
       .a = opd_matrix_at(p->a, row, depth),
       .b = opd_matrix_at(p->b, depth, col),
       .n_ahead = p->n - col - opd_gemm_min(plan->n, p->n - col),
+      .b_is_far = plan->b_is_far,
       .bias = j->is_last && p->bias.data ? opd_matrix_at(p->bias, row, col) : (opd_matrix){0},
       .carry = j->chunk ? sums : NULL,
       .out = j->is_last ? p->out + at * size_of(p->dtype) : sums,

@@ -15,8 +15,8 @@ enum {
   ELEMENT_READ_COST = 8, /* one at a time */
   INTEGER_COST = 3,      /* of a vector's products */
 
-  FEW_ROWS = 16,
-  ROWS_SUMS_BYTES = 16 << 10, /* half of any first-level cache */
+  FEW_ROWS = 24,
+  ROWS_SUMS_BYTES = 64 << 10,
   SMALL_RESULT = 32 << 10,    /* in elements. See Note [Rounds and slabs]. */
   ALL_SLABS = 512 << 10,
   MOST_SLABS = 16 << 10,
@@ -42,12 +42,11 @@ static int64_t even_side(int64_t whole, int64_t most, int64_t unit) {
   return opd_gemm_min(whole, round_up(side, unit));
 }
 
-/* Room for a's block, which every column passes: half of the second-level cache. */
-static int64_t a_bytes(void) {
+/* The size of the second-level cache, within what the loops can use. */
+static int64_t cache_bytes(void) {
   static _Atomic int64_t bytes; /* asking takes microseconds in a virtual machine */
-  if (!bytes)
-    bytes = opd_gemm_min(max(sysconf(_SC_LEVEL2_CACHE_SIZE) / 2, 256 << 10), OPD_GEMM_MAX_A);
-  return bytes;
+  if (!bytes) bytes = max(sysconf(_SC_LEVEL2_CACHE_SIZE), 512 << 10);
+  return opd_gemm_min(bytes, 2 * (int64_t)OPD_GEMM_MAX_A);
 }
 
 static int64_t sum_size(const opd_product *p) {
@@ -62,16 +61,16 @@ static method choose_method(const opd_product *p) {
   int64_t lanes = lane_count(p);
   int64_t run = OPD_GEMM_RUN * lanes;
   bool is_float = opd_dtype_is_float(p->dtype);
+  bool paired = p->dtype == OPD_BF16 && cpu->pairs_bf16;
   bool is_long = p->k >= 4 * lanes;
   bool is_narrow = is_long && p->n <= lanes / 2;
   if (p->m == 1 && p->n == 1) return (method){cpu->dot, 1, 1, 1, OPD_GEMM_DOT_CHAINS * run, 64};
-  if (is_float && !is_narrow && p->b.col == size && p->m <= FEW_ROWS)
+  if (is_float && !is_narrow && p->b.col == size && p->m <= (paired ? FEW_ROWS / 2 : FEW_ROWS))
     return (method){cpu->rows, FEW_ROWS, 2 * lanes, 256, OPD_GEMM_RUN, ROWS_SUMS_BYTES};
   if (!is_float || is_narrow || p->m == 1 || (is_long && p->b.row == size && p->m <= FEW_ROWS))
-    return (method){cpu->dots, 4, 4, is_float ? 4 : 32, run, OPD_GEMM_MAX_OUT};
+    return (method){cpu->dots, 4, 4, 32, run, OPD_GEMM_MAX_OUT};
 
   int64_t width = cpu->tile_vectors * lanes;
-  bool paired = p->dtype == OPD_BF16 && cpu->pairs_bf16;
   bool packs_a = p->a.col != size || (size == 2 && !paired);
   return (method){cpu->tiles,
                   OPD_GEMM_TILE_ROWS,
@@ -104,10 +103,10 @@ static void cut_k(const opd_product *p, method how, int64_t results, opd_product
     plan->slabs = opd_gemm_min(plan->chunks, opd_gemm_min(ALL_SLABS / results, MOST_SLABS));
 }
 
-/* As many rows as stay in the cache, and as fit a piece along with the fewest columns. */
+/* As many rows as fill half of the cache, and as fit a piece along with the fewest columns. */
 static int64_t block_rows(const opd_product *p, method how, int64_t k) {
   int64_t n = opd_gemm_min(p->n, how.least_n);
-  int64_t m = opd_gemm_min(a_bytes() / (max(k, 64) * sum_size(p)), p->m);
+  int64_t m = opd_gemm_min(cache_bytes() / 2 / (max(k, 64) * sum_size(p)), p->m);
   m = opd_gemm_min(m, how.most_out / (max(n, 16) * sum_size(p)));
   while (m > how.m_unit && block_cost(p, m, n, k) > MOST_PIECE) m -= max(m / 8, 1);
   return even_side(p->m, m, how.m_unit);
@@ -123,6 +122,7 @@ static int64_t block_cols(const opd_product *p, method how, int64_t m, int64_t k
 opd_product_plan opd_product_plan_make(const opd_product *p, int64_t matrices, int threads) {
   method how = choose_method(p);
   opd_product_plan plan = {.loop = how.loop};
+  plan.b_is_far = (double)matrices * (double)p->n * (double)p->k * (double)opd_dtype_size(p->dtype) > (double)cache_bytes();
   cut_k(p, how, matrices * p->m * p->n, &plan);
   int64_t copies = matrices * plan.slabs;
   double piece = block_cost(p, p->m, p->n, plan.k) * (double)copies;

@@ -20,6 +20,7 @@ typedef struct {
   int64_t m, n, k; /* only k may be 0 */
   opd_matrix a, b;
   int64_t n_ahead;   /* columns of b past n that this thread is likely to need next */
+  bool b_is_far; /* too large to be in this core's cache, so worth fetching ahead */
   opd_matrix bias;   /* left out if it has no data */
   const char *carry; /* of the sum type, or NULL; it may be `out` */
   char *out;

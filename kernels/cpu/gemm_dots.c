@@ -10,6 +10,17 @@ typedef struct {
   int64_t stride, count;
 } vectors;
 
+OPD_INLINE const char *vector_at(vectors v, int64_t index) {
+  return v.data + opd_gemm_min(index, v.count - 1) * v.stride;
+}
+
+OPD_INLINE vectors vectors_from(vectors v, int64_t index) {
+  return (vectors){v.data + index * v.stride, v.stride, v.count - index};
+}
+
+/* Widening float16 is dear, so `a`, which is read again and again, is widened beforehand. */
+OPD_INLINE opd_dtype type_of_a(opd_dtype type) { return type == OPD_F16 ? OPD_F32 : type; }
+
 /* How many elements a step takes. */
 OPD_INLINE int64_t step_length(opd_dtype type) {
   return opd_lanes_count(type) * (type == OPD_BF16 ? 2 : 1);
@@ -48,7 +59,7 @@ OPD_INLINE void store_totals(opd_dtype type, const opd_lanes sums[COLS], char *t
 OPD_INLINE void step(opd_dtype type, int rows, const char *const a[ROWS], const char *const b[COLS],
                      int64_t at, int64_t count, opd_lanes sums[ROWS][COLS]) {
   opd_lanes x[ROWS];
-  OPD_UNROLL for (int r = 0; r < rows; r++) x[r] = load(type, a[r], at, count);
+  OPD_UNROLL for (int r = 0; r < rows; r++) x[r] = load(type_of_a(type), a[r], at, count);
   OPD_UNROLL for (int c = 0; c < COLS; c++) {
     opd_lanes y = load(type, b[c], at, count);
     OPD_UNROLL for (int r = 0; r < rows; r++) sums[r][c] =
@@ -57,29 +68,28 @@ OPD_INLINE void step(opd_dtype type, int rows, const char *const a[ROWS], const 
 }
 
 /* The dot products of `rows` of `as` with COLS of `bs`; where there are fewer, the last is
- * repeated. Meanwhile it fetches what lies `ahead` bytes past the elements of `bs`. */
-OPD_INLINE void dot_tile(opd_dtype type, int rows, vectors as, vectors bs, int64_t k, int64_t ahead,
+ * repeated. Meanwhile it fetches the first `k` elements of each of `ahead`. */
+OPD_INLINE void dot_tile(opd_dtype type, int rows, vectors as, vectors bs, vectors ahead, int64_t k,
                          char *to, int64_t pitch) {
   opd_lanes sums[ROWS][COLS];
   const char *a[ROWS];
   const char *b[COLS];
-  OPD_UNROLL for (int c = 0; c < COLS; c++) b[c] =
-      bs.data + opd_gemm_min(c, bs.count - 1) * bs.stride;
+  OPD_UNROLL for (int c = 0; c < COLS; c++) b[c] = vector_at(bs, c);
   OPD_UNROLL for (int r = 0; r < rows; r++) {
-    a[r] = as.data + opd_gemm_min(r, as.count - 1) * as.stride;
+    a[r] = vector_at(as, r);
     OPD_UNROLL for (int c = 0; c < COLS; c++) sums[r][c] = opd_vf32_zero();
   }
   int64_t length = step_length(type);
   int64_t line = OPD_CACHE_LINE / opd_lanes_size(type);
   int64_t at = 0;
   for (; at + line <= k; at += line) {
-    if (ahead) {
-      OPD_UNROLL for (int c = 0; c < COLS; c++) {
-        __builtin_prefetch(b[c] + ahead + at * opd_lanes_size(type), 0, 2);
-      }
+    OPD_UNROLL for (int c = 0; c < COLS; c++) {
+      if (c >= ahead.count) break;
+      opd_lanes_fetch(ahead.data + c * ahead.stride + at * opd_lanes_size(type));
     }
-    OPD_UNROLL for (int64_t i = 0; i < line; i += length)
-        step(type, rows, a, b, at + i, length, sums);
+    OPD_UNROLL for (int64_t i = 0; i < line; i += length) {
+      step(type, rows, a, b, at + i, length, sums);
+    }
   }
   for (; at < k; at += length) step(type, rows, a, b, at, opd_gemm_min(length, k - at), sums);
   OPD_UNROLL for (int r = 0; r < rows; r++) store_totals(type, sums[r], to + r * pitch);
@@ -102,28 +112,41 @@ OPD_INLINE vectors rows_as(opd_dtype type, const opd_gemm_block *b, opd_matrix f
   return (vectors){room, pitch, count};
 }
 
-OPD_INLINE void dots_as(opd_dtype type, const opd_gemm_block *b, char *scratch) {
-  int64_t size = opd_lanes_size(opd_gemm_sum_type(type));
-  int64_t pitch = opd_lanes_pitch(type, b->n + COLS);
-  char *sums = scratch + OPD_SCRATCH_SUMS;
-  vectors all = rows_as(type, b, b->a, b->m, scratch);
-  for (int64_t j = 0; j < b->n; j += COLS) {
-    vectors bs = rows_as(type, b, opd_matrix_transposed(opd_matrix_at(b->b, 0, j)),
-                         opd_gemm_min(COLS, b->n - j), scratch + OPD_SCRATCH_B);
-    bool more = bs.stride == b->b.col && b->n + b->n_ahead - j - COLS >= COLS;
-    for (int64_t i = 0; i < b->m; i += ROWS) {
-      vectors as = {all.data + i * all.stride, all.stride, b->m - i};
-      int64_t ahead = more && i == 0 ? COLS * bs.stride : 0;
-      char *to = sums + i * pitch + j * size;
-      if (as.count == 1)
-        dot_tile(type, 1, as, bs, b->k, ahead, to, pitch);
-      else if (ROWS > 2 && as.count == 2)
-        dot_tile(type, 2, as, bs, b->k, ahead, to, pitch);
-      else
-        dot_tile(type, ROWS, as, bs, b->k, ahead, to, pitch);
-    }
+/* Multiplies all of `as` by COLS of `bs`. The tiles share the fetching of `next`, so that memory
+ * is never idle, and after that they fetch `as` if it is not in the cache yet. */
+OPD_INLINE void dot_columns(opd_dtype type, vectors as, vectors bs, vectors next, bool as_are_new,
+                            int64_t k, char *to, int64_t pitch) {
+  int64_t share = as.count <= ROWS ? COLS : as.count <= 3 * (int64_t)ROWS ? COLS / 2 : 1;
+  for (int64_t i = 0; i < as.count; i += ROWS, to += ROWS * pitch) {
+    vectors some = vectors_from(as, i);
+    vectors ahead = {next.data, next.stride, opd_gemm_min(share, next.count)};
+    if (next.count > 0) next = vectors_from(next, ahead.count);
+    if (as_are_new && ahead.count == 0 && some.count >= 2 * (int64_t)ROWS)
+      ahead = (vectors){vector_at(some, ROWS), some.stride, ROWS};
+    if (some.count == 1)
+      dot_tile(type, 1, some, bs, ahead, k, to, pitch);
+    else if (ROWS > 2 && some.count == 2)
+      dot_tile(type, 2, some, bs, ahead, k, to, pitch);
+    else
+      dot_tile(type, ROWS, some, bs, ahead, k, to, pitch);
   }
-  opd_gemm_finish(b, 0, 0, b->m, b->n, (opd_matrix){sums, pitch, size});
+}
+
+OPD_INLINE void dots_as(opd_dtype type, const opd_gemm_block *b, char *scratch) {
+  opd_matrix sums = {scratch + OPD_SCRATCH_SUMS, opd_lanes_pitch(type, b->n + COLS),
+                     opd_lanes_size(opd_gemm_sum_type(type))};
+  opd_matrix columns = opd_matrix_transposed(b->b);
+  vectors as = rows_as(type_of_a(type), b, b->a, b->m, scratch);
+  bool fetches = b->b_is_far && type == b->dtype && columns.col == opd_lanes_size(type);
+  for (int64_t j = 0; j < b->n; j += COLS) {
+    vectors bs = rows_as(type, b, opd_matrix_at(columns, j, 0), opd_gemm_min(COLS, b->n - j),
+                         scratch + OPD_SCRATCH_B);
+    vectors next = {0};
+    if (fetches && b->n + b->n_ahead - j - COLS >= COLS)
+      next = (vectors){bs.data + COLS * bs.stride, bs.stride, COLS};
+    dot_columns(type, as, bs, next, j == 0, b->k, scratch + OPD_SCRATCH_SUMS + j * sums.col, sums.row);
+  }
+  opd_gemm_finish(b, 0, 0, b->m, b->n, sums);
 }
 
 /* One dot product, in several chains so that no addition waits for the one before. */

@@ -37,6 +37,9 @@ OPD_INLINE void opd_lanes_store(opd_dtype dtype, char *to, opd_lanes v, int64_t 
     opd_vf32_store_as(dtype, to, 0, v, count);
 }
 
+/* Asks for a line in the second-level cache, which can wait on more of them than the first. */
+OPD_INLINE void opd_lanes_fetch(const char *address) { __builtin_prefetch(address, 0, 2); }
+
 /* Broadcasts one float of the sum type, or a pair of bfloat16. */
 OPD_INLINE opd_lanes opd_lanes_splat(opd_dtype dtype, const char *from) {
   if (dtype == OPD_F64) {

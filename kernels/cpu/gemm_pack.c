@@ -50,24 +50,24 @@ OPD_INLINE void copy_lines(opd_dtype dtype, lane_form form, lines from, char *to
 
 OPD_INLINE void transpose_lines(opd_dtype dtype, lane_form form, lines from, char *to,
                                 int64_t pitch) {
-  enum { SIDE = OPD_VF32_LANES };
+  int64_t side = opd_lanes_count(dtype);
   int64_t whole_count = form == ACROSS ? from.count / 2 : from.count;
   int64_t whole_length = form == ALONG ? from.length / 2 : from.length;
-  for (int64_t line = 0; line < lanes_for(from.count, form == ACROSS); line += SIDE) {
-    for (int64_t at = 0; at < lanes_for(from.length, form == ALONG); at += SIDE) {
-      opd_lanes square[SIDE];
-      if (line + SIDE <= whole_count && at + SIDE <= whole_length) {
-        OPD_UNROLL for (int i = 0; i < SIDE; i++) {
+  for (int64_t line = 0; line < lanes_for(from.count, form == ACROSS); line += side) {
+    for (int64_t at = 0; at < lanes_for(from.length, form == ALONG); at += side) {
+      opd_lanes square[OPD_VF32_LANES];
+      if (line + side <= whole_count && at + side <= whole_length) {
+        OPD_UNROLL for (int i = 0; i < side; i++) {
           square[i] = fetch(dtype, form, true, from, line + i, at);
         }
       } else {
-        opd_lanes edge[SIDE];
-        for (int i = 0; i < SIDE; i++) edge[i] = fetch(dtype, form, false, from, line + i, at);
-        OPD_UNROLL for (int i = 0; i < SIDE; i++) square[i] = edge[i];
+        opd_lanes edge[OPD_VF32_LANES];
+        for (int i = 0; i < side; i++) edge[i] = fetch(dtype, form, false, from, line + i, at);
+        OPD_UNROLL for (int i = 0; i < side; i++) square[i] = edge[i];
       }
-      opd_vf32_transpose(square);
-      char *corner = to + at * pitch + line * (int64_t)sizeof(float);
-      OPD_UNROLL for (int i = 0; i < SIDE; i++) opd_vf32_store(corner + i * pitch, square[i]);
+      opd_vf32_transpose(square, OPD_VF32_LANES / (int)side);
+      char *corner = to + at * pitch + line * (OPD_VEC_BYTES / side);
+      OPD_UNROLL for (int i = 0; i < side; i++) opd_vf32_store(corner + i * pitch, square[i]);
     }
   }
 }
@@ -121,8 +121,8 @@ void opd_gemm_pack(opd_dtype dtype, opd_pairing pairing, opd_matrix from, int64_
     pack_lines(OPD_F16, SINGLE, transposed, source, to, pitch);
   } else if (has_lines && dtype == OPD_BF16) {
     pack_lines(OPD_BF16, SINGLE, transposed, source, to, pitch);
-  } else if (!transposed && dtype == OPD_F64) {
-    copy_lines(OPD_F64, SINGLE, source, to, pitch);
+  } else if (has_lines && dtype == OPD_F64) {
+    pack_lines(OPD_F64, SINGLE, transposed, source, to, pitch);
   } else {
     for (int64_t i = 0; i < rows; i++)
       gather(dtype, from.data + i * from.row, from.col, cols, to + i * pitch);

@@ -1,5 +1,5 @@
 /* gemm_rows.c: products as sums of multiples of b's rows. This suits `mm` with few rows, since it
- * reads b once, where it lies and in the order of memory, while the sums stay in the first cache.
+ * reads b once, where it lies and in the order of memory, while the sums stay in the cache.
  */
 #include "cpu/gemm_lanes.h"
 
@@ -52,7 +52,7 @@ OPD_INLINE void add_rows(opd_dtype dtype, int depth, operands o, int64_t p, bool
       OPD_UNROLL for (int d = 0; d < depth; d++) {
         const char *ahead = o.b.data + (p + depth + d) * o.b.row + j * size;
         OPD_UNROLL for (int64_t at = 0; at < VECTORS * lanes * size; at += OPD_CACHE_LINE) {
-          __builtin_prefetch(ahead + at, 0, 2);
+          opd_lanes_fetch(ahead + at);
         }
       }
     }
@@ -70,7 +70,7 @@ OPD_INLINE void rows_as(opd_dtype dtype, const opd_gemm_block *b, char *scratch)
   }
   if (b->k == 0) memset(o.sums, 0, (size_t)(b->m * o.pitch));
   int64_t p = 0;
-  for (; p + DEPTH <= b->k; p += DEPTH) add_rows(dtype, DEPTH, o, p, b->k - p - DEPTH >= DEPTH);
+  for (; p + DEPTH <= b->k; p += DEPTH) add_rows(dtype, DEPTH, o, p, b->b_is_far && b->k - p - DEPTH >= DEPTH);
   for (; p < b->k; p++) add_rows(dtype, 1, o, p, false);
   opd_gemm_finish(b, 0, 0, b->m, b->n, (opd_matrix){o.sums, o.pitch, opd_lanes_size(sum)});
 }

@@ -60,14 +60,14 @@ OPD_INLINE void multiply_tile(opd_dtype type, int rows, int vectors, tile *t) {
     a[r] = t->a + row * t->a_row;
     OPD_UNROLL for (int64_t v = 0; v < vectors; v++) {
       sums[r][v] = opd_vf32_zero();
-      __builtin_prefetch(t->out + row * t->out_row + v * OPD_VEC_BYTES, 1, 2);
+      opd_lanes_fetch(t->out + row * t->out_row + v * OPD_VEC_BYTES);
     }
   }
   fetch_list ahead = t->ahead;
   int64_t at = 0;
   for (; at + UNROLL <= t->steps; at += UNROLL) {
     if (ahead.end - ahead.next >= FETCHES) {
-      OPD_UNROLL for (int i = 0; i < FETCHES; i++) __builtin_prefetch(*ahead.next++, 0, 2);
+      OPD_UNROLL for (int i = 0; i < FETCHES; i++) opd_lanes_fetch(*ahead.next++);
     }
     OPD_UNROLL for (int i = 0; i < UNROLL; i++)
         step(type, rows, vectors, a, t->panel, at + i, sums);

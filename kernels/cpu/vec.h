@@ -362,13 +362,16 @@ OPD_INLINE opd_vf32 opd_vf32_dot_pairs(opd_vu32 a, opd_vu32 b, opd_vf32 sum) {
 #define OPD_VEC_LOWS(a, b, d) __builtin_shufflevector(a, b, OPD_EACH_LANE(OPD_LOW_LANE, d))
 #define OPD_VEC_HIGHS(a, b, d) __builtin_shufflevector(a, b, OPD_EACH_LANE(OPD_HIGH_LANE, d))
 
-OPD_INLINE void opd_vf32_transpose(opd_vf32 v[OPD_VF32_LANES]) {
-#define OPD_TRANSPOSE_STEP(d)                               \
+/* Transposes a square of vectors, whose elements are `width` lanes wide. */
+OPD_INLINE void opd_vf32_transpose(opd_vf32 *v, int width) {
+#define OPD_TRANSPOSE_STEP(d) \
   OPD_UNROLL for (int i = 0; i < OPD_VF32_LANES / 2; i++) { \
-    int at = i + (i & -(d));                                \
-    opd_vf32 lows = OPD_VEC_LOWS(v[at], v[at + (d)], d);    \
-    v[at + (d)] = OPD_VEC_HIGHS(v[at], v[at + (d)], d);     \
-    v[at] = lows;                                           \
+    int apart = (d) / width; \
+    if (apart == 0 || i >= OPD_VF32_LANES / 2 / width) break; \
+    int at = i + (i & -apart); \
+    opd_vf32 lows = OPD_VEC_LOWS(v[at], v[at + apart], d); \
+    v[at + apart] = OPD_VEC_HIGHS(v[at], v[at + apart], d); \
+    v[at] = lows; \
   }
   OPD_EACH_DISTANCE(OPD_TRANSPOSE_STEP)
 }
