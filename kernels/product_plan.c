@@ -17,7 +17,7 @@ enum {
 
   FEW_ROWS = 24,
   ROWS_SUMS_BYTES = 64 << 10,
-  SMALL_RESULT = 32 << 10,    /* in elements. See Note [Rounds and slabs]. */
+  SMALL_RESULT = 32 << 10, /* in elements. See Note [Rounds and slabs]. */
   ALL_SLABS = 512 << 10,
   MOST_SLABS = 16 << 10,
 };
@@ -70,7 +70,7 @@ static method choose_method(const opd_product *p) {
   if (!is_float || is_narrow || p->m == 1 || (is_long && p->b.row == size && p->m <= FEW_ROWS))
     return (method){cpu->dots, 4, 4, 32, run, OPD_GEMM_MAX_OUT};
 
-  int64_t width = cpu->tile_vectors * lanes;
+  int64_t width = OPD_GEMM_BAND_BYTES / sum_size(p);
   bool packs_a = p->a.col != size || (size == 2 && !paired);
   return (method){cpu->tiles,
                   OPD_GEMM_TILE_ROWS,
@@ -122,7 +122,9 @@ static int64_t block_cols(const opd_product *p, method how, int64_t m, int64_t k
 opd_product_plan opd_product_plan_make(const opd_product *p, int64_t matrices, int threads) {
   method how = choose_method(p);
   opd_product_plan plan = {.loop = how.loop};
-  plan.b_is_far = (double)matrices * (double)p->n * (double)p->k * (double)opd_dtype_size(p->dtype) > (double)cache_bytes();
+  plan.b_is_far =
+      (double)matrices * (double)p->n * (double)p->k * (double)opd_dtype_size(p->dtype) >
+      (double)cache_bytes();
   cut_k(p, how, matrices * p->m * p->n, &plan);
   int64_t copies = matrices * plan.slabs;
   double piece = block_cost(p, p->m, p->n, plan.k) * (double)copies;

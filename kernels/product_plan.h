@@ -15,7 +15,7 @@ typedef struct {
   int64_t row_blocks, col_blocks; /* in one matrix */
   int64_t chunks, slabs;          /* like `loop` and `k`, the same for any number of threads */
   bool b_is_far;
-  int64_t grain;                  /* blocks to a piece */
+  int64_t grain; /* blocks to a piece */
 } opd_product_plan;
 
 /* `product` has `matrices` results, none of them empty. */

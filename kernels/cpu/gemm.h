@@ -20,7 +20,7 @@ typedef struct {
   int64_t m, n, k; /* only k may be 0 */
   opd_matrix a, b;
   int64_t n_ahead;   /* columns of b past n that this thread is likely to need next */
-  bool b_is_far; /* too large to be in this core's cache, so worth fetching ahead */
+  bool b_is_far;     /* too large to be in this core's cache, so worth fetching ahead */
   opd_matrix bias;   /* left out if it has no data */
   const char *carry; /* of the sum type, or NULL; it may be `out` */
   char *out;
@@ -47,6 +47,7 @@ static inline int64_t opd_gemm_min(int64_t a, int64_t b) { return a < b ? a : b;
 
 enum {
   OPD_GEMM_TILE_ROWS = 6,
+  OPD_GEMM_BAND_BYTES = 256, /* of a row of sums: how much of b `tiles` packs at once */
   OPD_GEMM_RUN = 512, /* the most steps that a lane adds up in a row, so that sums don't drift */
   OPD_GEMM_DOT_CHAINS = 4,
   /* What a block may ask of the scratch, in bytes of the sum type. */
@@ -63,8 +64,7 @@ struct opd_cpu_gemm {
   opd_gemm_loop *dots;  /* dot products, best where a's rows and b's columns are contiguous */
   opd_gemm_loop *dot;   /* the same where m and n are 1 */
   int vector_bytes;
-  int tile_vectors; /* the width of a tile */
-  bool pairs_bf16;  /* a step of `tiles` covers two bfloat16 products */
+  bool pairs_bf16; /* a step of `tiles` covers two bfloat16 products */
 };
 
 #endif

@@ -144,7 +144,8 @@ OPD_INLINE void dots_as(opd_dtype type, const opd_gemm_block *b, char *scratch) 
     vectors next = {0};
     if (fetches && b->n + b->n_ahead - j - COLS >= COLS)
       next = (vectors){bs.data + COLS * bs.stride, bs.stride, COLS};
-    dot_columns(type, as, bs, next, j == 0, b->k, scratch + OPD_SCRATCH_SUMS + j * sums.col, sums.row);
+    dot_columns(type, as, bs, next, j == 0, b->k, scratch + OPD_SCRATCH_SUMS + j * sums.col,
+                sums.row);
   }
   opd_gemm_finish(b, 0, 0, b->m, b->n, sums);
 }

@@ -11,7 +11,7 @@
 typedef opd_vf32 opd_lanes;
 typedef uint64_t opd_lanes_u64 __attribute__((vector_size(OPD_VEC_BYTES)));
 
-enum { OPD_TILE_VECTORS = OPD_VEC_REGISTERS / 8, OPD_CACHE_LINE = 64 };
+enum { OPD_CACHE_LINE = 64 };
 
 OPD_INLINE int64_t opd_lanes_size(opd_dtype dtype) { return (int64_t)opd_dtype_size(dtype); }
 

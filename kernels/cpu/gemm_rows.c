@@ -70,7 +70,8 @@ OPD_INLINE void rows_as(opd_dtype dtype, const opd_gemm_block *b, char *scratch)
   }
   if (b->k == 0) memset(o.sums, 0, (size_t)(b->m * o.pitch));
   int64_t p = 0;
-  for (; p + DEPTH <= b->k; p += DEPTH) add_rows(dtype, DEPTH, o, p, b->b_is_far && b->k - p - DEPTH >= DEPTH);
+  for (; p + DEPTH <= b->k; p += DEPTH)
+    add_rows(dtype, DEPTH, o, p, b->b_is_far && b->k - p - DEPTH >= DEPTH);
   for (; p < b->k; p++) add_rows(dtype, 1, o, p, false);
   opd_gemm_finish(b, 0, 0, b->m, b->n, (opd_matrix){o.sums, o.pitch, opd_lanes_size(sum)});
 }

@@ -1,17 +1,18 @@
-/* gemm_tiles.c: the general product. It packs b one panel at a time, as wide as a tile, and runs
- * every strip of a's rows past it. Elements of a are only broadcast, so it is read where it lies if
- * it needs no conversion. */
+/* gemm_tiles.c: the general product. It packs b one band of columns at a time, as panels that are
+ * each as wide as a tile, and runs every strip of a's rows past the band. Elements of a are only
+ * broadcast, so it is read where it lies if it needs no conversion. */
 #include "cpu/gemm_lanes.h"
 
 enum {
   ROWS = OPD_GEMM_TILE_ROWS,
-  VECTORS = OPD_TILE_VECTORS,
+  VECTORS = OPD_VEC_REGISTERS / 8,
   PANEL_BYTES = VECTORS * OPD_VEC_BYTES,
+  BAND_BYTES = OPD_GEMM_BAND_BYTES,
   UNROLL = 4,
   FETCHES = (PANEL_BYTES + OPD_CACHE_LINE - 1) / OPD_CACHE_LINE, /* for every UNROLL steps */
 };
 
-/* The cache lines of the next panel. Tiles fetch them a few at a time, so that memory works while
+/* The cache lines of the next band. Tiles fetch them a few at a time, so that memory works while
  * the core multiplies. */
 typedef struct {
   const char **next, **end;
@@ -35,7 +36,7 @@ OPD_INLINE void step(opd_dtype type, int rows, int vectors, const char *const a[
   OPD_UNROLL for (int r = 0; r < rows; r++) {
     opd_lanes x = opd_lanes_splat(type, a[r] + at * opd_lanes_size(opd_gemm_sum_type(type)));
     OPD_UNROLL for (int v = 0; v < vectors; v++) {
-      sums[r][v] = opd_lanes_madd(type, x, b[v], sums[r][v]);
+      sums[r][v] = opd_vf32_settle(opd_lanes_madd(type, x, b[v], sums[r][v]));
     }
   }
 }
@@ -134,25 +135,52 @@ static bool tiles_finish(const opd_gemm_block *b) {
          (!b->carry && b->beta.real == 1 && b->bias.col == opd_lanes_size(b->dtype));
 }
 
-/* Runs the strips of `a` past the packed panel of the columns from `j` on. */
-static void multiply_panel(const opd_gemm_block *b, tile_loop *multiply, opd_matrix a, int64_t j,
-                           tile *t) {
+/* A block, with `a` and a band of b in the form that the tiles read. */
+typedef struct {
+  const opd_gemm_block *block;
+  tile_loop *multiply;
+  opd_pairing pairing; /* of b */
+  int64_t steps;
+  opd_matrix a;
+  char *band;
+  int64_t panel_pitch;
+} operands;
+
+static void pack_band(const operands *o, int64_t j, int64_t cols) {
+  const opd_gemm_block *b = o->block;
+  int64_t width = VECTORS * opd_lanes_count(b->dtype);
+  char *panel = o->band;
+  for (int64_t c = 0; c < cols; c += width, panel += o->panel_pitch)
+    opd_gemm_pack(b->dtype, o->pairing, opd_matrix_at(b->b, 0, j + c), b->k,
+                  opd_gemm_min(width, cols - c), panel, PANEL_BYTES);
+}
+
+/* Runs the strips of `a` past the packed band, which holds `cols` columns from `j` on. */
+static void multiply_band(const operands *o, int64_t j, int64_t cols, fetch_list ahead) {
+  const opd_gemm_block *b = o->block;
   int64_t size = opd_lanes_size(opd_gemm_sum_type(b->dtype));
-  opd_matrix addend = b->carry ? (opd_matrix){b->carry, b->pitch * size, size} : b->bias;
-  opd_lanes sums[ROWS][VECTORS];
+  int64_t width = VECTORS * opd_lanes_count(b->dtype);
+  opd_lanes sums[ROWS][BAND_BYTES / OPD_VEC_BYTES];
   bool direct = tiles_finish(b);
-  t->a_row = a.row;
-  t->addend_row = addend.row;
-  t->out_row = direct ? b->pitch * size : PANEL_BYTES;
-  for (int64_t i = 0; i < b->m; i += t->rows) {
+  opd_matrix addend = b->carry ? (opd_matrix){b->carry, b->pitch * size, size} : b->bias;
+  tile t = {.steps = o->steps,
+            .a_row = o->a.row,
+            .addend_row = addend.row,
+            .out_row = direct ? b->pitch * size : BAND_BYTES,
+            .ahead = ahead};
+  for (int64_t i = 0; i < b->m; i += t.rows) {
     /* Two tiles of four rows keep the core busier than one of six and one of two. */
-    t->rows = b->m - i == 7 || b->m - i == 8 ? 4 : opd_gemm_min(ROWS, b->m - i);
-    t->a = a.data + i * a.row;
-    t->addend = direct && addend.data ? opd_matrix_at(addend, i, j).data : NULL;
-    t->out = direct ? b->out + (i * b->pitch + j) * size : (char *)sums;
-    multiply(t);
-    if (!direct)
-      opd_gemm_finish(b, i, j, t->rows, t->cols, (opd_matrix){t->out, PANEL_BYTES, size});
+    t.rows = b->m - i == 7 || b->m - i == 8 ? 4 : opd_gemm_min(ROWS, b->m - i);
+    t.a = o->a.data + i * o->a.row;
+    t.panel = o->band;
+    char *out = direct ? b->out + (i * b->pitch + j) * size : (char *)sums;
+    for (int64_t c = 0; c < cols; c += width, t.panel += o->panel_pitch) {
+      t.cols = opd_gemm_min(width, cols - c);
+      t.addend = direct && addend.data ? opd_matrix_at(addend, i, j + c).data : NULL;
+      t.out = out + c * size;
+      o->multiply(&t);
+    }
+    if (!direct) opd_gemm_finish(b, i, j, t.rows, cols, (opd_matrix){out, BAND_BYTES, size});
   }
 }
 
@@ -164,24 +192,23 @@ static void tiles(const opd_gemm_block *b, char *scratch) {
   int64_t size = opd_lanes_size(b->dtype);
   bool paired = OPD_VEC_HAS_DOT_PAIRS && b->dtype == OPD_BF16 &&
                 is_contiguous_either_way(b->a, size) && is_contiguous_either_way(b->b, size);
-  tile_loop *multiply = paired ? multiply_pairs : b->dtype == OPD_F64 ? multiply_f64 : multiply_f32;
-  char *panel = scratch + OPD_SCRATCH_B;
-  tile t = {.steps = paired ? (b->k + 1) / 2 : b->k, .panel = panel};
-  opd_matrix a = b->a;
-  if (a.col != size || !(paired ? b->k % 2 == 0 : b->dtype == opd_gemm_sum_type(b->dtype))) {
-    a = (opd_matrix){scratch, opd_lanes_pitch(b->dtype, t.steps)};
+  operands o = {b, b->dtype == OPD_F64 ? multiply_f64 : multiply_f32, OPD_UNPAIRED, b->k, b->a};
+  if (paired) o = (operands){b, multiply_pairs, OPD_PAIR_ROWS, (b->k + 1) / 2, b->a};
+  o.band = scratch + OPD_SCRATCH_B;
+  o.panel_pitch = (o.steps + OPD_VF32_LANES) * PANEL_BYTES; /* with room for scribbles */
+  opd_dtype sum = opd_gemm_sum_type(b->dtype);
+  if (b->a.col != size || !(paired ? b->k % 2 == 0 : b->dtype == sum)) {
+    o.a = (opd_matrix){scratch, opd_lanes_pitch(b->dtype, o.steps)};
     opd_gemm_pack(b->dtype, paired ? OPD_PAIR_COLS : OPD_UNPAIRED, b->a, b->m, b->k, scratch,
-                  a.row);
+                  o.a.row);
   }
-  int64_t width = VECTORS * opd_lanes_count(b->dtype);
+  const char **list = (const char **)(scratch + OPD_SCRATCH_SUMS);
+  int64_t width = BAND_BYTES / opd_lanes_size(sum);
   for (int64_t j = 0; j < b->n; j += width) {
-    t.cols = opd_gemm_min(width, b->n - j);
-    opd_gemm_pack(b->dtype, paired ? OPD_PAIR_ROWS : OPD_UNPAIRED, opd_matrix_at(b->b, 0, j), b->k,
-                  t.cols, panel, PANEL_BYTES);
-    int64_t next = j + t.cols;
-    t.ahead = list_lines(b, next, opd_gemm_min(width, b->n + b->n_ahead - next),
-                         (const char **)(scratch + OPD_SCRATCH_SUMS));
-    multiply_panel(b, multiply, a, j, &t);
+    int64_t cols = opd_gemm_min(width, b->n - j);
+    int64_t next_cols = b->b_is_far ? opd_gemm_min(width, b->n + b->n_ahead - j - cols) : 0;
+    pack_band(&o, j, cols);
+    multiply_band(&o, j, cols, list_lines(b, j + cols, next_cols, list));
   }
 }
 
@@ -191,6 +218,5 @@ OPD_CPU_EXPORT(gemm) = {
     .dots = opd_gemm_dots,
     .dot = opd_gemm_dot,
     .vector_bytes = OPD_VEC_BYTES,
-    .tile_vectors = VECTORS,
     .pairs_bf16 = OPD_VEC_HAS_DOT_PAIRS,
 };

@@ -325,6 +325,15 @@ OPD_INLINE void opd_vf32_store_as(opd_dtype dtype, void *to, int64_t at, opd_vf3
                         dtype == OPD_F16 ? opd_vf32_to_f16(v) : opd_vf32_to_bf16(v), count);
 }
 
+/* Computes `v` here and now. GCC otherwise interleaves the unrolled steps of a loop that needs
+ * nearly every register, and spills. */
+OPD_INLINE opd_vf32 opd_vf32_settle(opd_vf32 v) {
+#ifdef OPD_X86
+  __asm__ volatile("" : "+v"(v));
+#endif
+  return v;
+}
+
 /* Pairs of bfloat16, two to a lane. */
 
 /* `count` is of elements, up to twice the lanes. */
@@ -364,14 +373,14 @@ OPD_INLINE opd_vf32 opd_vf32_dot_pairs(opd_vu32 a, opd_vu32 b, opd_vf32 sum) {
 
 /* Transposes a square of vectors, whose elements are `width` lanes wide. */
 OPD_INLINE void opd_vf32_transpose(opd_vf32 *v, int width) {
-#define OPD_TRANSPOSE_STEP(d) \
-  OPD_UNROLL for (int i = 0; i < OPD_VF32_LANES / 2; i++) { \
-    int apart = (d) / width; \
+#define OPD_TRANSPOSE_STEP(d)                                 \
+  OPD_UNROLL for (int i = 0; i < OPD_VF32_LANES / 2; i++) {   \
+    int apart = (d) / width;                                  \
     if (apart == 0 || i >= OPD_VF32_LANES / 2 / width) break; \
-    int at = i + (i & -apart); \
-    opd_vf32 lows = OPD_VEC_LOWS(v[at], v[at + apart], d); \
-    v[at + apart] = OPD_VEC_HIGHS(v[at], v[at + apart], d); \
-    v[at] = lows; \
+    int at = i + (i & -apart);                                \
+    opd_vf32 lows = OPD_VEC_LOWS(v[at], v[at + apart], d);    \
+    v[at + apart] = OPD_VEC_HIGHS(v[at], v[at + apart], d);   \
+    v[at] = lows;                                             \
   }
   OPD_EACH_DISTANCE(OPD_TRANSPOSE_STEP)
 }
