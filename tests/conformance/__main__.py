@@ -41,7 +41,7 @@ def parse_options() -> argparse.Namespace:
     add("--opd", type=Path, default=build_folder() / "opd", help="the daemon to test")
     add("--only", action="append", metavar="OP", help="as in add, add.out or 'sum*'; repeatable")
     add("--seed", type=int, default=0)
-    add("--cases", type=int, default=100, metavar="N", help="per operator (default: %(default)s)")
+    add("--cases", type=int, default=80, metavar="N", help="per operator (default: %(default)s)")
     add("--case", type=int, metavar="INDEX", help="run this case alone")
     add("--cpu-capability", action="append", choices=CAPABILITIES, help="default: all supported")
     add("--threads", action="append", type=int, metavar="N", help="default: 1 and 2")

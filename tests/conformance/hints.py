@@ -144,6 +144,11 @@ def where(draw: Draw) -> Arguments:
     return {name: draw.tensor(draw.broadcastable(shape), dtype) for name, dtype in dtypes.items()}
 
 
+def scaled_sum(draw: Draw) -> Arguments:
+    """If alpha times an extreme overflows, the result depends on whether the CPU fuses the two."""
+    return {"alpha": draw.choice([1, 1, -1, 0, 0.5])} if draw.special else {}
+
+
 def moved(arguments: Callable[[Draw], Arguments] = Hint.arguments) -> Hint:
     return Hint(Values.MOVED, arguments)
 
@@ -154,6 +159,7 @@ def accumulated(arguments: Callable[[Draw], Arguments] = Hint.arguments) -> Hint
 
 HINTS = {
     "_to_copy": moved(),
+    "add": Hint(arguments=scaled_sum),
     "addmm": accumulated(product(self="?mn", mat1="mk", mat2="kn")),
     "arange": Hint(arguments=arange),
     "bmm": accumulated(product(self="bmk", mat2="bkn")),
@@ -179,6 +185,7 @@ HINTS = {
     "select": moved(subscript),
     "slice": moved(subscript),
     "softmax": accumulated(),
+    "sub": Hint(arguments=scaled_sum),
     "sum": Hint(Values.ACCUMULATED),
     "t": moved(lambda draw: {"self": draw.tensor(draw.shape(draw.randint(0, 2)))}),
     "transpose": moved(),

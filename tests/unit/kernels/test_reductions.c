@@ -52,7 +52,7 @@ static int64_t result_index(const opd_tensor *self, unsigned mask, int64_t i) {
   int64_t index = 0;
   int64_t step = 1;
   for (int d = self->ndim - 1; d >= 0; i /= self->size[d--]) {
-    if (mask >> d & 1) continue;
+    if (mask >> d % OPD_MAX_DIMS & 1) continue;
     index += i % self->size[d] * step;
     step *= self->size[d];
   }
