@@ -2,6 +2,8 @@
 clients made, and must exit cleanly."""
 
 import contextlib
+import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -15,7 +17,14 @@ def build():
 
 
 @pytest.fixture
-def start():
+def folder():
+    """For sockets, whose paths have no room for pytest's tmp_path. It outlasts the daemons."""
+    with tempfile.TemporaryDirectory(prefix="opd-") as name:
+        yield Path(name)
+
+
+@pytest.fixture
+def start(folder):
     """Starts a daemon; takes what `Daemon` takes."""
     with contextlib.ExitStack() as stack:
         daemons = []

@@ -150,7 +150,7 @@ def test_calling_afresh_runs_the_higher_keys_again(peer, log_at, trace):
     log_at("AutogradCPU", "CPU")
     log_at(
         "ADInplaceOrView",
-        then=lambda invoke: invoke.call("t::f", *invoke.args, exclude=["ADInplaceOrView"]),
+        then=lambda invoke: invoke.call("t::f", [CPU], exclude=["ADInplaceOrView"]),
     )
     peer.call("t::f", [CPU])
     assert trace == ["AutogradCPU", "ADInplaceOrView", "AutogradCPU", "CPU"]

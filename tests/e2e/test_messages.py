@@ -206,8 +206,8 @@ def test_a_client_that_leaves_with_replies_unread_harms_nobody(peer, host):
 @pytest.mark.flags("--max-unread", 1 << 20)
 def test_requests_wait_while_too_many_replies_are_unread(peer, host):
     requests = [peer.send("call", op="ones", args=[[1 << 18]]) for _ in range(16)]
-    last = peer.send("put", id=1, tensor=[1])
+    last = peer.send("define", schema="t::f() -> ()")
     for _ in range(200):
-        assert host.ask("stats")["handles"] == 0
+        assert host.ask("stats")["registrations"] == 0
     assert all(array(peer.result(request)[0]).all() for request in requests)
-    assert peer.result(last)["id"] == 1
+    assert peer.result(last) > 0

@@ -197,7 +197,7 @@ def test_endless_recursion_between_two_clients_meets_the_default_limit(peer, hos
     define(host, "t::pong(Tensor x) -> ()")
     _, invoke = begin(peer, peer, "t::ping", [0])
     turns = [(host, "t::pong"), (peer, "t::ping")]
-    for depth in range(peer.ask("info")["limits"]["max_depth"] - 1):
+    for depth in range(host.ask("info")["limits"]["max_depth"] - 1):
         callee, op = turns[depth % 2]
         invoke.send("call", op=op, args=[[0]])
         invoke = callee.next_invoke()

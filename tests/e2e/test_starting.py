@@ -6,20 +6,12 @@ import signal
 import socket
 import stat
 import subprocess
-import tempfile
 from pathlib import Path
 
 import pytest
 
 from harness import Code, Peer
 from support import begin, define, refused, send_endless_call, values
-
-
-@pytest.fixture
-def folder():
-    """Shorter than pytest's tmp_path, since a socket's path has room for 107 bytes."""
-    with tempfile.TemporaryDirectory(prefix="opd-") as name:
-        yield Path(name)
 
 
 @pytest.fixture
@@ -163,7 +155,7 @@ def test_a_temporary_folder_that_is_not_private_is_refused(run, folder, flaw):
     ids=" ".join,
 )
 def test_a_bad_flag_is_named(run, flags):
-    assert_fails(run(*flags), flags[0].lstrip("-"))
+    assert_fails(run(*flags), flags[0].lstrip("-").removeprefix("cpu-"))
 
 
 def test_info_reports_the_flags(start):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from harness import DTYPES, Code, array, strided, tensor
-from support import define, held, refused, values
+from support import await_stats, define, held, refused, values
 
 EXPLICIT = "CompositeExplicitAutograd"
 
@@ -37,6 +37,7 @@ def received(peer, parameters, *args, **kwargs):
         ("float[]", [1, 2.5], [1.0, 2.5]),
         ("int[][]", [[1], []], [[1], []]),
         ("str", "\N{SNOWMAN}", "\N{SNOWMAN}"),
+        ("str[]", ["a", "", "b"], ["a", "", "b"]),
         ("ScalarType", "bfloat16", "bfloat16"),
         ("Layout", "strided", "strided"),
         ("Device", "privateuse1", "privateuse1"),
@@ -157,7 +158,6 @@ BAD_TENSORS = {
     "stride that overflows": strided([1, 2], [5], [1 << 62]),
     "too few strides": strided([1, 2], [1, 2], [1]),
     "meta with data": tensor([1], device="meta"),
-    "id with data": tensor([1], id=1),
     "ragged": [[1, 2], [3]],
     "uneven depth": [[1], 2],
     "text among numbers": [1, "2"],
@@ -166,9 +166,14 @@ BAD_TENSORS = {
 
 @pytest.mark.parametrize("bad", BAD_TENSORS.values(), ids=BAD_TENSORS)
 def test_a_malformed_tensor_is_refused_by_name(peer, bad):
-    peer.ask("put", id=1, tensor=[1.0])
     with refused(Code.INVALID_ARGUMENT, "aten::neg", "self"):
         peer.call("aten::neg.default", bad)
+
+
+def test_an_id_together_with_data_is_refused(peer):
+    peer.ask("put", id=1, tensor=[1.0])
+    with refused(Code.INVALID_ARGUMENT, "aten::neg", "'id'", "'data'"):
+        peer.call("neg", tensor([1], id=1))
 
 
 def test_fresh_storage_never_shows_what_was_there_before(peer):
@@ -181,9 +186,9 @@ def test_fresh_storage_never_shows_what_was_there_before(peer):
 def test_sent_data_is_a_snapshot(peer, host):
     peer.call("zeros", [1 << 21], keep=[1])
     before = [peer.send("get", id=1), peer.send("call", op="view", args=[{"id": 1}, [-1]])]
-    peer.send("call", op="add_", args=[{"id": 1}, 1], keep=[2])
-    while host.ask("stats")["handles"] < 2:
-        pass  # the replies stay unread until the write has happened
+    peer.send("call", op="add_", args=[{"id": 1}, 1])
+    peer.send("define", schema="t::written() -> ()")
+    await_stats(host, registrations=1)  # the replies stay unread until the write has happened
     assert not array(peer.result(before[0])).any()
     assert not array(peer.result(before[1])[0]).any()
     assert np.all(held(peer, 1))
