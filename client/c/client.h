@@ -35,6 +35,7 @@ struct opd_client {
   opd_rpc_reader reader;
   opd_rpc_writer writer;
   opd_map pending; /* the requests that have no reply yet, by id */
+  size_t load;     /* the sum of their loads */
   int64_t last_request;
 
   _Atomic(opd_handle *) released; /* handles that the daemon has yet to be told to free */
@@ -69,6 +70,11 @@ void opd_client_sleep(opd_client *client, int timeout_ms);
 
 /* Ends the connection, and fails all that is pending. `why` is a literal. */
 void opd_client_lose(opd_client *client, const char *why);
+
+/* For when memory ran out, and the daemon would wait in vain for a message. */
+static inline void opd_client_starve(opd_client *client) {
+  opd_client_lose(client, "the connection was closed for lack of memory");
+}
 
 static inline opd_status opd_client_check(const opd_client *client, opd_error *err) {
   return client->lost ? opd_fail(err, OPD_UNAVAILABLE, "%s", client->lost) : OPD_OK;

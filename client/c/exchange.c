@@ -3,9 +3,11 @@
 #include "coerce.h"
 #include "frame.h"
 
-/* How many requests may await replies. The daemon refuses those past its own, higher, limit. A
- * kernel has an allowance of its own, since the requests outside it may be waiting for it. */
-enum { WINDOW = 16384, KERNEL_WINDOW = 64 };
+/* The daemon refuses requests past its limits on their number, bytes and streams, so a request
+ * waits while the load of those before it fills a window. Its load is its size, but at least
+ * MIN_LOAD. A kernel has a window of its own, since the requests outside it may be waiting for it.
+ */
+enum { MIN_LOAD = 1 << 16, WINDOW = 4000 * MIN_LOAD, KERNEL_WINDOW = 128 * MIN_LOAD };
 
 enum { MAX_VECTORS = 64 };
 
@@ -15,6 +17,7 @@ static const char daemon_gone[] = "the daemon has closed the connection";
 
 static void settle(opd_pending *pending, opd_status status, const char *why) {
   opd_map_remove(&pending->client->pending, &pending->node);
+  pending->client->load -= pending->load;
   pending->done = true;
   pending->status = status;
   if (status != OPD_OK) {
@@ -52,7 +55,7 @@ static void take_reply(opd_client *client, opd_message *reply, opd_status status
 static void take_invoke(opd_client *client, opd_message *request) {
   opd_invoke *invoke = request->arena ? opd_arena_alloc(request->arena, 1, sizeof *invoke) : NULL;
   if (!invoke) {
-    opd_client_lose(client, "the connection was closed for lack of memory");
+    opd_client_starve(client);
     return;
   }
   *invoke = (opd_invoke){.arrival = client->arrivals++, .message = *request};
@@ -115,10 +118,10 @@ static void advance(opd_client *client) {
 
 /* Waits for half of a full window, so that requests go on leaving in batches. */
 static void make_room(opd_client *client) {
-  size_t outside = client->frame ? client->frame->pending_outside : 0;
+  size_t outside = client->frame ? client->frame->load_outside : 0;
   size_t window = client->frame ? KERNEL_WINDOW : WINDOW;
-  if (client->pending.count < outside + window) return;
-  while (client->pending.count > outside + window / 2) advance(client);
+  if (client->load < outside + window) return;
+  while (client->load > outside + window / 2) advance(client);
 }
 
 static opd_status queue(opd_draft *draft, const char *method, opd_pending *pending) {
@@ -132,7 +135,11 @@ static opd_status queue(opd_draft *draft, const char *method, opd_pending *pendi
                          .id = opd_value_int(++client->last_request),
                          .method = {method, strlen(method)},
                          .body = draft->fields};
+  size_t queued = client->writer.size;
   OPD_TRY(opd_rpc_write(&client->writer, &request, draft->err));
+  size_t size = client->writer.size - queued;
+  pending->load = size > MIN_LOAD ? size : MIN_LOAD;
+  client->load += pending->load;
   pending->client = client;
   pending->handles = draft->handles;
   draft->handles = (opd_handles){0};

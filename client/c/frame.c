@@ -152,15 +152,14 @@ static void answer(opd_frame *frame, const opd_message *invoke, opd_status statu
   opd_value error[] = {opd_value_int(status), opd_value_string(frame->err.message)};
   reply.error = opd_value_list(error, 2);
   reply.body = opd_value_none();
-  if (opd_rpc_write(&client->writer, &reply, &frame->err) != OPD_OK)
-    opd_client_lose(client, "the connection was closed for lack of memory");
+  if (opd_rpc_write(&client->writer, &reply, &frame->err) != OPD_OK) opd_client_starve(client);
 }
 
 static void serve(opd_client *client, const opd_message *invoke) {
   opd_frame *outer = client->frame;
   opd_frame *frame = opd_arena_alloc(invoke->arena, 1, sizeof *frame);
   if (!frame) {
-    opd_client_lose(client, "the connection was closed for lack of memory");
+    opd_client_starve(client);
     return;
   }
   memset(frame, 0, offsetof(opd_frame, err.message) + 1);
@@ -169,7 +168,7 @@ static void serve(opd_client *client, const opd_message *invoke) {
   frame->client = client;
   frame->depth = outer ? outer->depth + 1 : 0;
   frame->first_arrival = client->arrivals;
-  frame->pending_outside = client->pending.count;
+  frame->load_outside = client->load;
 
   client->frame = frame;
   answer(frame, invoke, run(frame, invoke));

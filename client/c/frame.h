@@ -16,7 +16,7 @@ struct opd_frame {
   int64_t id;
   int depth;              /* how many kernels are under it on the stack */
   uint64_t first_arrival; /* of the invokes that it may serve */
-  size_t pending_outside; /* how many requests awaited replies when it started */
+  size_t load_outside;    /* the client's load when it started */
   opd_hosted *hosted;
   const opd_schema *schema;
   opd_map mirrors;
