@@ -1,4 +1,4 @@
-/* Adds two tensors. */
+/* Adds a number to a tensor. */
 #include <opd.h>
 #include <stdio.h>
 

@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
-# Shows opd at work, on a daemon of its own. Usage: demo.sh BUILD_DIR
+# Shows opd at work, on a daemon of its own. Usage: demo.sh BUILD_DIR [PASSES]
 set -euo pipefail
 
-build=$(cd "${1:?usage: demo.sh BUILD_DIR}" && pwd)
-passes=50
+build=$(cd "${1:?usage: demo.sh BUILD_DIR [PASSES]}" && pwd)
+passes=${2:-200}
 folder=$(mktemp -d)
 export OPD_SOCKET=$folder/opd.sock
 
