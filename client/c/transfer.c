@@ -8,7 +8,7 @@
 static opd_status ask_for_tensor(opd_draft *draft, const char *method, opd_tensor **out) {
   opd_value result;
   OPD_TRY(opd_exchange_ask(draft, method, &result));
-  if (result.kind != OPD_VALUE_TENSOR) {
+  if (result.kind != OPD_VALUE_TENSOR || !result.tensor) {
     opd_value_clear(&result, 1);
     return opd_fail(draft->err, OPD_INTERNAL, "the daemon answered '%s' with no tensor", method);
   }

@@ -40,10 +40,10 @@ static opd_status take_token(parser *p, const char *what, const char **out) {
   size_t len = 0;
   peek(p);
   while (isalnum((unsigned char)p->at[len]) || (p->at[len] && strchr("_.+-", p->at[len]))) len++;
-  if (!len) return expected(p, what);
   *out = opd_arena_string(p->arena, p->at, len);
+  if (!*out) return opd_no_memory(p->err);
   p->at += len;
-  return *out ? OPD_OK : opd_no_memory(p->err);
+  return len ? OPD_OK : expected(p, what);
 }
 
 static const char *without_torch(const char *word) {
@@ -82,10 +82,13 @@ static opd_status parse_quoted(parser *p, opd_value *out) {
   if (!text) return opd_no_memory(p->err);
   size_t len = 0;
   for (; *p->at != quote; p->at++) {
-    static const char escapes[] = "\\\"'nt";
-    const char *escape = *p->at == '\\' ? strchr(escapes, *++p->at) : p->at;
-    if (!escape) return opd_invalid(p->err, "unknown escape '\\%c'", *p->at);
-    text[len++] = *(escape == p->at ? escape : &"\\\"'\n\t"[escape - escapes]);
+    bool escaped = *p->at == '\\';
+    p->at += escaped;
+    if (escaped && !strchr("\\\"'nt", *p->at))
+      return opd_invalid(p->err, "unknown escape '\\%c'", *p->at);
+    text[len] = *p->at;
+    if (escaped && isalpha((unsigned char)*p->at)) text[len] = *p->at == 'n' ? '\n' : '\t';
+    len++;
   }
   p->at++;
   text[len] = '\0';

@@ -78,7 +78,9 @@ def test_the_cpp_example_runs(make, environment):
 def test_the_hosted_kernel_serves(make, prefix, environment, language):
     source = blocks("writing-a-kernel.md", "c")[0]
     assert source == (ROOT / "client/examples/scale.c").read_text()
-    with subprocess.Popen([make(source, language)], stdout=subprocess.PIPE, env=environment) as host:
+    with subprocess.Popen(
+        [make(source, language)], stdout=subprocess.PIPE, env=environment
+    ) as host:
         try:
             assert host.stdout.readline() == b"serving demo::scale\n"
             (transcript,) = blocks("writing-a-kernel.md", "console")

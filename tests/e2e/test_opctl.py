@@ -88,7 +88,9 @@ def test_a_large_tensor_is_elided_for_people_and_whole_in_json(opctl):
 
 
 def test_json_is_valid_and_exact(opctl):
-    (result,) = strict_json(opctl("--json", "call", "clone", "[nan,inf,0.30000000000000004]:float64"))
+    (result,) = strict_json(
+        opctl("--json", "call", "clone", "[nan,inf,0.30000000000000004]:float64")
+    )
     data = ["nan", "inf", 0.30000000000000004]
     assert result == {"dtype": "float64", "shape": [3], "device": "cpu", "data": data}
 
