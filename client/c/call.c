@@ -147,7 +147,7 @@ opd_status opd_wait(opd_pending *pending, opd_value *results, size_t nresults, o
   opd_client_enter(client);
   opd_status status = finish_call(pending, results, nresults, err);
   free(pending);
-  opd_client_leave(client, status);
+  opd_client_end_turn(client);
   opd_client_release(client);
   return status;
 }

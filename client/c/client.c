@@ -36,7 +36,7 @@ void opd_disconnect(opd_client *client) {
   opd_client_enter(client);
   opd_client_lose(client, "the client has been disconnected");
   atomic_fetch_sub(&client->refs, 1); /* the caller's reference; this turn holds another */
-  opd_client_leave(client, OPD_OK);
+  opd_client_end_turn(client);
 }
 
 void opd_client_retain(opd_client *client) { atomic_fetch_add(&client->refs, 1); }
@@ -69,7 +69,7 @@ bool opd_client_try_enter(opd_client *client) {
   return true;
 }
 
-opd_status opd_client_leave(opd_client *client, opd_status status) {
+void opd_client_end_turn(opd_client *client) {
   if (client->entered == 1 && client->released_much) opd_exchange_send(client);
   /* The sleeper watches the socket, and would miss what this thread has read from it. */
   if (client->sleeping && (client->lost || !TAILQ_EMPTY(&client->invokes)))
@@ -77,7 +77,6 @@ opd_status opd_client_leave(opd_client *client, opd_status status) {
   client->entered--;
   pthread_mutex_unlock(&client->turn);
   opd_client_release(client);
-  return status;
 }
 
 void opd_client_sleep(opd_client *client, int timeout_ms) {

@@ -62,8 +62,13 @@ void opd_client_release(opd_client *client);
 /* Takes a turn, and a reference for as long as that lasts. */
 void opd_client_enter(opd_client *client);
 bool opd_client_try_enter(opd_client *client);
-/* Ends the turn, and returns `status`. */
-opd_status opd_client_leave(opd_client *client, opd_status status);
+void opd_client_end_turn(opd_client *client);
+
+/* Ends the turn, and passes on its outcome. */
+static inline opd_status opd_client_leave(opd_client *client, opd_status status) {
+  opd_client_end_turn(client);
+  return status;
+}
 
 /* Gives up the turn while it waits as opd_transport_sleep does. */
 void opd_client_sleep(opd_client *client, int timeout_ms);

@@ -17,7 +17,7 @@ static void end_handle(opd_storage *storage) {
     while (!atomic_compare_exchange_weak(&client->released, &handle->next, handle)) continue;
     if (large) client->released_much = true;
     /* Whoever ends a turn sends the `free`: this thread, or the one whose turn it is. */
-    if (large && opd_client_try_enter(client)) opd_client_leave(client, OPD_OK);
+    if (large && opd_client_try_enter(client)) opd_client_end_turn(client);
   }
   opd_client_release(client);
 }
