@@ -6,8 +6,8 @@ static opd_status scale(opd_ctx *cx, const opd_tensor *x, double by, opd_tensor 
   if (x->dtype != OPD_F32 || !opd_tensor_is_contiguous(x))
     return opd_invalid(cx->err, "argument 'x': expected a contiguous float32 tensor");
   OPD_TRY(opd_tensor_new(cx, OPD_F32, (size_t)x->ndim, x->size, out));
-  const float *from = x->data;
-  float *to = (*out)->data;
+  const float *from = (const float *)x->data;
+  float *to = (float *)(*out)->data;
   for (int64_t i = 0; i < x->numel; i++) to[i] = from[i] * (float)by;
   return OPD_OK;
 }
