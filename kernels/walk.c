@@ -4,19 +4,19 @@
 
 /* Counts of elements. */
 enum {
-  PIECE = 16384,    /* between chances to pause: from 3 to 300 microseconds, by loop */
-  STAGED = 2048,    /* in a staged tile, so that the operands' copies stay in the L1 cache */
-  SQUARE_SIDE = 64, /* of a transposed tile, so that it uses whole cache lines both ways */
-  SHORT_ROW = 32,   /* below this, a call for each row costs more than staging */
-  LONG_ROW = PIECE * OPD_REPEATS / (SQUARE_SIDE * SQUARE_SIDE), /* so that repeats fit a buffer */
-  TINY = 256, /* a dense job up to this is not worth planning */
+  PIECE = 16384,        /* between chances to pause: from 3 to 300 microseconds, by loop */
+  STAGED = 2048,        /* in a staged tile, so that the operands' copies stay in the L1 cache */
+  TRANSPOSED_ROWS = 64, /* of a tile, so that a transposed input is read in whole cache lines */
+  SHORT_ROW = 32,       /* below this, a call for each row costs more than staging */
+  LONG_ROW = 2 * OPD_REPEATS, /* from here on, staging only the start of a constant row pays */
+  TINY = 256,                 /* a dense job up to this is not worth planning */
 };
 
 /* Scratch has a buffer for each operand, then a spare one. The odd size keeps their elements from
  * sharing cache sets. */
 enum {
   OPERANDS = 1 + OPD_MAX_INPUTS,
-  BUFFER_BYTES = SQUARE_SIDE * SQUARE_SIDE * 8 + 320,
+  BUFFER_BYTES = PIECE * 8 + 320,
   SPARE_AT = OPERANDS * BUFFER_BYTES,
 };
 _Static_assert(SPARE_AT + BUFFER_BYTES <= OPD_SCRATCH_SIZE, "the buffers must fit");
@@ -123,13 +123,13 @@ static void choose_tiles(plan *p) {
     int64_t size = size_of(o->stored);
     o->staged = o->stored != o->seen || columns->step[k] != size ||
                 (join_rows && rows->step[k] != columns->size * size);
-    o->repeats = k > 0 && columns->step[k] == 0 && columns->size >= LONG_ROW && !transposed_axis;
+    o->repeats = k > 0 && columns->step[k] == 0 && columns->size >= LONG_ROW;
     if (o->staged && !o->repeats) area = STAGED;
   }
   int64_t width = area;
   if (transposed_axis) {
-    area = (int64_t)SQUARE_SIDE * SQUARE_SIDE;
-    width = area / min(rows->size, SQUARE_SIDE) & -SQUARE_SIDE;
+    area = PIECE;
+    width = PIECE / min(rows->size, TRANSPOSED_ROWS);
   }
   columns->tile = min(columns->size, width);
   rows->tile = min(rows->size, area / columns->tile);
