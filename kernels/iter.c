@@ -54,24 +54,83 @@ static void convert_loop(int64_t n, void *out, const opd_run in[OPD_MAX_INPUTS],
   opd_cpu.move->copy_grid(size, 1, n, &(opd_grid){out, 0, (int64_t)size}, &(opd_grid){value});
 }
 
+static opd_walk copying(const opd_tensor *to, const opd_tensor *from) {
+  return (opd_walk){convert_loop,
+                    {{.integer = to->dtype}, {.integer = from->dtype}},
+                    1,
+                    {to, to->dtype},
+                    {{from, from->dtype}}};
+}
+
 opd_status opd_copy_fresh(opd_ctx *cx, const opd_tensor *to, const opd_tensor *from) {
   if (to->device == OPD_META) return OPD_OK;
-  opd_scalar dtypes[OPD_MAX_PARAMS] = {{.integer = to->dtype}, {.integer = from->dtype}};
-  opd_walk walk = {convert_loop, dtypes, 1, {to, to->dtype}, {{from, from->dtype}}};
+  opd_walk walk = copying(to, from);
   return opd_walk_run(cx, &walk);
+}
+
+static opd_status new_like(opd_ctx *cx, const opd_tensor *t, const int64_t *stride,
+                           opd_tensor **out) {
+  return opd_tensor_new_strided(cx, t->dtype, t->device, (size_t)t->ndim, t->size, stride, out);
 }
 
 static opd_status take_snapshot(opd_ctx *cx, const opd_tensor *t, opd_tensor **snapshot) {
   int64_t stride[OPD_MAX_DIMS];
   opd_layout_like(t, stride);
-  OPD_TRY(
-      opd_tensor_new_strided(cx, t->dtype, t->device, (size_t)t->ndim, t->size, stride, snapshot));
+  OPD_TRY(new_like(cx, t, stride, snapshot));
   return opd_copy_fresh(cx, *snapshot, t);
 }
 
-/* Runs a walk whose output may overlap its inputs, reading from copies of those that it would
+typedef struct {
+  const char *a, *b;
+  bool differ;
+} comparison;
+
+static void compare_bytes(void *arg, int64_t begin, int64_t end, void *scratch) {
+  (void)scratch;
+  comparison *c = arg;
+  if (memcmp(c->a + begin, c->b + begin, (size_t)(end - begin)) != 0)
+    __atomic_store_n(&c->differ, true, __ATOMIC_RELAXED);
+}
+
+/* Refuses contiguous `values` that would not read back from a tensor with the strides of `out`. */
+static opd_status rehearse(opd_ctx *cx, const char *name, const opd_tensor *out,
+                           const opd_tensor *values) {
+  opd_tensor *trial = NULL;
+  opd_tensor *read_back = NULL;
+  opd_status status = new_like(cx, out, out->stride, &trial);
+  if (status == OPD_OK) status = new_like(cx, out, NULL, &read_back);
+  if (status == OPD_OK) status = opd_copy_fresh(cx, trial, values);
+  if (status == OPD_OK) status = opd_copy_fresh(cx, read_back, trial);
+  comparison c = {values->data, read_back ? read_back->data : NULL};
+  if (status == OPD_OK)
+    status = opd_parallel(cx, (int64_t)opd_tensor_bytes(out), 1 << 17, compare_bytes, &c);
+  opd_tensor_release(trial);
+  opd_tensor_release(read_back);
+  if (status != OPD_OK || !c.differ) return status;
+  return opd_bad_argument(cx->err, name,
+                          "elements that share memory (shape %s, strides %s) would get "
+                          "different values: clone it first",
+                          opd_shape(out).text, opd_sizes((size_t)out->ndim, out->stride).text);
+}
+
+/* PyTorch writes such an output in whatever order. That has a meaning if the elements that share an
+ * address agree, as they do after relu_, and only then is it allowed here. */
+static opd_status write_self_overlapping(opd_ctx *cx, const char *name, opd_walk *walk) {
+  const opd_tensor *out = walk->out.tensor;
+  opd_tensor *values;
+  OPD_TRY(new_like(cx, out, NULL, &values));
+  walk->out.tensor = values;
+  opd_status status = opd_walk_run(cx, walk);
+  if (status == OPD_OK) status = rehearse(cx, name, out, values);
+  if (status == OPD_OK) status = opd_copy_fresh(cx, out, values);
+  opd_tensor_release(values);
+  return status;
+}
+
+/* Runs a walk whose output is the argument `name`, reading from copies of the inputs that it would
  * spoil. */
-static opd_status walk_over_inputs(opd_ctx *cx, opd_walk *walk) {
+static opd_status write_argument(opd_ctx *cx, const char *name, opd_walk *walk) {
+  if (opd_overlap_may_be_internal(walk->out.tensor)) return write_self_overlapping(cx, name, walk);
   opd_tensor *snapshots[OPD_MAX_INPUTS] = {0};
   opd_status status = OPD_OK;
   for (int k = 0; k < walk->ninputs && status == OPD_OK; k++) {
@@ -110,20 +169,15 @@ opd_status opd_copy_check(opd_ctx *cx, const opd_tensor *to, const opd_tensor *f
   if (!broadcasts_to(from, to))
     return opd_bad_argument(cx->err, "src", "shape %s does not broadcast to %s",
                             opd_shape(from).text, opd_shape(to).text);
-  OPD_TRY(opd_overlap_refuse_internal(cx, "self", to));
+  OPD_TRY(opd_overlap_refuse_repeats("self", to, cx->err));
   return refuse_overlap("self", to, &(opd_input){"src", from}, cx->err);
 }
 
 opd_status opd_copy(opd_ctx *cx, opd_tensor *to, const opd_tensor *from) {
   OPD_TRY(opd_copy_check(cx, to, from));
-  opd_overlap overlap = opd_overlap_between(to, from);
-  if (overlap == OPD_SAME_ELEMENTS) return OPD_OK;
-  if (overlap == OPD_APART) return opd_copy_fresh(cx, to, from);
-  opd_tensor *snapshot = NULL;
-  opd_status status = take_snapshot(cx, from, &snapshot);
-  if (status == OPD_OK) status = opd_copy_fresh(cx, to, snapshot);
-  opd_tensor_release(snapshot);
-  return status;
+  if (to->device == OPD_META || opd_overlap_between(to, from) == OPD_SAME_ELEMENTS) return OPD_OK;
+  opd_walk walk = copying(to, from);
+  return write_argument(cx, "self", &walk);
 }
 
 /* The result. */
@@ -194,14 +248,16 @@ static bool is_an_input(const opd_tensor *t, const opd_walk *walk) {
   return false;
 }
 
+static const char *name_of(opd_target to) { return to.is_out ? "out" : "self"; }
+
 /* Checks the argument that is to be written, and resizes it if it may. */
 static opd_status accept_given(opd_ctx *cx, const opd_iter *it, const opd_walk *walk,
                                const shape *s, opd_target to) {
-  const char *name = to.is_out ? "out" : "self";
+  const char *name = name_of(to);
   if (!opd_can_cast(walk->out.dtype, to.given->dtype))
     return opd_bad_argument(cx->err, name, "a result of dtype %s cannot be stored as %s",
                             opd_dtype_name(walk->out.dtype), opd_dtype_name(to.given->dtype));
-  OPD_TRY(opd_overlap_refuse_internal(cx, name, to.given));
+  OPD_TRY(opd_overlap_refuse_repeats(name, to.given, cx->err));
   if (has_shape(to.given, s->ndim, s->size)) {
     *to.result = opd_tensor_retain(to.given);
   } else if (!to.is_out || is_an_input(to.given, walk)) {
@@ -220,7 +276,7 @@ static opd_status accept_given(opd_ctx *cx, const opd_iter *it, const opd_walk *
 opd_status opd_iter_run(opd_ctx *cx, opd_iter *it, opd_target to) {
   opd_dtype dtype = opd_iter_promote(it);
   opd_walk walk = {it->loops->of[dtype],
-                   it->params,
+                   {it->params[0], it->params[1]},
                    count_inputs(it),
                    {.dtype = it->result_dtype ? it->result_dtype : dtype}};
   if (!walk.loop)
@@ -240,5 +296,5 @@ opd_status opd_iter_run(opd_ctx *cx, opd_iter *it, opd_target to) {
   }
   if (cx->device == OPD_META) return OPD_OK;
   walk.out.tensor = *to.result;
-  return to.given ? walk_over_inputs(cx, &walk) : opd_walk_run(cx, &walk);
+  return to.given ? write_argument(cx, name_of(to), &walk) : opd_walk_run(cx, &walk);
 }

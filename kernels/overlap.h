@@ -3,7 +3,7 @@
 #ifndef OPD_OVERLAP_H
 #define OPD_OVERLAP_H
 
-#include "opd/kernel.h"
+#include "opd/tensor.h"
 
 typedef enum {
   OPD_APART,
@@ -13,7 +13,11 @@ typedef enum {
 
 opd_overlap opd_overlap_between(const opd_tensor *out, const opd_tensor *in);
 
-/* Refuses the written argument `name` if two of its elements have one address. */
-opd_status opd_overlap_refuse_internal(opd_ctx *cx, const char *name, const opd_tensor *t);
+/* Refuses the written argument `name` if a stride of 0 repeats its elements, as PyTorch does. */
+opd_status opd_overlap_refuse_repeats(const char *name, const opd_tensor *t, opd_error *err);
+
+/* False if each stride steps past all that the lesser ones reach, which slicing and permuting keep.
+ * Other strides have no quick test: for shape [3, 2], [2, 3] are apart and [2, 4] are not. */
+bool opd_overlap_may_be_internal(const opd_tensor *t);
 
 #endif

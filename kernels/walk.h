@@ -18,9 +18,9 @@ typedef struct {
 
 typedef struct {
   opd_loop *loop;
-  const opd_scalar *params;
+  opd_scalar params[OPD_MAX_PARAMS];
   int ninputs;
-  opd_walk_operand out; /* overlaps nothing, but for an input that has the very same elements */
+  opd_walk_operand out; /* overlaps no input, but for one that has the very same elements */
   opd_walk_operand in[OPD_MAX_INPUTS]; /* each broadcasts to the output's shape */
 } opd_walk;
 

@@ -54,8 +54,7 @@ OPD_BOX(sub, Tensor, Tensor, Scalar, RetTensor);
  * rounded to a 16-bit dtype first: a float16 tensor may be divided by 70000. */
 static opd_status scale(opd_ctx *cx, opd_iter *it, const opd_loops *by_one, opd_target to) {
   const opd_tensor *other = it->in[1].tensor;
-  opd_dtype dtype = opd_iter_promote(it);
-  if (opd_dtype_is_float(dtype) && other->numel == 1 && other->data) {
+  if (other->numel == 1 && other->data && opd_dtype_is_float(opd_iter_promote(it))) {
     opd_cpu.move->convert(1, &it->params[0].real, OPD_F64, other->data, other->dtype);
     it->loops = by_one;
   }

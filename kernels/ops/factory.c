@@ -1,4 +1,5 @@
 /* factory.c: operators that make a tensor from no other. Their `device` arrives as cx->device. */
+#include <assert.h>
 #include <math.h>
 
 #include "iter.h"
@@ -76,6 +77,7 @@ static int64_t integer_of(const opd_value *scalar) {
 
 /* Exact, where doubles would not be. False if the step leads away from the end. */
 static bool count_whole_steps(int64_t start, int64_t end, int64_t step, uint64_t *count) {
+  assert(step != 0);
   uint64_t distance = step > 0 ? (uint64_t)end - (uint64_t)start : (uint64_t)start - (uint64_t)end;
   uint64_t stride = step > 0 ? (uint64_t)step : 0 - (uint64_t)step;
   *count = distance / stride + (distance % stride != 0);

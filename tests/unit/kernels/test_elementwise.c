@@ -6,7 +6,7 @@
 /* Below, at and above the vector widths of all builds and dtypes. */
 static const int64_t lengths[] = {1, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 131};
 #define FOR_EACH_LENGTH(n) \
-  for (const int64_t *n = lengths; (n) < lengths + sizeof lengths / sizeof *lengths; (n)++)
+  for (const int64_t *(n) = lengths; (n) < lengths + sizeof lengths / sizeof *lengths; (n)++)
 
 typedef struct {
   const char *op;
@@ -78,9 +78,9 @@ static const reference references[] = {
     {"aten::pow.Tensor_Scalar", A_REAL(-0.5), false, rsqrt_of_reals},
     {"aten::pow.Tensor_Scalar", A_REAL(1.75), false, power_of_reals},
 };
-#define FOR_EACH_REFERENCE(r)                                                                      \
-  for (const reference *r = references; (r) < references + sizeof references / sizeof *references; \
-       (r)++)
+#define FOR_EACH_REFERENCE(r)             \
+  for (const reference *(r) = references; \
+       (r) < references + sizeof references / sizeof *references; (r)++)
 
 static opd_tensor *apply(opd_ctx *cx, const reference *r, opd_tensor *a, opd_tensor *b) {
   opd_value args[] = {TENSOR(a), r->is_binary ? TENSOR(b) : r->scalar, r->scalar};

@@ -105,15 +105,26 @@ static void a_result_keeps_the_stride_order_of_its_inputs(void **state) {
   assert_geometry(CALL("exp", images), "[2, 3, 4, 5] [60, 1, 15, 3] 0");
 }
 
-static void an_output_whose_elements_share_memory_is_refused(void **state) {
+static void an_expanded_output_is_refused(void **state) {
   opd_ctx *cx = *state;
   opd_value one = TENSOR(test_scalar(cx, OPD_F32, 1));
   opd_tensor *repeated = test_random(cx, OPD_F32, DIMS(3), STRIDES(0));
   assert_refused(CALL("add_.Tensor", TENSOR(repeated), one, INT(1)),
                  "argument 'self': cannot be written, as some of its elements share memory "
                  "(shape [3], strides [0]): clone it first");
-  assert_null(CALL("copy_", TENSOR(test_random(cx, OPD_F32, DIMS(3, 3), STRIDES(1, 1))), one, NO));
-  assert_null(CALL("copy_", TENSOR(test_random(cx, OPD_F32, DIMS(4, 3), STRIDES(2, 3))), one, NO));
+}
+
+static void other_self_overlap_is_written_only_if_the_values_agree(void **state) {
+  opd_ctx *cx = *state;
+  opd_tensor *x = test_vector(cx, OPD_F32, VALUES(1, 2, 3));
+  opd_value windows = TENSOR(test_view(cx, x, DIMS(2, 2), STRIDES(1, 1), 0));
+  assert_refused(
+      CALL("add_.Tensor", windows, TENSOR(test_vector(cx, OPD_F32, VALUES(1, 2))), INT(1)),
+      "argument 'self': elements that share memory (shape [2, 2], strides [1, 1]) would get "
+      "different values: clone it first");
+  assert_elements(x, OPD_F32, VALUES(1, 2, 3));
+  assert_non_null(CALL("add_.Tensor", windows, TENSOR(test_scalar(cx, OPD_F32, 1)), INT(1)));
+  assert_elements(x, OPD_F32, VALUES(2, 3, 4));
 }
 
 static void an_output_with_interleaved_strides_is_accepted(void **state) {
@@ -198,7 +209,8 @@ int main(void) {
       KERNEL_TEST(add_is_right_for_any_strides_and_dtypes),
       KERNEL_TEST(copy_writes_its_elements_and_no_others),
       KERNEL_TEST(a_result_keeps_the_stride_order_of_its_inputs),
-      KERNEL_TEST(an_output_whose_elements_share_memory_is_refused),
+      KERNEL_TEST(an_expanded_output_is_refused),
+      KERNEL_TEST(other_self_overlap_is_written_only_if_the_values_agree),
       KERNEL_TEST(an_output_with_interleaved_strides_is_accepted),
       KERNEL_TEST(dense_tensors_that_partly_overlap_are_refused_across_storages),
       KERNEL_TEST(other_overlapping_inputs_are_read_as_they_were),
