@@ -49,7 +49,7 @@ static opd_status read_header(opd_value *const *field, header *out, opd_error *e
     OPD_TRY_AT(read_dims(field[STRIDES], out->stride, &strides, err), err, "field 'strides'");
   if (strides != out->ndim)
     return opd_invalid(err, "field 'strides': expected %zu of them, got %zu", out->ndim, strides);
-  out->offset = 0;
+
   if (field[OFFSET] && !opd_coerce_int(field[OFFSET], &out->offset))
     return opd_coerce_refuse("an int as 'offset'", field[OFFSET], err);
   return OPD_OK;
@@ -76,7 +76,7 @@ opd_status opd_wire_copy_bytes(opd_ctx *cx, void *to, const void *from, size_t l
 
 static opd_status read_inline(opd_ctx *cx, const opd_value *map, opd_tensor **out) {
   opd_value *field[FIELD_COUNT];
-  header h;
+  header h = {0};
   OPD_TRY(opd_coerce_fields(map, field_names, FIELD_COUNT, field, cx->err));
   OPD_TRY(read_header(field, &h, cx->err));
   const int64_t *stride = field[STRIDES] ? h.stride : NULL;

@@ -78,7 +78,7 @@ void opd_owner_init(opd_owner *owner);
 void opd_owner_drop_all(opd_owner *owner);
 
 /* On failure these leave the registry unchanged. What they give is the owner's, not a reference. */
-opd_status opd_registry_define(opd_owner *owner, opd_bytes schema, opd_registration **out,
+opd_status opd_registry_define(opd_owner *owner, opd_bytes text, opd_registration **out,
                                opd_error *err);
 opd_status opd_registry_add(opd_owner *owner, const opd_proposal *proposal, opd_registration **out,
                             opd_error *err);

@@ -9,8 +9,8 @@
 #include "unit.h"
 
 static int make_root(void **state) {
-  *state = mkdtemp(strdup("/tmp/opd-machine-XXXXXX"));
-  return *state == NULL;
+  *state = strdup("/tmp/opd-machine-XXXXXX");
+  return mkdtemp(*state) == NULL;
 }
 
 static int remove_entry(const char *path, const struct stat *about, int type, struct FTW *at) {
