@@ -128,16 +128,8 @@ void opd_rpc_reader_clear(opd_rpc_reader *reader) {
 /* The byte after a string is the header of the next object, which has been read, or the spare byte
  * after the message. So the NUL goes there, and no string is copied. */
 static void take_bytes(opd_value_kind kind, const char *bytes, size_t len, opd_value *out) {
-<<<<<<< Updated upstream
-  if (len == 0)
-    bytes = ""; /* msgpack-c gives an empty one the address of some earlier object, or NULL */
-  else
-    ((char *)bytes)[len] = '\0';
-  *out = (opd_value){.kind = kind, .string = {bytes, len}};
-=======
   if (len) ((char *)bytes)[len] = '\0'; /* msgpack-c leaves an empty one's pointer stale */
   *out = (opd_value){.kind = kind, .string = {len ? bytes : "", len}};
->>>>>>> Stashed changes
 }
 
 /* False if memory ran out. */
