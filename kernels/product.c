@@ -169,7 +169,6 @@ static void normalise(opd_product *p) {
 opd_status opd_product_run(opd_ctx *cx, opd_product *product) {
   job j = {.product = product, .results = product->m * product->n};
   for (int d = 0; d < product->batch_ndim; d++) j.results *= product->batch[d].size;
-  if (j.results == 0) return OPD_OK;
   normalise(product);
   j.matrices = j.results / (product->m * product->n);
   j.plan = opd_product_plan_make(product, j.matrices, cx->threads);

@@ -12,7 +12,7 @@ typedef struct {
 } opd_product_dim;
 
 /* For each index of the batch, out = alpha * a b + beta * bias, where `a` is m by k and `b` is k by
- * n. Any size or stride may be 0. */
+ * n. Any stride may be 0, and of the sizes only k. */
 typedef struct {
   opd_dtype dtype;
   int64_t m, n, k;

@@ -8,12 +8,12 @@
 enum {
   LEAST_PIECE = 16 << 10, /* worth handing to another thread */
   USUAL_PIECE = 256 << 10,
-  MOST_PIECE = 1280 << 10,
+  MOST_PIECE = 1200 << 10,
   PIECES_PER_THREAD = 4,
   BLOCK_COST = 200,
-  VECTOR_READ_COST = 12, /* from memory */
-  ELEMENT_READ_COST = 8, /* one at a time */
-  INTEGER_COST = 3,      /* of a vector's products */
+  VECTOR_COST = 12,  /* of moving 64 bytes from or to memory */
+  ELEMENT_COST = 16, /* of gathering one */
+  EDGE_COST = 8,     /* of starting a row or a column */
 
   FEW_ROWS = 24,
   ROWS_SUMS_BYTES = 64 << 10,
@@ -72,10 +72,11 @@ static method choose_method(const opd_product *p) {
 
   int64_t width = OPD_GEMM_BAND_BYTES / sum_size(p);
   bool packs_a = p->a.col != size || (size == 2 && !paired);
+  bool is_wide = packs_a && !opd_matrix_is_scattered(p->b, size);
   return (method){cpu->tiles,
                   OPD_GEMM_TILE_ROWS,
                   width,
-                  packs_a ? 4 * width : width,
+                  is_wide ? 4 * width : width,
                   paired ? 2 * OPD_GEMM_RUN : OPD_GEMM_RUN,
                   INT64_MAX};
 }
@@ -83,16 +84,25 @@ static method choose_method(const opd_product *p) {
 /* Of reading one element. */
 static double read_cost(const opd_product *p, opd_matrix x) {
   int64_t size = (int64_t)opd_dtype_size(p->dtype);
-  if (x.row != size && x.col != size) return ELEMENT_READ_COST;
-  return opd_dtype_is_float(p->dtype) ? VECTOR_READ_COST * (double)size / 64 : 1;
+  if (opd_matrix_is_scattered(x, size)) return ELEMENT_COST;
+  return opd_dtype_is_float(p->dtype) ? VECTOR_COST * (double)size / 64 : 1;
+}
+
+/* Of multiplying and adding one vector. The portable build has no fused instruction for that, and
+ * none to widen float16. */
+static double product_cost(const opd_product *p) {
+  bool is_portable = opd_cpu.gemm->vector_bytes == 16;
+  if (!opd_dtype_is_float(p->dtype)) return is_portable ? 6 : 4;
+  if (!is_portable) return 1;
+  return p->dtype == OPD_F16 ? 6 : 2;
 }
 
 static double block_cost(const opd_product *p, int64_t m, int64_t n, int64_t k) {
   double vectors = (double)m * (double)n / (double)lane_count(p);
-  double products = vectors * (double)k * (opd_dtype_is_float(p->dtype) ? 1 : INTEGER_COST);
+  double products = vectors * (double)k * product_cost(p);
   double reads = ((double)m * read_cost(p, p->a) + (double)n * read_cost(p, p->b)) * (double)k;
-  double edges = (double)(m + n) * 4 + (double)(m * n > 1 ? m * k : 0) / 4;
-  return BLOCK_COST + products + reads + vectors * VECTOR_READ_COST * 2 + edges;
+  double writes = vectors * 2 * VECTOR_COST + (double)(m + n) * EDGE_COST;
+  return BLOCK_COST + products + reads + writes;
 }
 
 static void cut_k(const opd_product *p, method how, int64_t results, opd_product_plan *plan) {

@@ -43,6 +43,11 @@ static inline opd_matrix opd_matrix_transposed(opd_matrix x) {
   return (opd_matrix){x.data, x.col, x.row};
 }
 
+/* Whether it is contiguous neither along its rows nor along its columns. */
+static inline bool opd_matrix_is_scattered(opd_matrix x, int64_t element_size) {
+  return x.row != element_size && x.col != element_size;
+}
+
 static inline int64_t opd_gemm_min(int64_t a, int64_t b) { return a < b ? a : b; }
 
 enum {

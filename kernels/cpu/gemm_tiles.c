@@ -113,10 +113,9 @@ static void multiply_pairs(tile *t) { multiply_as(OPD_BF16, t); }
 /* Lists the lines of `cols` columns of b from `j` on, if they are contiguous either way. */
 static fetch_list list_lines(const opd_gemm_block *b, int64_t j, int64_t cols, const char **list) {
   fetch_list ahead = {list, list};
-  if (cols <= 0) return ahead;
   int64_t size = opd_lanes_size(b->dtype);
+  if (cols == 0 || opd_matrix_is_scattered(b->b, size)) return ahead;
   bool by_rows = b->b.col == size;
-  if (!by_rows && b->b.row != size) return ahead;
   const char *first = opd_matrix_at(b->b, 0, j).data;
   int64_t stride = by_rows ? b->b.row : b->b.col;
   int64_t bytes = (by_rows ? cols : b->k) * size;
@@ -184,14 +183,10 @@ static void multiply_band(const operands *o, int64_t j, int64_t cols, fetch_list
   }
 }
 
-static bool is_contiguous_either_way(opd_matrix x, int64_t size) {
-  return x.row == size || x.col == size;
-}
-
 static void tiles(const opd_gemm_block *b, char *scratch) {
   int64_t size = opd_lanes_size(b->dtype);
   bool paired = OPD_VEC_HAS_DOT_PAIRS && b->dtype == OPD_BF16 &&
-                is_contiguous_either_way(b->a, size) && is_contiguous_either_way(b->b, size);
+                !opd_matrix_is_scattered(b->a, size) && !opd_matrix_is_scattered(b->b, size);
   operands o = {b, b->dtype == OPD_F64 ? multiply_f64 : multiply_f32, OPD_UNPAIRED, b->k, b->a};
   if (paired) o = (operands){b, multiply_pairs, OPD_PAIR_ROWS, (b->k + 1) / 2, b->a};
   o.band = scratch + OPD_SCRATCH_B;

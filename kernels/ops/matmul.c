@@ -125,40 +125,58 @@ static opd_status describe(const formula *f, opd_product *p, shape *result, opd_
   return f->alpha ? describe_factors(f, p, err) : OPD_OK;
 }
 
-static opd_status evaluate(opd_ctx *cx, const formula *f, opd_tensor **out) {
+/* Whether a contiguous copy of an operand costs less than reading it where it lies, given how many
+ * times each element is used. */
+static bool gains_from_copy(const opd_tensor *t, bool is_awkward, int64_t uses) {
+  enum { MANY_USES = 64, SMALL_COPY = 64 << 20 };
+  size_t bytes = opd_tensor_bytes(t);
+  return is_awkward && uses >= MANY_USES && !opd_tensor_is_contiguous(t) &&
+         (bytes <= SMALL_COPY || bytes <= opd_tensor_span(t));
+}
+
+static opd_status replace_by_copy(opd_ctx *cx, argument *operand, opd_tensor **copy) {
+  const opd_tensor *t = operand->tensor;
+  OPD_TRY(opd_tensor_new(cx, t->dtype, (size_t)t->ndim, t->size, copy));
+  operand->tensor = *copy;
+  return opd_copy(cx, *copy, t);
+}
+
+/* The loops gather a scattered matrix again for each block. And many short matrices that share b
+ * are one product only if they are contiguous. */
+static opd_status copy_awkward(opd_ctx *cx, formula *f, const opd_product *p,
+                               opd_tensor *copies[2]) {
+  enum { SHORT = 64 };
+  int64_t size = (int64_t)opd_dtype_size(p->dtype);
+  bool could_fold = f->a.tensor->ndim > 2 && f->b.tensor->ndim == 2 && p->m < SHORT;
+  if (gains_from_copy(f->a.tensor, could_fold || opd_matrix_is_scattered(p->a, size), p->n))
+    OPD_TRY(replace_by_copy(cx, &f->a, &copies[0]));
+  if (gains_from_copy(f->b.tensor, opd_matrix_is_scattered(p->b, size), p->m))
+    OPD_TRY(replace_by_copy(cx, &f->b, &copies[1]));
+  return OPD_OK;
+}
+
+static opd_status evaluate(opd_ctx *cx, formula *f, opd_tensor **out) {
   opd_product product;
   shape result;
   OPD_TRY(describe(f, &product, &result, cx->err));
   OPD_TRY(opd_tensor_new(cx, product.dtype, (size_t)result.ndim, result.size, out));
-  if (cx->device == OPD_META) return OPD_OK;
+  if (cx->device == OPD_META || (*out)->numel == 0) return OPD_OK;
   product.out = (*out)->data;
-  return opd_product_run(cx, &product);
-}
-
-/* Many short matrices times one wide one are a single product if they are contiguous, and copying
- * them costs less than reading the wide one again for each. */
-static bool gains_from_copy(const formula *f) {
-  const opd_tensor *a = f->a.tensor;
-  const opd_tensor *b = f->b.tensor;
-  return a->ndim > 2 && b->ndim == 2 && size_from_end(a, 2) < 64 &&
-         b->size[f->transposes_b ? 0 : 1] >= 64 && a->numel > 0 &&
-         opd_tensor_bytes(a) <= opd_tensor_span(a) && !opd_tensor_is_contiguous(a);
+  opd_tensor *copies[2] = {NULL, NULL};
+  opd_status status = copy_awkward(cx, f, &product, copies);
+  if (status == OPD_OK && (copies[0] || copies[1]))
+    status = describe(f, &product, &result, cx->err);
+  if (status == OPD_OK) status = opd_product_run(cx, &product);
+  opd_tensor_release(copies[0]);
+  opd_tensor_release(copies[1]);
+  return status;
 }
 
 /* For operators that take any rank but 0. */
 static opd_status evaluate_any_rank(opd_ctx *cx, formula *f, opd_tensor **out) {
-  const opd_tensor *a = f->a.tensor;
-  if (a->ndim == 0 || f->b.tensor->ndim == 0)
-    return opd_bad_argument(cx->err, a->ndim == 0 ? f->a.name : f->b.name,
-                            "expected at least 1 dimension, got 0");
-  if (cx->device == OPD_META || !gains_from_copy(f)) return evaluate(cx, f, out);
-  opd_tensor *dense;
-  OPD_TRY(opd_tensor_new(cx, a->dtype, (size_t)a->ndim, a->size, &dense));
-  f->a.tensor = dense;
-  opd_status status = opd_copy(cx, dense, a);
-  if (status == OPD_OK) status = evaluate(cx, f, out);
-  opd_tensor_release(dense);
-  return status;
+  if (f->a.tensor->ndim > 0 && f->b.tensor->ndim > 0) return evaluate(cx, f, out);
+  return opd_bad_argument(cx->err, f->a.tensor->ndim == 0 ? f->a.name : f->b.name,
+                          "expected at least 1 dimension, got 0");
 }
 
 static opd_status expect_ranks(const formula *f, int a, int b, opd_error *err) {
