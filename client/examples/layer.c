@@ -78,9 +78,8 @@ static opd_status measure(layer *l, long passes) {
 static opd_status describe(layer *l) {
   opd_value info;
   OPD_TRY(opd_request(l->client, "info", NULL, 0, &info, &l->err));
-  printf("y = softmax(gelu(linear(x %s, w %s))); capability %s, threads %d\n",
-         opd_shape(l->x).text, opd_shape(l->weight).text,
-         opd_value_get(&info, "cpu_capability")->string.at,
+  printf("y = softmax(gelu(linear(x %s, w %s))); capability %s, threads %d\n", opd_shape(l->x).text,
+         opd_shape(l->weight).text, opd_value_get(&info, "cpu_capability")->string.at,
          (int)opd_value_get(&info, "threads")->integer);
   opd_value_clear(&info, 1);
   return OPD_OK;
