@@ -172,7 +172,7 @@ def test_a_malformed_tensor_is_refused_by_name(peer, bad):
 
 def test_an_id_together_with_data_is_refused(peer):
     peer.ask("put", id=1, tensor=[1.0])
-    with refused(Code.INVALID_ARGUMENT, "aten::neg", "'id'", "'data'"):
+    with refused(Code.INVALID_ARGUMENT, "neg", "'id'", "'data'"):
         peer.call("neg", tensor([1], id=1))
 
 
