@@ -1,6 +1,6 @@
 # Without contraction an expression rounds the same way wherever it is inlined, so a result doesn't
 # depend on its position in a loop. Kernels ask for a fused multiply-add where they want one.
-add_compile_options(-O3 -fno-math-errno -ffp-contract=off)
+add_compile_options($<$<NOT:$<CONFIG:Debug>>:-O3> -fno-math-errno -ffp-contract=off)
 
 file(GLOB sources CONFIGURE_DEPENDS *.c ops/*.c)
 add_library(opd_kernels STATIC ${sources})

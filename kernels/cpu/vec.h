@@ -19,10 +19,16 @@
 #endif
 
 /* For code that is specialised by constant arguments, or that keeps vectors in registers. */
+#ifdef __SANITIZE_ADDRESS__ /* instrumenting every copy takes the compiler minutes */
+#define OPD_INLINE static inline
+#else
 #define OPD_INLINE static inline __attribute__((always_inline))
+#endif
 /* Before a loop with a small constant count, so that the arrays it indexes become registers. */
 #ifdef __clang__
 #define OPD_UNROLL _Pragma("clang loop unroll(full)")
+#elif defined(__SANITIZE_ADDRESS__)
+#define OPD_UNROLL
 #else
 #define OPD_UNROLL _Pragma("GCC unroll 32")
 #endif
