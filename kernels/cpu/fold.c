@@ -2,7 +2,9 @@
  *
  * The loops are written once, on vectors of bits. Their operation and dtype are constant arguments,
  * so each use compiles to a loop of its own. A new reduction is a case in `identity` and `combine`,
- * and its rows at the end. */
+ * and its rows at the end.
+ *
+ * They leave prefetching to the CPU: at one load for each addition, hints only take load slots. */
 #include "cpu/vec.h"
 #include "folds.h"
 
@@ -15,7 +17,6 @@ typedef uint64_t vu64 __attribute__((vector_size(OPD_VEC_BYTES)));
 enum {
   CHAINS = 4,    /* independent accumulators, to hide the latency of `combine` */
   ROW_GROUP = 8, /* lines that meet in registers before they meet the partial results in memory */
-  LOOK_AHEAD = 2048, /* bytes; the CPU's own prefetching starts afresh at each page */
 };
 
 /* Lanes. `dtype` is that of the elements in memory: the 16-bit floats have float32 lanes. */
@@ -83,7 +84,6 @@ OPD_INLINE bits fold_line(operation op, opd_dtype dtype, const char *line, int64
   for (; i + CHAINS * lanes <= length; i += CHAINS * lanes) {
     OPD_UNROLL
     for (int k = 0; k < CHAINS; k++) {
-      opd_prefetch(line, (i + k * lanes) * (int64_t)opd_dtype_size(dtype) + LOOK_AHEAD);
       chain[k] = combine(op, dtype, chain[k], load(dtype, line, i + k * lanes, lanes));
     }
   }
@@ -117,7 +117,6 @@ OPD_INLINE bits fold_group(operation op, opd_dtype dtype, const char *line, int6
   bits v[ROW_GROUP];
   OPD_UNROLL
   for (int r = 0; r < rows; r++) {
-    opd_prefetch(line + r * step, at * (int64_t)opd_dtype_size(dtype) + rows * step);
     v[r] = load(dtype, line + r * step, at, count);
   }
   OPD_UNROLL
