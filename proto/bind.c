@@ -56,7 +56,9 @@ static int fit(const opd_type *type, const opd_value *value, opd_error *err);
 static int fit_list(const opd_type *type, const opd_value *value, opd_error *err) {
   if (value->kind == OPD_VALUE_NONE) return 1; /* Go's empty slice */
   if (!is_list(value)) {
-    bool repeats = type->fixed_size > 0 && type->element->kind != OPD_TYPE_TENSOR;
+    opd_value number; /* nothing else is repeated, as it could be large */
+    bool repeats = type->fixed_size > 0 && type->element->kind != OPD_TYPE_TENSOR &&
+                   opd_coerce_scalar(value, &number);
     int cost = repeats ? fit(type->element, value, NULL) : MISFIT;
     return cost == MISFIT ? refuse(type->text, value, err) : cost + 1;
   }
