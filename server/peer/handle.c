@@ -78,7 +78,7 @@ void opd_handle_settle(opd_handle *handle) {
 
 opd_status opd_handle_bind(opd_handle *handle, const opd_tensor *tensor, opd_error *err) {
   opd_loan *loan = opd_loan_of(tensor);
-  if (loan && !loan->frame)
+  if (opd_loan_has_ended(tensor))
     return opd_fail(err, OPD_NOT_FOUND, "the frame that lent the tensor has ended");
   opd_tensor *own;
   if (tensor->refs == 1 && !tensor->is_number) {

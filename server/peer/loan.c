@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "limit.h"
+
 static void destroy(opd_storage *storage) {
   opd_tensor_release(((opd_loan *)storage)->lender);
   free(storage);
@@ -18,10 +20,15 @@ static opd_status move(const opd_tensor *like, opd_storage *storage, opd_tensor 
 
 opd_status opd_loan_make(const opd_tensor *lender, const struct opd_frame *frame, bool read_only,
                          opd_tensor **out, opd_error *err) {
+  const opd_loan *beneath = opd_loan_of(lender);
+  size_t depth = beneath ? beneath->depth + 1 : 0;
+  if (depth >= opd_limit.max_depth) return opd_past_limit(err, max_depth); /* destroy recurses */
   opd_loan *loan = malloc(sizeof *loan);
   if (!loan) return opd_no_memory(err);
-  *loan =
-      (opd_loan){.storage = *lender->storage, .lender = opd_tensor_retain(lender), .frame = frame};
+  *loan = (opd_loan){.storage = *lender->storage,
+                     .lender = opd_tensor_retain(lender),
+                     .frame = frame,
+                     .depth = depth};
   loan->storage.refs = 1;
   loan->storage.read_only |= read_only;
   loan->storage.foreign = true;
@@ -33,6 +40,12 @@ opd_status opd_loan_make(const opd_tensor *lender, const struct opd_frame *frame
 
 opd_loan *opd_loan_of(const opd_tensor *tensor) {
   return tensor->storage->destroy == destroy ? (opd_loan *)tensor->storage : NULL;
+}
+
+bool opd_loan_has_ended(const opd_tensor *tensor) {
+  const opd_loan *loan = opd_loan_of(tensor);
+  while (loan && loan->frame) loan = opd_loan_of(loan->lender);
+  return loan != NULL;
 }
 
 opd_status opd_loan_repay(const opd_tensor *borrowed, opd_tensor **out, opd_error *err) {

@@ -14,6 +14,7 @@ typedef struct opd_loan {
   opd_storage storage; /* first, so that it converts to the loan */
   opd_tensor *lender;
   const struct opd_frame *frame; /* NULL once the loan has ended */
+  size_t depth;                  /* how many loans lie beneath it */
   bool may_be_returned;          /* its argument has an alias annotation */
   LIST_HEAD(, opd_handle) handles;
 } opd_loan;
@@ -23,6 +24,10 @@ opd_status opd_loan_make(const opd_tensor *lender, const struct opd_frame *frame
                          opd_tensor **out, opd_error *err);
 
 opd_loan *opd_loan_of(const opd_tensor *tensor); /* NULL if it is not borrowed */
+
+/* True if it is on a loan that has ended, or was lent on from one. The second can happen only if
+ * a kernel passed its argument to a call that did not name the frame as `parent`. */
+bool opd_loan_has_ended(const opd_tensor *tensor);
 
 /* Makes the view of the lender that `borrowed` is of the loan. */
 opd_status opd_loan_repay(const opd_tensor *borrowed, opd_tensor **out, opd_error *err);

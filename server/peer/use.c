@@ -46,7 +46,7 @@ opd_status opd_uses_collect(opd_uses *uses, const opd_handles *table, opd_arena 
 opd_status opd_uses_pin(opd_uses *uses, const opd_value **culprit, opd_error *err) {
   for (opd_use *use = uses->first; use; use = use->next) {
     const opd_handle *handle = use->handle;
-    if (!handle || !handle->tensor) {
+    if (!handle || !handle->tensor || opd_loan_has_ended(handle->tensor)) {
       *culprit = use->item;
       const char *why =
           !handle ? ""
