@@ -297,7 +297,5 @@ opd_status opd_registry_remove(opd_owner *owner, int64_t id, opd_error *err) {
 
 opd_registration *opd_registry_covered(const opd_operator *op, opd_key key,
                                        const opd_registration *covering) {
-  opd_registration *next = opd_table_choose(op, fallbacks, key, covering);
-  while (next && !next->kernel) next = opd_table_choose(op, fallbacks, key, next);
-  return next;
+  return opd_table_choose(op, fallbacks, key, covering);
 }

@@ -33,7 +33,7 @@ static bool beats(const opd_registration *a, const opd_registration *b) {
 static void consider(const opd_stack *stack, const opd_registration *after,
                      opd_registration **best) {
   opd_registration *top = LIST_FIRST(stack);
-  while (top && after && !beats(after, top)) top = LIST_NEXT(top, in_stack);
+  while (top && after && !(top->kernel && beats(after, top))) top = LIST_NEXT(top, in_stack);
   if (top && (!*best || beats(top, *best))) *best = top;
 }
 

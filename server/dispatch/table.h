@@ -4,8 +4,8 @@
 
 #include "registry.h"
 
-/* The best registration for the slot of `key`: of all, or of those that `after` beats. `fallbacks`
- * has a stack for each key. */
+/* The best registration for the slot of `key`: of all, or of the kernels that `after` beats.
+ * `fallbacks` has a stack for each key. */
 opd_registration *opd_table_choose(const opd_operator *op, const opd_stack *fallbacks, opd_key key,
                                    const opd_registration *after);
 
