@@ -149,7 +149,7 @@ static void transmit(connection *c) {
  * while there is nothing to read or write. */
 static void watch(connection *c) {
   int events = UV_PRIORITIZED;
-  if (takes_input(c) && !opd_client_is_backed_up(c->client)) events |= UV_READABLE | UV_DISCONNECT;
+  if (takes_input(c) && !opd_client_is_full(c->client)) events |= UV_READABLE | UV_DISCONNECT;
   if (c->writer.size) events |= UV_WRITABLE;
   if (events != c->events) uv_poll_start(&c->poll, events, on_poll);
   c->events = events;

@@ -58,6 +58,13 @@ bool opd_client_is_backed_up(const opd_client *client) {
   return client->wire && client->wire->unsent - client->unsent_invokes > opd_limit.max_unread;
 }
 
+bool opd_client_is_full(const opd_client *client) {
+  enum { LONG_BATCH = 4096 };
+  return opd_client_is_backed_up(client) &&
+         (client->pending + client->backed_up_answers > LONG_BATCH ||
+          client->pending_bytes > opd_limit.max_unread);
+}
+
 bool opd_client_is_ahead(const opd_client *client) {
   enum { LONG_QUEUE = 512 };
   return client->catching_up && client->pending > LONG_QUEUE;
@@ -74,6 +81,7 @@ void opd_client_answer(opd_client *client, const opd_message *request, const opd
   if (!wire) return;
   wire->changed(wire);
   if (request->type != OPD_REQUEST) return;
+  client->backed_up_answers = opd_client_is_backed_up(client) ? client->backed_up_answers + 1 : 0;
   opd_message reply = {.type = OPD_RESPONSE, .id = request->id};
   if (result) {
     reply.body = *result;

@@ -29,6 +29,7 @@ typedef struct opd_client {
   LIST_HEAD(, opd_stream) blocked; /* streams that wait for it to read */
   size_t pending;                  /* requests not yet answered */
   size_t pending_bytes;
+  size_t backed_up_answers; /* given since it last had room for replies */
   size_t catching_up;       /* streams that gave way between two requests */
   size_t unsent_invokes;    /* at most this much of wire->unsent is invokes */
   size_t preparing_replies; /* bytes of tensors being copied for it */
@@ -56,6 +57,10 @@ void opd_client_did_read(opd_client *client);
 /* True while it has too many replies unread. Invokes don't count: the answer to one may be what
  * all its requests wait for. */
 bool opd_client_is_backed_up(const opd_client *client);
+
+/* True while it is backed up and has sent much since. Until then its input is still read, so that
+ * a client which writes a batch before it reads anything doesn't block. */
+bool opd_client_is_full(const opd_client *client);
 
 /* True while it has a long queue that the daemon is working off, so that input can wait a turn. */
 bool opd_client_is_ahead(const opd_client *client);
