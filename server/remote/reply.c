@@ -65,53 +65,65 @@ static bool same_ints(const opd_tensor *a, const int64_t *of_a, const opd_tensor
   return a->ndim == b->ndim && memcmp(of_a, of_b, (size_t)a->ndim * sizeof *of_a) == 0;
 }
 
-/* A written return is the argument itself, holding what the kernel gave. Only an `out` may come
- * back in another shape; see Note [Geometry never changes]. */
-static opd_status write_back(reading *r, const opd_value *argument, const opd_value *given,
-                             opd_value *out) {
-  opd_error *err = r->cx->err;
-  if (argument->kind == OPD_VALUE_LIST && given->kind == OPD_VALUE_LIST &&
-      argument->list.len == given->list.len) {
-    for (size_t i = 0; i < given->list.len; i++)
-      OPD_TRY(write_back(r, &argument->list.at[i], &given->list.at[i], &given->list.at[i]));
-    *out = *given;
-    return OPD_OK;
-  }
-  if (argument->kind == OPD_VALUE_NONE && given->kind == OPD_VALUE_NONE) return OPD_OK;
-  if (argument->kind != OPD_VALUE_TENSOR || given->kind != OPD_VALUE_TENSOR)
-    return opd_invalid(err, "expected the argument that the operator writes");
+/* The argument that the return stands for, if the operator writes it; else NULL. */
+static const opd_value *written_argument(const reading *r, const opd_value *args) {
+  int at = r->slot->aliases;
+  bool written = r->slot->written && at >= 0 && r->frame->call->op->schema->args[at].written;
+  return written ? &args[at] : NULL;
+}
 
-  opd_tensor *to = argument->tensor;
+/* Only an `out` may come back in another shape; see Note [Geometry never changes]. */
+static opd_status check_written(const reading *r, const opd_value *argument,
+                                const opd_value *given) {
+  opd_error *err = r->cx->err;
+  bool is_list = argument->kind == OPD_VALUE_LIST;
+  if (argument->kind != given->kind || (is_list && argument->list.len != given->list.len))
+    return opd_invalid(err, "expected the argument that the operator writes");
+  for (size_t i = 0; is_list && i < given->list.len; i++)
+    OPD_TRY(check_written(r, &argument->list.at[i], &given->list.at[i]));
+  if (argument->kind != OPD_VALUE_TENSOR) return OPD_OK;
+
+  const opd_tensor *to = argument->tensor;
   const opd_tensor *from = given->tensor;
-  bool same_shape = same_ints(to, to->size, from, from->size);
   bool is_out = r->frame->call->op->schema->args[r->slot->aliases].keyword_only;
-  if (from->dtype != to->dtype || !(same_shape || is_out))
+  if (from->dtype != to->dtype || !(is_out || same_ints(to, to->size, from, from->size)))
     return opd_invalid(err, "expected %s %s, as the argument that it is written to, got %s %s",
                        opd_dtype_name(to->dtype), opd_shape(to).text, opd_dtype_name(from->dtype),
                        opd_shape(from).text);
   if (from->device == OPD_META && to->device != OPD_META)
     return opd_invalid(err, "a meta tensor has no data to write");
-  if (!same_shape) {
-    opd_tensor *resized;
-    OPD_TRY(opd_clone(r->cx, from, to->device, &resized));
-    *out = opd_value_tensor(resized);
-    return opd_arena_own(r->frame->arena, resized, err);
+  return OPD_OK;
+}
+
+/* Turns a checked `value` into the argument itself, holding what the kernel gave. */
+static opd_status write_back(const reading *r, const opd_value *argument, opd_value *value) {
+  for (size_t i = 0; value->kind == OPD_VALUE_LIST && i < value->list.len; i++)
+    OPD_TRY(write_back(r, &argument->list.at[i], &value->list.at[i]));
+  if (value->kind != OPD_VALUE_TENSOR) return OPD_OK;
+
+  opd_tensor *to = argument->tensor;
+  const opd_tensor *from = value->tensor;
+  if (!same_ints(to, to->size, from, from->size)) {
+    OPD_TRY(opd_clone(r->cx, from, to->device, &value->tensor));
+    return opd_arena_own(r->frame->arena, value->tensor, r->cx->err);
   }
-  *out = *argument;
+  *value = *argument;
   bool written = from->data == to->data && same_ints(to, to->stride, from, from->stride);
   return written ? OPD_OK : opd_copy(r->cx, to, from);
 }
 
-static opd_status read_result(reading *r, const opd_value *args, const opd_value *given,
+/* Boxes `value` in place. */
+static opd_status check_result(const reading *r, const opd_value *args, opd_value *value) {
+  OPD_TRY(opd_bind_value(&(opd_binder){r->cx, r->frame->arena}, r->slot->type, value, value));
+  const opd_value *argument = written_argument(r, args);
+  return argument ? check_written(r, argument, value) : OPD_OK;
+}
+
+static opd_status take_result(reading *r, const opd_value *args, opd_value value,
                               opd_value *result) {
-  opd_arena *arena = r->frame->arena;
-  opd_value value;
-  OPD_TRY(opd_bind_value(&(opd_binder){r->cx, arena}, r->slot->type, given, &value));
-  const opd_argument *arguments = r->frame->call->op->schema->args;
-  if (r->slot->written && r->slot->aliases >= 0 && arguments[r->slot->aliases].written)
-    OPD_TRY(write_back(r, &args[r->slot->aliases], &value, &value));
-  else
-    OPD_TRY(opd_map_tensors(arena, &value, adopt, r, &value, r->cx->err));
+  const opd_value *argument = written_argument(r, args);
+  OPD_TRY(argument ? write_back(r, argument, &value)
+                   : opd_map_tensors(r->frame->arena, &value, adopt, r, &value, r->cx->err));
   return opd_value_copy(&value, result, r->cx->err);
 }
 
@@ -127,9 +139,14 @@ static opd_status read_results(opd_ctx *cx, opd_frame *frame, const opd_value *a
   const opd_value *culprit;
   OPD_TRY_AT(opd_uses_pin(&frame->uses, &culprit, cx->err), cx->err, "result %td",
              culprit - body->list.at);
+  /* All are checked first, so that a reply which doesn't fit writes nothing. */
   for (size_t i = 0; i < schema->nreturns; i++) {
     reading r = {cx, frame, &schema->returns[i]};
-    OPD_TRY_AT(read_result(&r, args, &body->list.at[i], &results[i]), cx->err, "result %zu", i);
+    OPD_TRY_AT(check_result(&r, args, &body->list.at[i]), cx->err, "result %zu", i);
+  }
+  for (size_t i = 0; i < schema->nreturns; i++) {
+    reading r = {cx, frame, &schema->returns[i]};
+    OPD_TRY_AT(take_result(&r, args, body->list.at[i], &results[i]), cx->err, "result %zu", i);
   }
   return OPD_OK;
 }
