@@ -238,6 +238,9 @@ opd_status opd_resize_out(opd_ctx *cx, const opd_tensor *out, int ndim, const in
   if (!out->storage->foreign &&
       opd_tensor_view(out, (size_t)ndim, size, stride, out->offset, result, cx->err) == OPD_OK)
     return OPD_OK;
+  if (cx->device == OPD_META) /* where a storage always has room */
+    return opd_tensor_wrap(NULL, out->dtype, OPD_META, (size_t)ndim, size, stride, out->offset,
+                           result, cx->err);
   return opd_tensor_new_strided(cx, out->dtype, cx->device, (size_t)ndim, size, stride, result);
 }
 
