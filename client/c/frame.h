@@ -20,6 +20,7 @@ struct opd_frame {
   opd_hosted *hosted;
   const opd_schema *schema;
   opd_map mirrors;
+  uint64_t epoch;     /* goes up with each request that may write to them in the daemon */
   opd_value given;    /* owned: the arguments before binding */
   opd_value *results; /* owned, cx.nresults of them */
   bool passes;        /* the daemon is to go on below */

@@ -7,6 +7,9 @@
  * them has changed. Changes are pushed before each nested call and before the reply, and pulled
  * after each nested call.
  *
+ * Mirrors may overlap in the daemon, and a push sends every element. So one that may have fallen
+ * behind is pulled first, and the two sides' changes are merged.
+ *
  * Where these take a frame that is NULL, they find or do nothing. */
 #ifndef OPD_MIRROR_H
 #define OPD_MIRROR_H

@@ -151,6 +151,50 @@ TEST(a_kernel_and_the_operators_that_it_calls_see_each_others_writes) {
   assert_int_equal(rig_stat(client, "handles"), 1);
 }
 
+/* Writes 1 to an element of its argument, and 2 to the first through a view. */
+static opd_status write_both(opd_ctx *cx, opd_tensor *x, int64_t index) {
+  opd_value view;
+  OPD_TRY(opd_ctx_call(cx, "view", ARGS(opd_value_tensor(x), INTS(-1)), &view, 1));
+  ((float *)x->data)[index] = 1;
+  *(float *)view.tensor->data = 2;
+  opd_value_clear(&view, 1);
+  return OPD_OK;
+}
+OPD_BOX(write_both, MutTensor, Int);
+
+TEST(writes_to_an_argument_and_its_view_are_merged_or_refused) {
+  rig_host(client, "test::f(Tensor(a!) x, int index) -> ()", "CPU", &write_both_kernel);
+  opd_value x = rig_put(FLOATS(0, 0, 0));
+  assert_ok(opd_call(client, "test::f", ARGS(x, opd_value_int(2)), NULL, NULL, 0, &err));
+  assert_floats(x, 2, 0, 1);
+  x = rig_put(FLOATS(0));
+  assert_fails(opd_call(client, "test::f", ARGS(x, opd_value_int(0)), NULL, NULL, 0, &err),
+               OPD_ABORTED, "element 0 of a tensor of shape [1]");
+}
+
+TEST(writes_to_arguments_that_overlap_are_merged) {
+  rig_host(client, "test::f(Tensor(a!) x, Tensor(b!)[] more) -> Tensor(a!)", "CPU", &bump_kernel);
+  opd_value x = rig_put(FLOATS(0, 0));
+  CALL("test::f", x, opd_value_list(&x, 1));
+  assert_floats(x, 10, 1);
+}
+
+static opd_status write_while_waiting(opd_ctx *cx, opd_tensor *x) {
+  opd_pending *pending;
+  OPD_TRY(opd_call_begin(opd_ctx_client(cx), "add_", ARGS(opd_value_tensor(x), FLOATS(1, 0)), NULL,
+                         &pending, cx->err));
+  ((float *)x->data)[1] = 5;
+  return opd_wait(pending, NULL, 0, cx->err);
+}
+OPD_BOX(write_while_waiting, MutTensor);
+
+TEST(a_write_made_while_a_nested_call_is_pending_is_kept) {
+  rig_host(client, "test::f(Tensor(a!) x) -> ()", "CPU", &write_while_waiting_kernel);
+  opd_value x = rig_put(FLOATS(0, 0));
+  assert_ok(opd_call(client, "test::f", &x, 1, NULL, NULL, 0, &err));
+  assert_floats(x, 1, 5);
+}
+
 static opd_status first(opd_ctx *cx, const opd_tensor *x, opd_tensor **out) {
   return opd_tensor_view(x, 0, NULL, NULL, 0, out, cx->err);
 }
@@ -250,6 +294,9 @@ int main(void) {
       RIG_TEST(writes_reach_the_caller_whether_or_not_they_are_returned),
       RIG_TEST(an_out_kernel_can_resize_its_argument),
       RIG_TEST(a_kernel_and_the_operators_that_it_calls_see_each_others_writes),
+      RIG_TEST(writes_to_an_argument_and_its_view_are_merged_or_refused),
+      RIG_TEST(writes_to_arguments_that_overlap_are_merged),
+      RIG_TEST(a_write_made_while_a_nested_call_is_pending_is_kept),
       RIG_TEST(a_view_that_would_not_alias_is_an_error_and_not_a_copy),
       RIG_TEST(a_fallback_keeps_views_and_writes_intact),
       RIG_TEST(a_fallthrough_hides_one_operator_from_a_fallback),
