@@ -51,20 +51,33 @@ void opd_client_release(opd_client *client) {
   free(client);
 }
 
+/* In the child of a fork, whoever had the turn or was serving is gone. */
+static void disown(opd_client *client) {
+  static pthread_mutex_t first = PTHREAD_MUTEX_INITIALIZER;
+  pthread_mutex_lock(&first);
+  if (client->forks != forks) {
+    client->turn = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+    client->serving = client->sleeping = false;
+    opd_transport_hang_up(&client->transport);
+    opd_client_lose(client, "the connection belongs to the parent process");
+    client->forks = forks;
+  }
+  pthread_mutex_unlock(&first);
+}
+
 static void begin_turn(opd_client *client) {
   opd_client_retain(client);
   client->entered++;
-  if (client->forks != forks)
-    opd_client_lose(client, "the connection belongs to the parent process");
 }
 
 void opd_client_enter(opd_client *client) {
+  if (client->forks != forks) disown(client);
   pthread_mutex_lock(&client->turn);
   begin_turn(client);
 }
 
 bool opd_client_try_enter(opd_client *client) {
-  if (pthread_mutex_trylock(&client->turn) != 0) return false;
+  if (client->forks != forks || pthread_mutex_trylock(&client->turn) != 0) return false;
   begin_turn(client);
   return true;
 }
@@ -93,6 +106,7 @@ void opd_client_sleep(opd_client *client, int timeout_ms) {
 void opd_client_lose(opd_client *client, const char *why) {
   if (client->lost) return;
   client->lost = why;
+  opd_transport_shut(&client->transport);
   if (!client->sleeping) opd_transport_hang_up(&client->transport);
   opd_exchange_abandon(client);
 }

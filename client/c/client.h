@@ -28,7 +28,7 @@ struct opd_client {
   atomic_size_t refs;
   pthread_mutex_t turn; /* recursive, since kernels call back in */
   int entered;          /* how many times its holder has */
-  unsigned forks;       /* how many lay between the first process and the one that connected */
+  atomic_uint forks;    /* how many lay between the first process and the last to use it */
 
   opd_transport transport;
   const char *lost; /* why the connection ended, or NULL */

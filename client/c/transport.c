@@ -32,6 +32,10 @@ opd_status opd_transport_open(opd_transport *transport, const char *path, opd_er
   return OPD_UNAVAILABLE;
 }
 
+void opd_transport_shut(opd_transport *transport) {
+  if (transport->socket >= 0) shutdown(transport->socket, SHUT_RDWR);
+}
+
 void opd_transport_hang_up(opd_transport *transport) {
   if (transport->socket >= 0) close(transport->socket);
   transport->socket = -1;

@@ -15,6 +15,8 @@ typedef struct {
 } opd_transport;
 
 opd_status opd_transport_open(opd_transport *transport, const char *path, opd_error *err);
+/* Ends the connection, even if a forked child has the socket too. Hanging up only lets go of it. */
+void opd_transport_shut(opd_transport *transport);
 void opd_transport_hang_up(opd_transport *transport); /* the bell still works */
 void opd_transport_close(opd_transport *transport);
 

@@ -86,6 +86,54 @@ TEST(the_child_of_a_fork_cannot_disturb_its_parents_connection) {
   assert_floats(CALL("sum", large), 1 << 20);
 }
 
+static opd_status meet_twice(opd_ctx *cx, const opd_value *args, opd_value *results) {
+  (void)args, (void)results;
+  pthread_barrier_wait(cx->data);
+  pthread_barrier_wait(cx->data);
+  return OPD_OK;
+}
+
+static void *call_f(void *unused) {
+  opd_error ignored;
+  opd_call(client, "test::f", NULL, 0, NULL, NULL, 0, &ignored);
+  return unused;
+}
+
+TEST(the_child_of_a_fork_does_not_wait_for_a_thread_that_it_lacks) {
+  pthread_barrier_t barrier;
+  pthread_barrier_init(&barrier, NULL, 2);
+  opd_kernel kernel = {meet_twice};
+  opd_registration r = {"test::f", "CompositeExplicitAutograd", &kernel, &barrier};
+  assert_ok(opd_define(client, "test::f() -> ()", NULL, &err));
+  assert_ok(opd_register(client, &r, NULL, &err));
+  pthread_t caller;
+  pthread_create(&caller, NULL, call_f, NULL);
+  pthread_barrier_wait(&barrier);
+  pid_t child = fork();
+  if (child == 0) {
+    alarm(10);
+    _exit(opd_request(client, "info", NULL, 0, NULL, &err));
+  }
+  int status;
+  waitpid(child, &status, 0);
+  pthread_barrier_wait(&barrier);
+  pthread_join(caller, NULL);
+  assert_int_equal(WEXITSTATUS(status), OPD_UNAVAILABLE);
+}
+
+TEST(disconnecting_ends_the_client_although_a_child_has_its_socket) {
+  opd_client *other = rig_connect();
+  assert_ok(opd_define(other, "test::f() -> ()", NULL, &err));
+  pid_t child = fork();
+  if (child == 0) _exit((int)sleep(10));
+  opd_disconnect(other);
+  while (rig_stat(client, "registrations") > 0) continue;
+  kill(child, SIGKILL);
+  int status;
+  waitpid(child, &status, 0);
+  assert_true(WIFSIGNALED(status));
+}
+
 enum { THREADS = 4, ROUNDS = 300 };
 
 /* Counts, in `arg`, the calls that gave the right answer. */
@@ -124,6 +172,8 @@ int main(void) {
       RIG_TEST(serving_ends_on_time_or_from_a_signal_handler),
       RIG_TEST(a_clients_descriptors_close_on_exec),
       RIG_TEST(the_child_of_a_fork_cannot_disturb_its_parents_connection),
+      RIG_TEST(the_child_of_a_fork_does_not_wait_for_a_thread_that_it_lacks),
+      RIG_TEST(disconnecting_ends_the_client_although_a_child_has_its_socket),
       RIG_TEST(threads_share_a_client_even_while_one_serves),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
