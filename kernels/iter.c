@@ -229,6 +229,23 @@ static void choose_strides(const opd_walk *walk, const shape *s, int64_t *stride
   opd_layout_of_result(inputs, walk->ninputs, s->ndim, s->size, stride);
 }
 
+/* Gives a dense tensor the storage that `model` describes, with zeros before its offset. */
+static opd_status allocate_as(opd_ctx *cx, const opd_tensor *model, opd_tensor **result) {
+  int64_t count = model->offset + model->numel;
+  opd_tensor *all;
+  OPD_TRY(opd_tensor_new(cx, model->dtype, 1, &count, &all));
+  opd_tensor before = *all;
+  before.numel = before.size[0] = model->offset;
+  opd_value zero = opd_value_int(0);
+  opd_number number;
+  opd_status status = opd_copy_fresh(cx, &before, opd_number_of(&zero, &number));
+  if (status == OPD_OK)
+    status = opd_tensor_view(all, (size_t)model->ndim, model->size, model->stride, model->offset,
+                             result, cx->err);
+  opd_tensor_release(all);
+  return status;
+}
+
 opd_status opd_resize_out(opd_ctx *cx, const opd_tensor *out, int ndim, const int64_t *size,
                           const int64_t *stride, opd_tensor **result) {
   if (has_shape(out, ndim, size)) {
@@ -238,10 +255,12 @@ opd_status opd_resize_out(opd_ctx *cx, const opd_tensor *out, int ndim, const in
   if (!out->storage->foreign &&
       opd_tensor_view(out, (size_t)ndim, size, stride, out->offset, result, cx->err) == OPD_OK)
     return OPD_OK;
-  if (cx->device == OPD_META) /* where a storage always has room */
-    return opd_tensor_wrap(NULL, out->dtype, OPD_META, (size_t)ndim, size, stride, out->offset,
-                           result, cx->err);
-  return opd_tensor_new_strided(cx, out->dtype, cx->device, (size_t)ndim, size, stride, result);
+  opd_tensor *hollow;
+  OPD_TRY(opd_tensor_wrap(NULL, out->dtype, OPD_META, (size_t)ndim, size, stride, out->offset,
+                          &hollow, cx->err));
+  opd_status status = allocate_as(cx, hollow, result);
+  opd_tensor_release(hollow);
+  return status;
 }
 
 static bool is_an_input(const opd_tensor *t, const opd_walk *walk) {

@@ -53,8 +53,9 @@ typedef struct {
 } opd_number;
 const opd_tensor *opd_number_of(const opd_value *scalar, opd_number *number);
 
-/* Gives `out` if it has this shape. Else gives a tensor to stand in its place, with these strides:
- * on its storage if that is big enough. See Note [Geometry never changes]. */
+/* Gives `out` if it has this shape. Else gives a tensor to stand in its place, with these dense
+ * strides and its offset: on its storage if that is big enough. See Note [Geometry never changes].
+ */
 opd_status opd_resize_out(opd_ctx *cx, const opd_tensor *out, int ndim, const int64_t *size,
                           const int64_t *stride, opd_tensor **result);
 

@@ -52,8 +52,8 @@ OPD_BOX(sub, Tensor, Tensor, Scalar, RetTensor);
 
 /* An `other` of one element goes to the loops `by_one` as a Scalar. So, as in PyTorch, it is not
  * rounded to a 16-bit dtype first: a float16 tensor may be divided by 70000. */
-static opd_status scale(opd_ctx *cx, opd_iter *it, const opd_loops *by_one, opd_target to) {
-  const opd_tensor *other = it->in[1].tensor;
+static opd_status scale(opd_ctx *cx, opd_iter *it, const opd_tensor *other, const opd_loops *by_one,
+                        opd_target to) {
   if (other->numel == 1 && other->data && opd_dtype_is_float(opd_iter_promote(it))) {
     opd_cpu.move->convert(1, &it->params[0].real, OPD_F64, other->data, other->dtype);
     it->loops = by_one;
@@ -64,14 +64,14 @@ static opd_status scale(opd_ctx *cx, opd_iter *it, const opd_loops *by_one, opd_
 static opd_status mul(opd_ctx *cx, const opd_tensor *self, const opd_tensor *other,
                       opd_tensor **result) {
   opd_iter it = {&opd_cpu.binary->mul, {{"self", self}, {"other", other}}};
-  return scale(cx, &it, &opd_cpu.binary->mul_by, opd_to_new(result));
+  return scale(cx, &it, other, &opd_cpu.binary->mul_by, opd_to_new(result));
 }
 OPD_BOX(mul, Tensor, Tensor, RetTensor);
 
 static opd_status divide(opd_ctx *cx, const opd_tensor *self, const opd_tensor *other,
                          opd_tensor **result) {
   opd_iter it = {&opd_cpu.binary->div, {{"self", self}, {"other", other}}, .to_float = true};
-  return scale(cx, &it, &opd_cpu.binary->div_by, opd_to_new(result));
+  return scale(cx, &it, other, &opd_cpu.binary->div_by, opd_to_new(result));
 }
 OPD_BOX(divide, Tensor, Tensor, RetTensor);
 

@@ -171,7 +171,7 @@ static void out_is_resized_on_its_own_storage_if_that_is_big_enough(void **state
   assert_elements(room, OPD_F32, VALUES(9, 2, 4, 6));
   opd_tensor *moved = CALL("add.out", x, x, INT(2), TENSOR(test_view(cx, room, DIMS(1), NULL, 2)));
   assert_elements(moved, OPD_F32, VALUES(3, 6, 9));
-  assert_int_equal(moved->storage->size, opd_tensor_bytes(moved));
+  assert_elements(test_view(cx, moved, DIMS(5), NULL, 0), OPD_F32, VALUES(0, 0, 3, 6, 9));
   assert_elements(room, OPD_F32, VALUES(9, 2, 4, 6));
 }
 
