@@ -186,6 +186,8 @@ opd_status opctl_literal_parse(const char *text, opd_arena *arena, opd_value *ou
     *out = first;
     return peek(&p) ? expected(&p, "nothing more") : OPD_OK;
   }
+  if (p.at[0] == '0' && isdigit((unsigned char)p.at[1]))
+    return opd_invalid(err, "write '%.20s' without commas if it is a number, else in []", text);
   *out = opd_value_list(NULL, 0); /* a list with no brackets, as in dim=0,1 */
   OPD_TRY(append(&p, &out->list, first));
   return parse_items(&p, 0, '\0', &out->list);

@@ -110,6 +110,7 @@ def test_json_is_valid_and_exact(opctl):
         (["call", "neg", "[1,2"], "argument 1: expected ',' or ']', but the text ends"),
         (["call", "neg", "[1]]"], "argument 1: expected nothing more at ']'"),
         (["call", "neg", ""], "argument 1: expected a number, a list or a word"),
+        (["call", "neg", "1,000"], "write '1,000' without commas if it is a number"),
         (["call", "neg", "1x"], "'1x' is not a decimal number"),
         (["call", "neg", "9223372036854775808"], "does not fit in 64 bits"),
         (["call", "neg", "1e999"], "too large a float"),
