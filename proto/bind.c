@@ -54,7 +54,6 @@ static int fit_name(opd_type_kind kind, const opd_value *value, opd_error *err) 
 static int fit(const opd_type *type, const opd_value *value, opd_error *err);
 
 static int fit_list(const opd_type *type, const opd_value *value, opd_error *err) {
-  if (value->kind == OPD_VALUE_NONE) return 1; /* Go's empty slice */
   if (!is_list(value)) {
     opd_value number; /* nothing else is repeated, as it could be large */
     bool repeats = type->fixed_size > 0 && type->element->kind != OPD_TYPE_TENSOR &&
@@ -114,7 +113,7 @@ static opd_status convert_list(const opd_binder *binder, const opd_type *type,
                                const opd_value *value, opd_value *out) {
   opd_error *err = binder->cx->err;
   size_t len = is_list(value) ? length(value) : (size_t)type->fixed_size;
-  if (value->kind == OPD_VALUE_NONE) len = 0;
+
   bool packed = type->element->kind == OPD_TYPE_INT;
   void *items = opd_arena_alloc(binder->arena, len, packed ? sizeof(int64_t) : sizeof(opd_value));
   if (!items) return opd_no_memory(err);

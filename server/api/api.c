@@ -64,8 +64,12 @@ static opd_status admit(opd_request *request, const opd_method *method, opd_erro
   OPD_TRY(opd_coerce_fields(body, names, count + COMMON_COUNT, request->field, err));
 
   opd_value *const *common = request->field + count;
-  OPD_TRY(accept_common(request, common, err));
   OPD_TRY(accept_own(request, method, count, err));
+  if (!method->handler && request->message.type == OPD_NOTIFICATION) {
+    opd_request_finish(request, &request->message.body, err);
+    return OPD_OK;
+  }
+  OPD_TRY(accept_common(request, common, err));
   if (common[TIMEOUT]) OPD_TRY(opd_request_set_deadline(request, common[TIMEOUT]->integer, err));
   return opd_request_submit(request, common[STREAM] ? common[STREAM]->integer : 0, err);
 }

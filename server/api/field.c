@@ -57,8 +57,7 @@ static opd_status collect(opd_request *request, opd_value *item, opd_error *err)
 
 static opd_status collect_args(opd_request *request, opd_value *value, opd_error *err) {
   OPD_TRY(expect(value, OPD_VALUE_LIST, err));
-  for (size_t i = 0; i < value->list.len; i++)
-    OPD_TRY_AT(collect(request, &value->list.at[i], err), err, "item %zu", i);
+  for (size_t i = 0; i < value->list.len; i++) OPD_TRY(collect(request, &value->list.at[i], err));
   return OPD_OK;
 }
 
@@ -66,7 +65,7 @@ static opd_status collect_kwargs(opd_request *request, opd_value *value, opd_err
   OPD_TRY(expect(value, OPD_VALUE_MAP, err));
   for (opd_value *pair = value->list.at; pair < value->list.at + 2 * value->list.len; pair += 2) {
     OPD_TRY(expect(pair, OPD_VALUE_STRING, err));
-    OPD_TRY_AT(collect(request, pair + 1, err), err, "argument '%.100s'", pair->string.at);
+    OPD_TRY(collect(request, pair + 1, err));
   }
   return OPD_OK;
 }

@@ -31,15 +31,17 @@ enum { OPD_MAX_FIELDS = 8 }; /* besides timeout_ms, stream and parent, which eve
 
 typedef struct {
   const char *name;
-  opd_handler *handler;
+  opd_handler *handler; /* NULL if all is done on arrival, and a request only waits its turn */
   opd_field fields[OPD_MAX_FIELDS]; /* those that use handles come before those that bind them */
 } opd_method;
 
-#define OPD_METHODS(X)                                                                       \
-  X(call)                                                                                    \
-  X(redispatch)                                                                              \
-  X(free) X(put) X(get) X(write) X(define) X(register) X(unregister) X(info) X(stats) X(ops) \
-      X(schema) X(table)
+/* clang-format off */
+#define OPD_METHODS(X)             \
+  X(call) X(redispatch)            \
+  X(free) X(put) X(get) X(write)   \
+  X(define) X(register) X(unregister) \
+  X(info) X(stats) X(ops) X(schema) X(table)
+/* clang-format on */
 
 #define OPD_METHOD_DECLARATION(name) extern const opd_method opd_method_##name;
 OPD_METHODS(OPD_METHOD_DECLARATION)

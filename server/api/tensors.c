@@ -55,14 +55,6 @@ static opd_status write_elements(opd_request *request, opd_context *context, opd
   return OPD_OK;
 }
 
-/* The ids were freed on arrival. This only takes its turn in the stream. */
-static opd_status acknowledge(opd_request *request, opd_context *context, opd_value *result) {
-  (void)request;
-  (void)context;
-  (void)result;
-  return OPD_OK;
-}
-
 const opd_method opd_method_put = {"put",
                                    put,
                                    {
@@ -77,5 +69,4 @@ const opd_method opd_method_write = {"write",
                                          [TENSOR] = {"id", OPD_FIELD_HANDLE, .required = true},
                                          [DATA] = {"data", OPD_FIELD_BYTES, .required = true},
                                      }};
-const opd_method opd_method_free = {
-    "free", acknowledge, {{"ids", OPD_FIELD_FREED, .required = true}}};
+const opd_method opd_method_free = {"free", NULL, {{"ids", OPD_FIELD_FREED, .required = true}}};

@@ -161,7 +161,7 @@ void opd_frames_answer(opd_client *host, const opd_message *response) {
   opd_alarm_drop(&frame->timeout);
   opd_task_wake(frame->stream.watcher);
   opd_error err;
-  if (collect_uses(frame, &err) != OPD_OK) refuse_reply(frame, OPD_INTERNAL, &err);
+  if (collect_uses(frame, &err) != OPD_OK) refuse_reply(frame, err.code, &err);
 }
 
 void opd_frames_refuse(opd_client *host, const opd_message *response, opd_error *err) {

@@ -11,15 +11,10 @@ static const opd_stop too_late = {OPD_DEADLINE_EXCEEDED, "the request's timeout_
 /* Requests */
 
 opd_request *opd_request_new(opd_client *client, const opd_message *message) {
-  opd_error err;
-  opd_request *request = NULL;
-  if (client->pending >= opd_limit.max_pending)
-    (void)opd_past_limit(&err, max_pending);
-  else if (client->pending && client->pending_bytes + message->size > opd_limit.max_pending_memory)
-    (void)opd_past_limit(&err, max_pending_memory);
-  else if (!(request = opd_arena_alloc(message->arena, 1, sizeof *request)))
-    (void)opd_no_memory(&err);
+  opd_request *request = opd_arena_alloc(message->arena, 1, sizeof *request);
   if (!request) {
+    opd_error err;
+    (void)opd_no_memory(&err);
     opd_client_answer(client, message, NULL, &err);
     opd_arena_free(message->arena);
     return NULL;
@@ -97,7 +92,7 @@ static void execute(opd_request *request) {
   scope.stop = &request->stop;
   opd_context context = opd_context_make(&scope, &err);
   opd_value result = opd_value_none();
-  opd_status status = request->handler(request, &context, &result);
+  opd_status status = request->handler ? request->handler(request, &context, &result) : OPD_OK;
   opd_request_finish(request, status == OPD_OK ? &result : NULL, &err);
 }
 
@@ -172,6 +167,10 @@ static opd_status open_stream(opd_client *client, int64_t number, opd_stream **o
 }
 
 opd_status opd_request_submit(opd_request *request, int64_t number, opd_error *err) {
+  const opd_client *client = request->client;
+  if (client->pending > opd_limit.max_pending) return opd_past_limit(err, max_pending);
+  if (client->pending > 1 && client->pending_bytes > opd_limit.max_pending_memory)
+    return opd_past_limit(err, max_pending_memory);
   opd_stream *stream = request->parent ? &request->parent->stream : NULL;
   if (!stream) OPD_TRY(open_stream(request->client, number, &stream, err));
   bool idle = !stream->task;

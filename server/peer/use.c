@@ -31,8 +31,9 @@ static opd_status collect(opd_uses *uses, const opd_handles *table, opd_arena *a
   for (size_t i = 0; value->kind == OPD_VALUE_LIST && i < value->list.len; i++)
     OPD_TRY(collect(uses, table, arena, item, &value->list.at[i], err));
   if (value->kind != OPD_VALUE_MAP || !opd_value_get(value, "id")) return OPD_OK;
+  /* No handle has the id 0. Pinning says what is wrong, when the argument's name is known. */
   int64_t id;
-  OPD_TRY(read_id(value, &id, err));
+  if (read_id(value, &id, err) != OPD_OK) id = 0;
   OPD_TRY(opd_uses_add(uses, table, arena, value, id, err));
   uses->last->item = item;
   return OPD_OK;
@@ -48,6 +49,7 @@ opd_status opd_uses_pin(opd_uses *uses, const opd_value **culprit, opd_error *er
     const opd_handle *handle = use->handle;
     if (!handle || !handle->tensor || opd_loan_has_ended(handle->tensor)) {
       *culprit = use->item;
+      if (use->slot->kind == OPD_VALUE_MAP) OPD_TRY(read_id(use->slot, &use->id, err));
       const char *why =
           !handle ? ""
           : handle->promises

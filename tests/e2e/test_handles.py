@@ -192,3 +192,8 @@ def test_stats_counts_every_clients_handles(peer, host):
     stats = peer.ask("stats")
     assert (stats["connections"], stats["handles"]) == (2, 3)
     assert 6000 <= stats["tensor_bytes"] < 8000
+
+
+def test_a_malformed_handle_is_blamed_on_its_argument(peer):
+    with refused(Code.INVALID_ARGUMENT, "aten::add.Tensor: argument 'other'", "not both"):
+        peer.call("add", [1], {"id": 1, "data": b""})

@@ -108,3 +108,14 @@ def test_a_connection_past_the_limit_is_closed(daemon, peer):
     assert daemon.connect().ask("stats")["connections"] == 8
     daemon.disconnect()
     daemon.stop()
+
+
+@pytest.mark.flags("--max-pending", 2)
+def test_a_free_sent_as_a_notification_is_never_pending(peer, host):
+    define(host, "t::wait() -> ()", key="CompositeExplicitAutograd")
+    for handle in range(1, 6):
+        peer.ask("put", id=handle, tensor=[1])
+    begin(peer, host, "t::wait")
+    for handle in range(1, 6):
+        peer.notify("free", ids=[handle])
+    assert peer.ask("stats", stream=1)["handles"] == 0

@@ -65,6 +65,7 @@ def test_a_value_is_read_by_its_type(peer, type_, sent, wanted):
         ("bool", "true"),
         ("str", 1),
         ("int[]", [1, None]),
+        ("int[]", None),
         ("Scalar", "1"),
         ("ScalarType", "complex64"),
         ("Device", "cuda"),
