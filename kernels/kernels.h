@@ -13,7 +13,7 @@ const char *opd_cpu_capability(void); /* the name of the build in use */
 extern const opd_impl *const opd_builtin_families[];
 
 /* Sets the elements of `to` from `from`, broadcasting and converting as copy_ does, whatever their
- * devices; if `to` is on Meta it only checks. Refuses a `to` whose elements overlap each other.
+ * devices; if `to` is on Meta it only checks. Refuses to give one address two values.
  * Of the context it uses `err`, `allocate` and `parallel`. */
 opd_status opd_copy(opd_ctx *cx, opd_tensor *to, const opd_tensor *from);
 

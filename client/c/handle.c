@@ -60,12 +60,10 @@ opd_handle *opd_handle_of(const opd_tensor *tensor) {
   return OPD_CONTAINER(tensor->storage, opd_handle, storage);
 }
 
-/* It has a stream to itself, so that no number of them can pile up behind a long call. */
 static void queue_free(opd_client *client, const int64_t *ids, size_t count) {
-  opd_value fields[] = {opd_value_string("ids"), opd_value_ints(ids, count),
-                        opd_value_string("stream"), opd_value_int(INT32_MAX)};
+  opd_value fields[] = {opd_value_string("ids"), opd_value_ints(ids, count)};
   opd_message message = {
-      .type = OPD_NOTIFICATION, .method = {"free", 4}, .body = opd_value_map(fields, 2)};
+      .type = OPD_NOTIFICATION, .method = {"free", 4}, .body = OPD_VALUE_PAIRS(fields)};
   opd_error err;
   if (!client->lost && opd_rpc_write(&client->writer, &message, &err) != OPD_OK)
     opd_client_starve(client);

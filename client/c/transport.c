@@ -2,12 +2,10 @@
 
 #include <errno.h>
 #include <poll.h>
-#include <sched.h>
 #include <stdint.h>
 #include <string.h>
 #include <sys/eventfd.h>
 #include <sys/socket.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "socket_path.h"
@@ -21,7 +19,7 @@ static bool reach(int fd, const struct sockaddr_un *address) {
 opd_status opd_transport_open(opd_transport *transport, const char *path, opd_error *err) {
   struct sockaddr_un address;
   OPD_TRY(opd_socket_address(path, false, &address, err));
-  transport->quick = false;
+  transport->spin = (opd_spin){0};
   transport->socket = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
   transport->bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
   if (transport->socket >= 0 && transport->bell >= 0 && reach(transport->socket, &address))
@@ -56,24 +54,13 @@ ssize_t opd_transport_send(opd_transport *transport, struct iovec *vectors, size
   return outcome(sendmsg(transport->socket, &message, MSG_DONTWAIT | MSG_NOSIGNAL));
 }
 
-static int64_t now_ns(void) {
-  struct timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return now.tv_sec * 1000000000 + now.tv_nsec;
-}
-
-/* Waking a sleeping core is most of a quick call, so while answers come quickly it polls for a
- * moment first. It yields meanwhile, as the daemon may need this very core. */
 static ssize_t await_input(opd_transport *transport, char *buffer, size_t size) {
-  enum { QUICK_NS = 100000 };
-  int64_t limit = now_ns() + QUICK_NS;
   ssize_t len = 0;
-  for (bool polls = transport->quick; polls && len == 0; polls = now_ns() < limit) {
-    sched_yield();
+  opd_spin_begin(&transport->spin);
+  while (len == 0 && opd_spin_again(&transport->spin))
     len = outcome(recv(transport->socket, buffer, size, MSG_DONTWAIT));
-  }
   if (len == 0) len = outcome(recv(transport->socket, buffer, size, 0));
-  transport->quick = now_ns() < limit;
+  opd_spin_end(&transport->spin);
   return len;
 }
 

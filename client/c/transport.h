@@ -7,11 +7,12 @@
 #include <sys/uio.h>
 
 #include "opd/status.h"
+#include "spin.h"
 
 typedef struct {
   int socket; /* -1 once it has hung up */
   int bell;   /* ends a sleep early */
-  bool quick; /* the last wait for input was short enough to poll through */
+  opd_spin spin;
 } opd_transport;
 
 opd_status opd_transport_open(opd_transport *transport, const char *path, opd_error *err);

@@ -12,6 +12,7 @@
 #include "api.h"
 #include "limit.h"
 #include "rpc.h"
+#include "spin.h"
 #include "task.h"
 
 /* What one connection may read and write in one turn of the loop. */
@@ -35,6 +36,7 @@ static LIST_HEAD(, connection) all;
 static LIST_HEAD(, connection) dirty;
 static size_t connection_count;
 static bool stopping;
+static opd_spin spin; /* for the next event on any connection */
 
 static void mark_dirty(connection *c) {
   if (!c->dirty) LIST_INSERT_HEAD(&dirty, c, in_dirty);
@@ -115,6 +117,7 @@ static bool has_hung_up(const connection *c) {
 
 static void on_poll(uv_poll_t *poll, int status, int events) {
   connection *c = (connection *)poll;
+  opd_spin_end(&spin);
   if (status < 0 || ((events & (UV_PRIORITIZED | UV_DISCONNECT)) && has_hung_up(c))) {
     /* A kernel's last reply may still be unread. Shutting down first bounds what there can be. */
     shutdown(c->fd, SHUT_RDWR);
@@ -155,7 +158,10 @@ static void watch(connection *c) {
   c->events = events;
 }
 
+bool opd_connections_expect_more(void) { return opd_spin_again(&spin); }
+
 void opd_connections_flush(void) {
+  if (LIST_EMPTY(&dirty)) return;
   for (connection *c; (c = LIST_FIRST(&dirty));) {
     LIST_REMOVE(c, in_dirty);
     c->dirty = false;
@@ -167,6 +173,7 @@ void opd_connections_flush(void) {
     else
       watch(c);
   }
+  opd_spin_begin(&spin);
 }
 
 void opd_connections_stop(void) {

@@ -2,12 +2,17 @@
 #ifndef OPD_CONNECTION_H
 #define OPD_CONNECTION_H
 
+#include <stdbool.h>
+
 /* Takes over a non-blocking socket, or refuses and closes it. */
 void opd_connection_accept(int fd);
 
 /* Writes what this turn of the loop has queued, so replies that are ready together leave together,
  * and closes the connections that are finished. */
 void opd_connections_flush(void);
+
+/* True while the loop should poll rather than sleep. See Note [Poll, yield, sleep]. */
+bool opd_connections_expect_more(void);
 
 /* Fails every request. Each connection closes once its work has stopped. */
 void opd_connections_stop(void);

@@ -20,7 +20,7 @@ static uv_timer_t retry; /* of accepting, after the system ran out of something 
 static uv_signal_t signals[2];
 static uv_prepare_t before_poll;
 static uv_check_t after_poll;
-static uv_idle_t awake; /* active while tasks are ready, which keeps the poll from sleeping */
+static uv_idle_t awake; /* while it is active, the poll does not sleep */
 static uv_timer_t rest; /* active from the first turn after a rest until the next rest */
 static uint64_t turns_since_rest;
 static bool stopping;
@@ -71,7 +71,7 @@ static void on_rest(uv_timer_t *timer) {
 static void on_before_poll(uv_prepare_t *prepare) {
   (void)prepare;
   opd_connections_flush();
-  if (opd_tasks_are_ready())
+  if (opd_tasks_are_ready() || opd_connections_expect_more())
     uv_idle_start(&awake, do_nothing);
   else
     uv_idle_stop(&awake);

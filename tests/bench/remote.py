@@ -13,7 +13,7 @@ from harness import Daemon
 from harness.peer import NOTIFICATION, REQUEST, RESPONSE
 from harness.torch_wire import from_wire, to_wire
 
-POLL_SECONDS = 50e-6  # about what waking a core costs; after that the client sleeps
+POLL_SECONDS = 200e-6  # libopd's window; after that the client sleeps
 RESULT_ID = 1000
 
 
