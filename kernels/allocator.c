@@ -86,6 +86,7 @@ static void unfile_block(opd_allocator *a, block *b) {
 /* Frees the oldest cached block, or if it is a mapping, leaves that dying. */
 static void evict_oldest(opd_allocator *a) {
   block *b = TAILQ_FIRST(&a->by_age);
+  /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): TAILQ_REMOVE moves the head through a pointer. */
   unfile_block(a, b);
   ASAN_UNPOISON_MEMORY_REGION(b->base, b->length);
   if (b->length >= MAPPED_FROM) {

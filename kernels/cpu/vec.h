@@ -207,7 +207,7 @@ OPD_INLINE void opd_vf32_store(void *to, opd_vf32 v) { memcpy(to, &v, sizeof v);
 OPD_INLINE opd_vf32 opd_vf32_load_part(const void *from, int64_t count) {
   if (__builtin_constant_p(count) && count == OPD_VF32_LANES) return opd_vf32_load(from);
 #if OPD_VEC_BYTES == 64
-  return _mm512_maskz_loadu_ps((__mmask16)((1U << count) - 1), from);
+  return _mm512_maskz_loadu_ps((__mmask16)((1ULL << count) - 1), from);
 #elif OPD_VEC_BYTES == 32
   return _mm256_maskload_ps(from, (__m256i)opd_vi32_first(count));
 #else
@@ -224,7 +224,7 @@ OPD_INLINE void opd_vf32_store_part(void *to, opd_vf32 v, int64_t count) {
     return;
   }
 #if OPD_VEC_BYTES == 64
-  _mm512_mask_storeu_ps(to, (__mmask16)((1U << count) - 1), v);
+  _mm512_mask_storeu_ps(to, (__mmask16)((1ULL << count) - 1), v);
 #elif OPD_VEC_BYTES == 32
   _mm256_maskstore_ps(to, (__m256i)opd_vi32_first(count), v);
 #else
@@ -239,7 +239,7 @@ OPD_INLINE opd_vu16 opd_vu16_load_part(const void *from, int64_t count) {
   opd_vu16 v = {0};
 #if OPD_VEC_BYTES == 64
   if (!__builtin_constant_p(count) || count != OPD_VF32_LANES)
-    return (opd_vu16)_mm256_maskz_loadu_epi16((__mmask16)((1U << count) - 1), from);
+    return (opd_vu16)_mm256_maskz_loadu_epi16((__mmask16)((1ULL << count) - 1), from);
 #endif
   if (count == OPD_VF32_LANES) {
     memcpy(&v, from, sizeof v);
@@ -257,7 +257,7 @@ OPD_INLINE void opd_vu16_store_part(void *to, opd_vu16 v, int64_t count) {
     return;
   }
 #if OPD_VEC_BYTES == 64
-  _mm256_mask_storeu_epi16(to, (__mmask16)((1U << count) - 1), (__m256i)v);
+  _mm256_mask_storeu_epi16(to, (__mmask16)((1ULL << count) - 1), (__m256i)v);
 #else
   opd_vu16 copy = v; /* so that only this path puts the vector in memory */
   memcpy(to, &copy, (size_t)count * sizeof(uint16_t));

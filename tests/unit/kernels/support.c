@@ -94,8 +94,12 @@ static void store(opd_dtype dtype, void *to, double value) {
     case OPD_F16: *(opd_f16 *)to = opd_f16_from_float((float)value); break;
     case OPD_BF16: *(opd_bf16 *)to = opd_bf16_from_float((float)value); break;
     case OPD_F32: *(float *)to = (float)value; break;
-    case OPD_F64: *(double *)to = value; break;
-    default: memcpy(to, &(int64_t){(int64_t)value}, opd_dtype_size(dtype)); /* little-endian */
+    case OPD_U8:
+    case OPD_I8: *(uint8_t *)to = (uint8_t)(int64_t)value; break;
+    case OPD_I16: *(uint16_t *)to = (uint16_t)(int64_t)value; break;
+    case OPD_I32: *(uint32_t *)to = (uint32_t)(int64_t)value; break;
+    case OPD_I64: *(int64_t *)to = (int64_t)value; break;
+    default: *(double *)to = value;
   }
 }
 
