@@ -17,8 +17,8 @@
 /*      kind                                 C type              in a schema      role    unboxer */
 #define OPD_KIND_Tensor(X, i)           X(i, const opd_tensor *, "Tensor",        ARG,    tensor)
 #define OPD_KIND_MutTensor(X, i)        X(i, opd_tensor *,       "Tensor!",       ARG,    tensor)
-#define OPD_KIND_OptTensor(X, i)        X(i, const opd_tensor *, "Tensor?",       ARG,    tensor)
-#define OPD_KIND_OptMutTensor(X, i)     X(i, opd_tensor *,       "Tensor!?",      ARG,    tensor)
+#define OPD_KIND_OptTensor(X, i)        X(i, const opd_tensor *, "Tensor?",       ARG,    optional_tensor)
+#define OPD_KIND_OptMutTensor(X, i)     X(i, opd_tensor *,       "Tensor!?",      ARG,    optional_tensor)
 #define OPD_KIND_TensorList(X, i)       X(i, opd_list,           "Tensor[]",      ARG,    list)
 #define OPD_KIND_MutTensorList(X, i)    X(i, opd_list,           "Tensor![]",     ARG,    list)
 #define OPD_KIND_OptTensorList(X, i)    X(i, opd_list,           "Tensor?[]",     ARG,    list)
@@ -112,7 +112,7 @@
   static inline type opd_unbox_##name(const opd_value *v) { \
     return v->kind == OPD_VALUE_NONE ? (none) : (value);    \
   }
-OPD_UNBOXER(opd_tensor *,      tensor,         v->tensor,                      NULL)
+OPD_UNBOXER(opd_tensor *,      optional_tensor, v->tensor,                     NULL)
 OPD_UNBOXER(const opd_value *, value,          v,                              NULL)
 OPD_UNBOXER(const char *,      string,         v->string.at,                   NULL)
 OPD_UNBOXER(const int64_t *,   optional_int,   &v->integer,                    NULL)
@@ -124,6 +124,7 @@ OPD_UNBOXER(opd_dtype,         dtype,          opd_dtype_parse(v->string.at),  O
 OPD_UNBOXER(opd_device,        device,         opd_device_parse(v->string.at), OPD_NO_DEVICE)
 OPD_UNBOXER(opd_format,        format,         opd_format_parse(v->string.at), OPD_NO_FORMAT)
 OPD_UNBOXER(opd_layout,        layout,         OPD_STRIDED,                    OPD_NO_LAYOUT)
+static inline opd_tensor *opd_unbox_tensor(const opd_value *v) { return v->tensor; }
 static inline int64_t opd_unbox_int(const opd_value *v) { return v->integer; }
 static inline double opd_unbox_float(const opd_value *v) { return v->real; }
 static inline bool opd_unbox_bool(const opd_value *v) { return v->boolean; }
