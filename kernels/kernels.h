@@ -17,6 +17,11 @@ extern const opd_impl *const opd_builtin_families[];
  * Of the context it uses `err`, `allocate` and `parallel`. */
 opd_status opd_copy(opd_ctx *cx, opd_tensor *to, const opd_tensor *from);
 
+/* Copies between `run`, which is contiguous, and as many of the row-major elements of `tensor`,
+ * from `start` on. They must exist. Uses the context likewise. */
+opd_status opd_copy_range(opd_ctx *cx, const opd_tensor *tensor, int64_t start,
+                          const opd_tensor *run, bool into_run);
+
 /* Makes a copy on `device`, with the stride order that clone keeps. Uses the context likewise. */
 opd_status opd_clone(opd_ctx *cx, const opd_tensor *from, opd_device device, opd_tensor **out);
 

@@ -55,6 +55,8 @@ static opd_status read_header(opd_value *const *field, header *out, opd_error *e
   return OPD_OK;
 }
 
+enum { GRAIN = 256 << 10 }; /* bytes */
+
 typedef struct {
   char *to;
   const char *from;
@@ -67,7 +69,6 @@ static void copy_bytes(void *arg, int64_t begin, int64_t end, void *scratch) {
 }
 
 opd_status opd_wire_copy_bytes(opd_ctx *cx, void *to, const void *from, size_t len) {
-  enum { GRAIN = 256 << 10 };
   transfer job = {to, from};
   if (len > GRAIN) return opd_parallel(cx, (int64_t)len, GRAIN, copy_bytes, &job);
   if (len) memcpy(to, from, len);
@@ -101,6 +102,27 @@ static opd_status read_inline(opd_ctx *cx, const opd_value *map, opd_tensor **ou
     return opd_invalid(cx->err, "field 'data': shape %s needs %zu bytes, got %zu",
                        opd_shape(*out).text, opd_tensor_bytes(*out), data.len);
   return opd_wire_copy_bytes(cx, (*out)->storage->data, data.at, data.len);
+}
+
+static void clear_bytes(void *bytes, int64_t begin, int64_t end, void *scratch) {
+  (void)scratch;
+  memset((char *)bytes + begin, 0, (size_t)(end - begin));
+}
+
+opd_status opd_wire_read_zeros(opd_ctx *cx, opd_value *dtype, opd_value *shape, opd_value *device,
+                               opd_tensor **out) {
+  opd_value *field[FIELD_COUNT] = {[DTYPE] = dtype, [SHAPE] = shape, [DEVICE] = device};
+  header h = {0};
+  opd_tensor *zeros;
+  OPD_TRY(read_header(field, &h, cx->err));
+  OPD_TRY(opd_tensor_new_strided(cx, h.dtype, h.device, h.ndim, h.size, NULL, &zeros));
+  int64_t len = zeros->data ? (int64_t)opd_tensor_bytes(zeros) : 0;
+  opd_status status = opd_parallel(cx, len, GRAIN, clear_bytes, zeros->data);
+  if (status == OPD_OK)
+    *out = zeros;
+  else
+    opd_tensor_release(zeros);
+  return status;
 }
 
 /* Numbers, and nested lists of them */

@@ -9,6 +9,10 @@
  * it uses `err`, `allocate` and `parallel`. A MAP's `id` is for the caller to deal with. */
 opd_status opd_wire_read_tensor(opd_ctx *cx, const opd_value *value, opd_tensor **out);
 
+/* Makes a contiguous tensor of zeros from those fields of an inline one. `device` may be NULL. */
+opd_status opd_wire_read_zeros(opd_ctx *cx, opd_value *dtype, opd_value *shape, opd_value *device,
+                               opd_tensor **out);
+
 /* Makes the MAP for `tensor`, borrowing from it and from the arena. With an `id` that is not 0, the
  * map names that handle. With `contents`, a contiguous tensor of the same elements, it has their
  * `data`; without, it has `strides` and `offset`, unless it is a Meta tensor with no id. */

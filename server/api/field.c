@@ -103,6 +103,7 @@ opd_status opd_field_accept(opd_request *request, opd_field_type type, opd_value
       return opd_coerce_name(value) ? OPD_OK
                                     : opd_coerce_refuse("a string with no NUL", value, err);
     case OPD_FIELD_BYTES: return expect(value, OPD_VALUE_BYTES, err);
+    case OPD_FIELD_INTS: return make_ints(value, err);
     case OPD_FIELD_KEYS: return check_keys(value, err);
     case OPD_FIELD_HANDLE:
       OPD_TRY(make_int(value, err));

@@ -11,6 +11,7 @@ typedef enum {
   OPD_FIELD_INT,  /* made an INT */
   OPD_FIELD_NAME, /* a STRING with no NUL */
   OPD_FIELD_BYTES,
+  OPD_FIELD_INTS,   /* made a LIST of INT */
   OPD_FIELD_KEYS,   /* names of runtime keys; read it with opd_field_keys */
   OPD_FIELD_HANDLE, /* the id of a handle. For this and the next three, see opd_uses_pin */
   OPD_FIELD_TENSOR,
@@ -38,7 +39,7 @@ typedef struct {
 /* clang-format off */
 #define OPD_METHODS(X)             \
   X(call) X(redispatch)            \
-  X(free) X(put) X(get) X(write)   \
+  X(free) X(put) X(allocate) X(get) X(write) \
   X(define) X(register) X(unregister) \
   X(info) X(stats) X(ops) X(schema) X(table)
 /* clang-format on */

@@ -1,15 +1,20 @@
-/* The methods that move tensors: `put`, `get`, `write` and `free`. */
+/* The methods that move tensors: `put`, `allocate`, `get`, `write` and `free`. */
+#include <inttypes.h>
+
 #include "export.h"
 #include "kernels.h"
+#include "limit.h"
 #include "method.h"
 #include "wire_tensor.h"
-
-enum { TENSOR, NEW_ID, DATA = NEW_ID };
 
 static opd_status pin(opd_request *request, opd_error *err) {
   const opd_value *culprit;
   return opd_uses_pin(&request->uses, &culprit, err);
 }
+
+/* Making handles */
+
+enum { TENSOR, NEW_ID };
 
 static opd_status put(opd_request *request, opd_context *context, opd_value *result) {
   opd_error *err = context->cx.err;
@@ -23,50 +28,118 @@ static opd_status put(opd_request *request, opd_context *context, opd_value *res
   return opd_request_fulfil(request, request->promises, tensor, result, err);
 }
 
+enum { DTYPE, SHAPE, DEVICE, ALLOCATED_ID };
+
+static opd_status allocate(opd_request *request, opd_context *context, opd_value *result) {
+  opd_error *err = context->cx.err;
+  opd_value *const *field = request->field;
+  opd_tensor *tensor;
+  OPD_TRY_AT(opd_wire_read_zeros(&context->cx, field[DTYPE], field[SHAPE], field[DEVICE], &tensor),
+             err, "allocate");
+  OPD_TRY(opd_arena_own(request->message.arena, tensor, err));
+  return opd_request_fulfil(request, request->promises, tensor, result, err);
+}
+
+/* Reading and writing elements */
+
+enum { HANDLE, START, COUNT, DATA = COUNT };
+
+static opd_status check_range(const opd_tensor *tensor, int64_t start, int64_t count,
+                              opd_error *err) {
+  if (tensor->device == OPD_META) return opd_invalid(err, "a meta tensor has no data");
+  if (start >= 0 && count >= 0 && count <= tensor->numel - start) return OPD_OK;
+  return opd_invalid(
+      err, "%" PRId64 " elements from %" PRId64 " on are not within the %" PRId64 " of shape %s",
+      count, start, tensor->numel, opd_shape(tensor).text);
+}
+
+/* Gives the elements that the request asks for, as a tensor of one dimension. */
+static opd_status cut_range(opd_request *request, const opd_context *context,
+                            const opd_tensor *tensor, opd_tensor **out) {
+  opd_error *err = context->cx.err;
+  int64_t start = request->field[START] ? request->field[START]->integer : 0;
+  int64_t rest = start >= 0 && start <= tensor->numel ? tensor->numel - start : 0;
+  int64_t count = request->field[COUNT] ? request->field[COUNT]->integer : rest;
+  OPD_TRY(check_range(tensor, start, count, err));
+  if (opd_tensor_is_contiguous(tensor)) {
+    OPD_TRY(opd_tensor_view(tensor, 1, &count, NULL, tensor->offset + start, out, err));
+    return opd_arena_own(request->message.arena, *out, err);
+  }
+  if ((size_t)count * opd_dtype_size(tensor->dtype) > opd_limit.max_message)
+    return opd_past_limit(err, max_message);
+  opd_context copying = opd_context_for_snapshots(&context->cx);
+  OPD_TRY(opd_tensor_new_strided(&copying.cx, tensor->dtype, tensor->device, 1, &count, NULL, out));
+  OPD_TRY(opd_arena_own(request->message.arena, *out, err));
+  return opd_copy_range(&copying.cx, tensor, start, *out, true);
+}
+
 static opd_status get(opd_request *request, opd_context *context, opd_value *result) {
   OPD_TRY(pin(request, context->cx.err));
+  opd_tensor *tensor = request->field[HANDLE]->tensor;
+  if (request->field[START] || request->field[COUNT])
+    OPD_TRY_AT(cut_range(request, context, tensor, &tensor), context->cx.err, "get");
   opd_export export = {&context->cx, request->message.arena, &request->client->preparing_replies};
-  opd_status status = opd_export_inline(&export, request->field[TENSOR]->tensor, 0, result);
+  opd_status status = opd_export_inline(&export, tensor, 0, result);
   opd_export_end(&export);
   return status;
 }
 
-static opd_status write_elements(opd_request *request, opd_context *context, opd_value *result) {
-  (void)result;
-  opd_ctx *cx = &context->cx;
-  OPD_TRY(pin(request, cx->err));
-  opd_tensor *tensor = request->field[TENSOR]->tensor;
+static opd_status set_range(opd_request *request, opd_ctx *cx, opd_tensor *tensor) {
   opd_bytes data = request->field[DATA]->string;
+  const opd_value *from = request->field[START];
+  size_t width = opd_dtype_size(tensor->dtype);
+  int64_t start = from ? from->integer : 0;
+  int64_t count = (int64_t)(data.len / width);
   if (tensor->storage->read_only)
-    return opd_fail(cx->err, OPD_PERMISSION_DENIED, "write: the tensor is read-only");
-  if (tensor->device == OPD_META) return opd_invalid(cx->err, "write: a meta tensor has no data");
-  if (data.len != opd_tensor_bytes(tensor))
-    return opd_invalid(cx->err, "write: field 'data': %s %s needs %zu bytes, got %zu",
+    return opd_fail(cx->err, OPD_PERMISSION_DENIED, "the tensor is read-only");
+  if (!from && tensor->device != OPD_META && data.len != opd_tensor_bytes(tensor))
+    return opd_invalid(cx->err, "field 'data': %s %s needs %zu bytes, got %zu",
                        opd_dtype_name(tensor->dtype), opd_shape(tensor).text,
                        opd_tensor_bytes(tensor), data.len);
+  if (data.len % width)
+    return opd_invalid(cx->err, "field 'data': %zu bytes are no whole number of %s elements",
+                       data.len, opd_dtype_name(tensor->dtype));
+  OPD_TRY(check_range(tensor, start, count, cx->err));
   if (opd_tensor_is_contiguous(tensor))
-    return opd_wire_copy_bytes(cx, tensor->data, data.at, data.len);
+    return opd_wire_copy_bytes(cx, (char *)tensor->data + (size_t)start * width, data.at, data.len);
 
   opd_tensor *aligned;
-  OPD_TRY(opd_tensor_new(cx, tensor->dtype, (size_t)tensor->ndim, tensor->size, &aligned));
+  OPD_TRY(opd_tensor_new(cx, tensor->dtype, 1, &count, &aligned));
   OPD_TRY(opd_arena_own(request->message.arena, aligned, cx->err));
   OPD_TRY(opd_wire_copy_bytes(cx, aligned->data, data.at, data.len));
-  OPD_TRY_AT(opd_copy(cx, tensor, aligned), cx->err, "write");
+  return opd_copy_range(cx, tensor, start, aligned, false);
+}
+
+static opd_status write_elements(opd_request *request, opd_context *context, opd_value *result) {
+  (void)result;
+  opd_error *err = context->cx.err;
+  OPD_TRY(pin(request, err));
+  OPD_TRY_AT(set_range(request, &context->cx, request->field[HANDLE]->tensor), err, "write");
   return OPD_OK;
 }
 
-const opd_method opd_method_put = {"put",
-                                   put,
-                                   {
-                                       [TENSOR] = {"tensor", OPD_FIELD_TENSOR, .required = true},
-                                       [NEW_ID] = {"id", OPD_FIELD_NEW_ID, .required = true},
-                                   }};
-const opd_method opd_method_get = {
-    "get", get, {[TENSOR] = {"id", OPD_FIELD_HANDLE, .required = true}}};
-const opd_method opd_method_write = {"write",
-                                     write_elements,
-                                     {
-                                         [TENSOR] = {"id", OPD_FIELD_HANDLE, .required = true},
-                                         [DATA] = {"data", OPD_FIELD_BYTES, .required = true},
-                                     }};
-const opd_method opd_method_free = {"free", NULL, {{"ids", OPD_FIELD_FREED, .required = true}}};
+/* clang-format off */
+const opd_method opd_method_put = {"put", put, {
+    [TENSOR] = {"tensor", OPD_FIELD_TENSOR, .required = true},
+    [NEW_ID] = {"id", OPD_FIELD_NEW_ID, .required = true},
+}};
+const opd_method opd_method_allocate = {"allocate", allocate, {
+    [DTYPE] = {"dtype", OPD_FIELD_NAME, .required = true},
+    [SHAPE] = {"shape", OPD_FIELD_INTS, .required = true},
+    [DEVICE] = {"device", OPD_FIELD_NAME},
+    [ALLOCATED_ID] = {"id", OPD_FIELD_NEW_ID, .required = true},
+}};
+const opd_method opd_method_get = {"get", get, {
+    [HANDLE] = {"id", OPD_FIELD_HANDLE, .required = true},
+    [START] = {"start", OPD_FIELD_INT},
+    [COUNT] = {"count", OPD_FIELD_INT},
+}};
+const opd_method opd_method_write = {"write", write_elements, {
+    [HANDLE] = {"id", OPD_FIELD_HANDLE, .required = true},
+    [START] = {"start", OPD_FIELD_INT},
+    [DATA] = {"data", OPD_FIELD_BYTES, .required = true},
+}};
+const opd_method opd_method_free = {"free", NULL, {
+    {"ids", OPD_FIELD_FREED, .required = true},
+}};
+/* clang-format on */

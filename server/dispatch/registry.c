@@ -279,7 +279,7 @@ opd_status opd_registry_add(opd_owner *owner, const opd_proposal *proposal, opd_
   added->key = proposal->key;
   added->kernel = proposal->kernel;
   added->mixes_devices = proposal->mixes_devices;
-  added->without_data = proposal->without_data;
+  added->inline_limit = proposal->inline_limit;
   install(added);
   *out = added;
   return OPD_OK;

@@ -36,7 +36,8 @@ struct opd_registration {
   opd_key key;              /* Undefined for a definition */
   const opd_kernel *kernel; /* NULL for a fallthrough or a definition */
   bool mixes_devices;       /* see opd_impl */
-  bool without_data;        /* a remote kernel that wants handles alone */
+  int64_t
+      inline_limit; /* of a remote kernel: bytes of tensor data in an invoke; -1 for none at all */
   opd_map_node by_id;
   LIST_ENTRY(opd_registration) in_stack;
   TAILQ_ENTRY(opd_registration) in_owner;
@@ -68,7 +69,7 @@ typedef struct {
   const opd_kernel *kernel; /* NULL for a fallthrough */
   bool override;
   bool mixes_devices;
-  bool without_data;
+  int64_t inline_limit;
 } opd_proposal;
 
 /* The owner of what is built in, who needs no `override` and may define in `aten`. */

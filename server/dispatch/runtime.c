@@ -1,7 +1,6 @@
 #include "runtime.h"
 
 #include "allocator.h"
-#include "kernels.h"
 #include "limit.h"
 #include "pool.h"
 #include "task.h"
@@ -62,17 +61,13 @@ opd_context opd_context_make(const opd_scope *scope, opd_error *err) {
   return (opd_context){cx, *scope};
 }
 
-opd_status opd_context_snapshot(opd_ctx *cx, const opd_tensor *tensor, opd_tensor **out) {
-  opd_storage *storage;
-  OPD_TRY(opd_allocator_take(snapshots, opd_tensor_bytes(tensor), &storage, cx->err));
-  opd_tensor *copy = NULL;
-  opd_status status = opd_tensor_wrap(storage, tensor->dtype, tensor->device, (size_t)tensor->ndim,
-                                      tensor->size, NULL, 0, &copy, cx->err);
-  opd_storage_release(storage);
-  if (status == OPD_OK) status = opd_copy(cx, copy, tensor);
-  if (status == OPD_OK)
-    *out = copy;
-  else
-    opd_tensor_release(copy);
-  return status;
+static opd_status allocate_snapshot(opd_ctx *cx, size_t size, opd_storage **out) {
+  return opd_allocator_take(snapshots, size, out, cx->err);
+}
+
+opd_context opd_context_for_snapshots(const opd_ctx *cx) {
+  static const opd_runtime copying = {allocate_snapshot, opd_context_parallel};
+  opd_context context = *(const opd_context *)cx;
+  context.cx.runtime = &copying;
+  return context;
 }

@@ -49,8 +49,8 @@ opd_status opd_context_parallel(opd_ctx *cx, int64_t count, int64_t grain, opd_w
                                 void *arg);
 opd_status opd_context_pause(opd_ctx *cx);
 
-/* Makes a contiguous copy that counts against --max-snapshot-memory, so that a client can still
- * read its tensors when they fill --max-memory. */
-opd_status opd_context_snapshot(opd_ctx *cx, const opd_tensor *tensor, opd_tensor **out);
+/* A context like `cx` whose tensors count against --max-snapshot-memory, so that a client can still
+ * read its own when they fill --max-memory. */
+opd_context opd_context_for_snapshots(const opd_ctx *cx);
 
 #endif

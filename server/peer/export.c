@@ -1,5 +1,6 @@
 #include "export.h"
 
+#include "kernels.h"
 #include "limit.h"
 #include "rpc.h"
 #include "runtime.h"
@@ -45,8 +46,11 @@ opd_status opd_export_inline(opd_export *export, const opd_tensor *tensor, int64
   const opd_tensor *contents = tensor;
   if (!can_go_as_it_is(tensor)) {
     opd_tensor *snapshot;
-    OPD_TRY(opd_context_snapshot(export->cx, tensor, &snapshot));
+    opd_context copying = opd_context_for_snapshots(export->cx);
+    OPD_TRY(opd_tensor_new_strided(&copying.cx, tensor->dtype, tensor->device, (size_t)tensor->ndim,
+                                   tensor->size, NULL, &snapshot));
     OPD_TRY(opd_arena_own(export->arena, snapshot, err));
+    OPD_TRY(opd_copy(&copying.cx, snapshot, tensor));
     contents = snapshot;
   }
   return opd_wire_write_tensor(export->arena, tensor, id, contents, out, err);

@@ -7,20 +7,20 @@
 
 typedef struct {
   opd_export export;
-  bool without_data;
+  int64_t limit;
 } invocation;
 
 static opd_status show_argument(void *arg, const opd_tensor *tensor, opd_value *out,
                                 opd_error *err) {
   invocation *in = arg;
-  if (!in->without_data || tensor->is_number)
-    return opd_export_inline(&in->export, tensor, tensor->handle, out);
+  bool fits = (int64_t)opd_tensor_bytes(tensor) <= in->limit - (int64_t)in->export.bytes;
+  if (fits || tensor->is_number) return opd_export_inline(&in->export, tensor, tensor->handle, out);
   return opd_wire_write_tensor(in->export.arena, tensor, tensor->handle, NULL, out, err);
 }
 
 static opd_status show_arguments(opd_ctx *cx, const opd_frame *frame, opd_value *out) {
   invocation in = {{cx, frame->arena, &frame->host->preparing_invokes},
-                   frame->call->registration->without_data};
+                   frame->call->registration->inline_limit};
   opd_value args = opd_value_list((opd_value *)frame->args, cx->nargs);
   opd_status status = opd_map_tensors(frame->arena, &args, show_argument, &in, out, cx->err);
   opd_export_end(&in.export);
