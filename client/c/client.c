@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "exchange.h"
+#include "greeting.h"
 #include "host.h"
 
 /* A child shares its parent's socket, and one byte from it would derail both. */
@@ -27,8 +28,14 @@ opd_status opd_connect(const char *path, opd_client **out, opd_error *err) {
   client->transport = transport;
   client->reader.max_bytes = client->reader.max_objects = SIZE_MAX;
   TAILQ_INIT(&client->invokes);
-  *out = client;
-  return OPD_OK;
+  opd_client_enter(client);
+  opd_status status = opd_greeting_exchange(client, err);
+  opd_client_end_turn(client);
+  if (status == OPD_OK)
+    *out = client;
+  else
+    opd_disconnect(client);
+  return status;
 }
 
 void opd_disconnect(opd_client *client) {

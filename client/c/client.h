@@ -24,6 +24,14 @@ typedef struct opd_invoke {
   opd_message message;
 } opd_invoke;
 
+/* What a client lets itself send, within the daemon's limits. All are in bytes. */
+typedef struct {
+  size_t piece;        /* a larger tensor moves in ranges of this size */
+  size_t inline_bytes; /* of all the tensors in one message */
+  size_t window;       /* this and the next: see Note [Windows] */
+  size_t kernel_window;
+} opd_allowance;
+
 struct opd_client {
   atomic_size_t refs;
   pthread_mutex_t turn; /* recursive, since kernels call back in */
@@ -32,6 +40,7 @@ struct opd_client {
 
   opd_transport transport;
   const char *lost; /* why the connection ended, or NULL */
+  opd_allowance allowance;
   opd_rpc_reader reader;
   opd_rpc_writer writer;
   opd_map pending; /* the requests that have no reply yet, by id */

@@ -3,12 +3,6 @@
 #include "coerce.h"
 #include "frame.h"
 
-/* The daemon refuses requests past its limits on their number, bytes and streams, so a request
- * waits while the load of those before it fills a window. Its load is its size, but at least
- * MIN_LOAD. A kernel has a window of its own, since the requests outside it may be waiting for it.
- */
-enum { MIN_LOAD = 1 << 16, WINDOW = 4000 * MIN_LOAD, KERNEL_WINDOW = 128 * MIN_LOAD };
-
 enum { MAX_VECTORS = 64 };
 
 static const char daemon_gone[] = "the daemon has closed the connection";
@@ -119,7 +113,7 @@ static void advance(opd_client *client) {
 /* Waits for half of a full window, so that requests go on leaving in batches. */
 static void make_room(opd_client *client) {
   size_t outside = client->frame ? client->frame->load_outside : 0;
-  size_t window = client->frame ? KERNEL_WINDOW : WINDOW;
+  size_t window = client->frame ? client->allowance.kernel_window : client->allowance.window;
   if (client->load < outside + window) return;
   while (client->load > outside + window / 2) advance(client);
 }
@@ -138,7 +132,7 @@ static opd_status queue(opd_draft *draft, const char *method, opd_pending *pendi
   size_t queued = client->writer.size;
   OPD_TRY(opd_rpc_write(&client->writer, &request, draft->err));
   size_t size = client->writer.size - queued;
-  pending->load = size > MIN_LOAD ? size : MIN_LOAD;
+  pending->load = size > OPD_MIN_LOAD ? size : OPD_MIN_LOAD;
   client->load += pending->load;
   pending->client = client;
   pending->handles = draft->handles;
@@ -164,6 +158,17 @@ opd_status opd_exchange_finish(opd_pending *pending, opd_value *result, opd_erro
   if (pending->status != OPD_OK || !result) opd_value_clear(&pending->outcome, 1);
   if (result) *result = pending->outcome;
   return pending->status;
+}
+
+opd_status opd_exchange_finish_tensor(opd_pending *pending, opd_tensor **out, opd_error *err) {
+  opd_value result;
+  OPD_TRY(opd_exchange_finish(pending, &result, err));
+  if (result.kind != OPD_VALUE_TENSOR || !result.tensor) {
+    opd_value_clear(&result, 1);
+    return opd_fail(err, OPD_INTERNAL, "the daemon answered with no tensor");
+  }
+  *out = result.tensor;
+  return OPD_OK;
 }
 
 opd_status opd_exchange_ask(opd_draft *draft, const char *method, opd_value *result) {

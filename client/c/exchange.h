@@ -9,6 +9,12 @@
 
 #include "marshal.h"
 
+/* Note [Windows]: the daemon refuses requests past its limits on their number, bytes and streams,
+ * so a request waits while the load of those before it fills a window. Its load is its size, but at
+ * least this. A kernel has a window of its own, since the requests outside it may be waiting for
+ * it. */
+enum { OPD_MIN_LOAD = 1 << 16 };
+
 /* All zeros before it is begun. */
 struct opd_pending {
   opd_map_node node;
@@ -16,6 +22,7 @@ struct opd_pending {
   opd_handles handles;
   void (*on_success)(opd_pending *pending); /* called as the reply is read; may be NULL */
   size_t load;                              /* how much of the window it takes */
+  bool fetches;                             /* the results are kept only to be read in ranges */
   bool done;
   opd_status status;
   opd_value outcome; /* owned: the result, or the text of a failure */
@@ -28,7 +35,10 @@ opd_status opd_exchange_begin(opd_draft *draft, const char *method, opd_pending 
 /* Waits for the reply, serving kernels meanwhile. `result` may be NULL, and is None on failure. */
 opd_status opd_exchange_finish(opd_pending *pending, opd_value *result, opd_error *err);
 
-/* Both of those. */
+/* The same for a request whose result is one tensor. */
+opd_status opd_exchange_finish_tensor(opd_pending *pending, opd_tensor **out, opd_error *err);
+
+/* Begins and finishes. */
 opd_status opd_exchange_ask(opd_draft *draft, const char *method, opd_value *result);
 
 /* Sends as much as it can without blocking. */

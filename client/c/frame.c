@@ -78,6 +78,8 @@ static opd_status bind_arguments(opd_frame *frame, const opd_message *invoke, op
   opd_value *sent = opd_value_get(&invoke->body, "args");
   if (!sent || sent->kind != OPD_VALUE_LIST) return opd_invalid(err, "the invoke lacks 'args'");
   OPD_TRY(opd_unmarshal(frame->client, &(opd_handles){0}, sent, &frame->given, err));
+  if (!frame->hosted->handles_only) /* those that were too large to come with the invoke */
+    OPD_TRY(opd_frame_each_tensor(frame, &frame->given, opd_frame_fetch_mirror));
   opd_binder binder = {&frame->cx, invoke->arena};
   opd_given given = {.args = frame->given.list, .all_in_order = true};
   OPD_TRY(opd_bind_arguments(&binder, frame->schema, &given, args));

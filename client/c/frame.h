@@ -39,6 +39,9 @@ typedef opd_status opd_tensor_visitor(opd_frame *frame, opd_value *tensor);
 opd_status opd_frame_each_tensor(opd_frame *frame, const opd_value *value,
                                  opd_tensor_visitor *visit);
 
+/* A visitor that replaces a handle by a local tensor, which is its mirror. */
+opd_tensor_visitor opd_frame_fetch_mirror;
+
 /* What a hosted kernel's context offers. */
 extern const opd_runtime opd_frame_runtime;
 

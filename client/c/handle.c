@@ -45,11 +45,13 @@ opd_status opd_handle_tensor(opd_handle *handle, const opd_tensor *like, opd_ten
     OPD_TRY(opd_tensor_wrap(&handle->storage, like->dtype, like->device, (size_t)like->ndim,
                             like->size, like->stride, like->offset, out, err));
     handle->large = like->device != OPD_META && opd_tensor_span(like) >= LARGE;
+    handle->bytes = opd_tensor_bytes(like);
   } else {
     OPD_TRY(opd_tensor_wrap(&handle->storage, OPD_U8, OPD_CPU, 0, NULL, NULL, 0, out, err));
     (*out)->dtype = OPD_NO_DTYPE;
     (*out)->device = OPD_NO_DEVICE;
     (*out)->keys = OPD_NO_KEYS;
+    handle->bytes = SIZE_MAX;
   }
   (*out)->handle = handle->id;
   return OPD_OK;

@@ -1,7 +1,11 @@
 /* handle.h: the ids under which the daemon holds a client's tensors.
  *
  * A handle is the storage of the tensors that stand for it, so it ends with the last of them, on
- * whatever thread releases that. */
+ * whatever thread releases that.
+ *
+ * Note [Stand-ins]: a local argument or result that is too large for a message crosses as a handle
+ * that the program never sees. No request of the program's can be using that, so its elements move
+ * on a stream apart, and wait for none of them. */
 #ifndef OPD_HANDLE_H
 #define OPD_HANDLE_H
 
@@ -11,7 +15,9 @@ struct opd_handle {
   opd_storage storage;
   opd_client *client;
   int64_t id;
-  bool large;
+  size_t bytes; /* of its elements, when it was last described; SIZE_MAX for a promise */
+  bool large;   /* worth freeing at once */
+  bool stand_in;
   opd_handle *next; /* once it is released */
 };
 

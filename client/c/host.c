@@ -121,12 +121,14 @@ static opd_status send_registration(opd_client *client, const opd_registration *
     OPD_TRY(fetch_schema(client, r->op, &hosted->schema, err));
     OPD_TRY(opd_schema_check_kernel(hosted->schema, r->kernel, err));
   }
-  opd_draft draft = opd_draft_new(client, 5, err);
+  opd_draft draft = opd_draft_new(client, 6, err);
   opd_draft_text(&draft, "op", r->op);
   opd_draft_text(&draft, "key", r->key);
   opd_draft_text(&draft, "kind", hosted ? "kernel" : "fallthrough");
   if (r->override) opd_draft_set(&draft, "override", opd_value_bool(true));
   if (hosted && r->handles_only) opd_draft_set(&draft, "data", opd_value_bool(false));
+  if (hosted)
+    opd_draft_set(&draft, "inline_limit", opd_value_int((int64_t)client->allowance.piece));
   return enrol(&draft, "register", hosted, id);
 }
 

@@ -19,7 +19,9 @@ opd_ctx opd_local_context(opd_error *err) {
 }
 
 /* Copies one run of adjacent elements at a time, so a contiguous tensor takes a single memcpy. */
-static void transfer(const opd_tensor *tensor, char *dense, bool gathering) {
+static void transfer(const opd_tensor *tensor, int64_t start, int64_t count, char *dense,
+                     bool gathering) {
+  if (count == 0) return;
   int outer = tensor->ndim;
   int64_t run = 1;
   while (outer && (tensor->size[outer - 1] == 1 || tensor->stride[outer - 1] == run))
@@ -27,10 +29,16 @@ static void transfer(const opd_tensor *tensor, char *dense, bool gathering) {
   size_t width = opd_dtype_size(tensor->dtype);
   int64_t index[OPD_MAX_DIMS] = {0};
   int64_t offset = 0;
-  for (int64_t done = 0; done < tensor->numel; done += run) {
-    char *strided = (char *)tensor->data + (size_t)offset * width;
+  int64_t runs_before = start / run;
+  for (int d = outer - 1; d >= 0; runs_before /= tensor->size[d--]) {
+    index[d] = runs_before % tensor->size[d];
+    offset += index[d] * tensor->stride[d];
+  }
+  for (int64_t done = 0, skip = start % run, len; done < count; done += len, skip = 0) {
+    len = run - skip < count - done ? run - skip : count - done;
+    char *strided = (char *)tensor->data + (size_t)(offset + skip) * width;
     char *packed = dense + (size_t)done * width;
-    memcpy(gathering ? packed : strided, gathering ? strided : packed, (size_t)run * width);
+    memcpy(gathering ? packed : strided, gathering ? strided : packed, (size_t)len * width);
     int d = outer - 1;
     for (; d >= 0 && index[d] == tensor->size[d] - 1; d--) {
       offset -= index[d] * tensor->stride[d];
@@ -43,11 +51,16 @@ static void transfer(const opd_tensor *tensor, char *dense, bool gathering) {
 }
 
 void opd_local_gather(const opd_tensor *tensor, void *elements) {
-  transfer(tensor, elements, true);
+  transfer(tensor, 0, tensor->numel, elements, true);
+}
+
+void opd_local_gather_range(const opd_tensor *tensor, int64_t start, int64_t count,
+                            void *elements) {
+  transfer(tensor, start, count, elements, true);
 }
 
 void opd_local_scatter(opd_tensor *tensor, const void *elements) {
-  transfer(tensor, (char *)elements, false);
+  transfer(tensor, 0, tensor->numel, (char *)elements, false);
 }
 
 opd_status opd_local_clone(const opd_tensor *tensor, opd_tensor **out, opd_error *err) {

@@ -12,6 +12,7 @@ opd_ctx opd_local_context(opd_error *err);
 
 /* Copy the elements of a tensor that has `data` to and from row-major order. */
 void opd_local_gather(const opd_tensor *tensor, void *elements);
+void opd_local_gather_range(const opd_tensor *tensor, int64_t start, int64_t count, void *elements);
 void opd_local_scatter(opd_tensor *tensor, const void *elements);
 
 /* Makes a contiguous copy. */

@@ -3,7 +3,10 @@
 #include "coerce.h"
 #include "local.h"
 #include "mirror.h"
+#include "transfer.h"
 #include "wire_tensor.h"
+
+static const int64_t stand_in_stream = INT64_MIN;
 
 /* Tensors on their way out */
 
@@ -35,6 +38,20 @@ static opd_status marshal_inline(opd_draft *draft, const opd_tensor *tensor, opd
   return opd_wire_write_tensor(draft->arena, tensor, 0, contents, out, draft->err);
 }
 
+static opd_status marshal_local(opd_draft *draft, const opd_tensor *tensor, opd_value *out) {
+  opd_client *client = draft->client;
+  size_t total = draft->inline_bytes + (tensor->data ? opd_tensor_bytes(tensor) : 0);
+  if (total <= client->allowance.inline_bytes && !opd_transfer_is_large(client, tensor)) {
+    draft->inline_bytes = total;
+    return marshal_inline(draft, tensor, out);
+  }
+  opd_tensor *stand_in;
+  OPD_TRY(opd_transfer_put(client, tensor, true, &stand_in, draft->err));
+  opd_status status = marshal_handle(draft, opd_handle_of(stand_in), out);
+  opd_tensor_release(stand_in);
+  return status;
+}
+
 static opd_status marshal_tensor(opd_draft *draft, const opd_tensor *tensor, opd_value *out) {
   if (!tensor || (tensor->is_number && !draft->no_numbers)) {
     *out = tensor ? opd_wire_number(tensor) : opd_value_none();
@@ -43,7 +60,7 @@ static opd_status marshal_tensor(opd_draft *draft, const opd_tensor *tensor, opd
   /* A view that was made here of a handle's storage is not that handle. */
   opd_handle *handle =
       tensor->handle ? opd_handle_of(tensor) : opd_mirror_find(draft->client->frame, tensor);
-  return handle ? marshal_handle(draft, handle, out) : marshal_inline(draft, tensor, out);
+  return handle ? marshal_handle(draft, handle, out) : marshal_local(draft, tensor, out);
 }
 
 static size_t item_count(const opd_value *value) {
@@ -84,6 +101,14 @@ opd_draft opd_draft_new(opd_client *client, size_t nfields, opd_error *err) {
   return draft;
 }
 
+opd_draft opd_draft_about(opd_client *client, opd_handle *handle, size_t nfields, opd_error *err) {
+  opd_draft draft = opd_draft_new(client, nfields + 2, err);
+  if (draft.status == OPD_OK) draft.status = hold(&draft, handle);
+  opd_draft_set(&draft, "id", opd_value_int(handle->id));
+  if (handle->stand_in) opd_draft_set(&draft, "stream", opd_value_int(stand_in_stream));
+  return draft;
+}
+
 void opd_draft_end(opd_draft *draft) {
   opd_handles_clear(&draft->handles);
   opd_arena_free(draft->arena);
@@ -121,10 +146,11 @@ void opd_draft_value(opd_draft *draft, const char *name, opd_value value) {
   set_made(draft, name, status, wire);
 }
 
-void opd_draft_id(opd_draft *draft, const char *name, opd_handle *handle) {
+void opd_draft_handle(opd_draft *draft, const char *name, opd_handle *handle) {
   if (draft->status != OPD_OK) return;
-  draft->status = hold(draft, handle);
-  opd_draft_set(draft, name, opd_value_int(handle->id));
+  opd_value wire = opd_value_none();
+  draft->status = marshal_handle(draft, handle, &wire);
+  opd_draft_set(draft, name, wire);
 }
 
 void opd_draft_tensor(opd_draft *draft, const char *name, const opd_tensor *tensor) {

@@ -13,11 +13,14 @@ typedef struct {
   opd_arena *arena;
   opd_value fields;
   opd_handles handles;
-  bool no_numbers; /* a tensor that stands for a bare number goes as a tensor all the same */
+  size_t inline_bytes; /* of the tensors so far */
+  bool no_numbers;     /* a tensor that stands for a bare number goes as a tensor all the same */
 } opd_draft;
 
 /* Has room for `nfields`, and for `parent`. */
 opd_draft opd_draft_new(opd_client *client, size_t nfields, opd_error *err);
+/* Starts a request whose `id` is that of `handle`, with room for `nfields` more. */
+opd_draft opd_draft_about(opd_client *client, opd_handle *handle, size_t nfields, opd_error *err);
 void opd_draft_end(opd_draft *draft);
 
 /* Room for `count` values, or NULL if the draft has failed. */
@@ -27,10 +30,11 @@ opd_value *opd_draft_values(opd_draft *draft, size_t count);
 void opd_draft_set(opd_draft *draft, const char *name, opd_value value);
 /* Adds a field unless `text` is NULL. */
 void opd_draft_text(opd_draft *draft, const char *name, const char *text);
-/* Adds a field with each of its tensors in wire form. */
+/* Adds a field with each of its tensors in wire form. Large ones are uploaded first, which waits.
+ */
 void opd_draft_value(opd_draft *draft, const char *name, opd_value value);
-/* Adds a field that holds the id of `handle`, which must be this client's. */
-void opd_draft_id(opd_draft *draft, const char *name, opd_handle *handle);
+/* Adds a field that holds `handle` as a tensor. It must be this client's. */
+void opd_draft_handle(opd_draft *draft, const char *name, opd_handle *handle);
 /* Adds a field that holds a local tensor: whole, or only the bytes of its elements. */
 void opd_draft_tensor(opd_draft *draft, const char *name, const opd_tensor *tensor);
 void opd_draft_bytes(opd_draft *draft, const char *name, const opd_tensor *tensor);

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "call.h"
+#include "estimate.h"
 #include "frame.h"
 #include "local.h"
 #include "mirror.h"
@@ -26,7 +27,7 @@ static opd_status share(opd_frame *frame, opd_value *arg) {
   opd_tensor *local = arg->tensor;
   if (!local->data || local->is_number || opd_mirror_find(frame, local)) return OPD_OK;
   opd_tensor *remote;
-  OPD_TRY(opd_transfer_put(frame->client, local, &remote, &frame->err));
+  OPD_TRY(opd_transfer_put(frame->client, local, false, &remote, &frame->err));
   opd_status status = opd_mirror_add(frame, local, opd_handle_of(remote), &frame->err);
   opd_tensor_release(remote);
   OPD_TRY(status);
@@ -82,7 +83,7 @@ static opd_status fetch_copy(opd_frame *frame, opd_value *result) {
   return fetch(frame, result, false);
 }
 
-static opd_status fetch_view(opd_frame *frame, opd_value *result) {
+opd_status opd_frame_fetch_mirror(opd_frame *frame, opd_value *result) {
   return fetch(frame, result, true);
 }
 
@@ -103,7 +104,8 @@ static opd_status localise(opd_frame *frame, const opd_argument *declared, const
   if (frame->hosted->handles_only) return OPD_OK;
   if (!declared->aliased) return opd_frame_each_tensor(frame, result, fetch_copy);
   bool writable = declared->written || opd_mirror_is_writable(frame, source);
-  return opd_frame_each_tensor(frame, result, writable ? fetch_writable_view : fetch_view);
+  return opd_frame_each_tensor(frame, result,
+                               writable ? fetch_writable_view : opd_frame_fetch_mirror);
 }
 
 static opd_status localise_all(opd_frame *frame, const opd_schema *schema, const opd_value *args,
@@ -127,7 +129,8 @@ static opd_status go(opd_frame *frame, const char *op, const opd_schema *schema,
   opd_draft draft = opd_draft_new(frame->client, 4, err);
   opd_draft_text(&draft, "op", op);
   set_arguments(&draft, schema, args, nargs);
-  if (frame->hosted->handles_only || returns_view(schema))
+  if (frame->hosted->handles_only || returns_view(schema) ||
+      opd_estimate_is_large(frame->client, args, nargs, NULL, 0))
     opd_draft_set(&draft, "keep", opd_value_bool(true));
   opd_value list;
   OPD_TRY(opd_exchange_ask(&draft, op ? "call" : "redispatch", &list));

@@ -4,42 +4,12 @@
 
 #include "exchange.h"
 #include "local.h"
+#include "ranges.h"
 
 static opd_status ask_for_tensor(opd_draft *draft, const char *method, opd_tensor **out) {
-  opd_value result;
-  OPD_TRY(opd_exchange_ask(draft, method, &result));
-  if (result.kind != OPD_VALUE_TENSOR || !result.tensor) {
-    opd_value_clear(&result, 1);
-    return opd_fail(draft->err, OPD_INTERNAL, "the daemon answered '%s' with no tensor", method);
-  }
-  *out = result.tensor;
-  return OPD_OK;
-}
-
-opd_status opd_transfer_put(opd_client *client, const opd_tensor *local, opd_tensor **out,
-                            opd_error *err) {
-  opd_handle *handle;
-  OPD_TRY(opd_handle_new(client, 0, &handle, err));
-  opd_draft draft = opd_draft_new(client, 2, err);
-  opd_draft_id(&draft, "id", handle);
-  opd_draft_tensor(&draft, "tensor", local);
-  opd_storage_release(&handle->storage);
-  return ask_for_tensor(&draft, "put", out);
-}
-
-opd_status opd_transfer_get(opd_client *client, opd_handle *handle, opd_tensor **out,
-                            opd_error *err) {
-  opd_draft draft = opd_draft_new(client, 1, err);
-  opd_draft_id(&draft, "id", handle);
-  return ask_for_tensor(&draft, "get", out);
-}
-
-opd_status opd_transfer_write(opd_client *client, opd_handle *handle, const opd_tensor *local,
-                              opd_error *err) {
-  opd_draft draft = opd_draft_new(client, 2, err);
-  opd_draft_id(&draft, "id", handle);
-  opd_draft_bytes(&draft, "data", local);
-  return opd_exchange_ask(&draft, "write", NULL);
+  opd_pending pending = {0};
+  OPD_TRY(opd_exchange_begin(draft, method, &pending));
+  return opd_exchange_finish_tensor(&pending, out, draft->err);
 }
 
 static opd_status expect_handle(const opd_tensor *tensor, opd_error *err) {
@@ -55,11 +25,125 @@ static opd_status expect_elements(const opd_tensor *tensor, opd_dtype dtype, siz
                      opd_dtype_name(dtype), tensor->numel, opd_dtype_name(tensor->dtype));
 }
 
+/* Hands `tensor` over if `status` says that it is complete. */
+static opd_status deliver(opd_tensor *tensor, opd_status status, opd_tensor **out) {
+  if (status == OPD_OK)
+    *out = tensor;
+  else
+    opd_tensor_release(tensor);
+  return status;
+}
+
+/* Starts a request that binds a new handle. */
+static opd_draft draft_binding(opd_client *client, bool stand_in, opd_error *err) {
+  opd_handle *handle;
+  opd_status status = opd_handle_new(client, 0, &handle, err);
+  if (status != OPD_OK) return (opd_draft){client, err, status};
+  handle->stand_in = stand_in;
+  opd_draft draft = opd_draft_about(client, handle, 3, err);
+  opd_storage_release(&handle->storage);
+  return draft;
+}
+
+static opd_status ask_for_handle(opd_draft *draft, const char *method, opd_tensor **out) {
+  opd_tensor *described;
+  OPD_TRY(ask_for_tensor(draft, method, &described));
+  return deliver(described, expect_handle(described, draft->err), out);
+}
+
+/* Gives a second handle on the same elements, whose geometry is sure to hold from one range to the
+ * next. That of the first is unknown if it is a promise, and changes if an operator resizes it. */
+static opd_status pin(opd_client *client, opd_handle *handle, opd_tensor **out, opd_error *err) {
+  opd_draft draft = draft_binding(client, handle->stand_in, err);
+  opd_draft_handle(&draft, "tensor", handle);
+  return ask_for_handle(&draft, "put", out);
+}
+
+/* To the daemon */
+
+bool opd_transfer_is_large(const opd_client *client, const opd_tensor *local) {
+  return local->data && opd_tensor_bytes(local) > client->allowance.piece;
+}
+
+opd_status opd_transfer_put(opd_client *client, const opd_tensor *local, bool stand_in,
+                            opd_tensor **out, opd_error *err) {
+  opd_draft draft = draft_binding(client, stand_in, err);
+  if (!opd_transfer_is_large(client, local)) {
+    opd_draft_tensor(&draft, "tensor", local);
+    return ask_for_handle(&draft, "put", out);
+  }
+  opd_draft_text(&draft, "dtype", opd_dtype_name(local->dtype));
+  opd_draft_set(&draft, "shape", opd_value_ints(local->size, (size_t)local->ndim));
+  opd_draft_text(&draft, "device", opd_device_name(local->device));
+  opd_tensor *remote;
+  OPD_TRY(ask_for_handle(&draft, "allocate", &remote));
+  return deliver(remote, opd_ranges_write(remote, local, err), out);
+}
+
+opd_status opd_transfer_write(opd_client *client, opd_handle *handle, const opd_tensor *local,
+                              opd_error *err) {
+  if (!opd_transfer_is_large(client, local)) {
+    opd_draft draft = opd_draft_about(client, handle, 1, err);
+    opd_draft_bytes(&draft, "data", local);
+    return opd_exchange_ask(&draft, "write", NULL);
+  }
+  opd_tensor *remote;
+  OPD_TRY(pin(client, handle, &remote, err));
+  opd_status status = expect_elements(local, remote->dtype, (size_t)remote->numel, err);
+  if (status == OPD_OK) status = opd_ranges_write(remote, local, err);
+  opd_tensor_release(remote);
+  return status;
+}
+
+/* From the daemon */
+
+static opd_status get_whole(opd_client *client, opd_handle *handle, opd_tensor **out,
+                            opd_error *err) {
+  opd_draft draft = opd_draft_about(client, handle, 0, err);
+  return ask_for_tensor(&draft, "get", out);
+}
+
+static opd_status get_in_ranges(const opd_tensor *remote, opd_tensor **out, opd_error *err) {
+  opd_ctx cx = opd_local_context(err);
+  opd_tensor *local;
+  OPD_TRY(opd_tensor_new_strided(&cx, remote->dtype, remote->device, (size_t)remote->ndim,
+                                 remote->size, NULL, &local));
+  return deliver(local, local->data ? opd_ranges_read(remote, local->data, err) : OPD_OK, out);
+}
+
+opd_status opd_transfer_get(opd_client *client, opd_handle *handle, opd_tensor **out,
+                            opd_error *err) {
+  if (handle->bytes <= client->allowance.piece) {
+    opd_status status = get_whole(client, handle, out, err);
+    if (status != OPD_RESOURCE_EXHAUSTED) return status; /* else it may have been resized */
+  }
+  opd_tensor *remote;
+  OPD_TRY(pin(client, handle, &remote, err));
+  opd_status status = get_in_ranges(remote, out, err);
+  opd_tensor_release(remote);
+  return status;
+}
+
+opd_status opd_transfer_fetch(opd_value *value, bool all, opd_error *err) {
+  for (size_t i = 0; value->kind == OPD_VALUE_LIST && i < value->list.len; i++)
+    OPD_TRY(opd_transfer_fetch(&value->list.at[i], all, err));
+  if (value->kind != OPD_VALUE_TENSOR || !value->tensor->handle) return OPD_OK;
+  opd_tensor *remote = value->tensor;
+  opd_handle *handle = opd_handle_of(remote);
+  handle->stand_in |= all;
+  if (!handle->stand_in) return OPD_OK;
+  OPD_TRY(opd_transfer_get(handle->client, handle, &value->tensor, err));
+  opd_tensor_release(remote);
+  return OPD_OK;
+}
+
+/* The public functions */
+
 opd_status opd_put(opd_client *client, const opd_tensor *tensor, opd_tensor **handle,
                    opd_error *err) {
   *handle = NULL;
   opd_client_enter(client);
-  return opd_client_leave(client, opd_transfer_put(client, tensor, handle, err));
+  return opd_client_leave(client, opd_transfer_put(client, tensor, false, handle, err));
 }
 
 opd_status opd_get(opd_client *client, const opd_tensor *handle, opd_tensor **out, opd_error *err) {
@@ -78,11 +162,13 @@ opd_status opd_write(opd_client *client, const opd_tensor *handle, const opd_ten
   return opd_client_leave(client, opd_transfer_write(client, opd_handle_of(handle), from, err));
 }
 
-static opd_status copy_out(const opd_tensor *local, opd_dtype dtype, size_t count, void *elements,
+/* `tensor` is local, or pinned. */
+static opd_status copy_out(const opd_tensor *tensor, opd_dtype dtype, size_t count, void *elements,
                            opd_error *err) {
-  OPD_TRY(expect_elements(local, dtype, count, err));
-  if (count && !local->data) return opd_invalid(err, "the tensor has a shape but no elements");
-  opd_local_gather(local, elements);
+  OPD_TRY(expect_elements(tensor, dtype, count, err));
+  if (tensor->handle) return opd_ranges_read(tensor, elements, err);
+  if (count && !tensor->data) return opd_invalid(err, "the tensor has a shape but no elements");
+  opd_local_gather(tensor, elements);
   return OPD_OK;
 }
 
@@ -90,9 +176,14 @@ opd_status opd_tensor_to_array(const opd_tensor *tensor, opd_dtype dtype, size_t
                                void *elements, opd_error *err) {
   if (!tensor->handle) return copy_out(tensor, dtype, count, elements, err);
   OPD_TRY(expect_handle(tensor, err));
-  opd_tensor *local;
-  OPD_TRY(opd_get(opd_handle_of(tensor)->client, tensor, &local, err));
-  opd_status status = copy_out(local, dtype, count, elements, err);
-  opd_tensor_release(local);
-  return status;
+  opd_handle *handle = opd_handle_of(tensor);
+  opd_client *client = handle->client;
+  opd_tensor *source = NULL;
+  opd_client_enter(client);
+  opd_status status = count > client->allowance.piece / sizeof(int64_t)
+                          ? pin(client, handle, &source, err)
+                          : get_whole(client, handle, &source, err);
+  if (status == OPD_OK) status = copy_out(source, dtype, count, elements, err);
+  opd_tensor_release(source);
+  return opd_client_leave(client, status);
 }

@@ -1,15 +1,22 @@
-/* transfer.h: moves a tensor's elements between this process and a handle. The caller has entered
- * the client. */
+/* transfer.h: moves a tensor's elements between this process and a handle: in one message if they
+ * are few, and else in ranges. The caller has entered the client. */
 #ifndef OPD_TRANSFER_H
 #define OPD_TRANSFER_H
 
 #include "handle.h"
 
-opd_status opd_transfer_put(opd_client *client, const opd_tensor *local, opd_tensor **out,
-                            opd_error *err);
+/* Whether a local tensor is too large for one message. */
+bool opd_transfer_is_large(const opd_client *client, const opd_tensor *local);
+
+/* For `stand_in`, see Note [Stand-ins]. */
+opd_status opd_transfer_put(opd_client *client, const opd_tensor *local, bool stand_in,
+                            opd_tensor **out, opd_error *err);
 opd_status opd_transfer_get(opd_client *client, opd_handle *handle, opd_tensor **out,
                             opd_error *err);
 opd_status opd_transfer_write(opd_client *client, opd_handle *handle, const opd_tensor *local,
                               opd_error *err);
+
+/* Replaces each stand-in within an owned value by a local tensor, or each handle if `all`. */
+opd_status opd_transfer_fetch(opd_value *value, bool all, opd_error *err);
 
 #endif

@@ -24,8 +24,9 @@ opd_status opd_transport_open(opd_transport *transport, const char *path, opd_er
   transport->bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
   if (transport->socket >= 0 && transport->bell >= 0 && reach(transport->socket, &address))
     return OPD_OK;
-  opd_error_set(err, OPD_UNAVAILABLE, "cannot reach a daemon at %s: %s", address.sun_path,
-                strerror(errno));
+  opd_error_set(err, OPD_UNAVAILABLE,
+                "cannot reach a daemon at %s: %s\nStart one with: opd %s%s%s&", address.sun_path,
+                strerror(errno), path ? "--socket '" : "", path ? path : "", path ? "' " : "");
   opd_transport_close(transport);
   return OPD_UNAVAILABLE;
 }

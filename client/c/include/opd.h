@@ -21,7 +21,8 @@
 
 typedef struct opd_client opd_client;
 
-/* With no `path`, looks where the daemon listens by default. */
+/* With no `path`, looks where the daemon listens by default. Waits for its first answer, and fails
+ * with OPD_FAILED_PRECONDITION if it speaks another version of the protocol. */
 OPD_API opd_status opd_connect(const char *path, opd_client **out, opd_error *err);
 
 /* Ends the client, with its handles and registrations in the daemon, and cancels pending calls.
@@ -33,6 +34,9 @@ OPD_API void opd_disconnect(opd_client *client);
  * A tensor is local, with its elements at `data`, or a handle on one that the daemon holds, with
  * `handle` set and no `data`. Either may be an argument. A local tensor is sent by value, so an
  * operator that writes to one returns the new elements and leaves yours alone.
+ *
+ * Large tensors move in ranges, with no second copy, so they may be past the daemon's limit on one
+ * message. A read or write of one is not a single step to other clients, and may fail halfway.
  *
  * Releasing a handle frees it in the daemon: at once if it is large, else with the next request. */
 

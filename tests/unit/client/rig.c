@@ -8,7 +8,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { MAX_OWNED = 64, PATIENCE_S = 120 };
+enum { MAX_OWNED = 64, MAX_FLAGS = 4, PATIENCE_S = 120 };
 
 opd_client *client;
 opd_error err;
@@ -26,7 +26,7 @@ static struct {
 } server;
 
 int rig_start(void **state) {
-  (void)state;
+  char **flags = *state ? *state : (char *[]){NULL};
   alarm(PATIENCE_S); /* a deadlock fails the test, and the daemon goes with it */
   snprintf(folder, sizeof folder, "/tmp/opd-test-XXXXXX");
   assert_non_null(mkdtemp(folder));
@@ -34,7 +34,9 @@ int rig_start(void **state) {
   daemon_pid = fork();
   if (daemon_pid == 0) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
-    execl(OPD_DAEMON, "opd", "--socket", socket_path, (char *)NULL);
+    char *words[MAX_FLAGS + 4] = {"opd", "--socket", socket_path};
+    for (int i = 0; i < MAX_FLAGS && flags[i]; i++) words[3 + i] = flags[i];
+    execv(OPD_DAEMON, words);
     _exit(127);
   }
   while (opd_connect(socket_path, &client, &err) != OPD_OK) {

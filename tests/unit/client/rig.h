@@ -14,6 +14,10 @@ int rig_start(void **state);
 int rig_stop(void **state);
 #define TEST(name) static void name(void **state __attribute__((unused)))
 #define RIG_TEST(name) cmocka_unit_test_setup_teardown(name, rig_start, rig_stop)
+/* The same, with flags for the daemon. */
+#define RIG_TEST_WITH(name, ...)                                      \
+  cmocka_unit_test_prestate_setup_teardown(name, rig_start, rig_stop, \
+                                           ARRAY(char *, __VA_ARGS__, NULL))
 
 const char *rig_socket(void);
 opd_client *rig_connect(void);

@@ -1,0 +1,55 @@
+#include "greeting.h"
+
+#include <inttypes.h>
+
+#include "coerce.h"
+#include "exchange.h"
+
+enum { PIECE = 1 << 20, MOST_PENDING = 4000, MOST_PENDING_IN_KERNEL = 128 };
+
+static size_t least(size_t a, size_t b) { return a < b ? a : b; }
+
+static size_t limit(const opd_value *info, const char *name) {
+  const opd_value *limits = opd_value_get(info, "limits");
+  const opd_value *value = limits ? opd_value_get(limits, name) : NULL;
+  int64_t number;
+  return value && opd_coerce_int(value, &number) && number > 0 ? (size_t)number : SIZE_MAX;
+}
+
+/* Each limit is used only in part. The rest is for what surrounds a message's tensors, for the
+ * request that overfills a window, and for the windows of kernels. */
+static opd_allowance allowance_in(const opd_value *info) {
+  size_t memory = limit(info, "max_pending_memory") / 4;
+  size_t requests = least(limit(info, "max_pending") / 2, limit(info, "max_streams"));
+  opd_allowance allowed = {.inline_bytes = least(limit(info, "max_message") / 2, memory)};
+  allowed.piece = least(PIECE, allowed.inline_bytes);
+  if (allowed.piece < sizeof(int64_t)) allowed.piece = sizeof(int64_t);
+  allowed.window = least(least(requests, MOST_PENDING) * OPD_MIN_LOAD, memory);
+  allowed.kernel_window = least(allowed.window / 2, (size_t)MOST_PENDING_IN_KERNEL * OPD_MIN_LOAD);
+  return allowed;
+}
+
+static opd_status check_protocol(const opd_value *info, opd_error *err) {
+  const opd_value *protocol = opd_value_get(info, "protocol");
+  int64_t theirs;
+  if (!protocol || !opd_coerce_int(protocol, &theirs))
+    return opd_fail(
+        err, OPD_FAILED_PRECONDITION,
+        "what answers on the socket names no protocol version; libopd speaks version %d",
+        OPD_PROTOCOL);
+  if (theirs == OPD_PROTOCOL) return OPD_OK;
+  return opd_fail(err, OPD_FAILED_PRECONDITION,
+                  "the daemon speaks protocol version %" PRId64 ", and libopd speaks version %d",
+                  theirs, OPD_PROTOCOL);
+}
+
+opd_status opd_greeting_exchange(opd_client *client, opd_error *err) {
+  client->last_request = -1; /* a daemon that refuses the connection says why under the id 0 */
+  opd_draft draft = opd_draft_new(client, 0, err);
+  opd_value info;
+  OPD_TRY(opd_exchange_ask(&draft, "info", &info));
+  opd_status status = check_protocol(&info, err);
+  client->allowance = allowance_in(&info);
+  opd_value_clear(&info, 1);
+  return status;
+}
