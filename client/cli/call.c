@@ -4,6 +4,7 @@
 #include "literal.h"
 #include "opctl.h"
 #include "print.h"
+#include "save.h"
 
 /* The length of the name in "name=value", or 0 if the word is not of that form. */
 static size_t keyword_length(const char *word) {
@@ -39,28 +40,77 @@ static opd_status explain_not_found(opctl_session *session, const char *op) {
   return OPD_NOT_FOUND;
 }
 
+/* Counts the tensors in a result, and lists as many as there is `room` for. */
+static void list_tensors(const opd_value *value, opd_list *tensors, size_t room) {
+  for (size_t i = 0; value->kind == OPD_VALUE_LIST && i < value->list.len; i++)
+    list_tensors(&value->list.at[i], tensors, room);
+  if (value->kind != OPD_VALUE_TENSOR) return;
+  if (tensors->len < room) tensors->at[tensors->len] = *value;
+  tensors->len++;
+}
+
+static opd_status save_tensors(opctl_session *session, const opd_value *results) {
+  opd_list paths = session->out;
+  opd_list tensors = {opd_arena_alloc(session->arena, paths.len, sizeof(opd_value)), 0};
+  if (!tensors.at) return opd_no_memory(session->err);
+  list_tensors(results, &tensors, paths.len);
+  if (tensors.len != paths.len)
+    return opctl_misuse(session,
+                        "%s: expected one --out for each result tensor, which is %zu, got %zu",
+                        session->words[0], tensors.len, paths.len);
+  bool widens = false;
+  for (size_t i = 0; i < paths.len; i++) {
+    widens |= tensors.at[i].tensor->dtype == OPD_BF16;
+    if (tensors.at[i].tensor->device == OPD_META)
+      return opd_invalid(session->err, "cannot write '%s': a meta tensor has no elements",
+                         paths.at[i].string.at);
+  }
+  OPD_TRY(opctl_save(paths, tensors.at, session->arena, session->err));
+  if (widens) (void)fputs("opctl: NumPy has no bfloat16, so it was saved as float32\n", stderr);
+  return OPD_OK;
+}
+
+/* Leaves out the results that have gone to files. */
+static opd_status print_results(const opctl_session *session, opd_list results) {
+  opd_value shown = opd_value_list(opd_arena_alloc(session->arena, results.len, sizeof shown), 0);
+  if (!shown.list.at) return opd_no_memory(session->err);
+  for (size_t i = 0; i < results.len; i++) {
+    opd_list saved = {0};
+    if (session->out.len) list_tensors(&results.at[i], &saved, 0);
+    if (!saved.len) shown.list.at[shown.list.len++] = results.at[i];
+  }
+  if (session->out.len && !shown.list.len) return OPD_OK;
+  if (session->json) return opctl_print_json(&shown, session->err);
+  for (size_t i = 0; i < shown.list.len; i++) {
+    if (i) putchar('\n');
+    opctl_print_value(&shown.list.at[i]);
+    putchar('\n');
+  }
+  return OPD_OK;
+}
+
 opd_status opctl_call(opctl_session *session) {
   const char *op = session->words[0];
   opd_value *room = opd_arena_alloc(session->arena, 3 * session->nwords, sizeof *room);
   if (!room) return opd_no_memory(session->err);
   opd_value args = opd_value_list(room, 0);
   opd_value kwargs = opd_value_map(room + session->nwords, 0);
-  if (parse_arguments(session, &args.list, &kwargs.list) != OPD_OK)
-    return opctl_misuse(session, "%s: %s", op, session->err->message);
+  opd_status status = parse_arguments(session, &args.list, &kwargs.list);
+  session->misused = status == OPD_INVALID_ARGUMENT;
+  OPD_TRY_AT(status, session->err, "%s", op);
 
   opd_kwarg fields[] = {{"op", opd_value_string(op)},
                         {"args", args},
                         {"kwargs", kwargs},
+                        {"keep", opd_value_bool(true)}, /* they may be too large for a message */
                         {"include", opd_value_list(session->include.at, session->include.len)},
                         {"exclude", opd_value_list(session->exclude.at, session->exclude.len)}};
   const opd_value *results;
-  opd_status status = opctl_ask(session, "call", fields, sizeof fields / sizeof *fields, &results);
+  status = opctl_ask(session, "call", fields, sizeof fields / sizeof *fields, &results);
   if (status != OPD_OK) return status == OPD_NOT_FOUND ? explain_not_found(session, op) : status;
-  if (session->json) return opctl_print_json(results, session->err);
-  for (size_t i = 0; results->kind == OPD_VALUE_LIST && i < results->list.len; i++) {
-    if (i) putchar('\n');
-    opctl_print_value(&results->list.at[i]);
-    putchar('\n');
-  }
-  return OPD_OK;
+  if (results->kind != OPD_VALUE_LIST)
+    return opd_fail(session->err, OPD_INTERNAL, "the daemon sent no list of results");
+  OPD_TRY(opctl_fetch(session, results));
+  if (session->out.len) OPD_TRY(save_tensors(session, results));
+  return print_results(session, results->list);
 }

@@ -69,7 +69,7 @@ static opd_value shortest(double x, opd_dtype dtype) {
   return opd_value_float(strtod(scientific(x, opctl_float_digits(x, dtype)).text, NULL));
 }
 
-opd_value opctl_element_load(const opd_tensor *tensor, int64_t i) {
+opd_value opctl_element_exact(const opd_tensor *tensor, int64_t i) {
   const void *data = tensor->data;
   switch (tensor->dtype) {
     case OPD_BOOL: return opd_value_bool(((const uint8_t *)data)[i] != 0);
@@ -78,11 +78,17 @@ opd_value opctl_element_load(const opd_tensor *tensor, int64_t i) {
     case OPD_I16: return opd_value_int(((const int16_t *)data)[i]);
     case OPD_I32: return opd_value_int(((const int32_t *)data)[i]);
     case OPD_I64: return opd_value_int(((const int64_t *)data)[i]);
-    case OPD_F16: return shortest(opd_f16_to_float(((const opd_f16 *)data)[i]), OPD_F16);
-    case OPD_BF16: return shortest(opd_bf16_to_float(((const opd_bf16 *)data)[i]), OPD_BF16);
-    case OPD_F32: return shortest(((const float *)data)[i], OPD_F32);
+    case OPD_F16: return opd_value_float(opd_f16_to_float(((const opd_f16 *)data)[i]));
+    case OPD_BF16: return opd_value_float(opd_bf16_to_float(((const opd_bf16 *)data)[i]));
+    case OPD_F32: return opd_value_float(((const float *)data)[i]);
     default: return opd_value_float(((const double *)data)[i]);
   }
+}
+
+opd_value opctl_element_load(const opd_tensor *tensor, int64_t i) {
+  opd_value exact = opctl_element_exact(tensor, i);
+  bool is_narrow_float = exact.kind == OPD_VALUE_FLOAT && tensor->dtype != OPD_F64;
+  return is_narrow_float ? shortest(exact.real, tensor->dtype) : exact;
 }
 
 static opctl_number_text float_text(double x) {

@@ -8,6 +8,8 @@
 opd_status opctl_element_store(opd_tensor *tensor, int64_t i, const opd_value *number,
                                opd_error *err);
 
+opd_value opctl_element_exact(const opd_tensor *tensor, int64_t i);
+
 /* A float comes as the shortest decimal that its dtype reads back the same: 0.1, not 0.100000001.
  */
 opd_value opctl_element_load(const opd_tensor *tensor, int64_t i);

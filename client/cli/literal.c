@@ -2,12 +2,14 @@
 
 #include <ctype.h>
 #include <errno.h>
+#include <limits.h>
 #include <math.h>
 #include <stdlib.h>
 #include <strings.h>
 
 #include "element.h"
 #include "local.h"
+#include "npy.h"
 #include "wire_tensor.h"
 
 enum { MAX_NESTING = OPD_MAX_DIMS + 2 };
@@ -104,35 +106,106 @@ static opd_status fill(opd_tensor *tensor, int64_t *next, const opd_value *value
   return OPD_OK;
 }
 
-static opd_status parse_suffixes(parser *p, opd_value *value) {
-  opd_dtype dtype = OPD_NO_DTYPE;
-  opd_device device = OPD_NO_DEVICE;
-  if (value->kind == OPD_VALUE_STRING) return opd_invalid(p->err, "put text with a ':' in quotes");
+typedef struct {
+  opd_dtype dtype;
+  opd_device device;
+} suffixes;
+
+static bool add_suffix(suffixes *to, const char *word) {
+  word = without_torch(word);
+  if (!to->dtype && opd_dtype_parse(word))
+    to->dtype = opd_dtype_parse(word);
+  else if (!to->device && opd_device_parse(word))
+    to->device = opd_device_parse(word);
+  else
+    return false;
+  return true;
+}
+
+static opd_status parse_suffixes(parser *p, suffixes *out) {
   while (take(p, ':')) {
     const char *word;
     OPD_TRY(take_token(p, "a dtype or a device", &word));
-    word = without_torch(word);
-    if (!dtype && opd_dtype_parse(word))
-      dtype = opd_dtype_parse(word);
-    else if (!device && opd_device_parse(word))
-      device = opd_device_parse(word);
-    else
+    if (!add_suffix(out, word))
       return opd_invalid(p->err, "expected one dtype, such as float16, or one device, got '%s'",
                          word);
   }
+  return OPD_OK;
+}
+
+static opd_status new_tensor(parser *p, const opd_tensor *like, const int64_t *stride,
+                             suffixes stated, opd_tensor **out) {
+  opd_ctx cx = opd_local_context(p->err);
+  OPD_TRY(opd_tensor_new_strided(&cx, stated.dtype ? stated.dtype : like->dtype,
+                                 stated.device ? stated.device : OPD_CPU, (size_t)like->ndim,
+                                 like->size, stride, out));
+  return opd_arena_own(p->arena, *out, p->err);
+}
+
+static opd_status make_tensor(parser *p, opd_value *value) {
+  suffixes stated = {0};
+  if (value->kind == OPD_VALUE_STRING) return opd_invalid(p->err, "put text with a ':' in quotes");
+  OPD_TRY(parse_suffixes(p, &stated));
   /* Read as the daemon would, for its shape. Its elements may have been rounded. */
   opd_ctx cx = opd_local_context(p->err);
   opd_tensor *plain;
   OPD_TRY(opd_wire_read_tensor(&cx, value, &plain));
   OPD_TRY(opd_arena_own(p->arena, plain, p->err));
-  if (!dtype) dtype = plain->dtype == OPD_F64 ? OPD_F32 : plain->dtype;
-  if (device) cx.device = device;
+  if (!stated.dtype && plain->dtype == OPD_F64) stated.dtype = OPD_F32;
   opd_tensor *tensor;
-  OPD_TRY(opd_tensor_new(&cx, dtype, (size_t)plain->ndim, plain->size, &tensor));
-  OPD_TRY(opd_arena_own(p->arena, tensor, p->err));
+  OPD_TRY(new_tensor(p, plain, NULL, stated, &tensor));
   if (tensor->data) OPD_TRY(fill(tensor, &(int64_t){0}, value, p->err));
   *value = opd_value_tensor(tensor);
   return OPD_OK;
+}
+
+/* Files */
+
+/* A bare name may hold any character, so only what is a dtype or a device counts as a suffix. */
+static opd_status parse_file_name(parser *p, int depth, const char **path, suffixes *stated) {
+  if (*p->at == '"' || *p->at == '\'') {
+    opd_value quoted;
+    OPD_TRY(parse_quoted(p, &quoted));
+    *path = quoted.string.at;
+    return parse_suffixes(p, stated);
+  }
+  const char *next_file = strstr(p->at, ",@");
+  size_t len = depth       ? strcspn(p->at, ",])")
+               : next_file ? (size_t)(next_file - p->at)
+                           : strlen(p->at);
+  while (depth && len && isspace((unsigned char)p->at[len - 1])) len--;
+  char *name = (char *)opd_arena_string(p->arena, p->at, len);
+  if (!name) return opd_no_memory(p->err);
+  p->at += len;
+  for (char *colon; (colon = strrchr(name, ':')) && add_suffix(stated, colon + 1);) *colon = '\0';
+  *path = name;
+  return *name ? OPD_OK : opd_invalid(p->err, "expected the name of a .npy file after '@'");
+}
+
+static opd_status load_file(parser *p, const char *path, suffixes stated, opd_value *out) {
+  char expanded[PATH_MAX]; /* shells leave a '~' alone after the '@' */
+  const char *home = getenv("HOME");
+  if (home && strncmp(path, "~/", 2) == 0 &&
+      snprintf(expanded, sizeof expanded, "%s%s", home, path + 1) < PATH_MAX)
+    path = expanded;
+  opd_tensor *saved;
+  OPD_TRY(opctl_npy_load(path, stated.dtype == OPD_BF16, p->arena, &saved, p->err));
+  *out = opd_value_tensor(saved);
+  if (!stated.device && (!stated.dtype || stated.dtype == saved->dtype)) return OPD_OK;
+  OPD_TRY(new_tensor(p, saved, saved->stride, stated, &out->tensor));
+  for (int64_t i = 0; out->tensor->data && i < saved->numel; i++) {
+    opd_value element = opctl_element_exact(saved, i);
+    OPD_TRY(opctl_element_store(out->tensor, i, &element, p->err));
+  }
+  return OPD_OK;
+}
+
+static opd_status parse_file(parser *p, int depth, opd_value *out) {
+  const char *path;
+  suffixes stated = {0};
+  OPD_TRY(parse_file_name(p, depth, &path, &stated));
+  if (load_file(p, path, stated, out) == OPD_OK) return OPD_OK;
+  return opd_fail(p->err, OPD_FAILED_PRECONDITION, "file '%s': %s", path, p->err->message);
 }
 
 /* Lists */
@@ -167,6 +240,7 @@ static opd_status parse_items(parser *p, int depth, char closer, opd_list *list)
 static opd_status parse_value(parser *p, int depth, opd_value *out) {
   char first = peek(p);
   if (first == '"' || first == '\'') return parse_quoted(p, out);
+  if (take(p, '@')) return parse_file(p, depth, out);
   if (take(p, '[') || take(p, '(')) {
     *out = opd_value_list(NULL, 0);
     OPD_TRY(parse_items(p, depth, first == '[' ? ']' : ')', &out->list));
@@ -175,7 +249,7 @@ static opd_status parse_value(parser *p, int depth, opd_value *out) {
     OPD_TRY(take_token(p, "a number, a list or a word", &token));
     OPD_TRY(read_token(token, out, p->err));
   }
-  return peek(p) == ':' ? parse_suffixes(p, out) : OPD_OK;
+  return peek(p) == ':' ? make_tensor(p, out) : OPD_OK;
 }
 
 opd_status opctl_literal_parse(const char *text, opd_arena *arena, opd_value *out, opd_error *err) {

@@ -5,7 +5,8 @@
 #include "arena.h"
 
 /* `out` borrows from the arena. A list stays a list, for the daemon to read by the schema, unless a
- * suffix such as ":float16" makes it a tensor. */
+ * suffix such as ":float16" makes it a tensor. "@x.npy" is the tensor in that file; trouble with
+ * the file, as against a mistake in the text, is OPD_FAILED_PRECONDITION. */
 opd_status opctl_literal_parse(const char *text, opd_arena *arena, opd_value *out, opd_error *err);
 
 #endif

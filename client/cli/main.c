@@ -27,10 +27,11 @@ static const command commands[] = {
      "Call an operator and print its results",
      "A VALUE is a number, True, False, None, a word, a 'quoted string', or a list in [] or ().\n"
      "Where the operator takes a tensor, nested lists make one of int64, float32 or bool. A\n"
-     "suffix gives it another dtype or device.\n\n"
+     "suffix gives it another dtype or device. @FILE is the tensor in a .npy file; - is a pipe.\n\n"
      "  opctl call add '[1,2]' '[3,4]' alpha=2\n"
      "  opctl call softmax '[[1,2],[3,4]]:bfloat16' -1\n"
-     "  opctl call ones 2,3 dtype=float16\n"},
+     "  opctl call ones 2,3 dtype=float16\n"
+     "  opctl call linear @x.npy @weight.npy --out y.npy\n"},
     {"ops", "[TEXT]", 0, 1, opctl_ops, "List the operators, or those with TEXT in their names"},
     {"schema", "OP", 1, 1, opctl_schema, "Print an operator's schemas",
      "OP is a name such as add, for every overload, or add.Tensor, for one.\n"},
@@ -41,7 +42,7 @@ static const command commands[] = {
     {"stats", "", 0, 0, opctl_stats, "Print counts of what clients hold in the daemon"},
 };
 
-enum { JSON, SOCKET, TIMEOUT, INCLUDE, EXCLUDE, HELP, VERSION, FLAG_COUNT };
+enum { JSON, SOCKET, TIMEOUT, INCLUDE, EXCLUDE, OUT, HELP, VERSION, FLAG_COUNT };
 static const struct {
   const char *name;
   const char *value; /* NULL if it takes none */
@@ -53,6 +54,7 @@ static const struct {
     [TIMEOUT] = {"timeout", "MS", "give up after this many milliseconds, or seconds as in 2s"},
     [INCLUDE] = {"include", "KEYS", "add dispatch keys to the call, as in Tracer,Meta", "call"},
     [EXCLUDE] = {"exclude", "KEYS", "take dispatch keys out of the call", "call"},
+    [OUT] = {"out", "FILE", "write a result tensor to a .npy file; give one for each", "call"},
     [HELP] = {"help", NULL, "print this"},
     [VERSION] = {"version", NULL, "print opctl's version"},
 };
@@ -105,6 +107,12 @@ static opd_status add_keys(opctl_session *session, opd_list *keys, char *text) {
   return OPD_OK;
 }
 
+static opd_status add_output(opctl_session *session, const char *path) {
+  if (!*path) return opctl_misuse(session, "--out needs a value");
+  session->out.at[session->out.len++] = opd_value_string(path);
+  return OPD_OK;
+}
+
 static opd_status set_flag(opctl_session *session, int flag, char *value) {
   switch (flag) {
     case JSON: session->json = true; return OPD_OK;
@@ -112,6 +120,7 @@ static opd_status set_flag(opctl_session *session, int flag, char *value) {
     case TIMEOUT: return set_timeout(session, value);
     case INCLUDE: return add_keys(session, &session->include, value);
     case EXCLUDE: return add_keys(session, &session->exclude, value);
+    case OUT: return add_output(session, value);
     default: return OPD_OK;
   }
 }
@@ -129,7 +138,8 @@ static opd_status parse_options(opctl_session *session, int argc, char **argv, b
   for (int i = 0; i < FLAG_COUNT; i++)
     known[i] = (struct option){flags[i].name, flags[i].value != NULL, NULL, i};
   session->words = opd_arena_alloc(session->arena, (size_t)argc, sizeof *argv);
-  if (!session->words) return opd_no_memory(session->err);
+  session->out.at = opd_arena_alloc(session->arena, (size_t)argc, sizeof(opd_value));
+  if (!session->words || !session->out.at) return opd_no_memory(session->err);
   for (bool ended = false; optind < argc;) {
     char *word = argv[optind];
     if (ended || !is_option(word)) {

@@ -15,6 +15,7 @@ typedef struct {
   bool json;
   int64_t timeout_ms;
   opd_list include, exclude;
+  opd_list out; /* the paths of --out */
 
   opd_arena *arena;
   opd_client *client; /* NULL until the first request */
@@ -28,6 +29,9 @@ typedef struct {
 /* Makes a request, connecting first if need be. */
 opd_status opctl_ask(opctl_session *session, const char *method, const opd_kwarg *fields,
                      size_t nfields, const opd_value **result);
+
+/* Replaces each handle within a result by a local tensor. */
+opd_status opctl_fetch(opctl_session *session, const opd_value *result);
 
 /* The names of all operators, sorted. */
 opd_status opctl_list_operators(opctl_session *session, opd_list *out);

@@ -5,17 +5,14 @@
 
 #include "opctl.h"
 #include "suggest.h"
+#include "transfer.h"
 
 static opd_status connect_once(opctl_session *session) {
   if (session->client) return OPD_OK;
   opd_error *err = session->err;
   opd_status status = opd_connect(session->socket, &session->client, err);
-  if (status != OPD_UNAVAILABLE) return status;
-  if (session->socket)
-    return opd_fail(err, status, "%s\nStart one with: opd --socket '%s' &", err->message,
-                    session->socket);
-  return opd_fail(err, status,
-                  "%s\nStart one with: opd &\nOr name another socket with --socket or OPD_SOCKET.",
+  if (status != OPD_UNAVAILABLE || session->socket) return status;
+  return opd_fail(err, status, "%s\nName another socket with --socket or OPD_SOCKET.",
                   err->message);
 }
 
@@ -27,6 +24,12 @@ static void give_up(int signal_number) {
   _exit(EXIT_FAILURE);
 }
 
+static void watch_daemon(const opctl_session *session) {
+  if (!session->timeout_ms) return;
+  (void)signal(SIGALRM, give_up);
+  alarm((unsigned)(session->timeout_ms / 1000) + 2);
+}
+
 static void clear_value(void *value) { opd_value_clear(value, 1); }
 
 opd_status opctl_ask(opctl_session *session, const char *method, const opd_kwarg *fields,
@@ -35,11 +38,9 @@ opd_status opctl_ask(opctl_session *session, const char *method, const opd_kwarg
   opd_kwarg *all = opd_arena_alloc(session->arena, nfields + 1, sizeof *all);
   if (!answer || !all) return opd_no_memory(session->err);
   for (size_t i = 0; i < nfields; i++) all[i] = fields[i];
-  if (session->timeout_ms) {
+  if (session->timeout_ms)
     all[nfields++] = (opd_kwarg){"timeout_ms", opd_value_int(session->timeout_ms)};
-    (void)signal(SIGALRM, give_up);
-    alarm((unsigned)(session->timeout_ms / 1000) + 2);
-  }
+  watch_daemon(session);
   opd_status status = connect_once(session);
   if (status == OPD_OK)
     status = opd_request(session->client, method, all, nfields, answer, session->err);
@@ -47,6 +48,14 @@ opd_status opctl_ask(opctl_session *session, const char *method, const opd_kwarg
   OPD_TRY(status);
   *result = answer;
   return opd_arena_defer(session->arena, clear_value, answer, session->err);
+}
+
+opd_status opctl_fetch(opctl_session *session, const opd_value *result) {
+  watch_daemon(session);
+  opd_client_enter(session->client);
+  opd_status status = opd_transfer_fetch((opd_value *)result, true, session->err);
+  alarm(0);
+  return opd_client_leave(session->client, status);
 }
 
 static int by_text(const void *a, const void *b) {
