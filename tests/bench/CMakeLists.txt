@@ -1,9 +1,9 @@
 add_library(bench_measure OBJECT measure.c)
-foreach(name add peak ping_pong)
+target_include_directories(bench_measure INTERFACE .)
+foreach(name peak ping_pong)
   add_executable(bench_${name} ${name}.c)
   target_link_libraries(bench_${name} PRIVATE bench_measure)
 endforeach()
-target_link_libraries(bench_add PRIVATE opd_client)
 
 # The peak is that of the machine that builds it, whatever the build type.
 target_compile_options(bench_peak PRIVATE -O2 -march=native)

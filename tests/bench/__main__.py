@@ -6,10 +6,10 @@ from pathlib import Path
 
 from harness import build_folder
 
-from . import kernels
+from . import clients, kernels
 from .report import Report
 
-SUITES = {"kernels": kernels}
+SUITES = {"kernels": kernels, "clients": clients}
 
 
 def main() -> int:

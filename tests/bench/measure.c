@@ -12,6 +12,12 @@ void bench_pin(const char *cpu) {
   if (sched_setaffinity(0, sizeof only, &only) != 0) err(1, "cannot run on CPU %s", cpu);
 }
 
+double bench_seconds(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
 static int ascending(const void *a, const void *b) {
   double difference = *(const double *)a - *(const double *)b;
   return difference < 0 ? -1 : difference > 0;
@@ -22,12 +28,9 @@ double bench_median(long rounds, void (*step)(void *arg), void *arg) {
   if (!times) errx(1, "cannot time %ld rounds", rounds);
   for (long i = 0; i < rounds / 4; i++) step(arg);
   for (long i = 0; i < rounds; i++) {
-    struct timespec from;
-    struct timespec to;
-    clock_gettime(CLOCK_MONOTONIC, &from);
+    double start = bench_seconds();
     step(arg);
-    clock_gettime(CLOCK_MONOTONIC, &to);
-    times[i] = 1e9 * (double)(to.tv_sec - from.tv_sec) + (double)(to.tv_nsec - from.tv_nsec);
+    times[i] = 1e9 * (bench_seconds() - start);
   }
   qsort(times, (size_t)rounds, sizeof *times, ascending);
   double median = times[rounds / 2];

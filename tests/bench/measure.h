@@ -5,6 +5,9 @@
 /* Keeps the calling process on the CPU whose number is `cpu`. */
 void bench_pin(const char *cpu);
 
+/* The time on a clock that never goes back. */
+double bench_seconds(void);
+
 /* Warms `step` up, runs it `rounds` times, and returns the median of its times in nanoseconds. */
 double bench_median(long rounds, void (*step)(void *arg), void *arg);
 

@@ -5,12 +5,12 @@ import os
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 from harness import Daemon
+from harness.agents import agent_command
 
-from .report import Report, duration
-from .timing import interleave, program_figure
+from .report import Report, duration, megabytes
+from .timing import interleave, process_bytes, program_figure
 
 ROUND_TRIPS = 3000
 MOST_OF_FLOOR = 1.15
@@ -37,16 +37,12 @@ def round_trip(options: argparse.Namespace, report: Report) -> None:
 def measure_round_trips(options: argparse.Namespace, client: int, server: int) -> dict[str, float]:
     floor = options.floor or options.build / "bench_ping_pong"
     with Daemon(opd=options.build / "opd", wrapper=["taskset", "-c", str(server)]) as daemon:
-        add = [options.build / "bench_add", ROUND_TRIPS, client, daemon.socket]
+        add = agent_command("c", daemon.socket, "bench-add", ROUND_TRIPS, build=options.build)
         turns = {
             "floor": lambda: program_figure(floor, ROUND_TRIPS, client, server),
-            "opd": lambda: program_figure(*add),
+            "opd": lambda: program_figure("taskset", "-c", client, *add),
         }
         return interleave(turns, options.rounds)
-
-
-def resident_bytes(pid: int) -> int:
-    return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 
 
 def start_up(options: argparse.Namespace, report: Report) -> None:
@@ -57,7 +53,7 @@ def start_up(options: argparse.Namespace, report: Report) -> None:
         with Daemon(opd=options.build / "opd") as daemon:
             daemon.connect().call("add.Tensor", [1.0] * 4, [1.0] * 4)
             elapsed = time.perf_counter() - start
-            memory["opd"] = resident_bytes(daemon.process.pid)
+            memory["opd"] = process_bytes(daemon.process.pid, "VmRSS")
         return elapsed
 
     def start_torch() -> float:
@@ -66,7 +62,7 @@ def start_up(options: argparse.Namespace, report: Report) -> None:
             if not (peer.stdout and peer.stdout.readline()):
                 raise RuntimeError("PyTorch did not start")
             elapsed = time.perf_counter() - start
-            memory["torch"] = resident_bytes(peer.pid)
+            memory["torch"] = process_bytes(peer.pid, "VmRSS")
             peer.kill()
         return elapsed
 
@@ -74,7 +70,7 @@ def start_up(options: argparse.Namespace, report: Report) -> None:
     report.table("Start-up", "With one add", "PyTorch", "opd", "Fraction")
     for what, figures, show, least in [
         ("time to the first answer", times, duration, LEAST_FASTER_START),
-        ("idle resident memory", memory, lambda size: f"{size / 1e6:.1f} MB", LEAST_SMALLER),
+        ("idle resident memory", memory, megabytes, LEAST_SMALLER),
     ]:
         ratio = figures["torch"] / figures["opd"]
         report.row(what, show(figures["torch"]), show(figures["opd"]), f"1/{ratio:.0f}")

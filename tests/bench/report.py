@@ -8,6 +8,10 @@ def duration(seconds: float) -> str:
     return f"{value:.{2 if value < 10 else 1 if value < 100 else 0}f} {unit}"
 
 
+def megabytes(size: float) -> str:
+    return f"{size / 1e6:.1f} MB"
+
+
 class Report:
     def __init__(self, patterns: list[str] | None) -> None:
         self._patterns = patterns or [""]

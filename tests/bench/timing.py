@@ -4,6 +4,7 @@ import statistics
 import subprocess
 import time
 from collections.abc import Callable, Mapping
+from pathlib import Path
 
 Turn = Callable[[], float]
 """Measures one contender once."""
@@ -26,9 +27,20 @@ def median_time(call: Callable[[], object]) -> float:
     return statistics.median(times)
 
 
+def program_figures(*command: object) -> list[float]:
+    """Runs a program that measures something and prints only numbers."""
+    return list(map(float, subprocess.check_output([str(word) for word in command]).split()))
+
+
 def program_figure(*command: object) -> float:
-    """Runs a program that measures something and prints one number."""
-    return float(subprocess.check_output([str(word) for word in command]))
+    (figure,) = program_figures(*command)
+    return figure
+
+
+def process_bytes(pid: int, line: str) -> int:
+    """A process's memory: "VmRSS" for what is resident, or "VmHWM" for the peak of that."""
+    words = Path(f"/proc/{pid}/status").read_text().split()
+    return 1024 * int(words[words.index(f"{line}:") + 1])
 
 
 def settle() -> None:
