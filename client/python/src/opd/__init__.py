@@ -1,0 +1,61 @@
+"""Call the operators of an opd daemon, and host kernels of your own."""
+
+from ._client import AsyncClient, Client, connect, start
+from ._errors import (
+    Aborted,
+    AlreadyExists,
+    Cancelled,
+    DataLoss,
+    DeadlineExceeded,
+    Error,
+    FailedPrecondition,
+    Internal,
+    InvalidArgument,
+    NotFound,
+    OutOfRange,
+    PermissionDenied,
+    ResourceExhausted,
+    Unauthenticated,
+    Unavailable,
+    Unimplemented,
+    Unknown,
+)
+from ._frame import Frame, current_frame
+from ._host import Registration
+from ._keys import KeySet
+from ._tensor import Tensor
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Aborted",
+    "AlreadyExists",
+    "AsyncClient",
+    "Cancelled",
+    "Client",
+    "DataLoss",
+    "DeadlineExceeded",
+    "Error",
+    "FailedPrecondition",
+    "Frame",
+    "Internal",
+    "InvalidArgument",
+    "KeySet",
+    "NotFound",
+    "OutOfRange",
+    "PermissionDenied",
+    "Registration",
+    "ResourceExhausted",
+    "Tensor",
+    "Unauthenticated",
+    "Unavailable",
+    "Unimplemented",
+    "Unknown",
+    "connect",
+    "current_frame",
+    "start",
+]
+
+# So that tracebacks and pickles say opd.NotFound.
+for _error in Error, *Error.__subclasses__():
+    _error.__module__ = __name__

@@ -1,0 +1,286 @@
+"""The package's front: connecting, and all that a client can do."""
+
+from __future__ import annotations
+
+import asyncio
+import functools
+import math
+import os
+import weakref
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
+from typing import Any, Self, overload
+
+from . import _scope
+from ._arrays import Array
+from ._connection import Connection, Fields, Reply
+from ._daemon import PrivateDaemon, default_socket
+from ._errors import InvalidArgument, Unavailable
+from ._frame import Frame
+from ._host import Host, Kernel, Registration
+from ._keys import KeySet
+from ._ops import Ops
+from ._session import Session
+from ._steps import Steps, T, run_async
+from ._tensor import Tensor
+
+Function = Callable[..., Any]
+Decorator = Callable[[Function], Registration]
+
+_GREETING_SECONDS = 10
+
+
+def connect(socket: str | os.PathLike[str] | None = None) -> Client:
+    """Connects to the daemon at `socket`; by default, where the daemon listens by default."""
+    return Client(Connection(default_socket() if socket is None else os.fspath(socket)))
+
+
+def start(*flags: object, daemon: str | os.PathLike[str] | None = None) -> Client:
+    """Runs a private daemon with these command-line flags, and connects to it.
+
+    The program is `daemon`, else $OPD_DAEMON, else `opd` on PATH. It ends with the client, or with
+    this process, however that ends.
+    """
+    private = PrivateDaemon(daemon, flags)
+    try:
+        return Client(private.connect(), private)
+    except BaseException:
+        private.stop()
+        raise
+
+
+def _greet(connection: Connection) -> Session:
+    try:
+        reply = connection.request("info", {}, Reply(None, _GREETING_SECONDS))
+        connection.wait(reply)
+        if not reply.done:
+            raise Unavailable(f"the daemon at {connection.path} does not answer")
+        return Session(connection, reply.result())
+    except BaseException:
+        connection.close()
+        raise
+
+
+def _end(connection: Connection, daemon: PrivateDaemon | None) -> None:
+    connection.close()
+    if daemon:
+        daemon.stop()
+
+
+def _call(session: Session, op: str, /, *args: Any, **kwargs: Any) -> Any:
+    return session.run(session.call(op, args, kwargs))
+
+
+def _ask(session: Session, method: str, **fields: Any) -> Any:
+    return session.run(session.ask(method, **fields))
+
+
+class Client:
+    """A connection to the daemon, from `connect` or `start`. Any thread may use it."""
+
+    ops: Ops
+    """`ops.aten.add(x, y)` calls an operator, and `ops()` lists them all."""
+    aio: AsyncClient
+    """The same client, for coroutines."""
+    socket: str
+    """The path that it is connected to."""
+    pid: int | None
+    """The process id of its private daemon, if it has one."""
+
+    def __init__(self, connection: Connection, daemon: PrivateDaemon | None = None) -> None:
+        self._connection = connection
+        self._daemon = daemon
+        self._session = session = _greet(connection)
+        self._host = Host(connection)
+        # Threads and exit handlers may use the client to the last, and the system tidies up then.
+        weakref.finalize(session, _end, connection, daemon).atexit = False
+        self.ops = Ops(functools.partial(_call, session), functools.partial(_ask, session, "ops"))
+        self.aio = AsyncClient(session, self.ops)
+        self.socket = connection.path
+        self.pid = daemon.process.pid if daemon else None
+
+    def close(self) -> None:
+        """Ends the client's tensors, its registrations and its private daemon, if any."""
+        _end(self._connection, self._daemon)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<opd.Client of {self.socket}{', ended' if self._connection.failure else ''}>"
+
+    # The daemon
+
+    def info(self) -> dict[str, Any]:
+        """Its version, protocol, CPU capability, threads and limits."""
+        return dict(_ask(self._session, "info"))
+
+    def stats(self) -> dict[str, int]:
+        """Its counts of connections, handles, tensor bytes, registrations and frames."""
+        return dict(_ask(self._session, "stats"))
+
+    def schema(self, op: str) -> str:
+        return str(_ask(self._session, "schema", op=op))
+
+    def table(self, op: str) -> dict[str, dict[str, Any]]:
+        """For each key, the `kind` of what would run and its `registration`."""
+        return dict(_ask(self._session, "table", op=op))
+
+    # Calls
+
+    def tensor(self, data: Any, dtype: Any = None, device: str | None = None) -> Tensor:
+        """Copies an array, a DLPack tensor, nested lists or a number into the daemon."""
+        return self._session.run(self._session.tensor(data, dtype, device))
+
+    def call(self, op: str, /, *args: Any, **kwargs: Any) -> Any:
+        """Calls an operator by name. Gives None, its one result, or a tuple of several."""
+        return _call(self._session, op, *args, **kwargs)
+
+    def include(self, *keys: str | Iterable[str]) -> AbstractContextManager[None]:
+        """Adds keys to the calls in a `with` block, even if an outer block excludes them."""
+        added = KeySet(*keys)
+
+        def change(outer: _scope.Scope) -> Fields:
+            return {
+                "include": added | (outer.include or ()),
+                "exclude": KeySet(outer.exclude or ()) - added,
+            }
+
+        return _scope.changed(self._connection, change)
+
+    def exclude(self, *keys: str | Iterable[str]) -> AbstractContextManager[None]:
+        """Takes keys from the calls in a `with` block."""
+        added = KeySet(*keys)
+        return _scope.changed(
+            self._connection, lambda outer: {"exclude": added | (outer.exclude or ())}
+        )
+
+    def timeout(self, seconds: float | None) -> AbstractContextManager[None]:
+        """Gives each request in a `with` block this long, or no limit."""
+        if seconds is not None and not 0 <= seconds < math.inf:
+            raise InvalidArgument(f"timeout: expected seconds from 0 up, or None, got {seconds}")
+        return _scope.changed(self._connection, lambda _: {"timeout": seconds})
+
+    def stream(self, number: int) -> AbstractContextManager[None]:
+        """Puts the requests in a `with` block on one stream, where each waits for those before it.
+        Otherwise the requests of different threads and tasks don't wait for each other."""
+        return _scope.changed(self._connection, lambda _: {"stream": number})
+
+    # Registrations
+
+    def define(self, schema: str) -> Registration:
+        """Defines an operator, such as "demo::twice(Tensor x) -> Tensor"."""
+        number = self._host.add(self._session, "define", {"schema": schema}, None)
+        return Registration(self._host, number, None)
+
+    @overload
+    def kernel(
+        self, op: str, key: str = ..., *, override: bool = ..., data: bool = ...
+    ) -> Decorator: ...
+    @overload
+    def kernel(
+        self, op: str, key: str, function: Function, *, override: bool = ..., data: bool = ...
+    ) -> Registration: ...
+    def kernel(
+        self,
+        op: str,
+        key: str = "CPU",
+        function: Function | None = None,
+        *,
+        override: bool = False,
+        data: bool = True,
+    ) -> Registration | Decorator:
+        """Serves `function`, which takes the operator's arguments. Without it, this is a decorator.
+
+        With `data`, small tensors arrive with their elements, which saves a request to read them.
+        """
+
+        def register(function: Function) -> Registration:
+            def kernel(frame: Frame) -> Any:
+                return function(*frame.args, **frame.kwargs)
+
+            return self._register(function, kernel, op=op, key=key, override=override, data=data)
+
+        return register if function is None else register(function)
+
+    @overload
+    def fallback(self, key: str, *, override: bool = ..., data: bool = ...) -> Decorator: ...
+    @overload
+    def fallback(
+        self, key: str, function: Kernel, *, override: bool = ..., data: bool = ...
+    ) -> Registration: ...
+    def fallback(
+        self,
+        key: str,
+        function: Kernel | None = None,
+        *,
+        override: bool = False,
+        data: bool = False,
+    ) -> Registration | Decorator:
+        """As `kernel`, for every operator that has none at `key`. `function` takes the Frame."""
+
+        def register(function: Kernel) -> Registration:
+            return self._register(function, function, key=key, override=override, data=data)
+
+        return register if function is None else register(function)
+
+    def fallthrough(self, op: str | None, key: str, *, override: bool = False) -> Registration:
+        """Makes `op` skip `key`. With None, every operator that has no kernel there does."""
+        fields = {"op": op, "key": key, "kind": "fallthrough", "override": override}
+        return Registration(
+            self._host, self._host.add(self._session, "register", fields, None), None
+        )
+
+    def _register(self, function: Function, kernel: Kernel, **fields: Any) -> Registration:
+        if not callable(function):
+            raise TypeError(f"a kernel must be callable, and a {type(function).__name__} is not")
+        fields["inline_limit"] = self._session.piece_bytes
+        number = self._host.add(self._session, "register", fields, kernel)
+        return Registration(self._host, number, function)
+
+    def serve_forever(self) -> None:
+        """Waits while kernels are served. Returns on `close`, and raises if the daemon goes."""
+        self._connection.join()
+        if not self._connection.closed_here:
+            self._connection.check()
+
+
+class AsyncClient:
+    """What takes time in a Client, as coroutines. Cancelling one abandons the wait: the daemon
+    finishes the request, and its results are freed."""
+
+    def __init__(self, session: Session, ops: Ops) -> None:
+        self._session = session
+        # A request in flight takes a stream, so a large `gather` has to take turns.
+        self._most_in_flight = max(1, session.limits["max_streams"] // 8)
+        self._turns: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Semaphore]
+        self._turns = weakref.WeakKeyDictionary()
+        self._names = ops
+
+    @property
+    def ops(self) -> Ops:
+        """`await ops.aten.add(x, y)`."""
+        return Ops(self.call, self._names)
+
+    async def _run(self, steps: Steps[T]) -> T:
+        connection = self._session.connection
+        if _scope.current(connection).frame:  # those who have a turn may be waiting for this
+            return await run_async(connection, steps)
+        loop = asyncio.get_running_loop()
+        async with self._turns.setdefault(loop, asyncio.Semaphore(self._most_in_flight)):
+            return await run_async(connection, steps)
+
+    async def call(self, op: str, /, *args: Any, **kwargs: Any) -> Any:
+        return await self._run(self._session.call(op, args, kwargs))
+
+    async def tensor(self, data: Any, dtype: Any = None, device: str | None = None) -> Tensor:
+        return await self._run(self._session.tensor(data, dtype, device))
+
+    async def numpy(self, tensor: Tensor) -> Array:
+        return (await self._run(self._session.share(tensor))).typed()
+
+    async def write(self, tensor: Tensor, data: Any) -> None:
+        await self._run(self._session.write(tensor, data))

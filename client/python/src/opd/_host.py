@@ -1,0 +1,174 @@
+"""A client's registrations, and the serving of its kernels."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import inspect
+import threading
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from . import _schema, _scope
+from ._connection import Connection, Fields, Reply
+from ._errors import Error, Internal, NotFound, ResourceExhausted, Unknown
+from ._frame import Frame
+from ._keys import DEVICES
+from ._session import Parcel, Session
+from ._workers import Home, Workers, await_result, current_home
+
+Kernel = Callable[[Frame], Any]
+
+_PACKAGE = Path(__file__).parent
+_ERROR_CHARACTERS = 8192  # the daemon keeps the two ends of a longer text
+
+
+@dataclasses.dataclass(frozen=True)
+class _Entry:
+    session: Session  # which must not be collected while it has a registration
+    kernel: Kernel | None
+    home: Home | None
+    is_fallback: bool
+    signatures: dict[str, _schema.Signature] = dataclasses.field(default_factory=dict)
+
+    def signature(self, op: str) -> _schema.Signature:
+        if known := self.signatures.get(op):
+            return known
+        signature = _schema.parse(self.session.run(self.session.ask("schema", op=op)))
+        if not self.is_fallback or op.startswith("aten::"):  # any other may be defined anew
+            self.signatures[op] = signature
+        return signature
+
+
+class Registration:
+    """A definition, kernel, fallback or fallthrough. It lasts until `remove`, the end of its `with`
+    block or the end of its client, whether or not this object is kept."""
+
+    def __init__(self, host: Host, number: int, function: Callable[..., Any] | None) -> None:
+        self.id = number
+        self._host = host
+        self._function = function
+
+    def remove(self) -> None:
+        """Does nothing the second time, or once the client has ended."""
+        self._host.remove(self.id)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Runs the kernel's function here, so that a decorated function can still be called."""
+        if self._function is None:
+            raise TypeError("this registration has no function")
+        return self._function(*args, **kwargs)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.remove()
+
+    def __repr__(self) -> str:
+        return f"<opd.Registration {self.id}>"
+
+
+class Host:
+    """Its workers keep it, and so its entries, alive until the connection ends."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._entries: dict[int, _Entry] = {}
+        self._starting = threading.Lock()
+
+    def add(self, session: Session, method: str, fields: Fields, kernel: Kernel | None) -> int:
+        connection = self._connection
+        connection.check()
+        with self._starting:
+            if not connection.serving:
+                Workers(connection.invokes, self._serve, self._refuse, self._entries.clear)
+                connection.serving = True
+        entry = _Entry(session, kernel, current_home(), is_fallback=fields.get("op") is None)
+
+        def install(reply: Reply) -> None:  # at once, since the next message may invoke it
+            self._entries[reply.value] = entry
+
+        number: int = session.run(_scope.ask(connection, method, fields, install))
+        return number
+
+    def remove(self, number: int) -> None:
+        if entry := self._entries.get(number):
+            try:
+                entry.session.run(entry.session.ask("unregister", registration=number))
+            except Error as error:
+                if not self._connection.failure and not isinstance(error, NotFound):
+                    raise
+            self._entries.pop(number, None)
+
+    def _refuse(self, message: list[Any]) -> None:
+        why = "the kernel's process cannot start another thread"
+        self._connection.answer(message[1], (ResourceExhausted.code, why), None)
+
+    def _serve(self, message: list[Any]) -> None:
+        _, number, _, [invoke] = message
+        entry = self._entries.get(invoke["registration"])
+        if entry is None:
+            self._connection.answer(number, None, {"redispatch": True})
+            return
+        try:
+            self._run(entry, number, invoke)
+        except BaseException as error:
+            code = error.code if isinstance(error, Error) else Unknown.code
+            self._connection.answer(number, (code, _report(error)), None)
+
+    def _run(self, entry: _Entry, number: int, invoke: Fields) -> None:
+        assert entry.kernel
+        session = entry.session
+        signature = entry.signature(invoke["op"])
+        frame = Frame(session, invoke, signature)
+        with contextlib.ExitStack() as stack:
+            stack.callback(frame._end)
+            stack.enter_context(_scope.changed(self._connection, lambda _: {"frame": frame}))
+            result = entry.kernel(frame)
+            if inspect.isawaitable(result):
+                result = await_result(result, entry.home)
+            parcel = Parcel(session, _device_of_results(frame))
+            results = [parcel.add(value) for value in _results(result, signature.returns_tensor)]
+            session.run(frame._push())
+            session.run(parcel.upload())
+        self._connection.answer(number, None, results)
+
+
+def _results(result: Any, returns_tensor: list[bool]) -> list[Any]:
+    count = len(returns_tensor)
+    values = [result] if count == 1 else [] if result is None else result
+    if not isinstance(values, list | tuple) or len(values) != count:
+        expected = f"a tuple of {count} results" if count else "None"
+        got = f"{len(values)}" if isinstance(result, list | tuple) else type(result).__name__
+        raise Internal(f"the kernel must return {expected}, and gave {got}")
+    return [_as_returned(*pair) for pair in zip(values, returns_tensor, strict=True)]
+
+
+def _as_returned(value: Any, is_tensor: bool) -> Any:
+    """NumPy blurs numbers and arrays with no dimensions, so the schema decides."""
+    if isinstance(value, list | tuple):
+        return [_as_returned(item, is_tensor) for item in value]
+    if is_tensor:
+        return np.asarray(value) if isinstance(value, np.generic) else value
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def _device_of_results(frame: Frame) -> str:
+    """Where the arrays that a kernel returns belong: on the backend that the call is for."""
+    backends = [key.lower() for key in frame._keys if key.lower() in DEVICES]
+    asked = frame.kwargs.get("device")
+    return asked if isinstance(asked, str) and asked in DEVICES else ["cpu", *backends][-1]
+
+
+def _report(error: BaseException) -> str:
+    """The traceback, without this package's part in it."""
+    report = traceback.TracebackException.from_exception(error)
+    report.stack[:] = [entry for entry in report.stack if Path(entry.filename).parent != _PACKAGE]
+    text = "".join(report.format()).rstrip().encode(errors="backslashreplace").decode()
+    half = _ERROR_CHARACTERS // 2
+    return text if len(text) <= _ERROR_CHARACTERS else text[:half] + text[-half:]

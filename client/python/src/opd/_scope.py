@@ -1,0 +1,80 @@
+"""What a request takes from the code around it: its frame, local keys, timeout and stream."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import math
+from collections.abc import Callable, Iterator, Mapping
+from contextvars import ContextVar
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any
+
+from ._connection import Connection, Fields, Reply
+from ._keys import KeySet
+from ._steps import Steps
+
+if TYPE_CHECKING:
+    from ._frame import Frame
+
+_GRACE_SECONDS = 1  # for the daemon's own report of a timeout, which says more
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Scope:
+    frame: Frame | None = None
+    include: KeySet | None = None
+    exclude: KeySet | None = None
+    timeout: float | None = None
+    stream: int | None = None
+
+    def send(
+        self,
+        connection: Connection,
+        method: str,
+        fields: Fields,
+        on_result: Callable[[Reply], object] | None = None,
+    ) -> Reply:
+        patience = None
+        if self.frame and not self.frame._ended:  # a task may outlive the kernel that made it
+            fields["parent"] = self.frame._id
+        if self.stream is not None:
+            fields["stream"] = self.stream
+        if self.timeout is not None:
+            fields["timeout_ms"] = math.ceil(self.timeout * 1000)
+            patience = self.timeout + _GRACE_SECONDS
+        return connection.request(method, fields, Reply(on_result, patience))
+
+
+_PLAIN = Scope()
+_scopes: ContextVar[Mapping[Connection, Scope]] = ContextVar("opd", default=MappingProxyType({}))
+
+
+def current(connection: Connection) -> Scope:
+    return _scopes.get().get(connection, _PLAIN)
+
+
+@contextlib.contextmanager
+def changed(connection: Connection, change: Callable[[Scope], Fields]) -> Iterator[None]:
+    outer = current(connection)
+    inner = dataclasses.replace(outer, **change(outer))
+    token = _scopes.set({**_scopes.get(), connection: inner})
+    try:
+        yield
+    finally:
+        _scopes.reset(token)
+
+
+def frames() -> Iterator[Frame]:
+    return (scope.frame for scope in _scopes.get().values() if scope.frame)
+
+
+def ask(
+    connection: Connection,
+    method: str,
+    fields: Fields,
+    on_result: Callable[[Reply], object] | None = None,
+) -> Steps[Any]:
+    reply = current(connection).send(connection, method, fields, on_result)
+    yield reply
+    return reply.result()

@@ -1,0 +1,232 @@
+"""Calls and tensors on one connection: turns Python's values into the protocol's, and back.
+
+A Client, its tensors and its registrations each keep the session alive. When the last of them is
+gone, the connection closes.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from . import _arrays, _scope, _transfer
+from ._arrays import STORED, Elements
+from ._connection import Connection, Fields
+from ._errors import FailedPrecondition, InvalidArgument
+from ._steps import Steps, T, run
+from ._tensor import Tensor
+
+if TYPE_CHECKING:
+    from ._frame import Frame
+
+PROTOCOL = 1
+_PLAIN_TYPES = frozenset({type(None), bool, int, float, str})
+_DEEPEST_LIST = 32
+
+
+class Session:
+    def __init__(self, connection: Connection, info: Any) -> None:
+        theirs = info.get("protocol") if isinstance(info, dict) else None
+        if theirs != PROTOCOL:
+            raise FailedPrecondition(
+                f"the daemon at {connection.path} speaks protocol version {theirs}, "
+                f"and this package speaks version {PROTOCOL}"
+            )
+        self.connection = connection
+        self.limits: dict[str, int] = info["limits"]
+        self.piece_bytes = max(8, min(_transfer.PIECE_BYTES, self.limits["max_message"] // 2))
+        self._methods: frozenset[str] = frozenset()
+
+    def run(self, steps: Steps[T]) -> T:
+        return run(self.connection, steps)
+
+    def ask(self, method: str, **fields: Any) -> Steps[Any]:
+        return _scope.ask(self.connection, method, fields)
+
+    def methods(self) -> frozenset[str]:
+        """The names in `aten`, which never change."""
+        if not self._methods:
+            names = (name.partition(".")[0] for name in self.run(self.ask("ops")))
+            self._methods = frozenset(name[6:] for name in names if name.startswith("aten::"))
+        return self._methods
+
+    # Calls
+
+    def call(self, op: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Steps[Any]:
+        scope = _scope.current(self.connection)
+        fields: Fields = {"op": op}
+        if scope.include is not None:
+            fields["include"] = list(scope.include)
+        if scope.exclude is not None:
+            fields["exclude"] = list(scope.exclude)
+        return self.dispatch(scope, "call", fields, args, kwargs)
+
+    def dispatch(
+        self,
+        scope: _scope.Scope,
+        method: str,
+        fields: Fields,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+    ) -> Steps[Any]:
+        """Sends a `call` or a `redispatch`. Gives None, the one result or a tuple."""
+        parcel = Parcel(self)
+        fields["keep"] = True
+        try:
+            if args:
+                fields["args"] = [parcel.add(value) for value in args]
+            if kwargs:
+                fields["kwargs"] = {name: parcel.add(value) for name, value in kwargs.items()}
+        except InvalidArgument as error:
+            raise InvalidArgument(f"{fields.get('op', method)}: {error}") from None
+        if parcel.large:
+            yield from parcel.upload()
+        if scope.frame:
+            yield from scope.frame._push()
+        reply = scope.send(self.connection, method, fields, self.connection.claim_results)
+        for value in kwargs.values():
+            _forget_shapes(value)
+        yield reply
+        if scope.frame:
+            yield from scope.frame._pull()
+        results = self.decode(reply.result())
+        return results[0] if len(results) == 1 else tuple(results) or None
+
+    def decode(self, values: list[Any], frame: Frame | None = None) -> list[Any]:
+        return [
+            Tensor(self, value, frame)
+            if type(value) is dict
+            else self.decode(value, frame)
+            if type(value) is list
+            else value
+            for value in values
+        ]
+
+    # Tensors
+
+    def bind(self, method: str, fields: Fields) -> Steps[Tensor]:
+        """Sends a request that makes a handle."""
+        connection = self.connection
+        fields["id"] = connection.new_handle_id()
+        reply = _scope.current(connection).send(
+            connection, method, fields, connection.claim_results
+        )
+        yield reply
+        return Tensor(self, reply.result())
+
+    def tensor(self, data: Any, dtype: Any, device: str | None) -> Steps[Tensor]:
+        if not isinstance(data, Tensor):
+            return self.put(_arrays.elements_of(data, dtype), device or "cpu")
+        options = {"dtype": dtype and _arrays.dtype_name(dtype), "device": device}
+        return self.call("aten::_to_copy", [data], options)
+
+    def put(self, elements: Elements, device: str) -> Steps[Tensor]:
+        dtype, array = elements
+        if array.nbytes <= self.piece_bytes or device == "meta":
+            return (yield from self.bind("put", {"tensor": _transfer.inline(elements, device)}))
+        fields = {"dtype": dtype, "shape": array.shape, "device": device}
+        tensor = yield from self.bind("allocate", fields)
+        yield from self.send_elements(tensor, elements)
+        return tensor
+
+    def send_elements(self, tensor: Tensor, elements: Elements) -> Steps[None]:
+        return _transfer.write(self.connection, tensor._handle(self), elements, self.piece_bytes)
+
+    def fetch_elements(self, tensor: Tensor) -> Steps[Elements]:
+        handle = tensor._handle(self)
+        if tensor.device == "meta":
+            raise InvalidArgument("a meta tensor has no data")
+        shape = yield from self.shape(tensor)
+        array = np.empty(shape, STORED[tensor._dtype])
+        if tensor._snapshot is None:
+            yield from _transfer.read(self.connection, handle, array, self.piece_bytes)
+        else:
+            array.reshape(-1)[:] = np.frombuffer(tensor._snapshot, array.dtype)
+        return Elements(tensor._dtype, array)
+
+    def read(self, tensor: Tensor) -> Steps[Elements]:
+        if frame := tensor._frame or _scope.current(self.connection).frame:
+            yield from frame._push()
+        return (yield from self.fetch_elements(tensor))
+
+    def share(self, tensor: Tensor) -> Steps[Elements]:
+        """As `read`, but for an argument that a kernel writes it gives the frame's own array."""
+        return tensor._frame._share(tensor) if tensor._frame else self.read(tensor)
+
+    def write(self, tensor: Tensor, data: Any) -> Steps[None]:
+        elements = _arrays.elements_of(data, tensor._dtype)
+        shape = yield from self.shape(tensor)
+        if elements.array.shape != shape:
+            raise InvalidArgument(f"write: expected shape {shape}, got {elements.array.shape}")
+        frame = tensor._frame or _scope.current(self.connection).frame
+        if frame:
+            yield from frame._push()
+        yield from self.send_elements(tensor, elements)
+        if frame:
+            yield from frame._pull()
+
+    def describe(self, tensor: Tensor) -> Steps[Tensor]:
+        """A second name for the tensor, whose shape and strides are known."""
+        return self.bind("put", {"tensor": {"id": tensor._handle(self)}})
+
+    def shape(self, tensor: Tensor) -> Steps[tuple[int, ...]]:
+        if tensor._shape is None:
+            tensor._shape = (yield from self.describe(tensor)).shape
+        return tensor._shape
+
+
+def _forget_shapes(value: object) -> None:
+    """A keyword argument may be an `out`, which the operator may resize."""
+    if isinstance(value, Tensor) and value._frame is None:
+        value._shape = value._strides = None
+    elif isinstance(value, list | tuple):
+        for item in value:
+            _forget_shapes(item)
+
+
+class Parcel:
+    """The values of one message. Arrays go inside it while they fit. The rest go ahead of it as
+    handles, which last as long as the parcel."""
+
+    __slots__ = ("_device", "_room", "_session", "_uploaded", "large")
+
+    def __init__(self, session: Session, device: str = "cpu") -> None:
+        self._session = session
+        self._device = device
+        self._room = session.piece_bytes
+        self._uploaded: list[Tensor] = []
+        self.large: list[tuple[Fields, Elements]] = []
+
+    def add(self, value: Any, depth: int = 0) -> Any:
+        """Gives the value's form on the wire, which `upload` may have yet to fill in."""
+        if isinstance(value, Tensor):
+            return {"id": value._handle(self._session)}
+        if type(value) in _PLAIN_TYPES or isinstance(value, str | int | float):
+            return value
+        if isinstance(value, list | tuple | range) and depth < _DEEPEST_LIST:
+            return [self.add(item, depth + 1) for item in value]
+        if _arrays.is_dtype(value):
+            return _arrays.dtype_name(value)
+        if isinstance(value, np.generic):
+            if type(item := value.item()) in _PLAIN_TYPES:
+                return item
+        elif _arrays.is_array(value):
+            return self._add_array(_arrays.elements_of(value))
+        elif hasattr(value, "__index__"):
+            return operator.index(value)
+        raise InvalidArgument(f"cannot send a value of type {type(value).__name__}")
+
+    def _add_array(self, elements: Elements) -> Fields:
+        if elements.array.nbytes <= self._room:
+            self._room -= elements.array.nbytes
+            return _transfer.inline(elements, self._device)
+        self.large.append(({}, elements))
+        return self.large[-1][0]
+
+    def upload(self) -> Steps[None]:
+        for place, elements in self.large:
+            self._uploaded.append((yield from self._session.put(elements, self._device)))
+            place["id"] = self._uploaded[-1]._id
