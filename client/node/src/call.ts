@@ -1,0 +1,60 @@
+// Runs an operator, for `call` and `redispatch` alike.
+import type { Fields } from "./connection";
+import type { Description } from "./handles";
+import { type Job, type Scope, type Session, discard } from "./session";
+import { Tensor } from "./tensor";
+import { redescribe } from "./transfer";
+import { type Kwargs, Parcel, type Value, receive } from "./values";
+
+export interface Call {
+  method: "call" | "redispatch";
+  op: string;
+  fields: Fields;
+  args?: readonly Value[];
+  kwargs?: Kwargs;
+}
+
+function addArguments(parcel: Parcel, { op, fields, args, kwargs }: Call): void {
+  const place = `${op}: argument`;
+  if (args !== undefined) {
+    let given = args.length;
+    while (given > 0 && args[given - 1] === undefined) given--;
+    fields.args = args.slice(0, given).map((value, i) => parcel.add(value, place, i));
+  }
+  if (kwargs !== undefined) {
+    const given = Object.entries(kwargs).filter(([, value]) => value !== undefined);
+    fields.kwargs = Object.fromEntries(
+      given.map(([name, value]) => [name, parcel.add(value, place, name)]),
+    );
+  }
+}
+
+/** Gives undefined for no return, the value of one, and an array for several. */
+export function runOperator(session: Session, scope: Scope, call: Call): Promise<unknown> {
+  const parcel = new Parcel(session);
+  addArguments(parcel, call);
+  const adopt = (description: Description): Tensor =>
+    new Tensor(session, session.handles.adopt(description));
+  const send: Job<unknown> = (operation) =>
+    operation.request(call.method, call.fields, (results: unknown[]) =>
+      results.length > 1 ? receive(results, adopt) : receive(results[0], adopt),
+    );
+  call.fields.keep = true;
+
+  // Only a keyword argument can be an `out`, which the operator may resize.
+  const outs = call.kwargs ? Object.values(call.kwargs).filter((v) => v instanceof Tensor) : [];
+  if (!parcel.hasUploads && !outs.length)
+    return session.perform(call.op, scope, send, { uses: parcel.uses });
+
+  const job: Job<unknown> = async (operation) => {
+    const result = await parcel.deliver(operation, () => send(operation));
+    try {
+      for (const { handle } of outs) await redescribe(operation.regardless(), handle);
+    } catch (error) {
+      discard(result);
+      throw error;
+    }
+    return result;
+  };
+  return session.perform(call.op, scope, job, { uses: parcel.uses, exclusive: true });
+}

@@ -1,0 +1,98 @@
+// The lifetime of one client's tensors in the daemon.
+import type { Connection } from "./connection";
+import { type DType, type Device, elementCount, elementSize } from "./elements";
+
+export interface Description {
+  id: number;
+  dtype: DType;
+  shape: readonly number[];
+  device: Device;
+  /** The elements, in a tensor that came inline. */
+  data?: Uint8Array;
+}
+
+const FIRST_DAEMON_ID = 2 ** 31;
+const BALLAST_EVERY = 64 << 20;
+
+const collected = new FinalizationRegistry<Handle>((handle) => handle.disown());
+
+/** An id, which is freed once its owner and every operation that names it have let go. */
+export class Handle {
+  owned = true;
+  dtype: DType = "uint8";
+  shape: readonly number[] = [0];
+  device: Device = "cpu";
+  #users = 1;
+
+  constructor(
+    readonly table: Handles,
+    readonly id: number,
+  ) {}
+
+  get bytes(): number {
+    return this.device === "meta" ? 0 : elementCount(this.shape) * elementSize(this.dtype);
+  }
+
+  describe({ dtype, shape, device }: Description): this {
+    this.dtype = dtype;
+    this.shape = Object.freeze(shape.map(Number));
+    this.device = device;
+    return this;
+  }
+
+  retain(): void {
+    this.#users++;
+  }
+
+  release(): void {
+    if (--this.#users === 0) this.table.free(this);
+  }
+
+  disown(): void {
+    if (!this.owned) return;
+    this.owned = false;
+    this.release();
+  }
+}
+
+export class Handles {
+  readonly #connection: Connection;
+  readonly #spareIds: number[] = [];
+  #lastId = 0;
+  #growth = 0;
+
+  constructor(connection: Connection) {
+    this.#connection = connection;
+  }
+
+  /** A handle for a request to bind. */
+  reserve(): Handle {
+    return new Handle(this, this.#spareIds.pop() ?? ++this.#lastId);
+  }
+
+  /** The handle that the daemon has described. */
+  adopt(description: Description): Handle {
+    return new Handle(this, Number(description.id)).describe(description);
+  }
+
+  /**
+   * Frees `handle` when `owner` is collected. The collector can't see the daemon's memory, and
+   * would let small owners of large tensors fill it. So while that memory grows, an owner is now
+   * and then given ballast to keep: a buffer that the collector counts, but that takes no pages
+   * because nothing touches it.
+   */
+  watch(owner: object, handle: Handle): unknown {
+    collected.register(owner, handle);
+    const grown = this.#growth;
+    const due = grown >= BALLAST_EVERY;
+    this.#growth = (due ? 0 : grown) + handle.bytes;
+    return due ? Buffer.allocUnsafeSlow(Math.min(Math.floor(grown / 2), BALLAST_EVERY)) : undefined;
+  }
+
+  free({ id, bytes }: Handle): void {
+    if (id < 0) return; // borrowed, so it ends with its frame
+    this.#growth = Math.max(this.#growth - bytes, 0);
+    this.#connection.free(id);
+    if (id < FIRST_DAEMON_ID) this.#spareIds.push(id);
+  }
+}

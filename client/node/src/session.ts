@@ -1,0 +1,213 @@
+// Runs a client's operations: each in its scope, on its lane, until it ends or is abandoned.
+import { AsyncLocalStorage } from "node:async_hooks";
+import { Connection, type Fields } from "./connection";
+import { Code, OpdError, describe, invalid } from "./errors";
+import { type Handle, Handles } from "./handles";
+import { type Lane, Lanes, type Submit } from "./lanes";
+import { type Options, checkOptions } from "./options";
+
+const OPTION_NAMES = ["signal", "timeout", "stream", "include", "exclude"];
+const MAX_TIMER_MS = 2 ** 31 - 1;
+
+export type Job<T> = (operation: Operation) => Promise<T>;
+
+/** The frame that requests are made from. */
+export interface Parent {
+  readonly id: number;
+  readonly lane: Lane;
+  ended: boolean;
+  /** Wraps each operation, if the frame has work to do before and after it. */
+  around?: <T>(operation: Operation, job: Job<T>) => Promise<T>;
+}
+
+export interface Scope extends Options {
+  parent?: Parent;
+}
+
+export interface Needs {
+  /** The handles that must outlast the job. */
+  uses?: readonly Handle[];
+  /** Whether the job makes several requests, between which no other may come. */
+  exclusive?: boolean;
+}
+
+/** One step of a program, such as a call or an upload, made of one request or more. */
+export class Operation {
+  abandoned = false;
+
+  constructor(
+    readonly session: Session,
+    readonly scope: Scope,
+    public submit: Submit,
+  ) {}
+
+  /** For the requests that must follow even if this operation is abandoned. */
+  regardless(): Operation {
+    return new Operation(this.session, { ...this.scope, timeout: undefined }, this.submit);
+  }
+
+  /** `accept` runs as soon as the reply is read, and borrows its binary data. */
+  request<T, R = T>(
+    method: string,
+    fields: Fields,
+    accept?: (result: T) => R,
+    data?: Uint8Array,
+  ): Promise<R> {
+    return new Promise((resolve, reject: (error: OpdError) => void) => {
+      const { parent, stream, timeout } = this.scope;
+      if (parent) fields.parent = parent.id;
+      else if (stream) fields.stream = stream;
+      if (timeout !== undefined) fields.timeout_ms = Math.ceil(timeout);
+      this.submit({
+        operation: this,
+        request: this.session.connection.prepare(method, fields, data),
+        settle(error, result) {
+          if (error) return reject(error);
+          try {
+            resolve(accept ? accept(result as T) : (result as R));
+          } catch (failure) {
+            reject(failure as OpdError);
+          }
+        },
+      });
+    });
+  }
+}
+
+// A signal gets one listener, since Node.js warns of more than ten and adds them in linear time.
+const watchers = new WeakMap<AbortSignal, Set<(reason: unknown) => void>>();
+
+function watchersOf(signal: AbortSignal): Set<(reason: unknown) => void> {
+  const known = watchers.get(signal);
+  if (known) return known;
+  const all = new Set<(reason: unknown) => void>();
+  signal.addEventListener("abort", () => all.forEach((tell) => tell(signal.reason)), {
+    once: true,
+  });
+  watchers.set(signal, all);
+  return all;
+}
+
+/** Lets go of the tensors and registrations in a result that nobody is waiting for. */
+export function discard(result: unknown): void {
+  if (Array.isArray(result)) result.forEach(discard);
+  else (result as Partial<Disposable> | undefined)?.[Symbol.dispose]?.();
+}
+
+/** Settles as `work` does, unless the signal or the timeout comes first. */
+function interruptible<T>(work: Promise<T>, operation: Operation, what: string): Promise<T> {
+  const { signal, timeout } = operation.scope;
+  return new Promise((resolve, reject: (reason: unknown) => void) => {
+    const stopWatching = (): void => {
+      clearTimeout(timer);
+      if (signal) watchersOf(signal).delete(abandon);
+    };
+    const abandon = (reason: unknown): void => {
+      operation.abandoned = true;
+      stopWatching();
+      reject(reason);
+    };
+    const expire = (): void =>
+      abandon(new OpdError(Code.DeadlineExceeded, `${what}: no answer within ${timeout} ms`));
+    const timer = timeout === undefined ? undefined : setTimeout(expire, timeout);
+    if (signal) watchersOf(signal).add(abandon);
+    work.then((result) => {
+      stopWatching();
+      if (operation.abandoned) discard(result);
+      resolve(result);
+    }, abandon);
+  });
+}
+
+function keyList(keys: Options["include"]): readonly string[] {
+  return typeof keys === "string" ? [keys] : (keys ?? []);
+}
+
+/** The inner options win, and their keys are added to the outer ones. */
+function narrow(outer: Scope, inner: Options): Scope {
+  const { signal = outer.signal, stream = outer.stream, timeout = outer.timeout } = inner;
+  if (signal !== undefined && typeof signal?.throwIfAborted !== "function")
+    throw invalid(`option 'signal': expected an AbortSignal, got ${describe(signal)}`);
+  if (stream !== undefined && !Number.isSafeInteger(stream))
+    throw invalid(`option 'stream': expected an integer, got ${describe(stream)}`);
+  if (timeout !== undefined && !(typeof timeout === "number" && timeout >= 0))
+    throw invalid(`option 'timeout': expected milliseconds, got ${describe(timeout)}`);
+  const scope = { ...outer, signal, stream, timeout };
+  if (timeout !== undefined && timeout > MAX_TIMER_MS) scope.timeout = undefined;
+  if (inner.include || inner.exclude) {
+    const include = keyList(inner.include);
+    const stillExcluded = keyList(outer.exclude).filter((key) => !include.includes(key));
+    scope.include = [...keyList(outer.include), ...include];
+    scope.exclude = [...stillExcluded, ...keyList(inner.exclude)];
+  }
+  return scope;
+}
+
+export class Session {
+  readonly connection: Connection;
+  readonly lanes: Lanes;
+  readonly handles: Handles;
+  readonly scopes = new AsyncLocalStorage<Scope>();
+  /** The most tensor data in one message. A multiple of every element size. */
+  pieceBytes = 1 << 20;
+
+  constructor(path: string) {
+    this.connection = new Connection(path);
+    this.lanes = new Lanes(this.connection);
+    this.handles = new Handles(this.connection);
+    void this.connection.closed.then(() => this.scopes.disable());
+  }
+
+  setLimits(limits: Record<string, number>): void {
+    this.lanes.setLimits(limits);
+    const room = Math.min(limits.max_message, limits.max_pending_memory / 2) / 2;
+    this.pieceBytes = Math.min(this.pieceBytes, 8 * Math.ceil(room / 8));
+  }
+
+  /** The caller's scope, narrowed by `options`. Work that outlives its frame is not tied to it. */
+  scope(options?: Options, ...otherNames: string[]): Scope {
+    if (options !== undefined) checkOptions(options, [...otherNames, ...OPTION_NAMES]);
+    let scope = this.scopes.getStore() ?? {};
+    if (scope.parent?.ended) scope = { ...scope, parent: undefined };
+    return options ? narrow(scope, options) : scope;
+  }
+
+  /** Makes one request whose reply has no binary data. */
+  async ask<T>(method: string, fields: Fields, options?: Options): Promise<T> {
+    const job: Job<T> = (operation) => operation.request<T>(method, fields);
+    return await this.perform(method, this.scope(options), job);
+  }
+
+  async perform<T>(what: string, scope: Scope, job: Job<T>, needs: Needs = {}): Promise<T> {
+    const { signal, timeout, parent } = scope;
+    signal?.throwIfAborted();
+    const lane = parent?.lane ?? this.lanes.stream(scope.stream ?? 0);
+    const operation = new Operation(this, scope, lane.submit);
+    this.connection.hold();
+    try {
+      const work = this.#run(operation, lane, job, needs);
+      return await (signal || timeout !== undefined ? interruptible(work, operation, what) : work);
+    } catch (error) {
+      // It was made where the socket is read, but here the stack leads to the caller.
+      if (error instanceof OpdError) Error.captureStackTrace(error);
+      throw error;
+    } finally {
+      this.connection.release();
+    }
+  }
+
+  async #run<T>(operation: Operation, lane: Lane, job: Job<T>, needs: Needs): Promise<T> {
+    const { uses = [], exclusive } = needs;
+    const around = operation.scope.parent?.around;
+    for (const handle of uses) handle.retain();
+    try {
+      if (!exclusive && !around) return await job(operation);
+      return await lane.exclusively((submit) => {
+        operation.submit = submit;
+        return around ? around(operation, job) : job(operation);
+      });
+    } finally {
+      for (const handle of uses) handle.release();
+    }
+  }
+}
