@@ -3,7 +3,7 @@
 
 readonly GO_OLDEST=1.26       # as in go.mod
 readonly GO_TOOLCHAIN=go1.27.3 # fetched if the machine's Go is older than that
-readonly GO_BACKPORT=1.24
+readonly GO_BACKPORT=1.23
 
 # Whether `go` is at least this version.
 go_is_at_least() {
@@ -44,10 +44,47 @@ need_go() {
   quietly go version
 }
 
-build_go() { need_go; }
+# Writes the stubs of proto/opd.proto to FOLDER, with the generators that go.mod pins.
+generate_go() {
+  local plugin options=()
+  for plugin in go go-grpc; do
+    options+=("--plugin=protoc-gen-$plugin=$(go -C client/go tool -n "protoc-gen-$plugin")"
+      "--${plugin}_out=paths=source_relative,Mopd.proto=opd.example/opd/opdv1:$1")
+  done
+  # The line with protoc's version would differ from machine to machine.
+  protoc -I proto "${options[@]}" opd.proto && sed -i -E '/^\/\/\s+(- )?protoc\s/d' "$1"/*.pb.go
+}
 
-test_go() { need_go; }
+go_stubs_are_current() {
+  local fresh=.dev/go-stubs
+  rm -rf "$fresh" && mkdir -p "$fresh" && generate_go "$fresh" || return
+  diff -rq "$fresh" client/go/opdv1 || { say "the Go stubs are stale: run ./dev format" && false; }
+}
 
-lint_go() { need_go; }
+# The gofmt on the PATH may be older than the toolchain in use.
+run_gofmt() { go run cmd/gofmt "$@" client/go; }
 
-format_go() { need_go; }
+build_go() {
+  need_go
+  say "building the Go agent"
+  quietly go -C client/go build -o "$(realpath "$1")/agents/go" ./internal/agent
+}
+
+test_go() {
+  need_go
+  OPD_BUILD=$(realpath "$1") go -C client/go test -count=1 ./...
+}
+
+lint_go() {
+  local unformatted
+  need_go && need_build_tools && unformatted=$(run_gofmt -d) || return
+  [[ -z $unformatted ]] || { printf '%s\n' "$unformatted" && return 1; }
+  go -C client/go vet ./... && go -C client/go mod tidy -diff && go_stubs_are_current
+}
+
+format_go() {
+  need_go
+  need_build_tools
+  generate_go client/go/opdv1
+  run_gofmt -w
+}

@@ -1,0 +1,256 @@
+package opd
+
+import (
+	"context"
+	"errors"
+	"reflect"
+	"slices"
+	"time"
+
+	"opd.example/opd/opdv1"
+)
+
+// A CallOption goes among a call's arguments, in any place.
+type CallOption func(*call)
+
+// Kw gives a keyword argument.
+func Kw(name string, value any) CallOption {
+	return func(c *call) { c.kwargs = append(c.kwargs, keyword{name, value}) }
+}
+
+// Include adds dispatch keys to the local include set of the call and of all nested in it.
+func Include(keys ...string) CallOption {
+	return func(c *call) { c.include = append(c.include, keys...) }
+}
+
+// Exclude adds dispatch keys to the local exclude set of the call and of all nested in it.
+func Exclude(keys ...string) CallOption {
+	return func(c *call) { c.exclude = append(c.exclude, keys...) }
+}
+
+// NoDefaults starts the call from empty local sets.
+func NoDefaults() CallOption { return func(c *call) { c.defaults = new(false) } }
+
+// Stream makes the call wait for those sent earlier in the same stream, cancelled ones included. By
+// default no call waits for another, except that those made from one run of a kernel take turns.
+func Stream(stream uint32) CallOption { return func(c *call) { c.stream = new(int64(stream)) } }
+
+// Timeout is short for giving the call a context with that timeout.
+func Timeout(timeout time.Duration) CallOption { return func(c *call) { c.timeout = &timeout } }
+
+// Keys makes [Frame.Redispatch] dispatch at exactly these keys.
+func Keys(keys ...string) CallOption { return func(c *call) { c.keys = &opdv1.KeyList{Keys: keys} } }
+
+// A call is an operator's name, arguments and options.
+type call struct {
+	op               string
+	redispatch       bool
+	args             []any
+	kwargs           []keyword
+	include, exclude []string
+	defaults         *bool
+	keys             *opdv1.KeyList
+	stream           *int64
+	timeout          *time.Duration
+}
+
+type keyword struct {
+	name  string
+	value any
+}
+
+func newCall(op string, args []any) *call {
+	c := &call{op: op, args: make([]any, 0, len(args))}
+	for _, arg := range args {
+		if option, ok := arg.(CallOption); !ok {
+			c.args = append(c.args, arg)
+		} else if option != nil {
+			option(c)
+		}
+	}
+	return c
+}
+
+// Call runs an operator that returns one tensor, which stays in the daemon. For one that returns
+// nothing or None, it gives nil.
+//
+// The name is such as "aten::add.Tensor", where "aten::" and the overload may be left out. An
+// argument is a *[Tensor], an [Array], a bool, number or string, nil for None, a slice, or a
+// [CallOption]. A slice of numbers serves as a list, or as a tensor of its type.
+func (c *Client) Call(ctx context.Context, op string, args ...any) (*Tensor, error) {
+	results, err := c.CallAll(ctx, op, args...)
+	if err != nil || len(results) == 0 {
+		return nil, err
+	}
+	t, ok := results[0].(*Tensor)
+	if len(results) > 1 || !ok && results[0] != nil {
+		eachTensor(results, (*Tensor).Free)
+		return nil, invalid("%s ran, but its result is not one tensor; use CallAll", op)
+	}
+	return t, nil
+}
+
+// CallAll is [Client.Call] for any operator. It gives a value for each of the schema's returns: nil,
+// a bool, int64, float64, string or *[Tensor], or a []any of those.
+func (c *Client) CallAll(ctx context.Context, op string, args ...any) ([]any, error) {
+	return c.run(ctx, newCall(op, args))
+}
+
+func (c *Client) run(ctx context.Context, call *call) ([]any, error) {
+	if call.timeout != nil {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, *call.timeout)
+		defer cancel()
+	}
+	encoder := c.newEncoder(ctx)
+	defer encoder.finish()
+	e := exchange{stream: call.stream}
+	if err := c.prepare(ctx, call, encoder, &e.request); err != nil {
+		return nil, within(err, "%s", call.op)
+	}
+	c.frameOf(ctx).mayHaveWritten()
+	for _, t := range encoder.named {
+		t.frame.mayHaveWritten()
+	}
+	r, err := c.do(ctx, &e)
+	if err != nil {
+		return nil, err
+	}
+	answer := r.GetCall()
+	if call.redispatch {
+		answer = r.GetRedispatch()
+	}
+	results := decode(answer.GetResults(), c.own)
+	if err := followResizes(ctx, call.kwargs, results); err != nil {
+		eachTensor(results, (*Tensor).Free)
+		return nil, err
+	}
+	return results, nil
+}
+
+func (c *Client) prepare(ctx context.Context, call *call, e *encoder, request *opdv1.SessionRequest) error {
+	s, err := c.schemaIfNeeded(ctx, call)
+	if err != nil {
+		return err
+	}
+	call.nameKeywordOnly(s)
+	args, kwargs, err := call.encodeArguments(e, s)
+	if err != nil {
+		return err
+	}
+	if err := c.checkNoWriteIsLost(ctx, call.op, e.uploaded, args, kwargs); err != nil {
+		return err
+	}
+	keep := &opdv1.Keep{All: true}
+	switch {
+	case !call.redispatch && call.keys != nil:
+		return invalid("the option Keys is for Redispatch; a call takes Include and Exclude")
+	case !call.redispatch:
+		request.Body = &opdv1.SessionRequest_Call{Call: &opdv1.CallRequest{
+			Op: call.op, Args: args, Kwargs: kwargs, Keep: keep,
+			Include: call.include, Exclude: call.exclude, Defaults: call.defaults,
+		}}
+	case call.include != nil || call.exclude != nil || call.defaults != nil:
+		return invalid("a redispatch doesn't read the local key sets; it takes the option Keys")
+	default:
+		redispatch := &opdv1.RedispatchRequest{Kwargs: kwargs, Keep: keep, Keys: call.keys}
+		if len(args) > 0 {
+			redispatch.Args = &opdv1.ValueList{Values: args}
+		}
+		request.Body = &opdv1.SessionRequest_Redispatch{Redispatch: redispatch}
+	}
+	return nil
+}
+
+// schemaIfNeeded gives the operator's schema if the arguments can't be sent without it, and
+// otherwise nil. A kernel may be passing on keyword-only arguments by position, and outside aten any
+// slice of numbers may be meant as a list.
+func (c *Client) schemaIfNeeded(ctx context.Context, call *call) (*schema, error) {
+	f := c.frameOf(ctx)
+	needed := f != nil && f.Op == call.op && len(call.args) > 0
+	if !needed && !isAten(call.op) {
+		needed = slices.ContainsFunc(call.args, mayBeTensorOrList) ||
+			slices.ContainsFunc(call.kwargs, func(k keyword) bool { return mayBeTensorOrList(k.value) })
+	}
+	if !needed {
+		return nil, nil
+	}
+	s, err := c.schemaOf(ctx, call.op)
+	if errors.Is(err, ErrNotFound) {
+		return nil, nil // the call will choose an overload, or say that there is none
+	}
+	return s, err
+}
+
+func mayBeTensorOrList(value any) bool {
+	v := reflect.Indirect(reflect.ValueOf(value))
+	return v.IsValid() && isTensor(v, "")
+}
+
+// nameKeywordOnly lets a kernel pass on [Frame.Args], in which all arguments are positional.
+func (c *call) nameKeywordOnly(s *schema) {
+	for last := len(c.args) - 1; s.argumentAt(last).keywordOnly; last-- {
+		c.kwargs = append(c.kwargs, keyword{s.args[last].name, c.args[last]})
+		c.args = c.args[:last]
+	}
+}
+
+func (c *call) encodeArguments(e *encoder, s *schema) (args []*opdv1.Value, kwargs map[string]*opdv1.Value, err error) {
+	args = make([]*opdv1.Value, len(c.args))
+	for i, arg := range c.args {
+		if args[i], err = e.encode(arg, s.argumentAt(i).kind, 0); err != nil {
+			return nil, nil, within(err, "argument %d", i)
+		}
+	}
+	if len(c.kwargs) > 0 {
+		kwargs = map[string]*opdv1.Value{}
+	}
+	for _, k := range c.kwargs {
+		if kwargs[k.name] != nil {
+			return nil, nil, invalid("argument '%s' is given twice", k.name)
+		}
+		if kwargs[k.name], err = e.encode(k.value, s.argumentNamed(k.name).kind, 0); err != nil {
+			return nil, nil, within(err, "argument '%s'", k.name)
+		}
+	}
+	return args, kwargs, nil
+}
+
+// checkNoWriteIsLost refuses of a large array what the daemon refuses of a small one.
+func (c *Client) checkNoWriteIsLost(ctx context.Context, op string, uploaded []*Tensor, args []*opdv1.Value, kwargs map[string]*opdv1.Value) error {
+	if len(uploaded) == 0 {
+		return nil
+	}
+	s, err := c.schemaOf(ctx, op)
+	if err != nil || slices.ContainsFunc(s.returns, func(p parameter) bool { return p.written }) {
+		return nil // the call itself reports any error
+	}
+	var isUploaded func(*opdv1.Value) bool
+	isUploaded = func(v *opdv1.Value) bool {
+		return slices.ContainsFunc(v.GetList().GetValues(), isUploaded) ||
+			slices.ContainsFunc(uploaded, func(t *Tensor) bool { return t.id == v.GetTensor().GetId() })
+	}
+	for i, p := range s.args {
+		if p.written && (i < len(args) && isUploaded(args[i]) || isUploaded(kwargs[p.name])) {
+			return invalid("argument '%s': the operator writes it and doesn't return it, so it must be a handle", p.name)
+		}
+	}
+	return nil
+}
+
+// followResizes updates the `out` arguments, which are keyword-only. One that the operator resized
+// is also a result, so none can have changed if it has the shape of every result.
+func followResizes(ctx context.Context, kwargs []keyword, results []any) (err error) {
+	for _, k := range kwargs {
+		eachTensor(k.value, func(out *Tensor) {
+			unchanged := true
+			eachTensor(results, func(result *Tensor) {
+				unchanged = unchanged && slices.Equal(*result.shape.Load(), *out.shape.Load())
+			})
+			if !unchanged && out.number == nil && err == nil {
+				err = out.refresh(ctx)
+			}
+		})
+	}
+	return err
+}

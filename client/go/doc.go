@@ -1,0 +1,15 @@
+// Package opd calls the operators of an opd daemon and hosts kernels for it, over gRPC.
+//
+// [Connect] gives a [Client], which any number of goroutines may share. [Client.Call] runs an
+// operator and leaves its result in the daemon as a [Tensor]; [Read] copies that into a slice.
+// [Client.Define] and [Client.Kernel] add an operator that a Go function serves for all clients.
+//
+// A context's deadline reaches the daemon, which stops the work. When a context is cancelled the
+// call returns at once; the daemon finishes the work, and the client frees what comes of it.
+package opd
+
+// Version is the release of opd that this package belongs to.
+const Version = "0.1.0"
+
+// protocol is the one version of the daemon's protocol that this package speaks.
+const protocol = 1

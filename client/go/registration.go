@@ -1,0 +1,128 @@
+package opd
+
+import (
+	"context"
+	"errors"
+
+	"opd.example/opd/opdv1"
+)
+
+// A Registration is a definition, kernel, fallback or fallthrough. It lasts until it is removed or
+// its client ends, whether or not the program keeps this value.
+type Registration struct {
+	client *Client
+	id     int64
+}
+
+// ID gives the number by which [Client.Table] names the registration.
+func (r *Registration) ID() int64 { return r.id }
+
+// Remove ends the registration, and uncovers the one before it. Kernels that are running go on. It
+// is no error if the registration has ended already.
+func (r *Registration) Remove(ctx context.Context) error {
+	err := r.client.unregister(ctx, r.id)
+	if errors.Is(err, ErrNotFound) || r.client.Err() != nil {
+		return nil
+	}
+	return err
+}
+
+func (c *Client) unregister(ctx context.Context, id int64) error {
+	var e exchange
+	e.request.Body = &opdv1.SessionRequest_Unregister{Unregister: &opdv1.UnregisterRequest{Registration: id}}
+	_, err := c.do(ctx, &e)
+	if err == nil || errors.Is(err, ErrNotFound) {
+		c.kernels.Delete(id)
+	}
+	return err
+}
+
+// A RegisterOption changes a registration.
+type RegisterOption func(*opdv1.RegisterRequest)
+
+// Override allows a registration that changes other clients' calls: one that covers another, a
+// fallback, or one on an operator that this client didn't define.
+func Override() RegisterOption { return func(r *opdv1.RegisterRequest) { r.Override = true } }
+
+// Data says whether small tensors come to a kernel with their elements, as they do by default.
+// Without them a layer that reads none is quicker, and [Read] still works.
+func Data(sent bool) RegisterOption { return func(r *opdv1.RegisterRequest) { r.Data = &sent } }
+
+// Define defines an operator, as in "demo::twice(Tensor x) -> Tensor".
+func (c *Client) Define(ctx context.Context, schema string) (*Registration, error) {
+	var e exchange
+	e.request.Body = &opdv1.SessionRequest_Define{Define: &opdv1.DefineRequest{Schema: schema}}
+	r, err := c.do(ctx, &e)
+	if err != nil {
+		return nil, err
+	}
+	return &Registration{c, r.GetDefine().GetRegistration()}, nil
+}
+
+// Kernel serves an operator at a dispatch key, such as "CPU", with a function. Each call of it runs
+// in a goroutine of its own. An error or a panic there fails the call.
+//
+// The function is a [BoxedKernel], or has a parameter for each of the schema's arguments and a result
+// for each of its returns, perhaps after a context and before an error:
+//
+//	Tensor             *Tensor, or Array[T] to have the elements
+//	int, SymInt        int or int64
+//	float              float64
+//	bool               bool
+//	Scalar             float64, or any to tell a bool, an int64 and a float64 apart
+//	str, ScalarType,
+//	Device, ...        string
+//	T[]                a slice
+//	T?                 a pointer, nil for None; for Tensor?, *Tensor too
+//
+// Any of them may also be of type any, for a boxed value. If the schema says that the operator writes
+// a tensor, changes to its Array reach the caller.
+//
+// Calls made with the function's context are nested in its call: they inherit its deadline and local
+// key sets, and never wait behind it.
+func (c *Client) Kernel(ctx context.Context, op, key string, function any, options ...RegisterOption) (*Registration, error) {
+	s, err := c.schemaOf(ctx, op)
+	if err != nil {
+		return nil, err
+	}
+	boxed, err := box(function, s)
+	if err != nil {
+		return nil, within(err, "%s", s.name)
+	}
+	return c.register(ctx, &opdv1.RegisterRequest{Op: &op, Key: key}, &kernel{boxed, s}, options)
+}
+
+// Fallback serves every operator that has nothing of its own at a dispatch key.
+func (c *Client) Fallback(ctx context.Context, key string, function BoxedKernel, options ...RegisterOption) (*Registration, error) {
+	if function == nil {
+		return nil, invalid("expected a function, got nil")
+	}
+	return c.register(ctx, &opdv1.RegisterRequest{Key: key}, &kernel{run: function}, options)
+}
+
+// Fallthrough makes an operator skip a dispatch key. If op is empty, it is that key's fallback.
+func (c *Client) Fallthrough(ctx context.Context, op, key string, options ...RegisterOption) (*Registration, error) {
+	request := &opdv1.RegisterRequest{Key: key, Kind: "fallthrough"}
+	if op != "" {
+		request.Op = &op
+	}
+	return c.register(ctx, request, nil, options)
+}
+
+func (c *Client) register(ctx context.Context, request *opdv1.RegisterRequest, k *kernel, options []RegisterOption) (*Registration, error) {
+	for _, option := range options {
+		option(request)
+	}
+	var e exchange
+	e.request.Body = &opdv1.SessionRequest_Register{Register: request}
+	if k != nil {
+		request.InlineLimit = new(int64(c.pieceSize))
+		// The very next message may be an invoke of it.
+		e.accept = func(r *response) { c.kernels.Store(r.GetRegister().GetRegistration(), k) }
+	}
+	r, err := c.do(ctx, &e)
+	if err != nil {
+		return nil, err
+	}
+	return &Registration{c, r.GetRegister().GetRegistration()}, nil
+}
