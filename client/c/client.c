@@ -28,9 +28,7 @@ opd_status opd_connect(const char *path, opd_client **out, opd_error *err) {
   client->transport = transport;
   client->reader.max_bytes = client->reader.max_objects = SIZE_MAX;
   TAILQ_INIT(&client->invokes);
-  opd_client_enter(client);
   opd_status status = opd_greeting_exchange(client, err);
-  opd_client_end_turn(client);
   if (status == OPD_OK)
     *out = client;
   else

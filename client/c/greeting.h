@@ -4,7 +4,7 @@
 
 #include "client.h"
 
-/* Checks the protocol's version, and fills in client->allowance. The caller has entered. */
+/* Checks the protocol's version, and fills in client->allowance. Nobody else has the client yet. */
 opd_status opd_greeting_exchange(opd_client *client, opd_error *err);
 
 #endif

@@ -9,6 +9,7 @@ import statistics
 import sys
 import tempfile
 import time
+import warnings
 
 import torch
 from torch.distributed import rpc
@@ -40,6 +41,7 @@ def median_add(rounds: int) -> float:
 def main(rounds: int, transport: str) -> None:
     os.environ["TP_SOCKET_IFNAME"] = os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     torch.set_num_threads(1)
+    warnings.filterwarnings("ignore", "You are using a Backend")  # PyTorch, about its own shutdown
     with tempfile.TemporaryDirectory(prefix="opd-") as folder:
         if (worker := os.fork()) == 0:
             try:
