@@ -2,9 +2,8 @@
 #ifndef OPD_RPC_H
 #define OPD_RPC_H
 
-#include <sys/uio.h>
-
 #include "message.h"
+#include "outbox.h"
 
 /* Reading */
 
@@ -43,21 +42,8 @@ void opd_rpc_reader_clear(opd_rpc_reader *reader);
 
 /* Writing */
 
-/* Bytes waiting to be sent. All zeros is an empty queue. */
-typedef struct {
-  size_t size;
-  struct opd_rpc_chunk *head, *tail; /* private */
-} opd_rpc_writer;
-
 /* Queues a whole message or, if memory runs out, none of it. Its arena is not used. INTS go as an
- * array. A TENSOR must be contiguous, and goes as its bytes: they are copied now if there are
- * fewer than OPD_RPC_COPY_BELOW, and else it is retained and must not change until it is sent. */
-enum { OPD_RPC_COPY_BELOW = 32768 };
-opd_status opd_rpc_write(opd_rpc_writer *writer, const opd_message *message, opd_error *err);
-
-/* Points up to `max` vectors at the oldest bytes, until the next call on `writer`. */
-size_t opd_rpc_output(const opd_rpc_writer *writer, struct iovec *vectors, size_t max);
-void opd_rpc_sent(opd_rpc_writer *writer, size_t size);
-void opd_rpc_writer_clear(opd_rpc_writer *writer);
+ * array, and a TENSOR as its bytes: see opd_outbox_add_tensor. */
+opd_status opd_rpc_write(opd_outbox *outbox, const opd_message *message, opd_error *err);
 
 #endif

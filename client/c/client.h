@@ -42,7 +42,7 @@ struct opd_client {
   const char *lost; /* why the connection ended, or NULL */
   opd_allowance allowance;
   opd_rpc_reader reader;
-  opd_rpc_writer writer;
+  opd_outbox writer;
   opd_map pending; /* the requests that have no reply yet, by id */
   size_t load;     /* the sum of their loads */
   int64_t last_request;

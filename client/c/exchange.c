@@ -81,11 +81,11 @@ void opd_exchange_send(opd_client *client) {
   opd_handle_collect(client);
   while (client->writer.size) {
     struct iovec vectors[MAX_VECTORS];
-    size_t count = opd_rpc_output(&client->writer, vectors, MAX_VECTORS);
+    size_t count = opd_outbox_peek(&client->writer, vectors, MAX_VECTORS);
     ssize_t sent = opd_transport_send(&client->transport, vectors, count);
     if (sent == 0) return;
     if (sent > 0) {
-      opd_rpc_sent(&client->writer, (size_t)sent);
+      opd_outbox_sent(&client->writer, (size_t)sent);
     } else {
       while (opd_exchange_receive(client, false)) continue; /* its last replies still count */
       opd_client_lose(client, daemon_gone);
@@ -139,7 +139,7 @@ static opd_status queue(opd_draft *draft, const char *method, opd_pending *pendi
   draft->handles = (opd_handles){0};
   opd_map_add(&client->pending, &pending->node, request.id.integer);
   /* The writer borrows the bytes of a tensor from this size up, and the caller may change them. */
-  if (client->writer.size >= OPD_RPC_COPY_BELOW) opd_exchange_flush(client);
+  if (client->writer.size >= OPD_OUTBOX_COPY_BELOW) opd_exchange_flush(client);
   return OPD_OK;
 }
 
@@ -179,7 +179,7 @@ opd_status opd_exchange_ask(opd_draft *draft, const char *method, opd_value *res
 }
 
 void opd_exchange_abandon(opd_client *client) {
-  opd_rpc_writer_clear(&client->writer);
+  opd_outbox_clear(&client->writer);
   opd_rpc_reader_clear(&client->reader);
   for (opd_map_node *node = opd_map_next(&client->pending, NULL), *next; node; node = next) {
     next = opd_map_next(&client->pending, node);

@@ -21,15 +21,15 @@ static json_t *append(json_t *array, json_t *item) {
 }
 
 static json_t *from_float(double x, precision *needed) {
-  if (!isfinite(x)) return json_string(opctl_number(opd_value_float(x)).text);
-  if (needed->digits == DBL_DIG && opctl_float_digits(x, OPD_F64) > DBL_DIG)
+  if (!isfinite(x)) return json_string(opd_element_print(opd_value_float(x)).text);
+  if (needed->digits == DBL_DIG && opd_element_digits(x, OPD_F64) > DBL_DIG)
     needed->digits = DBL_DECIMAL_DIG;
   return json_real(x);
 }
 
 static json_t *from_elements(const opd_tensor *tensor, int dim, int64_t offset, precision *needed) {
   if (dim == tensor->ndim) {
-    opd_value element = opctl_element_load(tensor, offset);
+    opd_value element = opd_element_load(tensor, offset);
     return from_value(&element, needed);
   }
   json_t *array = json_array();

@@ -101,7 +101,7 @@ static opd_status parse_quoted(parser *p, opd_value *out) {
 /* Tensors with a stated dtype or device */
 
 static opd_status fill(opd_tensor *tensor, int64_t *next, const opd_value *value, opd_error *err) {
-  if (value->kind != OPD_VALUE_LIST) return opctl_element_store(tensor, (*next)++, value, err);
+  if (value->kind != OPD_VALUE_LIST) return opd_element_store(tensor, (*next)++, value, err);
   for (size_t i = 0; i < value->list.len; i++) OPD_TRY(fill(tensor, next, &value->list.at[i], err));
   return OPD_OK;
 }
@@ -194,8 +194,8 @@ static opd_status load_file(parser *p, const char *path, suffixes stated, opd_va
   if (!stated.device && (!stated.dtype || stated.dtype == saved->dtype)) return OPD_OK;
   OPD_TRY(new_tensor(p, saved, saved->stride, stated, &out->tensor));
   for (int64_t i = 0; out->tensor->data && i < saved->numel; i++) {
-    opd_value element = opctl_element_exact(saved, i);
-    OPD_TRY(opctl_element_store(out->tensor, i, &element, p->err));
+    opd_value element = opd_element_exact(saved, i);
+    OPD_TRY(opd_element_store(out->tensor, i, &element, p->err));
   }
   return OPD_OK;
 }

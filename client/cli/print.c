@@ -40,7 +40,7 @@ static int64_t after(const opd_tensor *tensor, int dim, int64_t i) {
 
 static int widest(const opd_tensor *tensor, int dim, int64_t offset) {
   if (dim == tensor->ndim)
-    return (int)strlen(opctl_number(opctl_element_load(tensor, offset)).text);
+    return (int)strlen(opd_element_print(opd_element_load(tensor, offset)).text);
   int width = 0;
   for (int64_t i = 0; i < tensor->size[dim]; i = after(tensor, dim, i)) {
     int inner = widest(tensor, dim + 1, offset + i * tensor->stride[dim]);
@@ -60,7 +60,7 @@ static void separate(const opd_tensor *tensor, int dim, int width, int64_t shown
 
 static void print_elements(const opd_tensor *tensor, int dim, int64_t offset, int width) {
   if (dim == tensor->ndim) {
-    printf("%*s", width, opctl_number(opctl_element_load(tensor, offset)).text);
+    printf("%*s", width, opd_element_print(opd_element_load(tensor, offset)).text);
     return;
   }
   putchar('[');
@@ -104,7 +104,7 @@ void opctl_print_value(const opd_value *value) {
     case OPD_VALUE_BOOL:
     case OPD_VALUE_INT:
     case OPD_VALUE_BIG_INT:
-    case OPD_VALUE_FLOAT: printf("%s", opctl_number(*value).text); break;
+    case OPD_VALUE_FLOAT: printf("%s", opd_element_print(*value).text); break;
     case OPD_VALUE_STRING: opctl_print_text(stdout, value->string); break;
     case OPD_VALUE_TENSOR: print_tensor(value->tensor); break;
     case OPD_VALUE_LIST:

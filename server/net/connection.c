@@ -25,7 +25,7 @@ typedef struct connection {
   opd_wire wire;
   opd_client *client; /* NULL once it is done, while the last replies drain */
   opd_rpc_reader reader;
-  opd_rpc_writer writer;
+  opd_outbox writer;
   bool deaf; /* a write failed, so output is dropped; what it sent before still counts */
   bool dirty;
   LIST_ENTRY(connection) in_all;
@@ -64,7 +64,7 @@ static void on_closed(uv_handle_t *poll) { free(poll); }
 
 static void close_connection(connection *c) {
   close_client(c);
-  opd_rpc_writer_clear(&c->writer);
+  opd_outbox_clear(&c->writer);
   if (c->dirty) LIST_REMOVE(c, in_dirty);
   LIST_REMOVE(c, in_all);
   connection_count--;
@@ -135,16 +135,16 @@ static void transmit(connection *c) {
   for (size_t written = 0; c->writer.size && !c->deaf && written < WRITE_BUDGET;) {
     struct iovec vectors[MAX_VECTORS];
     struct msghdr header = {.msg_iov = vectors};
-    header.msg_iovlen = opd_rpc_output(&c->writer, vectors, MAX_VECTORS);
+    header.msg_iovlen = opd_outbox_peek(&c->writer, vectors, MAX_VECTORS);
     ssize_t len = sendmsg(c->fd, &header, MSG_NOSIGNAL);
     if (len < 0) {
       c->deaf = errno != EAGAIN && errno != EINTR;
       break;
     }
-    opd_rpc_sent(&c->writer, (size_t)len);
+    opd_outbox_sent(&c->writer, (size_t)len);
     written += (size_t)len;
   }
-  if (c->deaf) opd_rpc_writer_clear(&c->writer);
+  if (c->deaf) opd_outbox_clear(&c->writer);
   c->wire.unsent = c->writer.size;
 }
 

@@ -2,7 +2,7 @@
 
 #include "kernels.h"
 #include "limit.h"
-#include "rpc.h"
+#include "outbox.h"
 #include "runtime.h"
 #include "wire_tensor.h"
 
@@ -26,7 +26,7 @@ opd_status opd_map_tensors(opd_arena *arena, const opd_value *value, opd_tensor_
 static bool can_go_as_it_is(const opd_tensor *tensor) {
   const opd_storage *storage = tensor->storage;
   if (!opd_tensor_is_contiguous(tensor)) return false;
-  return opd_tensor_bytes(tensor) < OPD_RPC_COPY_BELOW ||
+  return opd_tensor_bytes(tensor) < OPD_OUTBOX_COPY_BELOW ||
          (tensor->refs == 1 && storage->refs == 1 && !storage->foreign);
 }
 

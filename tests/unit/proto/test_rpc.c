@@ -35,13 +35,13 @@ static void assert_refuses_request_9(opd_rpc_reader *reader, opd_bytes *input, c
 }
 
 /* Everything queued, in one block. */
-static opd_bytes drain(opd_rpc_writer *writer, uint64_t *seed) {
+static opd_bytes drain(opd_outbox *writer, uint64_t *seed) {
   char *bytes = malloc(writer->size + 1);
   size_t len = 0;
-  for (struct iovec next; opd_rpc_output(writer, &next, 1);) {
+  for (struct iovec next; opd_outbox_peek(writer, &next, 1);) {
     size_t step = 1 + unit_random(seed) % next.iov_len;
     memcpy(bytes + len, next.iov_base, step);
-    opd_rpc_sent(writer, step);
+    opd_outbox_sent(writer, step);
     len += step;
   }
   assert_int_equal(writer->size, 0);
@@ -88,7 +88,7 @@ static void assert_same(const opd_value *a, const opd_value *b) {
 static void what_is_written_is_read_back_however_it_is_split(void **state) {
   (void)state;
   uint64_t seed = 1;
-  opd_rpc_writer writer = {0};
+  opd_outbox writer = {0};
   opd_rpc_reader reader = {1 << 30, 1 << 20};
   for (int round = 0; round < 300; round++) {
     opd_arena *arena = opd_arena_new();
@@ -109,7 +109,7 @@ static void what_is_written_is_read_back_however_it_is_split(void **state) {
     opd_arena_free(arena);
     free((void *)all.at);
   }
-  opd_rpc_writer_clear(&writer);
+  opd_outbox_clear(&writer);
 }
 
 static void a_large_message_is_refused_at_its_header_and_then_passed_over(void **state) {
@@ -182,21 +182,21 @@ static void a_message_that_scans_always_unpacks(void **state) {
 
 static void a_large_tensor_is_held_until_it_is_sent(void **state) {
   (void)state;
-  int64_t size = OPD_RPC_COPY_BELOW;
+  int64_t size = OPD_OUTBOX_COPY_BELOW;
   opd_storage *storage;
   opd_tensor *tensor;
   assert_int_equal(opd_storage_new((size_t)size, &storage, &err), OPD_OK);
   assert_int_equal(opd_tensor_wrap(storage, OPD_U8, OPD_CPU, 1, &size, NULL, 0, &tensor, &err),
                    OPD_OK);
-  opd_rpc_writer writer = {0};
+  opd_outbox writer = {0};
   opd_message message = {OPD_RESPONSE, opd_value_int(1), .body = opd_value_tensor(tensor)};
   assert_int_equal(opd_rpc_write(&writer, &message, &err), OPD_OK);
   struct iovec vectors[3];
-  assert_int_equal(opd_rpc_output(&writer, vectors, 3), 2);
+  assert_int_equal(opd_outbox_peek(&writer, vectors, 3), 2);
   assert_ptr_equal(vectors[1].iov_base, tensor->data);
-  opd_rpc_sent(&writer, writer.size - 1);
+  opd_outbox_sent(&writer, writer.size - 1);
   assert_int_equal(tensor->refs, 2);
-  opd_rpc_sent(&writer, 1);
+  opd_outbox_sent(&writer, 1);
   assert_int_equal(tensor->refs, 1);
   opd_tensor_release(tensor);
   opd_storage_release(storage);
@@ -204,7 +204,7 @@ static void a_large_tensor_is_held_until_it_is_sent(void **state) {
 
 static void a_message_that_cannot_be_encoded_leaves_the_queue_as_it_was(void **state) {
   (void)state;
-  opd_rpc_writer writer = {0};
+  opd_outbox writer = {0};
   opd_message message = {OPD_REQUEST, opd_value_int(7), BYTES("info"), opd_value_map(NULL, 0)};
   assert_int_equal(opd_rpc_write(&writer, &message, &err), OPD_OK);
   message.body = (opd_value){.kind = OPD_VALUE_BYTES, .string = {"", (size_t)1 << 32}};
@@ -213,7 +213,7 @@ static void a_message_that_cannot_be_encoded_leaves_the_queue_as_it_was(void **s
   opd_rpc_reader reader = new_reader();
   assert_reads_info(&reader, all);
   free((void *)all.at);
-  opd_rpc_writer_clear(&writer);
+  opd_outbox_clear(&writer);
 }
 
 int main(void) {

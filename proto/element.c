@@ -38,25 +38,25 @@ static bool store_int(opd_tensor *tensor, int64_t i, int64_t x) {
   }
 }
 
-opd_status opctl_element_store(opd_tensor *tensor, int64_t i, const opd_value *number,
-                               opd_error *err) {
+opd_status opd_element_store(opd_tensor *tensor, int64_t i, const opd_value *number,
+                             opd_error *err) {
   int64_t whole = number->kind == OPD_VALUE_BOOL && number->boolean;
   bool fits = opd_dtype_is_float(tensor->dtype)
                   ? store_float(tensor, i, opd_value_number(number))
                   : (number->kind == OPD_VALUE_BOOL || opd_coerce_int(number, &whole)) &&
                         store_int(tensor, i, whole);
   if (fits) return OPD_OK;
-  return opd_invalid(err, "%s does not fit in %s", opctl_number(*number).text,
+  return opd_invalid(err, "%s does not fit in %s", opd_element_print(*number).text,
                      opd_dtype_name(tensor->dtype));
 }
 
-static opctl_number_text scientific(double x, int digits) {
-  opctl_number_text out;
+static opd_element_text scientific(double x, int digits) {
+  opd_element_text out;
   (void)snprintf(out.text, sizeof out.text, "%.*e", digits - 1, x);
   return out;
 }
 
-int opctl_float_digits(double x, opd_dtype dtype) {
+int opd_element_digits(double x, opd_dtype dtype) {
   int digits = 1;
   while (digits < DBL_DECIMAL_DIG && round_to(dtype, strtod(scientific(x, digits).text, NULL)) != x)
     digits++;
@@ -66,10 +66,10 @@ int opctl_float_digits(double x, opd_dtype dtype) {
 /* Whole numbers stay exact: bfloat16's 1024 would else be 1020. */
 static opd_value shortest(double x, opd_dtype dtype) {
   if (!isfinite(x) || (x == trunc(x) && fabs(x) < 1e9)) return opd_value_float(x);
-  return opd_value_float(strtod(scientific(x, opctl_float_digits(x, dtype)).text, NULL));
+  return opd_value_float(strtod(scientific(x, opd_element_digits(x, dtype)).text, NULL));
 }
 
-opd_value opctl_element_exact(const opd_tensor *tensor, int64_t i) {
+opd_value opd_element_exact(const opd_tensor *tensor, int64_t i) {
   const void *data = tensor->data;
   switch (tensor->dtype) {
     case OPD_BOOL: return opd_value_bool(((const uint8_t *)data)[i] != 0);
@@ -85,17 +85,17 @@ opd_value opctl_element_exact(const opd_tensor *tensor, int64_t i) {
   }
 }
 
-opd_value opctl_element_load(const opd_tensor *tensor, int64_t i) {
-  opd_value exact = opctl_element_exact(tensor, i);
+opd_value opd_element_load(const opd_tensor *tensor, int64_t i) {
+  opd_value exact = opd_element_exact(tensor, i);
   bool is_narrow_float = exact.kind == OPD_VALUE_FLOAT && tensor->dtype != OPD_F64;
   return is_narrow_float ? shortest(exact.real, tensor->dtype) : exact;
 }
 
-static opctl_number_text float_text(double x) {
-  if (isnan(x)) return (opctl_number_text){"nan"};
+static opd_element_text float_text(double x) {
+  if (isnan(x)) return (opd_element_text){"nan"};
   if (isinf(x)) return scientific(x, 1);
-  int digits = opctl_float_digits(x, OPD_F64);
-  opctl_number_text out = scientific(x, digits);
+  int digits = opd_element_digits(x, OPD_F64);
+  opd_element_text out = scientific(x, digits);
   int exponent = (int)strtol(strchr(out.text, 'e') + 1, NULL, 10);
   int decimals = digits - 1 - exponent;
   if (exponent >= -4 && exponent < 16)
@@ -103,9 +103,9 @@ static opctl_number_text float_text(double x) {
   return out;
 }
 
-opctl_number_text opctl_number(opd_value number) {
+opd_element_text opd_element_print(opd_value number) {
   if (number.kind == OPD_VALUE_FLOAT) return float_text(number.real);
-  opctl_number_text out;
+  opd_element_text out;
   if (number.kind == OPD_VALUE_BOOL)
     (void)snprintf(out.text, sizeof out.text, "%s", number.boolean ? "True" : "False");
   else if (number.kind == OPD_VALUE_BIG_INT)

@@ -1,0 +1,31 @@
+/* outbox.h: bytes waiting to be sent. It owns them, or a reference to the tensor they are in. */
+#ifndef OPD_OUTBOX_H
+#define OPD_OUTBOX_H
+
+#include <sys/uio.h>
+
+#include "opd/tensor.h"
+
+/* All zeros is an empty one. */
+typedef struct {
+  size_t size;
+  struct opd_outbox_chunk *head, *tail; /* private */
+} opd_outbox;
+
+/* False if memory ran out. */
+bool opd_outbox_add(opd_outbox *outbox, const void *bytes, size_t len);
+
+/* Adds the bytes of a contiguous tensor. They are copied now if there are fewer than
+ * OPD_OUTBOX_COPY_BELOW, and else it is retained and must not change until it is sent. */
+enum { OPD_OUTBOX_COPY_BELOW = 32768 };
+bool opd_outbox_add_tensor(opd_outbox *outbox, const opd_tensor *tensor);
+
+/* Takes back all that was added since `before` was copied from it. None may have been sent. */
+void opd_outbox_undo(opd_outbox *outbox, opd_outbox before);
+
+/* Points up to `max` vectors at the oldest bytes, until the next call on `outbox`. */
+size_t opd_outbox_peek(const opd_outbox *outbox, struct iovec *vectors, size_t max);
+void opd_outbox_sent(opd_outbox *outbox, size_t size);
+void opd_outbox_clear(opd_outbox *outbox);
+
+#endif
