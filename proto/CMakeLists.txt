@@ -9,3 +9,5 @@ target_include_directories(opd_proto SYSTEM PRIVATE ${MSGPACK_INCLUDE_DIR})
 target_link_libraries(opd_proto PRIVATE ${MSGPACK_LIBRARY} m)
 
 install(DIRECTORY include/opd DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+
+add_subdirectory(pb)

@@ -17,6 +17,28 @@ typedef struct {
   opd_value error;  /* of a response: None, or by convention [code, message] */
   opd_arena *arena; /* of a message that was read: holds all of the above */
   size_t size;      /* of a message that was read: about how much memory that takes */
+  struct opd_ticket *ticket; /* a transport may give a request one; its response has the same */
 } opd_message;
+
+/* The limits on a message, which are the same in every codec. */
+
+enum { OPD_MAX_NESTING = 32 }; /* msgpack-c's own, fixed in the library */
+
+static inline opd_status opd_message_too_large(size_t max_bytes, opd_error *err) {
+  return opd_fail(err, OPD_RESOURCE_EXHAUSTED,
+                  "the message is past the limit of %zu bytes (--max-message)", max_bytes);
+}
+
+static inline opd_status opd_message_too_many(size_t max_values, opd_error *err) {
+  return opd_fail(err, OPD_RESOURCE_EXHAUSTED,
+                  "the message is past the limit of %zu values (--max-values); send a large "
+                  "tensor as binary data",
+                  max_values);
+}
+
+static inline opd_status opd_message_too_deep(opd_error *err) {
+  return opd_fail(err, OPD_RESOURCE_EXHAUSTED,
+                  "the message is past the limit of %d levels of nesting", OPD_MAX_NESTING);
+}
 
 #endif

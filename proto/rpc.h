@@ -7,8 +7,6 @@
 
 /* Reading */
 
-enum { OPD_RPC_MAX_DEPTH = 32 }; /* msgpack-c's own, fixed in the library */
-
 /* Finds where messages end, and enforces the limits before msgpack-c allocates anything. Start
  * with the two limits and zeros. Between messages it holds no memory. */
 typedef struct {
@@ -29,7 +27,7 @@ typedef struct {
     size_t held_len;
     size_t held_capacity;
   } at;
-  uint64_t closes_at[OPD_RPC_MAX_DEPTH]; /* `owed` when each open container ends */
+  uint64_t closes_at[OPD_MAX_NESTING]; /* `owed` when each open container ends */
 } opd_rpc_reader;
 
 /* Consumes `input`, split anywhere, up to the end of one message; call it until `input` is empty.

@@ -47,18 +47,9 @@ static opd_status end_header(opd_rpc_reader *reader, opd_error *err) {
     at->size += at->payload;
   }
   if (at->discarding) return OPD_OK;
-  if (at->size > reader->max_bytes)
-    return opd_fail(err, OPD_RESOURCE_EXHAUSTED,
-                    "the message is past the limit of %zu bytes (--max-message)",
-                    reader->max_bytes);
-  if (at->objects > reader->max_objects)
-    return opd_fail(err, OPD_RESOURCE_EXHAUSTED,
-                    "the message is past the limit of %zu values (--max-values); send a large "
-                    "tensor as binary data",
-                    reader->max_objects);
-  if (opens && at->depth == OPD_RPC_MAX_DEPTH)
-    return opd_fail(err, OPD_RESOURCE_EXHAUSTED,
-                    "the message is past the limit of %d levels of nesting", OPD_RPC_MAX_DEPTH);
+  if (at->size > reader->max_bytes) return opd_message_too_large(reader->max_bytes, err);
+  if (at->objects > reader->max_objects) return opd_message_too_many(reader->max_objects, err);
+  if (opens && at->depth == OPD_MAX_NESTING) return opd_message_too_deep(err);
   if (opens) reader->closes_at[at->depth++] = outer;
   return OPD_OK;
 }

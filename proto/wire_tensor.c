@@ -3,12 +3,13 @@
 #include <inttypes.h>
 
 #include "coerce.h"
+#include "element.h"
 
 /* Inline tensors */
 
-enum { DTYPE, SHAPE, DATA, DEVICE, STRIDES, OFFSET, ID, FIELD_COUNT };
+enum { DTYPE, SHAPE, DATA, DEVICE, STRIDES, OFFSET, ID, VALUES, FIELD_COUNT };
 static const char *const field_names[] = {"dtype",   "shape",  "data", "device",
-                                          "strides", "offset", "id"};
+                                          "strides", "offset", "id",   "values"};
 
 typedef struct {
   opd_dtype dtype;
@@ -35,14 +36,19 @@ static const char *name_in(const opd_value *value) {
   return name ? name : "";
 }
 
+/* Leaves the dtype alone if it is not given. */
+static opd_status read_kind(opd_value *const *field, header *out, opd_error *err) {
+  if (field[DTYPE] && !(out->dtype = opd_dtype_parse(name_in(field[DTYPE]))))
+    return opd_coerce_refuse("a dtype such as 'float32'", field[DTYPE], err);
+  out->device = field[DEVICE] ? opd_device_parse(name_in(field[DEVICE])) : OPD_CPU;
+  return out->device ? OPD_OK : opd_coerce_refuse("a device such as 'cpu'", field[DEVICE], err);
+}
+
 static opd_status read_header(opd_value *const *field, header *out, opd_error *err) {
   if (!field[DTYPE] || !field[SHAPE])
     return opd_invalid(err, "an inline tensor needs the field '%s'",
                        field[DTYPE] ? "shape" : "dtype");
-  out->dtype = opd_dtype_parse(name_in(field[DTYPE]));
-  if (!out->dtype) return opd_coerce_refuse("a dtype such as 'float32'", field[DTYPE], err);
-  out->device = field[DEVICE] ? opd_device_parse(name_in(field[DEVICE])) : OPD_CPU;
-  if (!out->device) return opd_coerce_refuse("a device such as 'cpu'", field[DEVICE], err);
+  OPD_TRY(read_kind(field, out, err));
   OPD_TRY_AT(read_dims(field[SHAPE], out->size, &out->ndim, err), err, "field 'shape'");
   size_t strides = out->ndim;
   if (field[STRIDES])
@@ -75,10 +81,8 @@ opd_status opd_wire_copy_bytes(opd_ctx *cx, void *to, const void *from, size_t l
   return OPD_OK;
 }
 
-static opd_status read_inline(opd_ctx *cx, const opd_value *map, opd_tensor **out) {
-  opd_value *field[FIELD_COUNT];
+static opd_status read_inline(opd_ctx *cx, opd_value *const *field, opd_tensor **out) {
   header h = {0};
-  OPD_TRY(opd_coerce_fields(map, field_names, FIELD_COUNT, field, cx->err));
   OPD_TRY(read_header(field, &h, cx->err));
   const int64_t *stride = field[STRIDES] ? h.stride : NULL;
   if (h.device == OPD_META) {
@@ -127,18 +131,6 @@ opd_status opd_wire_read_zeros(opd_ctx *cx, opd_value *dtype, opd_value *shape, 
 
 /* Numbers, and nested lists of them */
 
-static void store(opd_tensor *tensor, int64_t i, const opd_value *number) {
-  switch (tensor->dtype) {
-    case OPD_BOOL: ((uint8_t *)tensor->data)[i] = number->boolean; break;
-    case OPD_F32: ((float *)tensor->data)[i] = (float)opd_value_number(number); break;
-    case OPD_F64: ((double *)tensor->data)[i] = number->real; break;
-    default:
-      ((int64_t *)tensor->data)[i] =
-          number->kind == OPD_VALUE_INT ? number->integer : number->boolean;
-      break;
-  }
-}
-
 static opd_dtype dtype_for(const opd_value *number, opd_dtype of_floats) {
   if (number->kind == OPD_VALUE_FLOAT) return of_floats;
   return number->kind == OPD_VALUE_INT ? OPD_I64 : OPD_BOOL;
@@ -155,8 +147,10 @@ static opd_status visit(nesting *n, const opd_value *value, size_t depth, opd_er
     opd_value number;
     if (!opd_coerce_scalar(value, &number)) return opd_coerce_refuse("a number", value, err);
     if (dtype_for(&number, OPD_F32) > n->shape.dtype) n->shape.dtype = dtype_for(&number, OPD_F32);
-    if (n->tensor) store(n->tensor, n->next++, &number);
-    return OPD_OK;
+    if (!n->tensor) return OPD_OK;
+    /* A float too large for its dtype becomes infinite, as in torch.tensor. */
+    opd_status status = opd_element_store(n->tensor, n->next++, &number, err);
+    return opd_dtype_is_float(n->tensor->dtype) ? OPD_OK : status;
   }
   if (value->kind != OPD_VALUE_LIST) return opd_coerce_refuse("a nested list", value, err);
   if ((int64_t)value->list.len != n->shape.size[depth])
@@ -168,7 +162,10 @@ static opd_status visit(nesting *n, const opd_value *value, size_t depth, opd_er
   return OPD_OK;
 }
 
-static opd_status read_nested(opd_ctx *cx, const opd_value *value, opd_tensor **out) {
+/* Of `wanted` it uses the device, the dtype unless that is 0, and the shape if it has dimensions.
+ */
+static opd_status read_nested(opd_ctx *cx, const opd_value *value, const header *wanted,
+                              opd_tensor **out) {
   nesting n = {0};
   header *h = &n.shape;
   for (const opd_value *at = value; at && at->kind == OPD_VALUE_LIST;
@@ -178,10 +175,32 @@ static opd_status read_nested(opd_ctx *cx, const opd_value *value, opd_tensor **
     h->size[h->ndim++] = (int64_t)at->list.len;
   }
   OPD_TRY(visit(&n, value, 0, cx->err));
-  OPD_TRY(opd_tensor_new_strided(cx, h->dtype ? h->dtype : OPD_F32, OPD_CPU, h->ndim, h->size, NULL,
-                                 out));
+  /* An empty list can't show the dimensions after its own. */
+  bool empty = h->ndim && !h->size[h->ndim - 1];
+  if (wanted->ndim && ((empty ? wanted->ndim < h->ndim : wanted->ndim != h->ndim) ||
+                       memcmp(wanted->size, h->size, h->ndim * sizeof *h->size) != 0))
+    return opd_invalid(cx->err, "field 'values': expected shape %s, got %s",
+                       opd_sizes(wanted->ndim, wanted->size).text,
+                       opd_sizes(h->ndim, h->size).text);
+  const header *shape = wanted->ndim ? wanted : h;
+  opd_dtype dtype = wanted->dtype ? wanted->dtype : h->dtype ? h->dtype : OPD_F32;
+  OPD_TRY(opd_tensor_new_strided(cx, dtype, wanted->device, shape->ndim, shape->size, NULL, out));
   n.tensor = *out;
   return visit(&n, value, 0, cx->err);
+}
+
+static opd_status read_map(opd_ctx *cx, const opd_value *map, opd_tensor **out) {
+  opd_value *field[FIELD_COUNT];
+  OPD_TRY(opd_coerce_fields(map, field_names, FIELD_COUNT, field, cx->err));
+  if (!field[VALUES]) return read_inline(cx, field, out);
+  if (field[DATA] || field[STRIDES] || field[OFFSET])
+    return opd_invalid(cx->err, "a tensor with 'values' has no 'data', 'strides' or 'offset'");
+  header h = {0};
+  OPD_TRY(read_kind(field, &h, cx->err));
+  if (h.device == OPD_META) return opd_invalid(cx->err, "a meta tensor has no 'values'");
+  if (field[SHAPE])
+    OPD_TRY_AT(read_dims(field[SHAPE], h.size, &h.ndim, cx->err), cx->err, "field 'shape'");
+  return read_nested(cx, field[VALUES], &h, out);
 }
 
 static opd_status read_any(opd_ctx *cx, const opd_value *value, opd_tensor **out) {
@@ -189,11 +208,11 @@ static opd_status read_any(opd_ctx *cx, const opd_value *value, opd_tensor **out
   if (opd_coerce_scalar(value, &number)) {
     OPD_TRY(opd_tensor_new_strided(cx, dtype_for(&number, OPD_F64), OPD_CPU, 0, NULL, NULL, out));
     (*out)->is_number = true;
-    store(*out, 0, &number);
-    return OPD_OK;
+    return opd_element_store(*out, 0, &number, cx->err);
   }
-  if (value->kind == OPD_VALUE_MAP) return read_inline(cx, value, out);
-  if (value->kind == OPD_VALUE_LIST) return read_nested(cx, value, out);
+  if (value->kind == OPD_VALUE_MAP) return read_map(cx, value, out);
+  if (value->kind == OPD_VALUE_LIST)
+    return read_nested(cx, value, &(header){.device = OPD_CPU}, out);
   return opd_coerce_refuse("Tensor", value, cx->err);
 }
 
@@ -223,7 +242,7 @@ static void put(opd_value *map, int field, opd_value value) {
 
 opd_status opd_wire_write_tensor(opd_arena *arena, const opd_tensor *tensor, int64_t id,
                                  const opd_tensor *contents, opd_value *out, opd_error *err) {
-  opd_value *pairs = opd_arena_alloc(arena, FIELD_COUNT - 1, 2 * sizeof *pairs);
+  opd_value *pairs = opd_arena_alloc(arena, FIELD_COUNT, 2 * sizeof *pairs);
   if (!pairs) return opd_no_memory(err);
   *out = opd_value_map(pairs, 0);
   if (id) put(out, ID, opd_value_int(id));

@@ -5,8 +5,9 @@
 #include "arena.h"
 #include "opd/kernel.h"
 
-/* Makes a new tensor from an inline MAP, nested lists of numbers, or a bare number. Of the context
- * it uses `err`, `allocate` and `parallel`. A MAP's `id` is for the caller to deal with. */
+/* Makes a new tensor from a MAP with `data` or `values`, nested lists of numbers, or a bare number.
+ * Of the context it uses `err`, `allocate` and `parallel`. A MAP's `id` is for the caller to deal
+ * with. */
 opd_status opd_wire_read_tensor(opd_ctx *cx, const opd_value *value, opd_tensor **out);
 
 /* Makes a contiguous tensor of zeros from those fields of an inline one. `device` may be NULL. */

@@ -1,4 +1,5 @@
 pkg_check_modules(UV REQUIRED IMPORTED_TARGET libuv)
+pkg_check_modules(NGHTTP2 REQUIRED IMPORTED_TARGET libnghttp2)
 # Only the two C symbols of fcontext are used, so the static library brings in no C++ runtime.
 find_library(FCONTEXT_LIBRARY NAMES libboost_context.a REQUIRED)
 
@@ -12,6 +13,7 @@ foreach(layer base dispatch peer remote api net)
   set(below opd_${layer})
 endforeach()
 target_link_libraries(opd_base PUBLIC PkgConfig::UV PRIVATE ${FCONTEXT_LIBRARY})
+target_link_libraries(opd_net PUBLIC opd_pb PRIVATE PkgConfig::NGHTTP2)
 
 add_executable(opd main.c options.c)
 target_link_libraries(opd PRIVATE opd_net)

@@ -71,8 +71,8 @@ static opd_status marshal(opd_draft *draft, const opd_value *value, int depth, o
   if (value->kind == OPD_VALUE_TENSOR) return marshal_tensor(draft, value->tensor, out);
   *out = *value;
   if (value->kind != OPD_VALUE_LIST && value->kind != OPD_VALUE_MAP) return OPD_OK;
-  if (depth == OPD_RPC_MAX_DEPTH)
-    return opd_invalid(draft->err, "lists nest past the limit of %d levels", OPD_RPC_MAX_DEPTH);
+  if (depth == OPD_MAX_NESTING)
+    return opd_invalid(draft->err, "lists nest past the limit of %d levels", OPD_MAX_NESTING);
   out->list.at = opd_draft_values(draft, item_count(value));
   if (!out->list.at) return draft->status;
   for (size_t i = 0; i < item_count(value); i++) {

@@ -116,7 +116,8 @@ opd_status opd_field_accept(opd_request *request, opd_field_type type, opd_value
       OPD_TRY(make_int(value, err));
       return promise(request, value->integer, err);
     case OPD_FIELD_KEEP:
-      return value->kind == OPD_VALUE_BOOL ? OPD_OK : promise_all(request, value, err);
+      if (value->kind != OPD_VALUE_BOOL) return promise_all(request, value, err);
+      return value->boolean ? opd_client_check_lasts(request->client, err) : OPD_OK;
     case OPD_FIELD_FREED:
       OPD_TRY(make_ints(value, err));
       for (size_t i = 0; i < value->list.len; i++)

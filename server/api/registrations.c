@@ -4,6 +4,7 @@
 #include "remote.h"
 
 static opd_status define(opd_request *request, opd_context *context, opd_value *result) {
+  OPD_TRY_AT(opd_client_check_lasts(request->client, context->cx.err), context->cx.err, "define");
   opd_registration *added;
   OPD_TRY(opd_registry_define(&request->client->owner, request->field[0]->string, &added,
                               context->cx.err));
@@ -16,6 +17,7 @@ enum { OP, KEY, KIND, OVERRIDE, DATA, INLINE_LIMIT };
 static opd_status add(opd_request *request, opd_context *context, opd_value *result) {
   opd_error *err = context->cx.err;
   opd_value *const *field = request->field;
+  OPD_TRY_AT(opd_client_check_lasts(request->client, err), err, "register");
   opd_proposal proposal = {
       .override = opd_field_flag(field[OVERRIDE], false),
       .inline_limit = field[INLINE_LIMIT] ? field[INLINE_LIMIT]->integer : INT64_MAX};

@@ -5,13 +5,14 @@
 #include <errno.h>
 #include <poll.h>
 #include <stdlib.h>
+#include <sys/queue.h>
 #include <sys/socket.h>
 #include <unistd.h>
 #include <uv.h>
 
-#include "api.h"
 #include "limit.h"
-#include "rpc.h"
+#include "map.h"
+#include "protocol.h"
 #include "spin.h"
 #include "task.h"
 
@@ -22,11 +23,11 @@ typedef struct connection {
   uv_poll_t poll; /* first, so that it converts to the connection */
   int fd;
   int events; /* those being polled for */
-  opd_wire wire;
-  opd_client *client; /* NULL once it is done, while the last replies drain */
-  opd_rpc_reader reader;
-  opd_outbox writer;
-  bool deaf; /* a write failed, so output is dropped; what it sent before still counts */
+  opd_link link;
+  const opd_protocol *protocol;
+  void *speaker; /* the protocol's state; NULL once it is done, while the last replies drain */
+  bool heard;    /* the first byte has come */
+  bool deaf;     /* a write failed, so output is dropped; what it sent before still counts */
   bool dirty;
   LIST_ENTRY(connection) in_all;
   LIST_ENTRY(connection) in_dirty;
@@ -43,28 +44,20 @@ static void mark_dirty(connection *c) {
   c->dirty = true;
 }
 
-static void on_changed(opd_wire *wire) { mark_dirty(OPD_CONTAINER(wire, connection, wire)); }
-
-static opd_status queue_message(opd_wire *wire, const opd_message *message, opd_error *err) {
-  connection *c = OPD_CONTAINER(wire, connection, wire);
-  OPD_TRY(opd_rpc_write(&c->writer, message, err));
-  wire->unsent = c->writer.size;
-  return OPD_OK;
-}
+static void on_changed(opd_link *link) { mark_dirty(OPD_CONTAINER(link, connection, link)); }
 
 /* Closing */
 
-static void close_client(connection *c) {
-  if (c->client) opd_client_close(c->client);
-  c->client = NULL;
-  opd_rpc_reader_clear(&c->reader);
+static void close_speaker(connection *c) {
+  if (c->speaker) c->protocol->close(c->speaker);
+  c->speaker = NULL;
 }
 
 static void on_closed(uv_handle_t *poll) { free(poll); }
 
 static void close_connection(connection *c) {
-  close_client(c);
-  opd_outbox_clear(&c->writer);
+  close_speaker(c);
+  opd_outbox_clear(&c->link.output);
   if (c->dirty) LIST_REMOVE(c, in_dirty);
   LIST_REMOVE(c, in_all);
   connection_count--;
@@ -72,30 +65,24 @@ static void close_connection(connection *c) {
   close(c->fd);
 }
 
-/* Says why the connection will end, as the answer to a request that nobody made. */
-static void hang_up(connection *c, opd_error *err) {
-  opd_api_refuse(c->client, &(opd_message){.type = OPD_REQUEST, .id = opd_value_int(0)}, err);
-  opd_client_end_input(c->client);
-}
-
 /* Reading */
 
-static bool takes_input(const connection *c) { return c->client && !c->client->input_ended; }
+static void speak(connection *c, const opd_protocol *protocol) {
+  close_speaker(c);
+  c->protocol = protocol;
+  c->speaker = protocol->open(&c->link);
+}
 
+static opd_appetite appetite(const connection *c) {
+  return c->speaker ? c->protocol->appetite(c->speaker) : OPD_INPUT_ENDED;
+}
+
+/* HTTP/2 opens with "PRI", and msgpack-RPC with an array, which no letter begins. */
 static void feed(connection *c, opd_bytes input) {
+  if (!c->heard && input.at[0] == 'P') speak(c, &opd_protocol_http2);
+  c->heard = true;
   opd_tasks_begin_slice();
-  while (input.len && takes_input(c)) {
-    opd_message message;
-    opd_error err;
-    opd_status status = opd_rpc_read(&c->reader, &input, &message, &err);
-    if (message.type == OPD_NO_MESSAGE) {
-      if (status != OPD_OK) hang_up(c, &err);
-    } else if (status == OPD_OK) {
-      opd_api_receive(c->client, &message);
-    } else {
-      opd_api_refuse(c->client, &message, &err);
-    }
-  }
+  if (c->speaker) c->protocol->feed(c->speaker, input);
 }
 
 /* True if there may be more to read. */
@@ -105,7 +92,7 @@ static bool receive(connection *c) {
   if (len > 0)
     feed(c, (opd_bytes){buffer, (size_t)len});
   else if (len == 0 || (errno != EAGAIN && errno != EINTR))
-    opd_client_end_input(c->client);
+    c->protocol->end_input(c->speaker);
   return len > 0;
 }
 
@@ -121,39 +108,45 @@ static void on_poll(uv_poll_t *poll, int status, int events) {
   if (status < 0 || ((events & (UV_PRIORITIZED | UV_DISCONNECT)) && has_hung_up(c))) {
     /* A kernel's last reply may still be unread. Shutting down first bounds what there can be. */
     shutdown(c->fd, SHUT_RDWR);
-    while (takes_input(c) && receive(c)) continue;
+    while (appetite(c) != OPD_INPUT_ENDED && receive(c)) continue;
     close_connection(c);
     return;
   }
-  if ((events & UV_READABLE) && takes_input(c) && !opd_client_is_ahead(c->client)) receive(c);
+  if ((events & UV_READABLE) && appetite(c) == OPD_WANTS_INPUT) receive(c);
   mark_dirty(c);
 }
 
 /* Writing */
 
+/* Tops the output up. A protocol that holds some back thus always leaves some to wait for. */
+static bool has_output(connection *c) {
+  if (c->speaker && c->protocol->fill) c->protocol->fill(c->speaker);
+  return c->link.output.size > 0;
+}
+
 static void transmit(connection *c) {
-  for (size_t written = 0; c->writer.size && !c->deaf && written < WRITE_BUDGET;) {
+  opd_outbox *output = &c->link.output;
+  for (size_t written = 0; has_output(c) && !c->deaf && written < WRITE_BUDGET;) {
     struct iovec vectors[MAX_VECTORS];
     struct msghdr header = {.msg_iov = vectors};
-    header.msg_iovlen = opd_outbox_peek(&c->writer, vectors, MAX_VECTORS);
+    header.msg_iovlen = opd_outbox_peek(output, vectors, MAX_VECTORS);
     ssize_t len = sendmsg(c->fd, &header, MSG_NOSIGNAL);
     if (len < 0) {
       c->deaf = errno != EAGAIN && errno != EINTR;
       break;
     }
-    opd_outbox_sent(&c->writer, (size_t)len);
+    opd_outbox_sent(output, (size_t)len);
     written += (size_t)len;
   }
-  if (c->deaf) opd_outbox_clear(&c->writer);
-  c->wire.unsent = c->writer.size;
+  if (c->deaf) opd_outbox_clear(output);
 }
 
 /* Polling for priority data keeps the socket in libuv's set, and so a full close is reported, even
  * while there is nothing to read or write. */
 static void watch(connection *c) {
   int events = UV_PRIORITIZED;
-  if (takes_input(c) && !opd_client_is_full(c->client)) events |= UV_READABLE | UV_DISCONNECT;
-  if (c->writer.size) events |= UV_WRITABLE;
+  if (appetite(c) < OPD_IS_FULL) events |= UV_READABLE | UV_DISCONNECT;
+  if (c->link.output.size) events |= UV_WRITABLE;
   if (events != c->events) uv_poll_start(&c->poll, events, on_poll);
   c->events = events;
 }
@@ -164,11 +157,10 @@ void opd_connections_flush(void) {
   if (LIST_EMPTY(&dirty)) return;
   for (connection *c; (c = LIST_FIRST(&dirty));) {
     LIST_REMOVE(c, in_dirty);
+    transmit(c); /* still marked, since it sees to whatever changes meanwhile */
     c->dirty = false;
-    transmit(c);
-    if (c->client) opd_client_did_read(c->client);
-    if (c->client && opd_client_is_done(c->client)) close_client(c);
-    if (!c->client && (!c->writer.size || stopping))
+    if (c->speaker && !c->protocol->settle(c->speaker)) close_speaker(c);
+    if (!c->speaker && (!c->link.output.size || stopping))
       close_connection(c);
     else
       watch(c);
@@ -180,8 +172,7 @@ void opd_connections_stop(void) {
   stopping = true;
   connection *c;
   LIST_FOREACH (c, &all, in_all) {
-    if (c->client)
-      opd_client_stop(c->client, (opd_stop){OPD_UNAVAILABLE, "the daemon is stopping"});
+    if (c->speaker) c->protocol->stop(c->speaker);
     mark_dirty(c);
   }
 }
@@ -189,13 +180,11 @@ void opd_connections_stop(void) {
 void opd_connection_accept(int fd) {
   connection *c = malloc(sizeof *c);
   if (c) {
-    *c = (connection){.fd = fd,
-                      .wire = {queue_message, on_changed},
-                      .reader = {opd_limit.max_message, opd_limit.max_values}};
-    c->client = opd_client_open(&c->wire);
+    *c = (connection){.fd = fd, .link.changed = on_changed};
+    speak(c, &opd_protocol_msgpack);
   }
-  if (!c || !c->client || uv_poll_init(uv_default_loop(), &c->poll, fd) != 0) {
-    if (c) close_client(c);
+  if (!c || !c->speaker || uv_poll_init(uv_default_loop(), &c->poll, fd) != 0) {
+    if (c) close_speaker(c);
     free(c);
     close(fd);
     return;
@@ -207,7 +196,7 @@ void opd_connection_accept(int fd) {
   }
   opd_error err;
   (void)opd_past_limit(&err, max_connections);
-  hang_up(c, &err);
+  opd_msgpack_hang_up(c->speaker, &err);
   transmit(c);
   close_connection(c);
 }

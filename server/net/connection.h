@@ -1,4 +1,4 @@
-/* connection.h: moves bytes between accepted sockets and their clients. It holds no rules. */
+/* connection.h: moves bytes between accepted sockets and their protocols. It holds no rules. */
 #ifndef OPD_CONNECTION_H
 #define OPD_CONNECTION_H
 

@@ -6,6 +6,8 @@
 #include "limit.h"
 #include "request.h"
 
+const opd_stop opd_daemon_stopping = {OPD_UNAVAILABLE, "the daemon is stopping"};
+
 static size_t open_count;
 
 size_t opd_client_count(void) { return open_count; }
@@ -75,6 +77,13 @@ void opd_client_did_read(opd_client *client) {
   opd_streams_unblock(client);
 }
 
+opd_status opd_client_check_lasts(const opd_client *client, opd_error *err) {
+  if (!client->fleeting) return OPD_OK;
+  return opd_fail(err, OPD_FAILED_PRECONDITION,
+                  "handles and registrations belong to a session: send this on a Session stream, "
+                  "or with its token as the metadata 'opd-session'");
+}
+
 void opd_client_answer(opd_client *client, const opd_message *request, const opd_value *result,
                        opd_error *err) {
   opd_wire *wire = client->wire;
@@ -82,7 +91,7 @@ void opd_client_answer(opd_client *client, const opd_message *request, const opd
   wire->changed(wire);
   if (request->type != OPD_REQUEST) return;
   client->backed_up_answers = opd_client_is_backed_up(client) ? client->backed_up_answers + 1 : 0;
-  opd_message reply = {.type = OPD_RESPONSE, .id = request->id};
+  opd_message reply = {.type = OPD_RESPONSE, .id = request->id, .ticket = request->ticket};
   if (result) {
     reply.body = *result;
     if (wire->send(wire, &reply, err) == OPD_OK) return;

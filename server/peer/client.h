@@ -18,10 +18,17 @@ typedef struct opd_wire {
   size_t unsent; /* bytes queued; the transport keeps this up to date */
 } opd_wire;
 
+/* For a transport that needs to know more of a request than its id. It goes in a structure of the
+ * transport's, in the message's arena. */
+typedef struct opd_ticket {
+  struct opd_request *request; /* set on arrival, and good until the answer */
+} opd_ticket;
+
 typedef struct opd_client {
   int refs;
   opd_wire *wire; /* NULL once it is closed */
   bool input_ended;
+  bool fleeting; /* it ends with its one request */
   opd_owner owner;
   opd_handles handles;
   opd_map streams;                 /* the busy ones, by number */
@@ -35,6 +42,8 @@ typedef struct opd_client {
   size_t preparing_replies; /* bytes of tensors being copied for it */
   size_t preparing_invokes;
 } opd_client;
+
+extern const opd_stop opd_daemon_stopping;
 
 size_t opd_client_count(void); /* of those that are open */
 
@@ -73,6 +82,9 @@ static inline bool opd_client_is_done(const opd_client *client) {
 
 opd_client *opd_client_retain(opd_client *client);
 void opd_client_release(opd_client *client);
+
+/* Fails if a handle or registration of this client would be gone before it could be used. */
+opd_status opd_client_check_lasts(const opd_client *client, opd_error *err);
 
 /* Answers a request with `result`, or if that is NULL or can't be sent, with `err`. */
 void opd_client_answer(opd_client *client, const opd_message *request, const opd_value *result,

@@ -20,6 +20,7 @@ opd_request *opd_request_new(opd_client *client, const opd_message *message) {
     return NULL;
   }
   *request = (opd_request){.client = client, .message = *message};
+  if (message->ticket) message->ticket->request = request;
   client->pending++;
   client->pending_bytes += message->size;
   return request;
@@ -31,6 +32,7 @@ const char *opd_request_subject(const opd_request *request) {
 }
 
 opd_status opd_request_promise(opd_request *request, int64_t id, opd_error *err) {
+  OPD_TRY(opd_client_check_lasts(request->client, err));
   opd_promise *promise = opd_arena_alloc(request->message.arena, 1, sizeof *promise);
   if (!promise) return opd_no_memory(err);
   *promise = (opd_promise){0};
@@ -65,7 +67,7 @@ void opd_request_finish(opd_request *request, const opd_value *result, opd_error
   opd_arena_free(request->message.arena);
 }
 
-static void cancel(opd_request *request, opd_stop stop) {
+void opd_request_cancel(opd_request *request, opd_stop stop) {
   opd_stream *stream = request->stream;
   if (request == stream->running) {
     if (request->stop.code == OPD_OK) request->stop = stop;
@@ -79,7 +81,7 @@ static void cancel(opd_request *request, opd_stop stop) {
   opd_task_wake(stream->task);
 }
 
-static void on_deadline(void *request) { cancel(request, too_late); }
+static void on_deadline(void *request) { opd_request_cancel(request, too_late); }
 
 opd_status opd_request_set_deadline(opd_request *request, int64_t ms, opd_error *err) {
   if (ms == 0) return opd_fail(err, too_late.code, "%s", too_late.why);
@@ -186,9 +188,9 @@ opd_status opd_request_submit(opd_request *request, int64_t number, opd_error *e
 }
 
 void opd_stream_cancel(opd_stream *stream, opd_stop stop) {
-  if (stream->running) cancel(stream->running, stop);
+  if (stream->running) opd_request_cancel(stream->running, stop);
   for (opd_request *request = TAILQ_FIRST(&stream->queue), *next; request; request = next) {
     next = TAILQ_NEXT(request, in_queue);
-    cancel(request, stop);
+    opd_request_cancel(request, stop);
   }
 }

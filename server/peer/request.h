@@ -68,6 +68,9 @@ opd_status opd_request_submit(opd_request *request, int64_t number, opd_error *e
 /* Answers the request, with `err` if `result` is NULL, and frees it. */
 void opd_request_finish(opd_request *request, const opd_value *result, opd_error *err);
 
+/* Fails a submitted request that is queued, or tells one that is running to stop. */
+void opd_request_cancel(opd_request *request, opd_stop stop);
+
 void opd_stream_init(opd_stream *stream, opd_client *client, opd_task *watcher);
 
 /* Fails the queued requests, and tells the running one to stop. */

@@ -133,15 +133,15 @@ static void a_declared_count_allocates_nothing(void **state) {
 
 static void nesting_stops_where_msgpack_c_does(void **state) {
   (void)state;
-  for (size_t lists = OPD_RPC_MAX_DEPTH - 1; lists <= OPD_RPC_MAX_DEPTH; lists++) {
+  for (size_t lists = OPD_MAX_NESTING - 1; lists <= OPD_MAX_NESTING; lists++) {
     char bytes[64] = HEAD;
     memset(bytes + sizeof HEAD - 1, 0x91, lists);
     opd_bytes input = {bytes, sizeof HEAD + lists};
     opd_rpc_reader reader = new_reader();
     opd_message message;
-    if (lists == OPD_RPC_MAX_DEPTH) assert_refuses_request_9(&reader, &input, "nesting");
+    if (lists == OPD_MAX_NESTING) assert_refuses_request_9(&reader, &input, "nesting");
     assert_int_equal(opd_rpc_read(&reader, &input, &message, &err), OPD_OK);
-    assert_int_equal(message.type, lists == OPD_RPC_MAX_DEPTH ? OPD_NO_MESSAGE : OPD_REQUEST);
+    assert_int_equal(message.type, lists == OPD_MAX_NESTING ? OPD_NO_MESSAGE : OPD_REQUEST);
     opd_arena_free(message.arena);
     assert_reads_info(&reader, BYTES(INFO));
   }

@@ -1,0 +1,279 @@
+#include "grpc.h"
+
+#include <stdlib.h>
+
+#include "api.h"
+#include "grpc_text.h"
+#include "limit.h"
+#include "message.h"
+
+typedef struct opd_grpc_inbox inbox;
+
+const opd_grpc_service *const opd_grpc_services[] = {&opd_grpc_dispatcher, &opd_grpc_health,
+                                                     &opd_grpc_reflection,
+                                                     &opd_grpc_reflection_v1alpha, NULL};
+
+const opd_grpc_service *opd_grpc_find_service(const char *name) {
+  const opd_grpc_service *const *service = opd_grpc_services;
+  while (*service && strcmp((*service)->name, name) != 0) service++;
+  return *service;
+}
+
+/* Ending */
+
+void opd_grpc_touch(opd_grpc_call *call) {
+  opd_grpc_channel *channel = call->channel;
+  if (!call->touched) TAILQ_INSERT_TAIL(&channel->touched, call, in_touched);
+  call->touched = true;
+  channel->link->changed(channel->link);
+}
+
+static void untouch(opd_grpc_call *call) {
+  if (call->touched) TAILQ_REMOVE(&call->channel->touched, call, in_touched);
+  call->touched = false;
+}
+
+/* Gives the bytes that have come, for the caller to free. */
+static char *take_held(opd_grpc_call *call) {
+  char *bytes = call->in.bytes;
+  call->channel->held -= call->in.len;
+  call->in.bytes = NULL;
+  call->in.len = call->in.capacity = 0;
+  return bytes;
+}
+
+void opd_grpc_finish(opd_grpc_call *call, const opd_error *err) {
+  if (call->finished) return;
+  call->finished = true;
+  call->paused = false;
+  call->channel->unfinished--;
+  call->code = err ? err->code : OPD_OK;
+  call->why = err ? opd_grpc_write_message(err->message) : NULL;
+  opd_alarm_drop(&call->deadline);
+  free(take_held(call));
+  opd_grpc_touch(call);
+}
+
+static void abort_call(opd_grpc_call *call, const opd_error *err) {
+  const opd_grpc_service *service = call->service;
+  opd_grpc_finish(call, err);
+  call->service = NULL;
+  if (service && service->close) service->close(call);
+}
+
+static void abort_for(opd_grpc_call *call, opd_stop stop) {
+  opd_error err;
+  opd_error_set(&err, stop.code, "%s", stop.why);
+  abort_call(call, &err);
+}
+
+static void on_deadline(void *call) {
+  abort_for(call, (opd_stop){OPD_DEADLINE_EXCEEDED, "the call's deadline has passed"});
+}
+
+void opd_grpc_close(opd_grpc_call *call) {
+  abort_call(call, NULL);
+  untouch(call);
+  LIST_REMOVE(call, in_channel);
+  opd_outbox_clear(&call->output);
+  free(call->why);
+  free(call);
+}
+
+void opd_grpc_stop(opd_grpc_channel *channel) {
+  channel->stopping = true;
+  opd_grpc_call *call;
+  LIST_FOREACH (call, &channel->calls, in_channel) {
+    const opd_grpc_service *service = call->service;
+    if (!call->finished && !(service && service->stop && service->stop(call)))
+      abort_for(call, opd_daemon_stopping);
+  }
+}
+
+opd_grpc_call *opd_grpc_tend_next(opd_grpc_channel *channel) {
+  opd_grpc_call *call = TAILQ_FIRST(&channel->touched);
+  if (!call) return NULL;
+  if (call->service && call->service->tend) call->service->tend(call);
+  untouch(call);
+  return call;
+}
+
+/* Beginning */
+
+opd_grpc_call *opd_grpc_open(opd_grpc_channel *channel, int32_t stream) {
+  opd_grpc_call *call = malloc(sizeof *call);
+  if (!call) return NULL;
+  *call = (opd_grpc_call){.stream = stream, .channel = channel};
+  LIST_INSERT_HEAD(&channel->calls, call, in_channel);
+  channel->unfinished++;
+  return call;
+}
+
+static bool is(opd_bytes bytes, const char *text) {
+  return bytes.len == strlen(text) && memcmp(bytes.at, text, bytes.len) == 0;
+}
+
+/* How much of a header's value goes in a message. */
+static int shown(opd_bytes value) { return value.len < 100 ? (int)value.len : 100; }
+
+static opd_status read_header(opd_grpc_call *call, opd_bytes name, opd_bytes value,
+                              opd_error *err) {
+  if (is(name, ":path")) {
+    call->method = opd_pb_find_method(value);
+    if (!call->method)
+      return opd_fail(err, OPD_UNIMPLEMENTED, "unknown method '%.*s'", shown(value), value.at);
+  } else if (is(name, "grpc-encoding") && !is(value, "identity")) {
+    return opd_fail(err, OPD_UNIMPLEMENTED, "the daemon takes no compression, such as '%.*s'",
+                    shown(value), value.at);
+  } else if (is(name, "grpc-timeout")) {
+    uint64_t ms;
+    if (!opd_grpc_read_timeout(value, &ms))
+      return opd_invalid(err, "grpc-timeout: '%.*s' is no time", shown(value), value.at);
+    if (!ms) return opd_fail(err, OPD_DEADLINE_EXCEEDED, "the call's deadline has passed");
+    opd_alarm_drop(&call->deadline);
+    return opd_alarm_set(ms, on_deadline, call, &call->deadline, err);
+  } else if (is(name, "opd-session")) {
+    call->has_token = true;
+    if (value.len == sizeof call->token) memcpy(call->token, value.at, value.len);
+  }
+  return OPD_OK;
+}
+
+void opd_grpc_header(opd_grpc_call *call, opd_bytes name, opd_bytes value) {
+  opd_error err;
+  if (is(name, ":method"))
+    call->is_post = is(value, "POST");
+  else if (is(name, "content-type"))
+    call->is_grpc = is(value, "application/grpc") || is(value, "application/grpc+proto");
+  else if (!call->finished && read_header(call, name, value, &err) != OPD_OK)
+    abort_call(call, &err);
+}
+
+static opd_status begin(opd_grpc_call *call, opd_error *err) {
+  if (call->channel->stopping)
+    return opd_fail(err, opd_daemon_stopping.code, "%s", opd_daemon_stopping.why);
+  if (!call->is_post || !call->is_grpc || !call->method)
+    return opd_invalid(err, "expected a POST of application/grpc to a method");
+  call->service = opd_grpc_find_service(call->method->service);
+  return call->service->begin ? call->service->begin(call, err) : OPD_OK;
+}
+
+void opd_grpc_begin(opd_grpc_call *call) {
+  opd_error err;
+  if (!call->finished && begin(call, &err) != OPD_OK) abort_call(call, &err);
+}
+
+/* Reading messages */
+
+static opd_bytes take(opd_bytes *input, size_t most) {
+  opd_bytes piece = {input->at, input->len < most ? input->len : most};
+  *input = (opd_bytes){input->at + piece.len, input->len - piece.len};
+  return piece;
+}
+
+static bool is_whole(const inbox *in) { return in->prefix_len == sizeof in->prefix && !in->left; }
+
+static opd_status read_prefix(opd_grpc_call *call, opd_bytes *input, opd_error *err) {
+  inbox *in = &call->in;
+  opd_bytes piece = take(input, sizeof in->prefix - in->prefix_len);
+  memcpy(in->prefix + in->prefix_len, piece.at, piece.len);
+  in->prefix_len += piece.len;
+  if (in->prefix_len < sizeof in->prefix) return OPD_OK;
+  if (in->prefix[0]) return opd_fail(err, OPD_UNIMPLEMENTED, "the daemon takes no compression");
+  for (size_t i = 1; i < sizeof in->prefix; i++) in->left = in->left << 8 | in->prefix[i];
+  bool refused =
+      in->left > opd_limit.max_message && !(call->service->refuse && call->method->input_streams);
+  return refused ? opd_message_too_large(opd_limit.max_message, err) : OPD_OK;
+}
+
+/* The buffer grows with what has come, never with what is only promised. */
+static opd_status hold(opd_grpc_call *call, opd_bytes piece, opd_error *err) {
+  inbox *in = &call->in;
+  size_t len = in->len + piece.len;
+  if (len > in->capacity) {
+    size_t capacity = len + (in->left < 3 * len ? in->left : 3 * len);
+    char *grown = realloc(in->bytes, capacity);
+    if (!grown) return opd_no_memory(err);
+    in->bytes = grown;
+    in->capacity = capacity;
+  }
+  if (piece.len) memcpy(in->bytes + in->len, piece.at, piece.len);
+  in->len = len;
+  call->channel->held += piece.len;
+  return OPD_OK;
+}
+
+/* Each stream may be part of the way through a message, so together they have a limit too. */
+static opd_status check_size(const opd_grpc_call *call, opd_error *err) {
+  size_t held = call->channel->held;
+  if (call->in.len + call->in.left > opd_limit.max_message)
+    return opd_message_too_large(opd_limit.max_message, err);
+  if (held > call->in.len && held > opd_limit.max_pending_memory)
+    return opd_past_limit(err, max_pending_memory);
+  return OPD_OK;
+}
+
+static opd_status read_body(opd_grpc_call *call, opd_bytes *input, opd_error *err) {
+  enum { HEAD_SIZE = 32 }; /* enough to tell which request a message is */
+  inbox *in = &call->in;
+  opd_bytes piece = take(input, in->left);
+  in->left -= piece.len;
+  if (in->skipping) return OPD_OK;
+  opd_status status = hold(call, piece, err);
+  if (status == OPD_OK && (in->len >= HEAD_SIZE || !in->left)) status = check_size(call, err);
+  if (status == OPD_OK || !call->service->refuse || !call->method->input_streams || !in->len)
+    return status;
+  status = call->service->refuse(call, (opd_bytes){in->bytes, in->len}, err);
+  free(take_held(call));
+  in->skipping = true;
+  return status;
+}
+
+static opd_status deliver(opd_grpc_call *call, opd_error *err) {
+  bool skipped = call->in.skipping;
+  opd_bytes message = {call->in.len ? call->in.bytes : "", call->in.len};
+  char *bytes = take_held(call);
+  call->in = (inbox){0};
+  if (skipped) return OPD_OK;
+  opd_arena *arena = opd_arena_new();
+  if (!arena) {
+    free(bytes);
+    return opd_no_memory(err);
+  }
+  if (opd_arena_defer(arena, free, bytes, err) == OPD_OK)
+    return call->service->receive(call, arena, message, err);
+  opd_arena_free(arena);
+  return err->code;
+}
+
+static opd_status feed(opd_grpc_call *call, opd_bytes input, opd_error *err) {
+  inbox *in = &call->in;
+  while (input.len && !call->finished) {
+    if (is_whole(in)) return opd_invalid(err, "%s takes one request, not more", call->method->name);
+    OPD_TRY(in->left ? read_body(call, &input, err) : read_prefix(call, &input, err));
+    if (is_whole(in) && call->method->input_streams) OPD_TRY(deliver(call, err));
+  }
+  return OPD_OK;
+}
+
+void opd_grpc_feed(opd_grpc_call *call, opd_bytes input) {
+  opd_error err;
+  if (feed(call, input, &err) != OPD_OK) abort_call(call, &err);
+}
+
+static opd_status end_input(opd_grpc_call *call, opd_error *err) {
+  if (is_whole(&call->in)) return deliver(call, err);
+  if (call->in.prefix_len || !call->method->input_streams)
+    return opd_invalid(err, "the call ended without a whole request");
+  call->service->end_input(call);
+  return OPD_OK;
+}
+
+void opd_grpc_end_input(opd_grpc_call *call) {
+  opd_error err;
+  if (!call->finished && end_input(call, &err) != OPD_OK) abort_call(call, &err);
+}
+
+bool opd_grpc_is_ahead(const opd_grpc_call *call) {
+  return call->service && call->service->is_ahead && call->service->is_ahead(call);
+}

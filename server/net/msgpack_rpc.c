@@ -1,0 +1,88 @@
+/* msgpack-RPC on a connection, which is one client. */
+#include <stdlib.h>
+
+#include "api.h"
+#include "limit.h"
+#include "protocol.h"
+#include "rpc.h"
+
+typedef struct {
+  opd_wire wire; /* first, so that it converts to the speaker */
+  opd_link *link;
+  opd_client *client;
+  opd_rpc_reader reader;
+} speaker;
+
+static opd_status queue_message(opd_wire *wire, const opd_message *message, opd_error *err) {
+  opd_outbox *output = &((speaker *)wire)->link->output;
+  OPD_TRY(opd_rpc_write(output, message, err));
+  wire->unsent = output->size;
+  return OPD_OK;
+}
+
+static void on_changed(opd_wire *wire) {
+  opd_link *link = ((speaker *)wire)->link;
+  link->changed(link);
+}
+
+static void *open_speaker(opd_link *link) {
+  speaker *s = malloc(sizeof *s);
+  if (!s) return NULL;
+  *s = (speaker){.wire = {queue_message, on_changed},
+                 .link = link,
+                 .reader = {opd_limit.max_message, opd_limit.max_values}};
+  s->client = opd_client_open(&s->wire);
+  if (s->client) return s;
+  free(s);
+  return NULL;
+}
+
+static opd_appetite appetite(const void *self) {
+  const opd_client *client = ((const speaker *)self)->client;
+  if (client->input_ended) return OPD_INPUT_ENDED;
+  if (opd_client_is_full(client)) return OPD_IS_FULL;
+  return opd_client_is_ahead(client) ? OPD_IS_AHEAD : OPD_WANTS_INPUT;
+}
+
+static void end_input(void *self) { opd_client_end_input(((speaker *)self)->client); }
+
+void opd_msgpack_hang_up(void *self, opd_error *err) {
+  opd_message nobodys = {.type = OPD_REQUEST, .id = opd_value_int(0)};
+  opd_api_refuse(((speaker *)self)->client, &nobodys, err);
+  end_input(self);
+}
+
+static void feed(void *self, opd_bytes input) {
+  speaker *s = self;
+  while (input.len && !s->client->input_ended) {
+    opd_message message;
+    opd_error err;
+    opd_status status = opd_rpc_read(&s->reader, &input, &message, &err);
+    if (message.type == OPD_NO_MESSAGE) {
+      if (status != OPD_OK) opd_msgpack_hang_up(s, &err);
+    } else if (status == OPD_OK) {
+      opd_api_receive(s->client, &message);
+    } else {
+      opd_api_refuse(s->client, &message, &err);
+    }
+  }
+}
+
+static bool settle(void *self) {
+  speaker *s = self;
+  s->wire.unsent = s->link->output.size;
+  opd_client_did_read(s->client);
+  return !opd_client_is_done(s->client);
+}
+
+static void stop(void *self) { opd_client_stop(((speaker *)self)->client, opd_daemon_stopping); }
+
+static void close_speaker(void *self) {
+  speaker *s = self;
+  opd_client_close(s->client);
+  opd_rpc_reader_clear(&s->reader);
+  free(s);
+}
+
+const opd_protocol opd_protocol_msgpack = {open_speaker, appetite, feed, end_input,
+                                           NULL,         settle,   stop, close_speaker};

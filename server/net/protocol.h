@@ -1,0 +1,42 @@
+/* protocol.h: what a connection asks of the protocol that is spoken on it. A protocol turns bytes
+ * into work and replies into bytes, and never touches the socket. */
+#ifndef OPD_PROTOCOL_H
+#define OPD_PROTOCOL_H
+
+#include "opd/value.h"
+#include "outbox.h"
+
+/* What a protocol sees of its connection. */
+typedef struct opd_link {
+  opd_outbox output;
+  /* Has the connection write and settle before the loop next sleeps. */
+  void (*changed)(struct opd_link *link);
+} opd_link;
+
+typedef enum {
+  OPD_WANTS_INPUT,
+  OPD_IS_AHEAD, /* input can wait a turn, while the daemon works off a long queue */
+  OPD_IS_FULL,  /* input must wait until the peer has read */
+  OPD_INPUT_ENDED,
+} opd_appetite;
+
+/* `self` is what `open` gave. */
+typedef struct {
+  void *(*open)(opd_link *link); /* NULL if memory ran out */
+  opd_appetite (*appetite)(const void *self);
+  void (*feed)(void *self, opd_bytes input); /* split anywhere */
+  void (*end_input)(void *self);
+  /* Adds to the output what it has held back, if there is room. May be NULL. */
+  void (*fill)(void *self);
+  /* Follows each round of writing. False once it will add no more output. */
+  bool (*settle)(void *self);
+  void (*stop)(void *self); /* the daemon is stopping */
+  void (*close)(void *self);
+} opd_protocol;
+
+extern const opd_protocol opd_protocol_msgpack, opd_protocol_http2;
+
+/* Says why a msgpack-RPC connection will end, as the answer to a request that nobody made. */
+void opd_msgpack_hang_up(void *self, opd_error *err);
+
+#endif
