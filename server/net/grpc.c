@@ -2,10 +2,9 @@
 
 #include <stdlib.h>
 
-#include "api.h"
+#include "client.h"
 #include "grpc_text.h"
 #include "limit.h"
-#include "message.h"
 
 typedef struct opd_grpc_inbox inbox;
 
@@ -160,7 +159,10 @@ static opd_status begin(opd_grpc_call *call, opd_error *err) {
 
 void opd_grpc_begin(opd_grpc_call *call) {
   opd_error err;
-  if (!call->finished && begin(call, &err) != OPD_OK) abort_call(call, &err);
+  if (call->finished)
+    opd_grpc_touch(call); /* a header was refused, and now that can be said */
+  else if (begin(call, &err) != OPD_OK)
+    abort_call(call, &err);
 }
 
 /* Reading messages */
@@ -171,7 +173,13 @@ static opd_bytes take(opd_bytes *input, size_t most) {
   return piece;
 }
 
+static bool is_open(const opd_grpc_call *call) { return call->service && !call->finished; }
+
 static bool is_whole(const inbox *in) { return in->prefix_len == sizeof in->prefix && !in->left; }
+
+static bool can_skip(const opd_grpc_call *call) {
+  return call->service->refuse && call->method->input_streams;
+}
 
 static opd_status read_prefix(opd_grpc_call *call, opd_bytes *input, opd_error *err) {
   inbox *in = &call->in;
@@ -181,8 +189,7 @@ static opd_status read_prefix(opd_grpc_call *call, opd_bytes *input, opd_error *
   if (in->prefix_len < sizeof in->prefix) return OPD_OK;
   if (in->prefix[0]) return opd_fail(err, OPD_UNIMPLEMENTED, "the daemon takes no compression");
   for (size_t i = 1; i < sizeof in->prefix; i++) in->left = in->left << 8 | in->prefix[i];
-  bool refused =
-      in->left > opd_limit.max_message && !(call->service->refuse && call->method->input_streams);
+  bool refused = in->left > opd_limit.max_message && !can_skip(call);
   return refused ? opd_message_too_large(opd_limit.max_message, err) : OPD_OK;
 }
 
@@ -221,8 +228,7 @@ static opd_status read_body(opd_grpc_call *call, opd_bytes *input, opd_error *er
   if (in->skipping) return OPD_OK;
   opd_status status = hold(call, piece, err);
   if (status == OPD_OK && (in->len >= HEAD_SIZE || !in->left)) status = check_size(call, err);
-  if (status == OPD_OK || !call->service->refuse || !call->method->input_streams || !in->len)
-    return status;
+  if (status == OPD_OK || !can_skip(call) || !in->len) return status;
   status = call->service->refuse(call, (opd_bytes){in->bytes, in->len}, err);
   free(take_held(call));
   in->skipping = true;
@@ -248,7 +254,7 @@ static opd_status deliver(opd_grpc_call *call, opd_error *err) {
 
 static opd_status feed(opd_grpc_call *call, opd_bytes input, opd_error *err) {
   inbox *in = &call->in;
-  while (input.len && !call->finished) {
+  while (input.len && is_open(call)) {
     if (is_whole(in)) return opd_invalid(err, "%s takes one request, not more", call->method->name);
     OPD_TRY(in->left ? read_body(call, &input, err) : read_prefix(call, &input, err));
     if (is_whole(in) && call->method->input_streams) OPD_TRY(deliver(call, err));
@@ -271,7 +277,7 @@ static opd_status end_input(opd_grpc_call *call, opd_error *err) {
 
 void opd_grpc_end_input(opd_grpc_call *call) {
   opd_error err;
-  if (!call->finished && end_input(call, &err) != OPD_OK) abort_call(call, &err);
+  if (is_open(call) && end_input(call, &err) != OPD_OK) abort_call(call, &err);
 }
 
 bool opd_grpc_is_ahead(const opd_grpc_call *call) {

@@ -57,7 +57,10 @@ static int on_header(nghttp2_session *session, const nghttp2_frame *frame, const
 static int on_frame(nghttp2_session *session, const nghttp2_frame *frame, void *self) {
   (void)session;
   opd_grpc_call *call = call_of(self, frame->hd.stream_id);
-  if (call && is_request(frame)) opd_grpc_begin(call);
+  if (call && is_request(frame)) {
+    call->phase = OPD_GRPC_SILENT;
+    opd_grpc_begin(call);
+  }
   if (call && ends_stream(frame)) opd_grpc_end_input(call);
   return 0;
 }
@@ -198,7 +201,8 @@ static int respond(const speaker *s, opd_grpc_call *call) {
 /* Tells nghttp2 what has become of a call. False if memory ran out. */
 static bool update(const speaker *s, opd_grpc_call *call) {
   if (give_room(s, call)) return false;
-  if (call->phase == OPD_GRPC_CLOSING || !(call->output.size || call->finished)) return true;
+  bool may_speak = call->phase == OPD_GRPC_SILENT || call->phase == OPD_GRPC_SENDING;
+  if (!may_speak || !(call->output.size || call->finished)) return true;
   if (call->phase == OPD_GRPC_SILENT) return respond(s, call) == 0;
   return !nghttp2_is_fatal(nghttp2_session_resume_data(s->session, call->stream));
 }

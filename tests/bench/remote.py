@@ -9,7 +9,7 @@ from typing import Any, Self
 import msgpack
 import torch
 
-from harness import Daemon
+from harness import Daemon, Peer
 from harness.peer import NOTIFICATION, REQUEST, RESPONSE
 from harness.torch_wire import from_wire, to_wire
 
@@ -25,7 +25,7 @@ class RepeatedCall:
     """
 
     def __init__(self, daemon: Daemon, op: str, arguments: Sequence[Any]) -> None:
-        self._peer = daemon.connect()
+        self._peer: Peer = daemon.connect()
         args = [
             {"id": self._peer.ask("put", id=place, tensor=to_wire(value))["id"]}
             if isinstance(value, torch.Tensor)

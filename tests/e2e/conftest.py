@@ -7,8 +7,27 @@ from pathlib import Path
 
 import pytest
 
-from harness import Daemon, build_folder
+from harness import Daemon, Peer, build_folder
+from harness.grpc_peer import GrpcPeer
 from support import await_stats
+
+
+def pytest_generate_tests(metafunc):
+    if metafunc.definition.get_closest_marker("both_wires") and "wire" in metafunc.fixturenames:
+        metafunc.parametrize("wire", [Peer, GrpcPeer], ids=["msgpack", "grpc"])
+
+
+def pytest_collection_modifyitems(items):
+    def is_excepted(item):
+        return item.get_closest_marker("msgpack_only") and item.callspec.params["wire"] is GrpcPeer
+
+    items[:] = [item for item in items if not is_excepted(item)]
+
+
+@pytest.fixture
+def wire():
+    """The kind of peer that a daemon's `connect` makes. The mark `both_wires` tries each."""
+    return Peer
 
 
 @pytest.fixture
@@ -24,13 +43,13 @@ def folder():
 
 
 @pytest.fixture
-def start(folder):
+def start(folder, wire):
     """Starts a daemon; takes what `Daemon` takes."""
     with contextlib.ExitStack() as stack:
         daemons = []
 
         def start_one(*flags, **options):
-            daemons.append(stack.enter_context(Daemon(*flags, **options)))
+            daemons.append(stack.enter_context(Daemon(*flags, wire=wire, **options)))
             return daemons[-1]
 
         yield start_one
@@ -38,7 +57,7 @@ def start(folder):
             if daemon.process.returncode is None:
                 daemon.disconnect()
                 nothing = {"handles": 0, "tensor_bytes": 0, "registrations": 0, "frames": 0}
-                await_stats(daemon.connect(), connections=1, **nothing)
+                await_stats(daemon.connect(Peer), connections=1, **nothing)
 
 
 @pytest.fixture

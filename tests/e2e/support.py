@@ -1,14 +1,27 @@
 """The vocabulary of the end-to-end tests."""
 
 import contextlib
+import re
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from harness import RpcError, array, strided
 
+ROOT = Path(__file__).parents[2]
 GO_ON = {"redispatch": True}
+
+
+def blocks(page, language):
+    """The code blocks of one language on a page of the docs."""
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+
+
+def msgpack_only(*values):
+    """A test's parameters that protobuf's types rule out."""
+    return pytest.param(*values, marks=pytest.mark.msgpack_only)
 
 
 @contextlib.contextmanager
@@ -58,8 +71,12 @@ def is_pending(peer, request):
     return all(reply[1] != request for reply in peer.replies)
 
 
-def send_endless_call(peer, **fields):
-    """Starts minutes of arithmetic on 100 KB of input. It ends only by being cancelled."""
+def endless_call():
+    """The fields for minutes of arithmetic on 100 KB of input. It ends only by being cancelled."""
     side = 1 << 13
     cube = strided(np.ones(3 * side, np.float32), [side] * 3, [1, 1, 1])
-    return peer.send("call", op="aten::sum", args=[cube], **fields)
+    return {"op": "aten::sum", "args": [cube]}
+
+
+def send_endless_call(peer, **fields):
+    return peer.send("call", **endless_call(), **fields)

@@ -5,6 +5,8 @@ import pytest
 from harness import Code, array, tensor
 from support import begin, define, held, refused, values
 
+pytestmark = pytest.mark.both_wires
+
 ONE, TWO = {"id": 1}, {"id": 2}
 
 

@@ -5,6 +5,8 @@ import pytest
 from harness import Code, array, tensor
 from support import GO_ON, begin, define, refused, values
 
+pytestmark = pytest.mark.both_wires
+
 CPU = tensor([1])
 META = {"dtype": "float32", "shape": [1], "device": "meta"}
 PRIVATE = tensor([1], device="privateuse1")

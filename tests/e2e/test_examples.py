@@ -4,23 +4,17 @@ import os
 import re
 import shlex
 import subprocess
-from pathlib import Path
 
 import pytest
 
 from harness import build_folder
-
-ROOT = Path(__file__).parents[2]
+from support import ROOT, blocks
 
 
 def output(*command, **options):
     return subprocess.run(
         command, stdout=subprocess.PIPE, text=True, check=True, timeout=120, **options
     ).stdout
-
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
 
 
 @pytest.fixture(scope="module")

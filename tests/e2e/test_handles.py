@@ -3,7 +3,9 @@
 import pytest
 
 from harness import Code, array, strided, tensor
-from support import await_stats, begin, define, held, refused, values
+from support import await_stats, begin, define, held, msgpack_only, refused, values
+
+pytestmark = pytest.mark.both_wires
 
 ONE = {"id": 1}
 
@@ -22,7 +24,7 @@ def test_put_describes_the_handle_and_the_description_names_it(peer):
     assert values(peer.call("sum", description)) == 21
 
 
-@pytest.mark.parametrize("bad", [0, -1, 2**31, 2**63, 1.5])
+@pytest.mark.parametrize("bad", [0, -1, 2**31, msgpack_only(2**63), msgpack_only(1.5)])
 def test_a_client_chooses_ids_from_its_own_range(peer, bad):
     with refused(Code.INVALID_ARGUMENT, "id"):
         peer.ask("put", id=bad, tensor=[1])

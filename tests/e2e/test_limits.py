@@ -6,6 +6,8 @@ import pytest
 from harness import Code, array, tensor
 from support import await_stats, begin, define, refused, values
 
+pytestmark = pytest.mark.both_wires
+
 MIB = 1 << 20
 
 
@@ -99,6 +101,7 @@ def test_queued_bytes_are_limited(peer, host):
 
 
 @pytest.mark.flags("--max-connections", 8)
+@pytest.mark.msgpack_only
 def test_a_connection_past_the_limit_is_closed(daemon, peer):
     await_stats(peer, connections=1)
     others = [daemon.connect() for _ in range(7)]

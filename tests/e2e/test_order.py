@@ -6,6 +6,8 @@ import pytest
 from harness import Code, array, tensor
 from support import await_stats, begin, define, held, is_pending, refused, send_endless_call, values
 
+pytestmark = pytest.mark.both_wires
+
 
 @pytest.fixture(autouse=True)
 def gate(host):

@@ -6,6 +6,8 @@ import pytest
 from harness import Code, tensor
 from support import GO_ON, begin, define, held, refused, values
 
+pytestmark = pytest.mark.both_wires
+
 ONE, TWO = {"id": 1}, {"id": 2}
 
 
@@ -49,6 +51,7 @@ def test_a_reply_that_does_not_fit_writes_nothing(peer, second):
 
 
 @pytest.mark.flags("--max-unread", 1 << 20)
+@pytest.mark.msgpack_only
 def test_a_batch_can_be_written_before_any_reply_is_read(peer):
     peer.socket.settimeout(10)
     peer.socket.sendall(msgpack.packb([0, 0, "call", [{"op": "ones", "args": [[1 << 20]]}]]))
@@ -61,6 +64,7 @@ def test_a_batch_can_be_written_before_any_reply_is_read(peer):
 
 @pytest.mark.flags("--max-unread", 1 << 16)
 @pytest.mark.parametrize("method", ["info", "no such method"])
+@pytest.mark.msgpack_only
 def test_a_client_that_never_reads_is_read_no_further(peer, method):
     peer.socket.settimeout(0.5)
     with pytest.raises(TimeoutError):
@@ -68,6 +72,7 @@ def test_a_client_that_never_reads_is_read_no_further(peer, method):
     peer.close()
 
 
+@pytest.mark.msgpack_only
 def test_going_on_passes_over_a_tall_stack_of_fallthroughs(peer):
     fields = {"op": "neg", "key": "CPU", "override": True}
     for _ in range(60_000):

@@ -6,6 +6,8 @@ import pytest
 from harness import Code, array, strided, tensor
 from support import begin, define, held, refused
 
+pytestmark = pytest.mark.both_wires
+
 
 def test_allocate_gives_zeros_even_in_reused_memory(peer):
     peer.call("full", [300_000], 7.0, keep=[1])

@@ -5,6 +5,8 @@ import pytest
 from harness import Code
 from support import await_stats, begin, define, refused, values
 
+pytestmark = pytest.mark.both_wires
+
 SCHEMA = "t::f(Tensor x) -> Tensor"
 BACKENDS = ["CPU", "PrivateUse1", "PrivateUse2", "PrivateUse3", "Meta"]
 AUTOGRAD = [f"Autograd{backend}" for backend in BACKENDS]

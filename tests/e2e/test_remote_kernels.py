@@ -11,10 +11,13 @@ from support import (
     define,
     held,
     is_pending,
+    msgpack_only,
     refused,
     send_endless_call,
     values,
 )
+
+pytestmark = pytest.mark.both_wires
 
 UNARY = "t::f(Tensor x) -> Tensor"
 IN_PLACE = "t::f(Tensor(a!) x) -> Tensor(a!)"
@@ -62,7 +65,7 @@ def test_a_kernel_may_return_every_kind_of_value(peer, host):
 
 BAD_REPLIES = {
     "nil": None,
-    "no list": tensor([1]),
+    "no list": msgpack_only(tensor([1])),
     "too few": [],
     "too many": [[1], [2]],
     "wrong type": ["text"],
@@ -70,7 +73,7 @@ BAD_REPLIES = {
     "short data": [tensor([1]) | {"shape": [2]}],
     "unknown handle": [{"id": 77}],
     "redispatch false": {"redispatch": False},
-    "redispatch and more": GO_ON | {"args": []},
+    "redispatch and more": msgpack_only(GO_ON | {"args": []}),
 }
 
 
@@ -90,8 +93,8 @@ def test_a_reply_that_does_not_fit_fails_that_call_alone(peer, host, reply):
         ([3, "a pair"], Code.INVALID_ARGUMENT, "a pair"),
         ([0, "no code"], Code.UNKNOWN, "no code"),
         ([999, "odd code"], Code.UNKNOWN, "odd code"),
-        ({"any": "thing"}, Code.UNKNOWN, ""),
-        (b"\xff bytes", Code.UNKNOWN, ""),
+        msgpack_only({"any": "thing"}, Code.UNKNOWN, ""),
+        msgpack_only(b"\xff bytes", Code.UNKNOWN, ""),
         ("long " * 100_000 + "cause", Code.UNKNOWN, "long"),
     ],
     ids=["text", "pair", "code 0", "odd code", "map", "bytes", "long"],
@@ -271,6 +274,7 @@ def test_queued_invokes_never_pause_reading(peer, host):
 
 
 @pytest.mark.flags("--max-unread-invokes", 1 << 20)
+@pytest.mark.msgpack_only
 def test_calls_fail_once_too_many_invokes_are_unread(peer, host):
     define(host, "t::f(Tensor x) -> ()")
     for n in range(16):

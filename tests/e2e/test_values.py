@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 from harness import DTYPES, Code, array, strided, tensor
-from support import await_stats, define, held, refused, values
+from support import await_stats, define, held, msgpack_only, refused, values
+
+pytestmark = pytest.mark.both_wires
 
 EXPLICIT = "CompositeExplicitAutograd"
 
@@ -57,11 +59,11 @@ def test_a_value_is_read_by_its_type(peer, type_, sent, wanted):
         ("int", 2.5),
         ("int", math.nan),
         ("int", 1e19),
-        ("int", 2**63),
+        msgpack_only("int", 2**63),
         ("int", None),
         ("int", "1"),
         ("float", [1.0]),
-        ("float", {"float": "1"}),
+        msgpack_only("float", {"float": "1"}),
         ("bool", "true"),
         ("str", 1),
         ("int[]", [1, None]),
@@ -145,11 +147,11 @@ BAD_TENSORS = {
     "short data": tensor([1, 2]) | {"shape": [3]},
     "long data": tensor([1, 2]) | {"shape": [1]},
     "no data": {"dtype": "float32", "shape": [1]},
-    "no shape": {"dtype": "float32", "data": b"1234"},
+    "no shape": msgpack_only({"dtype": "float32", "data": b"1234"}),
     "no dtype": {"shape": [1], "data": b"1234"},
     "unknown dtype": tensor([1]) | {"dtype": "float"},
     "unknown device": tensor([1], device="cuda"),
-    "unknown field": tensor([1], stride=[1]),
+    "unknown field": msgpack_only(tensor([1], stride=[1])),
     "negative size": tensor([1]) | {"shape": [-1, -1]},
     "size that overflows": tensor([]) | {"shape": [1 << 62, 4]},
     "past the storage": strided([1, 2], [2], [2]),
@@ -159,6 +161,11 @@ BAD_TENSORS = {
     "stride that overflows": strided([1, 2], [5], [1 << 62]),
     "too few strides": strided([1, 2], [1, 2], [1]),
     "meta with data": tensor([1], device="meta"),
+    "values and data": tensor([1]) | {"values": [1]},
+    "values of another shape": {"values": [1, 2], "shape": [2, 1]},
+    "values that the dtype can't hold": {"values": [256], "dtype": "uint8"},
+    "fractions for an integer dtype": {"values": [1.5], "dtype": "int64"},
+    "meta with values": {"values": [1], "device": "meta"},
     "ragged": [[1, 2], [3]],
     "uneven depth": [[1], 2],
     "text among numbers": [1, "2"],
@@ -169,6 +176,16 @@ BAD_TENSORS = {
 def test_a_malformed_tensor_is_refused_by_name(peer, bad):
     with refused(Code.INVALID_ARGUMENT, "aten::neg", "self"):
         peer.call("aten::neg.default", bad)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_values_take_the_dtype_that_is_named(peer, dtype):
+    (result,) = peer.call("clone", {"values": [[1, 0], [0, 1]], "dtype": dtype})
+    assert (result["dtype"], array(result).tolist()) == (dtype, [[1, 0], [0, 1]])
+
+
+def test_empty_values_take_the_rest_of_their_shape_from_the_field(peer):
+    assert peer.call("clone", {"values": [], "shape": [0, 3]})[0]["shape"] == [0, 3]
 
 
 def test_an_id_together_with_data_is_refused(peer):

@@ -5,11 +5,11 @@ import signal
 import subprocess
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
-from harness.peer import PATIENCE, Peer
+from harness.peer import PATIENCE, BasePeer, Peer
 
 
 def build_folder() -> Path:
@@ -22,7 +22,7 @@ class Daemon:
 
     `socket` replaces the private path. With `pass_socket=False` the daemon has to work that path
     out from `env`, which is added to the environment. `wrapper` is a command that executes the
-    daemon in its own process, such as taskset.
+    daemon in its own process, such as taskset. `wire` is the kind of peer that `connect` makes.
     """
 
     def __init__(
@@ -33,10 +33,12 @@ class Daemon:
         pass_socket: bool = True,
         env: Mapping[str, str] | None = None,
         wrapper: Sequence[str] = (),
+        wire: Callable[[Path], BasePeer] = Peer,
     ) -> None:
+        self._wire = wire
         self._folder = tempfile.TemporaryDirectory(prefix="opd-")
         self._log = Path(self._folder.name, "log")
-        self._peers: list[Peer] = []
+        self._peers: list[BasePeer] = []
         self._stopped = False
         self.socket = socket or Path(self._folder.name, "opd.sock")
         command = [*wrapper, opd or build_folder() / "opd", *flags]
@@ -67,9 +69,9 @@ class Daemon:
                 time.sleep(0.002)
         raise RuntimeError(f"opd did not start (status {self.process.poll()}):\n{self.log()}")
 
-    def connect(self) -> Peer:
+    def connect(self, wire: Callable[[Path], BasePeer] | None = None) -> Any:
         """A new connection, closed with the daemon at the latest."""
-        self._peers.append(Peer(self.socket))
+        self._peers.append((wire or self._wire)(self.socket))
         return self._peers[-1]
 
     def disconnect(self) -> None:

@@ -1,5 +1,6 @@
-"""One raw msgpack-RPC connection. It reads only while it waits, so a test decides every step."""
+"""A client of the daemon with no package between, and its msgpack-RPC connection."""
 
+import abc
 import contextlib
 import enum
 import itertools
@@ -30,6 +31,7 @@ class Code(enum.IntEnum):
     ALREADY_EXISTS = 6
     PERMISSION_DENIED = 7
     RESOURCE_EXHAUSTED = 8
+    FAILED_PRECONDITION = 9
     UNIMPLEMENTED = 12
     INTERNAL = 13
     UNAVAILABLE = 14
@@ -47,7 +49,7 @@ class RpcError(Exception):
 class Invoke:
     """The daemon's request to run a kernel. Requests made through it name its frame as parent."""
 
-    def __init__(self, peer: "Peer", msgid: int, fields: dict[str, Any]) -> None:
+    def __init__(self, peer: "BasePeer", msgid: int, fields: dict[str, Any]) -> None:
         self.peer = peer
         self.msgid = msgid
         self.fields = fields
@@ -78,18 +80,10 @@ Kernel = Callable[[Invoke], Any]
 """Returns the reply to an `invoke`, or raises RpcError."""
 
 
-class Peer:
-    """A connection, for one thread at a time."""
+class BasePeer(abc.ABC):
+    """A client on either wire, for one thread at a time. Messages have msgpack-RPC's form."""
 
-    def __init__(self, path: Path | str) -> None:
-        self.socket = socket.socket(socket.AF_UNIX)
-        try:
-            self.socket.connect(str(path))
-        except OSError:
-            self.socket.close()
-            raise
-        self.socket.setblocking(False)
-        self._unpacker = msgpack.Unpacker(max_buffer_size=0)
+    def __init__(self) -> None:
         self._ids = itertools.count(1)
         self._kernels: dict[int, Kernel] = {}
         self._invokes: deque[Invoke] = deque()
@@ -120,19 +114,6 @@ class Peer:
 
     def notify(self, method: str, **fields: Any) -> None:
         self.send_message([NOTIFICATION, method, [fields] if fields else []])
-
-    def send_message(self, message: Any) -> None:
-        self.send_bytes(msgpack.packb(message))
-
-    def send_bytes(self, data: bytes) -> None:
-        """Reads only if the socket is full, which keeps both ends from waiting for each other."""
-        rest = memoryview(data)
-        while rest:
-            try:
-                rest = rest[self.socket.send(rest) :]
-            except BlockingIOError:
-                if not self._ready(select.POLLIN | select.POLLOUT) & select.POLLOUT:
-                    self._read()
 
     def result(self, msgid: Any) -> Any:
         """Waits for the reply to one request. Raises RpcError if it is an error."""
@@ -166,6 +147,71 @@ class Peer:
             while True:
                 self._step()
 
+    @abc.abstractmethod
+    def send_message(self, message: Any) -> None: ...
+
+    @abc.abstractmethod
+    def close(self) -> None: ...
+
+    @abc.abstractmethod
+    def _step(self) -> None:
+        """Waits for one message, and gives it to `_take`."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _take(self, message: Any) -> None:
+        match message:
+            case [1, _, _, _]:
+                self.replies.append(message)
+            case [0, msgid, "invoke", [fields]]:
+                self._serve(Invoke(self, msgid, fields))
+            case _:
+                raise RuntimeError(f"unexpected message from the daemon: {message!r}")
+
+    def _serve(self, invoke: Invoke) -> None:
+        kernel = self._kernels.get(invoke.registration)
+        if kernel is None:
+            self._invokes.append(invoke)
+            return
+        try:
+            result = kernel(invoke)
+        except RpcError as error:
+            invoke.fail([error.code, error.message])
+        else:
+            invoke.reply(result)
+
+
+class Peer(BasePeer):
+    """A raw msgpack-RPC connection. It reads only while it waits, so a test decides every step."""
+
+    def __init__(self, path: Path | str) -> None:
+        super().__init__()
+        self.socket = socket.socket(socket.AF_UNIX)
+        try:
+            self.socket.connect(str(path))
+        except OSError:
+            self.socket.close()
+            raise
+        self.socket.setblocking(False)
+        self._unpacker = msgpack.Unpacker(max_buffer_size=0)
+
+    def send_message(self, message: Any) -> None:
+        self.send_bytes(msgpack.packb(message))
+
+    def send_bytes(self, data: bytes) -> None:
+        """Reads only if the socket is full, which keeps both ends from waiting for each other."""
+        rest = memoryview(data)
+        while rest:
+            try:
+                rest = rest[self.socket.send(rest) :]
+            except BlockingIOError:
+                if not self._ready(select.POLLIN | select.POLLOUT) & select.POLLOUT:
+                    self._read()
+
     @contextlib.contextmanager
     def serving(self) -> Iterator[None]:
         """Lends this peer to a thread that runs its kernels, so that another peer may block."""
@@ -194,12 +240,6 @@ class Peer:
     def close(self) -> None:
         self.socket.close()
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
     def _ready(self, wanted: int) -> int:
         poller = select.poll()
         poller.register(self.socket, wanted)
@@ -219,25 +259,7 @@ class Peer:
             self._read()
 
     def _take_message(self) -> bool:
-        match next(self._unpacker, None):
-            case None:
-                return False
-            case [1, _, _, _] as response:
-                self.replies.append(response)
-            case [0, msgid, "invoke", [fields]]:
-                self._serve(Invoke(self, msgid, fields))
-            case message:
-                raise RuntimeError(f"unexpected message from the daemon: {message!r}")
-        return True
-
-    def _serve(self, invoke: Invoke) -> None:
-        kernel = self._kernels.get(invoke.registration)
-        if kernel is None:
-            self._invokes.append(invoke)
-            return
-        try:
-            result = kernel(invoke)
-        except RpcError as error:
-            invoke.fail([error.code, error.message])
-        else:
-            invoke.reply(result)
+        message = next(self._unpacker, None)
+        if message is not None:
+            self._take(message)
+        return message is not None

@@ -1,0 +1,274 @@
+"""gRPC frame by frame: what stock clients won't do, such as stop reading or send nonsense."""
+
+import contextlib
+import random
+import socket
+from collections import defaultdict
+
+import h2.config
+import h2.connection
+import h2.events
+import numpy as np
+import pytest
+
+from harness import Code, tensor
+from harness.grpc_peer import fill, messages, plain
+from harness.peer import PATIENCE
+from support import await_stats, define, endless_call, values
+
+CALL, SESSION = "/opd.v1.Dispatcher/Call", "/opd.v1.Dispatcher/Session"
+MIB = 1 << 20
+
+
+def framed(kind, **fields):
+    body = fill(getattr(messages(), kind)(), fields).SerializeToString()
+    return b"\0" + len(body).to_bytes(4) + body
+
+
+NEG = framed("CallRequest", op="neg", args=[[1]])
+
+
+class Http2:
+    """A connection that gives the daemon room to send only while `reading`."""
+
+    def __init__(self, path):
+        self.socket = socket.socket(socket.AF_UNIX)
+        self.socket.settimeout(PATIENCE)
+        self.socket.connect(str(path))
+        self.h2 = h2.connection.H2Connection(h2.config.H2Configuration(header_encoding="ascii"))
+        self.h2.initiate_connection()
+        self.h2.increment_flow_control_window(1 << 30)
+        self.headers = defaultdict(dict)
+        self.data = defaultdict(bytearray)
+        self.events = []
+        self.reading = True
+        self.sync()
+
+    def open(self, path, **headers):
+        usual = {":method": "POST", ":scheme": "http", ":path": path, ":authority": "localhost"}
+        stream = self.h2.get_next_available_stream_id()
+        fields = usual | {"content-type": "application/grpc"} | headers
+        self.h2.send_headers(stream, list(fields.items()))
+        return stream
+
+    def send(self, stream, data, end=False):
+        while data:
+            size = min(self.h2.local_flow_control_window(stream), self.h2.max_outbound_frame_size)
+            if size:
+                self.h2.send_data(stream, data[:size])
+                data = data[size:]
+            else:
+                self.step()
+        if end:
+            self.h2.end_stream(stream)
+        return stream
+
+    def flush(self):
+        self.socket.sendall(self.h2.data_to_send())
+
+    def step(self):
+        self.flush()
+        self.receive()
+
+    def receive(self):
+        data = self.socket.recv(1 << 16)
+        if not data:
+            raise ConnectionError
+        for event in self.h2.receive_data(data):
+            self.events.append(type(event))
+            if isinstance(event, h2.events.ResponseReceived | h2.events.TrailersReceived):
+                self.headers[event.stream_id] |= dict(event.headers)
+            elif isinstance(event, h2.events.DataReceived):
+                self.data[event.stream_id] += event.data
+                if self.reading:
+                    self.h2.acknowledge_received_data(len(event.data), event.stream_id)
+
+    def sync(self):
+        """Waits until the daemon has dealt with all that was sent. Its ack may overtake that."""
+        for _ in range(2):
+            self.events.clear()
+            self.h2.ping(b"12345678")
+            while h2.events.PingAckReceived not in self.events:
+                self.step()
+
+    def status(self, stream):
+        while "grpc-status" not in self.headers[stream]:
+            self.step()
+        return int(self.headers[stream]["grpc-status"])
+
+    def messages(self, stream, kind):
+        data = memoryview(bytes(self.data[stream]))
+        while data:
+            end = 5 + int.from_bytes(data[1:5])
+            yield getattr(messages(), kind).FromString(data[5:end])
+            data = data[end:]
+
+    def check_serves(self, **headers):
+        stream = self.send(self.open(CALL, **headers), NEG, end=True)
+        assert self.status(stream) == 0
+        assert values(plain(*self.messages(stream, "CallResponse"))) == [-1]
+
+
+@pytest.fixture
+def http2(daemon):
+    connection = Http2(daemon.socket)
+    with connection.socket:
+        yield connection
+
+
+BAD_CALLS = {
+    "unknown method": ({":path": CALL + "s"}, NEG, Code.UNIMPLEMENTED),
+    "encoding": ({"grpc-encoding": "gzip"}, NEG, Code.UNIMPLEMENTED),
+    "compressed": ({}, b"\1" + NEG[1:], Code.UNIMPLEMENTED),
+    "bad timeout": ({"grpc-timeout": "123456789S"}, NEG, Code.INVALID_ARGUMENT),
+    "no time": ({"grpc-timeout": "0n"}, NEG, Code.DEADLINE_EXCEEDED),
+    "no request": ({}, b"", Code.INVALID_ARGUMENT),
+    "half a request": ({}, NEG[:-1], Code.INVALID_ARGUMENT),
+    "two requests": ({}, NEG + NEG, Code.INVALID_ARGUMENT),
+    "no protobuf": ({}, b"\0\0\0\0\1\xff", Code.INVALID_ARGUMENT),
+    "a session in a session": ({":path": SESSION, "opd-session": "x"}, b"", Code.INVALID_ARGUMENT),
+}
+
+
+@pytest.mark.parametrize(("headers", "data", "code"), BAD_CALLS.values(), ids=BAD_CALLS)
+def test_a_bad_call_fails_alone(http2, headers, data, code):
+    assert http2.status(http2.send(http2.open(CALL, **headers), data, end=True)) == code
+    http2.check_serves()
+
+
+@pytest.mark.parametrize(
+    ("headers", "status"), [({"content-type": "text/plain"}, "415"), ({":method": "GET"}, "405")]
+)
+def test_what_is_not_grpc_gets_an_http_error(http2, headers, status):
+    stream = http2.send(http2.open(CALL, **headers), b"", end=True)
+    assert (http2.status(stream), http2.headers[stream][":status"]) == (3, status)
+
+
+def test_the_authority_may_be_a_path(http2):
+    http2.check_serves(**{":authority": "/run/opd.sock"})
+
+
+def test_an_oversized_request_is_refused_at_its_prefix(http2):
+    assert http2.status(http2.send(http2.open(CALL), b"\0\xff\xff\xff\xff")) == 8
+
+
+@pytest.mark.flags("--max-pending-memory", MIB)
+def test_unfinished_requests_share_a_limit(http2):
+    start = b"\0" + MIB.to_bytes(4) + bytes(MIB * 3 // 4)
+    _, second = (http2.send(http2.open(CALL), start) for _ in range(2))
+    assert http2.status(second) == Code.RESOURCE_EXHAUSTED
+    assert "max-pending-memory" in http2.headers[second]["grpc-message"]
+
+
+def test_a_session_reads_messages_however_they_are_split(http2):
+    stream = http2.open(SESSION)
+    for byte in b"".join(framed("SessionRequest", id=n, stats={}) for n in range(3)):
+        http2.send(stream, bytes([byte]))
+    assert http2.status(http2.send(stream, b"", end=True)) == 0
+    _, *answers = http2.messages(stream, "SessionResponse")
+    assert [(each.id, each.WhichOneof("body")) for each in answers] == [
+        (n, "stats") for n in range(3)
+    ]
+
+
+@pytest.mark.parametrize("timeout", ["20m", "20000u", "20000000n"])
+def test_the_daemon_itself_keeps_a_deadline(http2, peer, timeout):
+    stream = http2.open(CALL, **{"grpc-timeout": timeout})
+    http2.send(stream, framed("CallRequest", **endless_call()), end=True)
+    assert http2.status(stream) == Code.DEADLINE_EXCEEDED
+    await_stats(peer, tensor_bytes=0)
+
+
+def test_many_cancelled_calls_leave_the_connection_open(http2):
+    for _ in range(1500):
+        http2.h2.reset_stream(http2.send(http2.open(CALL), NEG, end=True))
+    http2.check_serves()
+
+
+@pytest.mark.flags("--max-unread", MIB)
+def test_a_session_that_is_not_read_waits_and_then_catches_up(http2, peer):
+    http2.reading = False
+    stream = http2.open(SESSION)
+    for number in range(16):
+        http2.send(
+            stream, framed("SessionRequest", id=number, call={"op": "ones", "args": [[MIB // 4]]})
+        )
+    http2.sync()
+    assert 0 < peer.ask("stats")["tensor_bytes"] <= 3 * MIB
+    http2.h2.increment_flow_control_window(1 << 30, stream)
+    assert http2.status(http2.send(stream, b"", end=True)) == 0
+    _, *answers = http2.messages(stream, "SessionResponse")
+    assert [len(each.call.results[0].tensor.data) for each in answers] == [MIB] * 16
+
+
+@pytest.mark.flags("--max-unread", 1 << 16)
+def test_a_session_that_is_never_read_is_given_no_more_room(http2):
+    http2.reading = False
+    stream = http2.open(SESSION)
+    batch = framed("SessionRequest", info={}) * 8192
+    for _ in range(64):
+        if http2.h2.local_flow_control_window(stream) < len(batch):
+            break
+        http2.send(stream, batch)
+        http2.sync()
+    assert http2.h2.local_flow_control_window(stream) < len(batch)
+
+
+@pytest.mark.flags("--max-unread-invokes", MIB)
+def test_calls_fail_once_a_session_has_too_many_invokes_unread(http2, peer):
+    http2.reading = False
+    stream = http2.open(SESSION)
+    http2.send(stream, framed("SessionRequest", define={"schema": "t::f(Tensor x) -> ()"}))
+    http2.send(stream, framed("SessionRequest", register={"op": "t::f", "key": "CPU"}))
+    http2.sync()
+    for number in range(16):
+        peer.send("call", op="t::f", args=[tensor(np.zeros(1 << 15))], stream=number)
+    assert "max-unread-invokes" in peer.next_reply()[2][1]
+
+
+def test_unread_reflection_is_cut_short(http2):
+    http2.reading = False
+    stream = http2.open("/grpc.reflection.v1.ServerReflection/ServerReflectionInfo")
+    http2.send(stream, b"\0\0\0\0\x0b\x1a\x09opd.proto" * 1000)
+    http2.sync()
+    http2.h2.increment_flow_control_window(1 << 30, stream)
+    assert http2.status(stream) == Code.RESOURCE_EXHAUSTED
+
+
+def test_stopping_says_goaway(daemon, http2):
+    daemon.stop()
+    http2.receive()
+    assert h2.events.ConnectionTerminated in http2.events
+
+
+def test_damaged_conversations_leave_the_daemon_serving(daemon, peer):
+    define(peer, "t::f(Tensor x) -> Tensor", key="Meta")
+    recorder = Http2(daemon.socket)
+    recorder.socket.close()
+    recorder.h2 = h2.connection.H2Connection()
+    recorder.h2.initiate_connection()
+    session = recorder.open(SESSION, **{"grpc-timeout": "1S"})
+    for fields in (
+        {"put": {"id": 1, "tensor": tensor([1, 2])}},
+        {"register": {"op": "t::f", "key": "CPU", "override": True}},
+        {"call": {"op": "t::f", "args": [{"id": 1}], "keep": True}},
+        {"reply": {"results": [[1.5]]}, "id": 1},
+        {"get": {"id": 1, "as_values": True, "stream": 1}},
+    ):
+        recorder.send(session, framed("SessionRequest", **fields))
+        recorder.send(recorder.open(CALL), NEG, end=True)
+    recorder.h2.reset_stream(session)
+    conversation = recorder.h2.data_to_send()
+    chance = random.Random(1)
+    for _ in range(500):
+        damaged = bytearray(conversation)
+        for _ in range(chance.randrange(4)):
+            damaged[chance.randrange(len(damaged))] = chance.choice([0, 1, chance.randrange(256)])
+        with socket.socket(socket.AF_UNIX) as client, contextlib.suppress(ConnectionError):
+            client.settimeout(PATIENCE)
+            client.connect(str(daemon.socket))
+            cut = chance.randrange(1, len(damaged))
+            client.sendall(damaged[:cut])
+            peer.ask("info")
+            client.sendall(damaged[cut:])
+    assert values(peer.call("neg", [1])) == [-1]
