@@ -56,7 +56,6 @@ export class Connection {
   #lastId = 0;
   #holds = 0;
   #frees: number[] = [];
-  #freeTimer: NodeJS.Timeout | undefined;
 
   constructor(readonly path: string) {
     const framer = new Framer((message, floats) => this.#receive(message, floats));
@@ -78,7 +77,9 @@ export class Connection {
     });
     this.closed = new Promise((resolve) => {
       this.#socket.on("close", () => {
-        resolve(this.close(Code.Unavailable, `the daemon at ${path} went away`));
+        // A failed write closes the socket unread, so the daemon's own refusal can be lost.
+        const hint = this.#lastId > 1 ? "" : ", or is at its --max-connections";
+        resolve(this.close(Code.Unavailable, `the daemon at ${path} went away${hint}`));
       });
     });
   }
@@ -115,15 +116,17 @@ export class Connection {
     this.#write([encode(RESPONSE, BigInt(id), error, result)]);
   }
 
-  /** The notice goes ahead of the next message, in the same write, or else in a moment. */
+  /** The notice goes ahead of this tick's next message, in the same write, or else alone. */
   free(id: number): void {
     if (this.#failure) return;
-    if (this.#frees.push(id) >= FREES_PER_MESSAGE) return this.#write([]);
-    this.#freeTimer ??= setTimeout(() => {
-      this.#freeTimer = undefined;
-      if (this.#frees.length) this.#write([]);
-    }, 1).unref();
+    const count = this.#frees.push(id);
+    if (count === 1) process.nextTick(this.#sendFrees);
+    else if (count === FREES_PER_MESSAGE) this.#sendFrees();
   }
+
+  readonly #sendFrees = (): void => {
+    if (this.#frees.length) this.#write([]);
+  };
 
   /** Fails every request, now and later, with the first reason given. Gives that reason. */
   close(code: Code, message: string): OpdError {

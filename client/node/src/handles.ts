@@ -12,9 +12,19 @@ export interface Description {
 }
 
 const FIRST_DAEMON_ID = 2 ** 31;
+const YOUTH_MS = 20;
 const BALLAST_EVERY = 64 << 20;
 
 const collected = new FinalizationRegistry<Handle>((handle) => handle.disown());
+
+// Registering an owner with the collector is costly, and most are freed at once. So they wait here,
+// and only those that are still in use after a moment are registered.
+let young: { readonly handle: Handle }[] = [];
+
+function registerYoung(): void {
+  for (const owner of young) if (owner.handle.owned) collected.register(owner, owner.handle);
+  young = [];
+}
 
 /** An id, which is freed once its owner and every operation that names it have let go. */
 export class Handle {
@@ -35,7 +45,7 @@ export class Handle {
 
   describe({ dtype, shape, device }: Description): this {
     this.dtype = dtype;
-    this.shape = Object.freeze(shape.map(Number));
+    this.shape = shape.map(Number);
     this.device = device;
     return this;
   }
@@ -76,16 +86,16 @@ export class Handles {
   }
 
   /**
-   * Frees `handle` when `owner` is collected. The collector can't see the daemon's memory, and
+   * Frees the handle when its `owner` is collected. The collector can't see the daemon's memory, and
    * would let small owners of large tensors fill it. So while that memory grows, an owner is now
    * and then given ballast to keep: a buffer that the collector counts, but that takes no pages
    * because nothing touches it.
    */
-  watch(owner: object, handle: Handle): unknown {
-    collected.register(owner, handle);
+  watch(owner: { readonly handle: Handle }): unknown {
+    if (young.push(owner) === 1) setTimeout(registerYoung, YOUTH_MS).unref();
     const grown = this.#growth;
     const due = grown >= BALLAST_EVERY;
-    this.#growth = (due ? 0 : grown) + handle.bytes;
+    this.#growth = (due ? 0 : grown) + owner.handle.bytes;
     return due ? Buffer.allocUnsafeSlow(Math.min(Math.floor(grown / 2), BALLAST_EVERY)) : undefined;
   }
 

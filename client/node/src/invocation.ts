@@ -10,7 +10,7 @@ import { Frame, REDISPATCH } from "./frame";
 import type { Description } from "./handles";
 import { Lane } from "./lanes";
 import type { Schema, Slot } from "./schema";
-import { type Job, Operation, type Parent, type Session, discard } from "./session";
+import { type Job, Operation, type Parent, type Session, discard, keeping } from "./session";
 import { Tensor } from "./tensor";
 import { read, write } from "./transfer";
 import { Float, type Kwargs, Parcel, type Value, receive } from "./values";
@@ -60,6 +60,11 @@ function unmarked(value: Value): Value {
   if (Array.isArray(value)) return value.map(unmarked);
   if (value instanceof Float) return value.value;
   return typeof value === "bigint" && Number.isSafeInteger(Number(value)) ? Number(value) : value;
+}
+
+function report(error: unknown): [Code, string] {
+  if (error instanceof OpdError) return [error.code, error.stack ?? error.message];
+  return [Code.Unknown, typeof error === "string" ? error : inspect(error)];
 }
 
 export class Invocation implements Parent {
@@ -120,8 +125,7 @@ export class Invocation implements Parent {
       await this.#reply(id, result);
     } catch (error) {
       this.#end();
-      const code = error instanceof OpdError ? error.code : Code.Unknown;
-      connection.respond(id, [code, typeof error === "string" ? error : inspect(error)], null);
+      connection.respond(id, report(error), null);
     } finally {
       connection.release();
     }
@@ -189,16 +193,12 @@ export class Invocation implements Parent {
     const parcel = new Parcel(this.session);
     const body = result === REDISPATCH ? { redispatch: true } : this.#results(parcel, result);
     this.#end();
-    for (const handle of parcel.uses) handle.retain();
-    try {
-      await this.lane.exclusively(async (submit) => {
-        const operation = new Operation(this.session, { parent: this }, submit);
-        await this.#flush(operation);
-        await parcel.deliver(operation, () => this.session.connection.respond(id, null, body));
-      });
-    } finally {
-      for (const handle of parcel.uses) handle.release();
-    }
+    const sending = this.lane.exclusively(async (submit) => {
+      const operation = new Operation(this.session, { parent: this }, submit);
+      await this.#flush(operation);
+      await parcel.deliver(operation, () => this.session.connection.respond(id, null, body));
+    });
+    await keeping(parcel.uses, sending);
   }
 
   #results(parcel: Parcel, result: unknown): unknown[] {

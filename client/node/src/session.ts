@@ -53,7 +53,7 @@ export class Operation {
     accept?: (result: T) => R,
     data?: Uint8Array,
   ): Promise<R> {
-    return new Promise((resolve, reject: (error: OpdError) => void) => {
+    return new Promise((resolve, reject) => {
       const { parent, stream, timeout } = this.scope;
       if (parent) fields.parent = parent.id;
       else if (stream) fields.stream = stream;
@@ -97,7 +97,7 @@ export function discard(result: unknown): void {
 /** Settles as `work` does, unless the signal or the timeout comes first. */
 function interruptible<T>(work: Promise<T>, operation: Operation, what: string): Promise<T> {
   const { signal, timeout } = operation.scope;
-  return new Promise((resolve, reject: (reason: unknown) => void) => {
+  return new Promise((resolve, reject) => {
     const stopWatching = (): void => {
       clearTimeout(timer);
       if (signal) watchersOf(signal).delete(abandon);
@@ -105,7 +105,7 @@ function interruptible<T>(work: Promise<T>, operation: Operation, what: string):
     const abandon = (reason: unknown): void => {
       operation.abandoned = true;
       stopWatching();
-      reject(reason);
+      reject(reason as Error);
     };
     const expire = (): void =>
       abandon(new OpdError(Code.DeadlineExceeded, `${what}: no answer within ${timeout} ms`));
@@ -117,6 +117,20 @@ function interruptible<T>(work: Promise<T>, operation: Operation, what: string):
       resolve(result);
     }, abandon);
   });
+}
+
+function runAlone<T>(lane: Lane, operation: Operation, job: Job<T>): Promise<T> {
+  const around = operation.scope.parent?.around;
+  return lane.exclusively((submit) => {
+    operation.submit = submit;
+    return around ? around(operation, job) : job(operation);
+  });
+}
+
+/** Keeps `handles` until `work` settles. */
+export function keeping<T>(handles: readonly Handle[], work: Promise<T>): Promise<T> {
+  for (const handle of handles) handle.retain();
+  return work.finally(() => handles.forEach((handle) => handle.release()));
 }
 
 function keyList(keys: Options["include"]): readonly string[] {
@@ -180,34 +194,23 @@ export class Session {
 
   async perform<T>(what: string, scope: Scope, job: Job<T>, needs: Needs = {}): Promise<T> {
     const { signal, timeout, parent } = scope;
+    const { uses = [], exclusive } = needs;
     signal?.throwIfAborted();
     const lane = parent?.lane ?? this.lanes.stream(scope.stream ?? 0);
     const operation = new Operation(this, scope, lane.submit);
     this.connection.hold();
+    for (const handle of uses) handle.retain();
     try {
-      const work = this.#run(operation, lane, job, needs);
-      return await (signal || timeout !== undefined ? interruptible(work, operation, what) : work);
+      const work = exclusive || parent?.around ? runAlone(lane, operation, job) : job(operation);
+      if (!signal && timeout === undefined) return await work;
+      return await interruptible(keeping(uses, work), operation, what);
     } catch (error) {
       // It was made where the socket is read, but here the stack leads to the caller.
       if (error instanceof OpdError) Error.captureStackTrace(error);
       throw error;
     } finally {
-      this.connection.release();
-    }
-  }
-
-  async #run<T>(operation: Operation, lane: Lane, job: Job<T>, needs: Needs): Promise<T> {
-    const { uses = [], exclusive } = needs;
-    const around = operation.scope.parent?.around;
-    for (const handle of uses) handle.retain();
-    try {
-      if (!exclusive && !around) return await job(operation);
-      return await lane.exclusively((submit) => {
-        operation.submit = submit;
-        return around ? around(operation, job) : job(operation);
-      });
-    } finally {
       for (const handle of uses) handle.release();
+      this.connection.release();
     }
   }
 }

@@ -43,7 +43,7 @@ export class Tensor<D extends DType = DType> {
   constructor(session: Session, handle: Handle) {
     this.#session = session;
     this.handle = handle;
-    if (handle.id > 0) this.ballast = session.handles.watch(this, handle);
+    if (handle.id > 0) this.ballast = session.handles.watch(this);
   }
 
   get dtype(): D {
@@ -51,7 +51,7 @@ export class Tensor<D extends DType = DType> {
   }
 
   get shape(): readonly number[] {
-    return this.handle.shape;
+    return Object.freeze(this.handle.shape);
   }
 
   get device(): Device {
