@@ -32,7 +32,8 @@ export interface TensorOptions<D extends DType = DType> {
 
 /** Row-major elements, with what they don't say themselves. */
 export interface TensorData extends TensorOptions {
-  data: TypedArray | readonly Nested[];
+  /** A meta tensor needs none, if it has a `shape`. */
+  data?: TypedArray | readonly Nested[];
 }
 
 /** Checked elements, as the daemon takes them. `bytes` may be the caller's own memory. */
@@ -76,9 +77,9 @@ export function isTypedArray(value: unknown): value is TypedArray {
 }
 
 export function isTensorData(value: object): value is TensorData {
+  const { data, shape, device } = value as TensorData;
   return (
-    "data" in value &&
-    (isTypedArray(value.data) || Array.isArray(value.data)) &&
+    (isTypedArray(data) || Array.isArray(data) || (device === "meta" && shape !== undefined)) &&
     Object.keys(value).every((key) => ["data", "dtype", "shape", "device"].includes(key))
   );
 }
@@ -167,7 +168,7 @@ function packNested(nested: unknown, wanted: DType | undefined): Packed {
 /** Takes a typed array, nested arrays, one element or TensorData. */
 export function pack(data: unknown, { dtype, shape, device }: TensorOptions = {}): Packed {
   if (typeof data === "object" && data !== null && isTensorData(data)) {
-    return pack(data.data, {
+    return pack(data.data ?? [], {
       dtype: dtype ?? data.dtype,
       shape: shape ?? data.shape,
       device: device ?? data.device,
@@ -181,7 +182,7 @@ export function pack(data: unknown, { dtype, shape, device }: TensorOptions = {}
   if (!Array.isArray(shape) || !shape.every((size) => Number.isSafeInteger(size) && size >= 0))
     throw invalid(`a shape is an array of whole numbers, none negative; got ${String(shape)}`);
   const [needed, given] = [elementCount(shape), elementCount(packed.shape)];
-  if (needed !== given)
+  if (needed !== given && device !== "meta")
     throw invalid(`shape ${showShape(shape)} needs ${needed} elements, got ${given}`);
   return { ...packed, shape: Array.from<number>(shape) };
 }

@@ -66,7 +66,7 @@ export class Operation {
           try {
             resolve(accept ? accept(result as T) : (result as R));
           } catch (failure) {
-            reject(failure as OpdError);
+            reject(failure);
           }
         },
       });
@@ -105,7 +105,7 @@ function interruptible<T>(work: Promise<T>, operation: Operation, what: string):
     const abandon = (reason: unknown): void => {
       operation.abandoned = true;
       stopWatching();
-      reject(reason as Error);
+      reject(reason);
     };
     const expire = (): void =>
       abandon(new OpdError(Code.DeadlineExceeded, `${what}: no answer within ${timeout} ms`));

@@ -176,3 +176,15 @@ test("a kernel registered without data reads its arguments itself", async () => 
   await c.kernel("t::f", "CPU", kernel, { data: false });
   assert.deepEqual(await values(c.ops.t.f([4])), [4]);
 });
+
+test("a Meta kernel gives a shape with no data", async () => {
+  await using c = await startClient();
+  await c.define("t::f(Tensor x) -> Tensor");
+  await c.kernel("t::f", "Meta", ({ dtype, shape, device }) => ({
+    dtype,
+    shape: [2, ...shape],
+    device,
+  }));
+  const x = await c.tensor({ shape: [1e9], dtype: "int8", device: "meta" });
+  assert.equal(String(await c.ops.t.f(x)), "Tensor(int8 [2, 1000000000] on meta)");
+});
