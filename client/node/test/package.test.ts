@@ -21,11 +21,13 @@ test("the installed package", async (t) => {
     (await run(process.execPath, args, { cwd, env })).stdout;
 
   // The dependency is packed too, so that the test needs no registry.
-  const sources = [PACKAGE, join(PACKAGE, "node_modules/@msgpack/msgpack")];
+  await run("tar", ["cf", "msgpack.tar", "-C", join(PACKAGE, "node_modules/@msgpack"), "msgpack"], {
+    cwd,
+  });
   const quiet = ["--ignore-scripts", "--offline", "--no-audit", "--silent"];
-  const packed = await run("npm", ["pack", ...quiet, ...sources], { cwd });
+  const packed = await run("npm", ["pack", ...quiet, PACKAGE], { cwd });
   writeFileSync(join(cwd, "package.json"), "{}");
-  await run("npm", ["install", ...quiet, ...packed.stdout.trim().split("\n")], { cwd });
+  await run("npm", ["install", ...quiet, "./msgpack.tar", packed.stdout.trim()], { cwd });
 
   await t.test("runs its example", async () => {
     copyFileSync(join(cwd, "node_modules/opd/examples/quickstart.mjs"), join(cwd, "example.mjs"));
