@@ -70,9 +70,12 @@ build_go() {
   quietly go -C client/go build -o "$(realpath "$1")/agents/go" ./internal/agent
 }
 
+# The race detector is Go's sanitizer. It needs a build of gRPC of its own, which is slow to make.
 test_go() {
+  local race=false
+  [[ $1 != *sanitize ]] || race=true
   need_go
-  OPD_BUILD=$(realpath "$1") go -C client/go test -count=1 ./...
+  OPD_BUILD=$(realpath "$1") go -C client/go test -count=1 -race="$race" .
 }
 
 lint_go() {
