@@ -1,5 +1,6 @@
 /* A message is read twice: first to count its records, so that the limits are enforced before
  * anything is allocated, and then to convert them. Only the second pass goes into its parts. */
+#include <assert.h>
 #include <errno.h>
 #include <inttypes.h>
 #include <math.h>
@@ -228,6 +229,7 @@ opd_status opd_pb_decode(opd_pb_decoder *decoder, const opd_pb_type *type, opd_b
 
   if (type->form == OPD_PB_TENSOR) trim_tensor(type, slots);
   if (makes_map) return make_map(decoder, type, slots, out);
+  assert(type->field_count >= (type->form == OPD_PB_ENTRY ? 2 : 1));
   if (type->form == OPD_PB_ENTRY) return make_entry(decoder, slots, out);
   /* A choice and what it holds are one value. */
   decoder->values -= type->form != OPD_PB_WRAPPER && bytes.len;

@@ -178,50 +178,54 @@ static void close_call(opd_grpc_call *call) {
 
 /* Requests */
 
-static opd_status read_message(opd_grpc_call *call, opd_arena *arena, opd_bytes bytes,
-                               opd_message *out, opd_error *err) {
-  opd_pb_decoder decoder = {arena, opd_limit.max_values, err};
-  question *q = opd_arena_alloc(arena, 1, sizeof *q);
-  if (!q) return opd_no_memory(err);
-  if (call->method->input_streams) {
-    OPD_TRY(opd_pb_read_session(&decoder, call->method, bytes, out, &q->answering));
-  } else {
-    OPD_TRY(opd_pb_read_unary(&decoder, call->method, bytes, out, &q->answering));
-    OPD_TRY(find_session(call, err));
-    ((member *)call->state)->pending = q;
-  }
-  q->asker = call->state;
-  out->ticket = &q->ticket;
-  return OPD_OK;
-}
-
-/* Only a stream outlives a message that it can't take, and only if that says which it is. */
-static opd_status refuse_message(opd_grpc_call *call, const opd_message *message, opd_error *err) {
-  if (!call->method->input_streams || message->type == OPD_NO_MESSAGE) return err->code;
-  opd_api_refuse(((member *)call->state)->session->client, message, err);
-  return OPD_OK;
-}
-
-static opd_status receive(opd_grpc_call *call, opd_arena *arena, opd_bytes bytes, opd_error *err) {
-  const member *m = call->state;
-  opd_message message = {0};
-  if (m && m->session->client->input_ended) {
-    opd_arena_free(arena);
-    return OPD_OK;
-  }
-  if (read_message(call, arena, bytes, &message, err) != OPD_OK) {
-    opd_arena_free(arena);
-    return refuse_message(call, &message, err);
-  }
-  m = call->state;
-  opd_api_receive(m->session->client, &message);
-  call->paused = is_stream(m) && opd_client_is_full(m->session->client);
+/* A stream outlives a message that it can't take, if that says which it is. */
+static opd_status refuse_message(const member *m, const opd_message *message, opd_error *err) {
+  if (message->type == OPD_NO_MESSAGE) return err->code;
+  opd_api_refuse(m->session->client, message, err);
   return OPD_OK;
 }
 
 static opd_status refuse(opd_grpc_call *call, opd_bytes head, opd_error *err) {
   opd_message message = opd_pb_identify(head);
-  return refuse_message(call, &message, err);
+  return refuse_message(call->state, &message, err);
+}
+
+/* Leaves `out` with no type if the message was dropped or has been refused. */
+static opd_status read_streamed(opd_pb_decoder *decoder, const member *m, opd_bytes bytes,
+                                opd_message *out, question *q) {
+  if (m->session->client->input_ended) return OPD_OK;
+  if (opd_pb_read_session(decoder, m->call->method, bytes, out, &q->answering) == OPD_OK)
+    return OPD_OK;
+  opd_message refused = *out;
+  out->type = OPD_NO_MESSAGE;
+  return refuse_message(m, &refused, decoder->err);
+}
+
+static opd_status read_unary(opd_pb_decoder *decoder, opd_grpc_call *call, opd_bytes bytes,
+                             opd_message *out, question *q) {
+  OPD_TRY(opd_pb_read_unary(decoder, call->method, bytes, out, &q->answering));
+  OPD_TRY(find_session(call, decoder->err));
+  ((member *)call->state)->pending = q;
+  return OPD_OK;
+}
+
+static opd_status receive(opd_grpc_call *call, opd_arena *arena, opd_bytes bytes, opd_error *err) {
+  opd_pb_decoder decoder = {arena, opd_limit.max_values, err};
+  opd_message message = {0};
+  question *q = opd_arena_alloc(arena, 1, sizeof *q);
+  opd_status status = !q ? opd_no_memory(err)
+                      : call->method->input_streams
+                          ? read_streamed(&decoder, call->state, bytes, &message, q)
+                          : read_unary(&decoder, call, bytes, &message, q);
+  if (status != OPD_OK || message.type == OPD_NO_MESSAGE) {
+    opd_arena_free(arena);
+    return status;
+  }
+  member *m = q->asker = call->state;
+  message.ticket = &q->ticket;
+  opd_api_receive(m->session->client, &message);
+  call->paused = is_stream(m) && opd_client_is_full(m->session->client);
+  return OPD_OK;
 }
 
 static void end_input(opd_grpc_call *call) {

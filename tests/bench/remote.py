@@ -9,7 +9,7 @@ from typing import Any, Self
 import msgpack
 import torch
 
-from harness import Daemon, Peer
+from harness import Daemon
 from harness.peer import NOTIFICATION, REQUEST, RESPONSE
 from harness.torch_wire import from_wire, to_wire
 
@@ -25,7 +25,7 @@ class RepeatedCall:
     """
 
     def __init__(self, daemon: Daemon, op: str, arguments: Sequence[Any]) -> None:
-        self._peer: Peer = daemon.connect()
+        self._peer = daemon.connect()
         args = [
             {"id": self._peer.ask("put", id=place, tensor=to_wire(value))["id"]}
             if isinstance(value, torch.Tensor)
@@ -36,7 +36,7 @@ class RepeatedCall:
         self._peer.ask("call", **call)
         free = [NOTIFICATION, "free", [{"ids": [RESULT_ID]}]]
         self._request = msgpack.packb(free) + msgpack.packb([REQUEST, 0, "call", [call]])
-        self._socket = self._peer.socket
+        self._socket: socket.socket = self._peer.socket
         self._socket.setblocking(True)
         self._socket.sendall(self._request)
         self._reply = self._receive()
