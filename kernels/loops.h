@@ -27,16 +27,17 @@ typedef struct {
 } opd_loops;
 
 struct opd_cpu_unary {
-  opd_loops abs, neg, relu, square, cube, reciprocal, inverse_square, sqrt, rsqrt, power;
+  opd_loops abs, neg, bit_not, relu, square, cube, reciprocal, inverse_square, sqrt, rsqrt, power;
   opd_loops exp, log, sigmoid, tanh, gelu, gelu_tanh;
 };
 
 struct opd_cpu_binary {
-  opd_loops add, mul, div, mul_by, div_by;
+  opd_loops add, mul, div, mul_by, div_by, floor_div, floor_div_by, remainder, power;
+  opd_loops bit_and, bit_or, bit_xor;
 };
 
 struct opd_cpu_compare {
-  opd_loops eq, gt, where;
+  opd_loops eq, ne, gt, ge, lt, le, where;
 };
 
 /* Rows and columns of elements. The steps count bytes, and may be 0 in a source. */

@@ -2,7 +2,11 @@
 #include "cpu/map.h"
 
 OPD_MAP_PREDICATE(eq, a == b)
+OPD_MAP_PREDICATE(ne, a != b)
 OPD_MAP_PREDICATE(gt, a > b)
+OPD_MAP_PREDICATE(ge, a >= b)
+OPD_MAP_PREDICATE(lt, a < b)
+OPD_MAP_PREDICATE(le, a <= b)
 
 /* Choosing only moves bits, so one loop serves every dtype of a width. */
 #define WHERE(bits)                                                                \
@@ -15,7 +19,11 @@ WHERE(64)
 
 OPD_CPU_EXPORT(compare) = {
     .eq = {{OPD_ALL_LOOPS(eq)}},
+    .ne = {{OPD_ALL_LOOPS(ne)}},
     .gt = {{OPD_ALL_LOOPS(gt)}},
+    .ge = {{OPD_ALL_LOOPS(ge)}},
+    .lt = {{OPD_ALL_LOOPS(lt)}},
+    .le = {{OPD_ALL_LOOPS(le)}},
     .where = {{[OPD_BOOL] = where_8,
                [OPD_U8] = where_8,
                [OPD_I8] = where_8,

@@ -34,11 +34,20 @@
 #define OPD_INTEGER_LOOPS(name)                                                               \
   [OPD_U8] = name##_u8, [OPD_I8] = name##_i8, [OPD_I16] = name##_i16, [OPD_I32] = name##_i32, \
   [OPD_I64] = name##_i64
+#define OPD_BITWISE_LOOPS(name) OPD_INTEGER_LOOPS(name), [OPD_BOOL] = name##_bool
 #define OPD_NUMBER_LOOPS(name) OPD_FLOAT_LOOPS(name), OPD_INTEGER_LOOPS(name)
 #define OPD_ALL_LOOPS(name) OPD_NUMBER_LOOPS(name), [OPD_BOOL] = name##_bool
 
 /* Makes integer arithmetic wrap, where signed arithmetic would overflow. */
 #define OPD_WRAP(x) ((uint64_t)(x))
+
+OPD_INLINE uint64_t opd_wrapping_power(uint64_t base, uint64_t exponent) {
+  uint64_t result = 1;
+  for (; exponent > 0; exponent >>= 1, base *= base) {
+    if (exponent & 1) result *= base;
+  }
+  return result;
+}
 
 /* Applies a function of two floats, such as one of libm's, to each lane. */
 OPD_INLINE opd_vf32 opd_vf32_each2(float (*function)(float, float), opd_vf32 a, opd_vf32 b) {

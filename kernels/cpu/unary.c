@@ -2,14 +2,6 @@
 #include "cpu/map.h"
 #include "cpu/vec_math.h"
 
-static uint64_t wrapping_power(uint64_t base, uint64_t exponent) {
-  uint64_t result = 1;
-  for (; exponent > 0; exponent >>= 1, base *= base) {
-    if (exponent & 1) result *= base;
-  }
-  return result;
-}
-
 static double gelu_by_tanh(double x) {
   return x / (1 + exp(-M_SQRT2 * M_2_SQRTPI * (x + 0.044715 * x * x * x)));
 }
@@ -18,6 +10,8 @@ OPD_MAP_FLOATS(abs, opd_vf32_abs(a), fabs(a))
 OPD_MAP_INTEGERS(abs, a > 0 ? OPD_WRAP(a) : -OPD_WRAP(a))
 OPD_MAP_FLOATS(neg, -a, -a)
 OPD_MAP_INTEGERS(neg, -OPD_WRAP(a))
+OPD_MAP_INTEGERS(bit_not, ~OPD_WRAP(a))
+OPD_MAP_BOOL(bit_not, !a)
 OPD_MAP_FLOATS(relu, opd_vf32_max(opd_vf32_zero(), a), a < 0 ? 0 : a)
 OPD_MAP_INTEGERS(relu, a > 0 ? a : 0)
 
@@ -29,7 +23,7 @@ OPD_MAP_FLOATS(inverse_square, 1 / (a * a), 1 / (a * a))
 OPD_MAP_FLOATS(sqrt, opd_vf32_sqrt(a), sqrt(a))
 OPD_MAP_FLOATS(rsqrt, 1 / opd_vf32_sqrt(a), 1 / sqrt(a))
 OPD_MAP_FLOATS(power, opd_vf32_each2(powf, a, p), pow(a, p))
-OPD_MAP_INTEGERS(power, wrapping_power(OPD_WRAP(a), OPD_WRAP(p)))
+OPD_MAP_INTEGERS(power, opd_wrapping_power(OPD_WRAP(a), OPD_WRAP(p)))
 OPD_MAP_BOOL(power, a | !p)
 
 OPD_MAP_FLOATS(exp, opd_vf32_exp(a), exp(a))
@@ -42,6 +36,7 @@ OPD_MAP_FLOATS(gelu_tanh, opd_vf32_gelu_tanh(a), gelu_by_tanh(a))
 OPD_CPU_EXPORT(unary) = {
     .abs = {{OPD_NUMBER_LOOPS(abs)}},
     .neg = {{OPD_NUMBER_LOOPS(neg)}},
+    .bit_not = {{OPD_BITWISE_LOOPS(bit_not)}},
     .relu = {{OPD_NUMBER_LOOPS(relu)}},
     .square = {{OPD_NUMBER_LOOPS(square)}},
     .cube = {{OPD_FLOAT_LOOPS(cube)}},

@@ -33,6 +33,12 @@ static opd_status mean(opd_ctx *cx, const opd_tensor *self, const opd_ints *dim,
 }
 OPD_BOX(mean, Tensor, OptIntList, Bool, OptScalarType, RetTensor);
 
+static opd_status mean_of_all(opd_ctx *cx, const opd_tensor *self, opd_dtype dtype,
+                              opd_tensor **out) {
+  return mean(cx, self, NULL, false, dtype, out);
+}
+OPD_BOX(mean_of_all, Tensor, OptScalarType, RetTensor);
+
 static opd_status amax(opd_ctx *cx, const opd_tensor *self, opd_ints dim, bool keepdim,
                        opd_tensor **out) {
   opd_reduction r = {&opd_cpu.fold->max, self, &dim, keepdim, .needs_elements = true};
@@ -55,6 +61,8 @@ const opd_impl opd_reductions_impls[] = {
     {"aten::sum.dim_IntList(Tensor self, int[1]? dim, bool keepdim=False, *, "
      "ScalarType? dtype=None) -> Tensor",
      "CPU Meta", &sum_dims_kernel},
+    {"aten::mean(Tensor self, *, ScalarType? dtype=None) -> Tensor", "CPU Meta",
+     &mean_of_all_kernel},
     {"aten::mean.dim(Tensor self, int[1]? dim, bool keepdim=False, *, "
      "ScalarType? dtype=None) -> Tensor",
      "CPU Meta", &mean_kernel},

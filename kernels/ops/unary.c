@@ -14,6 +14,7 @@
 
 UNARY(abs, .to_float = false);
 UNARY(neg, .to_float = false);
+UNARY(bit_not, .to_float = false);
 UNARY(relu, .to_float = false);
 UNARY(exp, .to_float = true);
 UNARY(log, .to_float = true);
@@ -45,8 +46,8 @@ static const opd_loops *loops_for_exponent(double exponent, opd_dtype dtype) {
   return &loops->power;
 }
 
-static opd_status pow_scalar(opd_ctx *cx, const opd_tensor *self, const opd_value *exponent,
-                             opd_tensor **out) {
+static opd_status pow_to(opd_ctx *cx, const opd_tensor *self, const opd_value *exponent,
+                         opd_target to) {
   opd_number number;
   opd_iter it = {.in = {{"self", self}, {"exponent", opd_number_of(exponent, &number)}}};
   opd_dtype dtype = opd_iter_promote(&it);
@@ -57,13 +58,25 @@ static opd_status pow_scalar(opd_ctx *cx, const opd_tensor *self, const opd_valu
   OPD_TRY(opd_scalar_cast("exponent", exponent, dtype == OPD_F32 ? OPD_F64 : dtype, &it.params[0],
                           cx->err));
   it.loops = loops_for_exponent(opd_value_number(exponent), dtype);
-  return opd_iter_run(cx, &it, opd_to_new(out));
+  return opd_iter_run(cx, &it, to);
+}
+
+static opd_status pow_scalar(opd_ctx *cx, const opd_tensor *self, const opd_value *exponent,
+                             opd_tensor **out) {
+  return pow_to(cx, self, exponent, opd_to_new(out));
 }
 OPD_BOX(pow_scalar, Tensor, Scalar, RetTensor);
+
+static opd_status pow_in_place(opd_ctx *cx, opd_tensor *self, const opd_value *exponent,
+                               opd_tensor **out) {
+  return pow_to(cx, self, exponent, opd_to_self(self, out));
+}
+OPD_BOX(pow_in_place, MutTensor, Scalar, RetTensor);
 
 const opd_impl opd_unary_impls[] = {
     {"aten::abs(Tensor self) -> Tensor", "CPU Meta", &abs_op_kernel},
     {"aten::neg(Tensor self) -> Tensor", "CPU Meta", &neg_op_kernel},
+    {"aten::bitwise_not(Tensor self) -> Tensor", "CPU Meta", &bit_not_op_kernel},
     {"aten::relu(Tensor self) -> Tensor", "CPU Meta", &relu_op_kernel},
     {"aten::exp(Tensor self) -> Tensor", "CPU Meta", &exp_op_kernel},
     {"aten::log(Tensor self) -> Tensor", "CPU Meta", &log_op_kernel},
@@ -73,5 +86,7 @@ const opd_impl opd_unary_impls[] = {
     {"aten::gelu(Tensor self, *, str approximate=\"none\") -> Tensor", "CPU Meta", &gelu_kernel},
     {"aten::pow.Tensor_Scalar(Tensor self, Scalar exponent) -> Tensor", "CPU Meta",
      &pow_scalar_kernel},
+    {"aten::pow_.Scalar(Tensor(a!) self, Scalar exponent) -> Tensor(a!)", "CPU Meta",
+     &pow_in_place_kernel},
     {0},
 };

@@ -71,8 +71,9 @@ def is_selected(name: str, patterns: list[str] | None) -> bool:
 def check_case(case: Case, answer: Answer, targets: list[Target]) -> None:
     where = "Meta"
     try:
-        with remote.Call(targets[0].peer, case, "meta") as call:
-            check_meta(call, answer)
+        if not answer.refuses_elements:
+            with remote.Call(targets[0].peer, case, "meta") as call:
+                check_meta(call, answer)
         first_results: dict[str, list[torch.Tensor]] = {}
         for target in targets:
             where = str(target)

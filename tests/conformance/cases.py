@@ -148,7 +148,7 @@ def make_case(operator: Operator, seed: int, index: int) -> Case:
     hint = operator.hint
     draw = Draw(
         f"{seed} {operator.name} {index}",
-        floats_mostly=hint.floats_mostly,
+        floats=hint.floats,
         extremes=hint.values != Values.ACCUMULATED,
     )
     hinted = hint.arguments(draw)
@@ -164,7 +164,7 @@ def make_case(operator: Operator, seed: int, index: int) -> Case:
             arguments[name] = draw.tensor(shape if whole else draw.broadcastable(shape))
         elif kind == "Tensor" and operator.takes_numbers and draw.chance(0.2):
             arguments[name] = draw.number()
-        elif kind == "Tensor" and "self" in arguments and draw.chance(0.05):
+        elif kind == "Tensor" and tensors_in(arguments.get("self")) and draw.chance(0.05):
             arguments[name] = arguments["self"]
         elif not parameter.has_default_value() or draw.chance(0.5):
             arguments[name] = draw_value(draw, name, kind, shape)

@@ -20,13 +20,13 @@ MOST_ELEMENTS = {"small": 200, "medium": 6_000, "large": 200_000}
 class Draw(random.Random):
     """The source of one case, whose tensors mostly share a dtype and a scale."""
 
-    def __init__(self, seed: str, *, floats_mostly: bool, extremes: bool) -> None:
+    def __init__(self, seed: str, *, floats: float, extremes: bool) -> None:
         super().__init__(seed)
         self.generator = torch.Generator().manual_seed(self.getrandbits(63))
         self.scale = self.choices(list(MOST_ELEMENTS), [55, 33, 12])[0]
         self.special = self.chance(0.25)
         self.extremes = extremes
-        self.dtype = self.any_dtype(0.9 if floats_mostly else 0.65)
+        self.dtype = self.any_dtype(floats)
 
     def chance(self, probability: float) -> bool:
         return self.random() < probability

@@ -31,7 +31,7 @@ class Values(Enum):
 class Hint:
     values: Values = Values.ROUNDED
     arguments: Callable[[Draw], Arguments] = lambda _: {}
-    floats_mostly: bool = False  # PyTorch refuses most other dtypes
+    floats: float = 0.65  # the share of cases, by which dtypes PyTorch accepts
 
 
 def product(**operands: str) -> Callable[[Draw], Arguments]:
@@ -149,12 +149,18 @@ def scaled_sum(draw: Draw) -> Arguments:
     return {"alpha": draw.choice([1, 1, -1, 0, 0.5])} if draw.special else {}
 
 
+def remainder(draw: Draw) -> Arguments:
+    """Where the quotient overflows, PyTorch's vector code gives NaN."""
+    draw.special = draw.special and not draw.dtype.is_floating_point
+    return {}
+
+
 def moved(arguments: Callable[[Draw], Arguments] = Hint.arguments) -> Hint:
     return Hint(Values.MOVED, arguments)
 
 
 def accumulated(arguments: Callable[[Draw], Arguments] = Hint.arguments) -> Hint:
-    return Hint(Values.ACCUMULATED, arguments, floats_mostly=True)
+    return Hint(Values.ACCUMULATED, arguments, floats=0.9)
 
 
 HINTS = {
@@ -162,6 +168,10 @@ HINTS = {
     "add": Hint(arguments=scaled_sum),
     "addmm": accumulated(product(self="?mn", mat1="mk", mat2="kn")),
     "arange": Hint(arguments=arange),
+    "bitwise_and": Hint(floats=0.05),
+    "bitwise_not": Hint(floats=0.05),
+    "bitwise_or": Hint(floats=0.05),
+    "bitwise_xor": Hint(floats=0.05),
     "bmm": accumulated(product(self="bmk", mat2="bkn")),
     "cat": moved(cat),
     "clone": moved(),
@@ -171,9 +181,7 @@ HINTS = {
     "empty": Hint(Values.UNSPECIFIED),
     "expand": moved(expand),
     "full": moved(),
-    "gelu": Hint(
-        arguments=lambda draw: {"approximate": draw.choice(["none", "tanh"])}, floats_mostly=True
-    ),
+    "gelu": Hint(arguments=lambda draw: {"approximate": draw.choice(["none", "tanh"])}, floats=0.9),
     "layer_norm": accumulated(layer_norm),
     "linear": accumulated(linear),
     "matmul": accumulated(matmul),
@@ -181,6 +189,7 @@ HINTS = {
     "mm": accumulated(product(self="mk", mat2="kn")),
     "mv": accumulated(product(self="mk", vec="k")),
     "permute": moved(permute),
+    "remainder": Hint(arguments=remainder),
     "reshape": moved(reshape),
     "select": moved(subscript),
     "slice": moved(subscript),

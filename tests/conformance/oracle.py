@@ -44,6 +44,11 @@ class Answer:
         """PyTorch has no kernel for the dtype, so opd may either accept or refuse it."""
         return "not implemented for" in (self.refusal or "")
 
+    @property
+    def refuses_elements(self) -> bool:
+        """The refusal depends on data, which Meta lacks."""
+        return self.refusal == "ZeroDivisionError"
+
     @cached_property
     def precise(self) -> list[torch.Tensor]:
         """The tensors of the result, computed in float64."""
