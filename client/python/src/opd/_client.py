@@ -6,6 +6,7 @@ import asyncio
 import functools
 import math
 import os
+import threading
 import weakref
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
@@ -256,8 +257,7 @@ class AsyncClient:
         self._session = session
         # A request in flight takes a stream, so a large `gather` has to take turns.
         self._most_in_flight = max(1, session.limits["max_streams"] // 8)
-        self._turns: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Semaphore]
-        self._turns = weakref.WeakKeyDictionary()
+        self._thread = threading.local()
         self._names = ops
 
     @property
@@ -270,7 +270,9 @@ class AsyncClient:
         if _scope.current(connection).frame:  # those who have a turn may be waiting for this
             return await run_async(connection, steps)
         loop = asyncio.get_running_loop()
-        async with self._turns.setdefault(loop, asyncio.Semaphore(self._most_in_flight)):
+        if getattr(self._thread, "loop", None) is not loop:
+            self._thread.loop, self._thread.turns = loop, asyncio.Semaphore(self._most_in_flight)
+        async with self._thread.turns:
             return await run_async(connection, steps)
 
     async def call(self, op: str, /, *args: Any, **kwargs: Any) -> Any:

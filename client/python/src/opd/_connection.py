@@ -8,7 +8,8 @@ Note [Interrupts]: CPython raises KeyboardInterrupt only on entering a function,
 a call and at the end of a loop's body. Each step here is either safe to repeat or has no such
 point inside it. That is why the results of `send` and `recv` are stored by `extend(map(...))`: the
 interpreter can drop a value that is on its way to a variable. The background thread finishes
-whatever an interrupted caller left.
+whatever an interrupted caller left. A signal handler may also make requests at those points, so an
+item leaves a queue only if it is still the first.
 
 Note [Owners]: a handle is freed once its owner is collected. That is the Reply which brought it,
 until a Tensor takes it over. Collection only appends to a list, from C, so it needs no lock and
@@ -135,8 +136,8 @@ class Connection:
             fields["stream"] = _FIRST_OWN_STREAM + number
         data = _pack((_REQUEST, number, method, (fields,)))
         with self._lock:
-            self.check()
             self._queue_frees()
+            self.check()
             self._pending[number] = reply
             self._unsent += data
             self._write()
@@ -154,30 +155,26 @@ class Connection:
         """See Note [Who reads]."""
         try:
             if len(self._pending) == 1:
-                self._poll(reply, _POLL_SECONDS)
+                self._poll(reply)
         finally:
             self.watch()
         if reply.done:
             return
-        if self._lock._is_owned():  # by the code that this signal handler or finalizer interrupted
-            if self._unpacking:
-                raise FailedPrecondition("a finalizer cannot wait for the daemon at this point")
-            self._poll(reply, reply.patience or float("inf"))
-            self.check()
+        owned = self._lock._is_owned()  # by what this signal handler or finalizer interrupted
+        if threading.get_ident() == self._thread.ident or (owned and self._unpacking):
+            raise FailedPrecondition("a finalizer cannot wait for the daemon at this point")
+        if not owned:
+            _sleep(reply)
             return
-        alarm: SimpleQueue[None] = SimpleQueue()
-        reply.wake = lambda: alarm.put(None)
+        held = self._lock._release_save()
         try:
-            sleepers.add(threading.get_ident())
-            with contextlib.suppress(Empty):
-                if not reply.done:
-                    alarm.get(timeout=reply.patience)
+            _sleep(reply)
         finally:
-            sleepers.discard(threading.get_ident())
+            self._lock._acquire_restore(held)
 
-    def _poll(self, reply: Reply, seconds: float) -> None:
-        end = time.monotonic() + seconds
-        while not reply.done and not self.failure and time.monotonic() < end:
+    def _poll(self, reply: Reply) -> None:
+        end = time.monotonic() + _POLL_SECONDS
+        while not reply.done and time.monotonic() < end:
             os.sched_yield()  # the daemon may need this core
             with self._lock:
                 if self._unsent:
@@ -192,16 +189,19 @@ class Connection:
             pass
         return handle
 
-    def claim(self, handle: int, owner: object) -> None:
+    def _new_claim(self, handle: int, owner: object) -> _Claim:
         claim = _Claim(owner, self._dropped.append)
         claim.id = handle
-        self._claims[handle] = claim
+        return claim
+
+    def claim(self, handle: int, owner: object) -> None:
+        self._claims[handle] = self._new_claim(handle, owner)
 
     def claim_results(self, reply: Reply) -> None:
         values = [reply.value]
         for value in values:
-            if type(value) is dict:
-                self.claim(value["id"], reply)
+            if type(value) is dict:  # on a second run, a Tensor may have taken it over
+                self._claims.setdefault(value["id"], self._new_claim(value["id"], reply))
             elif type(value) is list:
                 values += value
 
@@ -210,15 +210,12 @@ class Connection:
             self._dropped.append(claim)
 
     def _queue_frees(self) -> None:
-        while self._dropped:
-            first = self._dropped[0]
-            ids = [claim.id for claim in self._dropped[:_IDS_PER_FREE]]
-            data = _pack((_NOTIFICATION, "free", ({"ids": ids},)))
-            self._unsent += data
+        while claims := self._dropped[:_IDS_PER_FREE]:
+            ids, count = [claim.id for claim in claims], len(claims)
+            self._unsent += _pack((_NOTIFICATION, "free", ({"ids": ids},)))
             for handle in ids:
                 self._claims.pop(handle, None)
-            count = len(ids)
-            if self._dropped and self._dropped[0] is first:
+            if self._dropped and self._dropped[0] is claims[0]:
                 del self._dropped[:count]
 
     # Bytes, with the lock held; see Note [Interrupts].
@@ -226,7 +223,7 @@ class Connection:
     def _write(self) -> None:
         self._forget_sent()
         try:
-            if self._unsent:
+            if self._unsent and not self.failure:
                 self._sent.extend(map(self._socket.send, (self._unsent,), (socket.MSG_NOSIGNAL,)))
         except BlockingIOError:
             pass
@@ -247,30 +244,30 @@ class Connection:
             pass
         except ConnectionError:
             self._received.append(b"")
-        try:
-            self._unpacking = True
-            ended = self._unpack()
-        finally:
-            self._unpacking = False
-        while self._inbox:
-            self._deliver()
-        if ended:
+        self._unpack()
+        for message in tuple(self._inbox):
+            self._deliver(message)
+        if self._received:
             self.close(Unavailable(f"the daemon at {self.path} closed the connection"))
 
-    def _unpack(self) -> bool:
-        """Gives whether the input has ended."""
-        try:
-            while self._received and self._received[0]:
-                data = self._received[0]
+    def _unpack(self) -> None:
+        """Leaves nothing in `_received` but the empty read that marks the end."""
+        for data in tuple(self._received):
+            if data and self._received and self._received[0] is data:
                 del self._received[0]
                 self._unpacker.feed(data)
-            self._inbox.extend(self._unpacker)
+        try:
+            self._unpacking = (
+                True  # the unpacker may set off a collection, and cannot be re-entered
+            )
+            self._inbox += self._unpacker
         except ValueError:
             self.close(self._not_opd())
-        return bool(self._received)
+        finally:
+            self._unpacking = False
 
-    def _deliver(self) -> None:
-        match message := self._inbox[0]:
+    def _deliver(self, message: list[Any]) -> None:
+        match message:
             case [1, int(number), error, value] if number:
                 if reply := self._pending.get(number):
                     reply.finish(error, value)
@@ -346,6 +343,18 @@ def _after_fork() -> None:
 
 
 os.register_at_fork(after_in_child=_after_fork)
+
+
+def _sleep(reply: Reply) -> None:
+    alarm: SimpleQueue[None] = SimpleQueue()
+    reply.wake = lambda: alarm.put(None)
+    try:
+        sleepers.add(threading.get_ident())
+        with contextlib.suppress(Empty):
+            if not reply.done:
+                alarm.get(timeout=reply.patience)
+    finally:
+        sleepers.discard(threading.get_ident())
 
 
 def _pack(message: object) -> bytes:

@@ -1,5 +1,6 @@
 """An exception class for each of the protocol's codes."""
 
+import re
 from typing import ClassVar
 
 
@@ -114,4 +115,7 @@ _BY_CODE = {kind.code: kind for kind in Error.__subclasses__()}
 
 
 def from_wire(code: int, message: str) -> Error:
+    # The package itself refuses tensors that were freed, so only this cause is left.
+    if code == NotFound.code and re.search(r"unknown handle \d+$", message):
+        message += ": a view of a kernel's argument ends when the kernel returns; clone() it"
     return _BY_CODE.get(code, Unknown)(message)

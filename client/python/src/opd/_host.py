@@ -15,7 +15,7 @@ import numpy as np
 
 from . import _schema, _scope
 from ._connection import Connection, Fields, Reply
-from ._errors import Error, Internal, NotFound, ResourceExhausted, Unknown
+from ._errors import Error, Internal, InvalidArgument, NotFound, ResourceExhausted, Unknown
 from ._frame import Frame
 from ._keys import DEVICES
 from ._session import Parcel, Session
@@ -133,7 +133,10 @@ class Host:
             if inspect.isawaitable(result):
                 result = await_result(result, entry.home)
             parcel = Parcel(session, _device_of_results(frame))
-            results = [parcel.add(value) for value in _results(result, signature.returns_tensor)]
+            try:
+                results = parcel.add(_results(result, signature.returns_tensor))
+            except InvalidArgument as error:
+                raise Internal(f"the kernel's result: {error}") from None
             session.run(frame._push())
             session.run(parcel.upload())
         self._connection.answer(number, None, results)

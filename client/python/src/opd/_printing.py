@@ -26,14 +26,15 @@ def show(tensor: Tensor) -> str:
         notes.append(f"device={tensor.device!r}")
     whole = False
     try:
+        count = tensor.numel()
         if tensor.device == "meta":
             text = "..."
-        elif tensor.numel() > options["threshold"]:
+        elif count > options["threshold"]:
             edges = tensor._session.run(_edges(tensor, options["edgeitems"]))
             text = np.array2string(edges, separator=", ", prefix=_PREFIX, threshold=0)
         else:
             text = np.array2string(tensor._read().numbers(), separator=", ", prefix=_PREFIX)
-            whole = tensor.numel() > 0
+            whole = count > 0
     except Error as error:
         text = f"<{error}>"
     if not whole:

@@ -180,7 +180,7 @@ class Session:
 
 def _forget_shapes(value: object) -> None:
     """A keyword argument may be an `out`, which the operator may resize."""
-    if isinstance(value, Tensor) and value._frame is None:
+    if isinstance(value, Tensor):
         value._shape = value._strides = None
     elif isinstance(value, list | tuple):
         for item in value:
