@@ -77,6 +77,7 @@ func (c *Client) keepWithin(limits map[string]int64) {
 	c.pieceSize = int(min(pieceSize, c.maxMessage/2))
 	c.kernelTimeout = time.Duration(limits["kernel_timeout"]) * time.Millisecond
 	c.collectAfter = min(collectAfter, c.maxMemory/8, limits["max_handles"]/4*handleWeight)
+	c.session.freeBatch = int(min(freeBatch, c.collectAfter/urgentWeight))
 	c.lanes = newLanes(max(1, min(clientLanes, limits["max_streams"], limits["max_pending"]/2, limits["max_running"]/4)))
 }
 
@@ -123,6 +124,7 @@ type Stats struct {
 
 // Stats gives the daemon's present counts.
 func (c *Client) Stats(ctx context.Context) (Stats, error) {
+	c.session.flushFrees()
 	var e exchange
 	e.request.Body = &opdv1.SessionRequest_Stats{Stats: &opdv1.StatsRequest{}}
 	r, err := c.do(ctx, &e)

@@ -31,14 +31,14 @@ type session struct {
 	outbox    []mem.BufferSlice
 	wake      chan struct{} // for the writer
 	freed     []int64       // handles that the daemon has yet to hear of
-	freeTimer *time.Timer   // nil unless it is running
+	freeBatch int           // how many of those are worth a message
+	freeTimed bool          // flushFrees is due
 }
 
 const (
 	window     = 8 << 20 // of HTTP/2; a fixed one saves gRPC's pings that measure the link
 	bufferSize = 256 << 10
 	freeDelay  = 10 * time.Millisecond
-	freeBatch  = 4096
 )
 
 // openSession takes over socket. Its owner calls read.
@@ -178,12 +178,11 @@ func (s *session) send(message mem.BufferSlice, id int64, answered func(*respons
 	if answered != nil {
 		s.waiting[id] = answered
 	}
-	s.postFrees()
 	s.post(message)
 }
 
-// free ends a handle, after all that has been sent. Unless urgent, it waits a moment for the next
-// message, with which it then shares a system call.
+// free ends a handle, after all that has been sent. Unless urgent, it waits a moment for others,
+// since a message for each would double the cost of a small call.
 func (s *session) free(id int64, urgent bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -191,16 +190,19 @@ func (s *session) free(id int64, urgent bool) {
 		return
 	}
 	s.freed = append(s.freed, id)
-	if urgent || len(s.freed) >= freeBatch {
+	if urgent || len(s.freed) >= s.freeBatch {
 		s.postFrees()
-	} else if s.freeTimer == nil {
-		s.freeTimer = time.AfterFunc(freeDelay, func() {
-			s.mu.Lock()
-			defer s.mu.Unlock()
-			s.freeTimer = nil
-			s.postFrees()
-		})
+	} else if !s.freeTimed {
+		s.freeTimed = true
+		time.AfterFunc(freeDelay, s.flushFrees)
 	}
+}
+
+func (s *session) flushFrees() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.freeTimed = false
+	s.postFrees()
 }
 
 // The next two need the lock.

@@ -37,7 +37,12 @@ type Tensor struct {
 const (
 	collectAfter = 256 << 20
 	handleWeight = 1 << 10 // what a handle counts for, beyond its elements
+)
+
+// Lighter tensors than this are freed in batches.
+const (
 	urgentWeight = 64 << 10
+	freeBatch    = 64
 )
 
 func (c *Client) described(d *opdv1.Tensor) *Tensor {
