@@ -51,6 +51,8 @@ def test_writes_by_numpy_and_by_operators_all_reach_the_caller(c, other, length,
     x = c.tensor(np.ones(2 * length, "float32"))
     assert c.ops.t.bump(x[::2], np.ones(length, "float32")) is None
     assert x[:6].tolist() == [0, 1, 6, 1, 5, 1]
+    with pytest.raises(opd.InvalidArgument, match="argument 'x': the operator writes it"):
+        c.ops.t.bump(np.ones(length), 1)
     del x
     await_no_handles()
 

@@ -117,8 +117,17 @@ def test_operators_agree_with_numpy_on_either_side_and_in_place(c):
                     same(target, function(a, theirs))
     same(~(c.tensor(floats) > 0), ~(floats > 0))
     same(GRID[0].T @ abs(-c.tensor(GRID[1])), GRID[0].T @ GRID[1])
-    with pytest.raises(opd.InvalidArgument, match="integer division by zero"):
-        c.tensor([1]) // 0
+
+
+def test_integer_division_and_powers_are_defined_at_their_edges(c):
+    lowest = c.tensor([-(2**63)])
+    assert ((lowest // -1).item(), (lowest % -1).item()) == (-(2**63), 0)
+    assert (c.tensor([-1, 1, 2, 2]) ** c.tensor([-3, -3, -3, 64])).tolist() == [-1, 1, 0, 0]
+    x = c.tensor([4, 4], "uint8")
+    for zero in 0, 256, c.tensor([2, 0], "uint8"):
+        with pytest.raises(opd.InvalidArgument, match="integer division by zero"):
+            x //= zero
+    assert x.tolist() == [4, 4]
 
 
 def test_methods_come_from_the_daemons_operators(c):

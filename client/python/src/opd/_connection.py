@@ -9,7 +9,7 @@ a call and at the end of a loop's body. Each step here is either safe to repeat 
 point inside it. That is why the results of `send` and `recv` are stored by `extend(map(...))`: the
 interpreter can drop a value that is on its way to a variable. The background thread finishes
 whatever an interrupted caller left. A signal handler may also make requests at those points, so an
-item leaves a queue only if it is still the first.
+item leaves a queue only if it is still the first. All this relies on msgpack's C extension.
 
 Note [Owners]: a handle is freed once its owner is collected. That is the Reply which brought it,
 until a Tensor takes it over. Collection only appends to a list, from C, so it needs no lock and

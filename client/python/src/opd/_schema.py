@@ -1,4 +1,4 @@
-"""The little that a kernel's host needs from a schema, as the daemon prints it."""
+"""The little that the package needs from a schema, as the daemon prints it."""
 
 import re
 from typing import NamedTuple
@@ -16,6 +16,7 @@ class Argument(NamedTuple):
 class Signature(NamedTuple):
     arguments: list[Argument]
     returns_tensor: list[bool]  # or lists of them, for each return
+    returns_written: bool  # whether any return is an argument that it writes
 
 
 def parse(schema: str) -> Signature:
@@ -31,7 +32,8 @@ def parse(schema: str) -> Signature:
         else:
             kind, _, name = item.partition("=")[0].rpartition(" ")
             arguments.append(Argument(name, keyword_only, "!" in kind))
-    return Signature(arguments, [item.startswith("Tensor") for item in _items(outputs.strip("()"))])
+    returns_tensor = [item.startswith("Tensor") for item in _items(outputs.strip("()"))]
+    return Signature(arguments, returns_tensor, "!" in outputs)
 
 
 def _items(text: str) -> list[str]:

@@ -12,10 +12,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from . import _arrays, _scope, _transfer
+from . import _arrays, _schema, _scope, _transfer
 from ._arrays import STORED, Elements
 from ._connection import Connection, Fields
 from ._errors import FailedPrecondition, InvalidArgument
+from ._keys import DEVICES
 from ._steps import Steps, T, run
 from ._tensor import Tensor
 
@@ -83,6 +84,8 @@ class Session:
         except InvalidArgument as error:
             raise InvalidArgument(f"{fields.get('op', method)}: {error}") from None
         if parcel.large:
+            op = scope.frame.op if scope.frame and "op" not in fields else fields["op"]
+            yield from self._check_no_write_is_lost(op, args, kwargs)
             yield from parcel.upload()
         if scope.frame:
             yield from scope.frame._push()
@@ -94,6 +97,25 @@ class Session:
             yield from scope.frame._pull()
         results = self.decode(reply.result())
         return results[0] if len(results) == 1 else tuple(results) or None
+
+    def _check_no_write_is_lost(
+        self, op: str, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> Steps[None]:
+        """The daemon checks this of arrays in a message, but to it a large one is a handle."""
+        full = op.removesuffix(".default") if "::" in op else f"aten::{op}"
+        for name in (yield from self.ask("ops")):
+            if full not in (name, name.partition(".")[0]):
+                continue
+            signature = _schema.parse((yield from self.ask("schema", op=name)))
+            for i, argument in enumerate(signature.arguments):
+                value = args[i] if i < len(args) else kwargs.get(argument.name)
+                items = value if isinstance(value, list | tuple) else [value]
+                copied = any(_arrays.is_array(x) and not isinstance(x, Tensor) for x in items)
+                if copied and argument.written and not signature.returns_written:
+                    raise InvalidArgument(
+                        f"{name}: argument '{argument.name}': the operator writes it and doesn't "
+                        "return it, so it must be a Tensor"
+                    )
 
     def decode(self, values: list[Any], frame: Frame | None = None) -> list[Any]:
         return [
@@ -217,6 +239,8 @@ class Parcel:
             return self._add_array(_arrays.elements_of(value))
         elif hasattr(value, "__index__"):
             return operator.index(value)
+        elif str(value) in DEVICES:  # such as a torch.device
+            return str(value)
         raise InvalidArgument(f"cannot send a value of type {type(value).__name__}")
 
     def _add_array(self, elements: Elements) -> Fields:
