@@ -79,10 +79,8 @@ test_go() {
 }
 
 lint_go() {
-  local unformatted
-  need_go && need_build_tools && unformatted=$(run_gofmt -d) || return
-  [[ -z $unformatted ]] || { printf '%s\n' "$unformatted" && return 1; }
-  go -C client/go vet ./... && go -C client/go mod tidy -diff && go_stubs_are_current
+  need_go && need_build_tools && run_gofmt -d &&
+    go -C client/go vet ./... && go -C client/go mod tidy -diff && go_stubs_are_current
 }
 
 format_go() {

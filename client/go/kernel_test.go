@@ -36,10 +36,10 @@ func TestAKernelThatDoesNotFitTheSchemaIsRefused(t *testing.T) {
 		"schema has 2 arguments, kernel takes 3":                            func(a, b, c any) floats { panic(0) },
 		"schema has 1 returns, kernel gives 0":                              func(a, b any) error { panic(0) },
 		"result 0: schema says Tensor, kernel gives string":                 func(a, b any) string { panic(0) },
-		"expected a function":                                               nil,
 	} {
 		fails(t, errorOf(c.Kernel(ctx, "test::f", "CPU", function)), opd.ErrInvalidArgument, text)
 	}
+	fails(t, errorOf(c.Kernel(ctx, "test::f", "CPU", nil)), opd.ErrInvalidArgument, "expected a function")
 }
 
 func TestANumberGivenForATensorTakesTheKernelsDType(t *testing.T) {
