@@ -61,8 +61,9 @@ def bench_transfer(c: opd.Client, size: str) -> None:
     start = time.perf_counter()
     got = c.tensor(sent).numpy()
     seconds = time.perf_counter() - start
-    assert got.data == sent.data
-    print(seconds, memory("VmHWM") - before)
+    peak = memory("VmHWM") - before
+    assert np.array_equal(got, sent)
+    print(seconds, peak)
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ Array = NDArray[Any]
 _NATIVE = ("bool", "uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64")
 _NAMES = {np.dtype(name): name for name in _NATIVE}
 
-STORED = {name: dtype.newbyteorder("<") for dtype, name in _NAMES.items()}
+STORED = {name: np.dtype(dtype.newbyteorder("<").str) for dtype, name in _NAMES.items()}
 """How each dtype's elements lie on the wire. NumPy has no bfloat16, so that is held as its bits."""
 STORED["bfloat16"] = np.dtype("<u2")
 

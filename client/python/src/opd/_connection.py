@@ -42,6 +42,7 @@ _REQUEST, _RESPONSE, _NOTIFICATION = range(3)
 _POLL_SECONDS = 150e-6
 _TICK_SECONDS = 0.1
 _READ_BYTES = 1 << 18
+_SEND_BYTES = 1 << 20  # room for the writes that a transfer has in flight
 _IDS_PER_FREE = 256
 _LAST_HANDLE_ID = 2**31 - 1
 _FIRST_OWN_STREAM = 2**32
@@ -376,4 +377,5 @@ def _dial(path: str) -> socket.socket:
             "run `opd` to start one, or use opd.start() for a private one"
         ) from None
     connected.setblocking(False)
+    connected.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BYTES)
     return connected

@@ -12,7 +12,7 @@ from ._arrays import STORED, Array, Elements
 from ._connection import Connection, Fields, Reply
 from ._steps import Steps
 
-PIECE_BYTES = 1 << 19
+PIECE_BYTES = 1 << 18
 _WINDOW = 4
 
 
