@@ -30,8 +30,7 @@ opd_value *opd_draft_values(opd_draft *draft, size_t count);
 void opd_draft_set(opd_draft *draft, const char *name, opd_value value);
 /* Adds a field unless `text` is NULL. */
 void opd_draft_text(opd_draft *draft, const char *name, const char *text);
-/* Adds a field with each of its tensors in wire form. Large ones are uploaded first, which waits.
- */
+/* Adds a field with each of its tensors in wire form. It waits for large ones to upload. */
 void opd_draft_value(opd_draft *draft, const char *name, opd_value value);
 /* Adds a field that holds `handle` as a tensor. It must be this client's. */
 void opd_draft_handle(opd_draft *draft, const char *name, opd_handle *handle);

@@ -1,6 +1,5 @@
 /* A file is a signature, two bytes of version, the length of the header, the header, and then the
- * elements. The length is little-endian, in two bytes in version 1 and in four in versions 2 and 3.
- */
+ * elements. The length is little-endian, in two bytes in version 1 and in four after that. */
 #include "npy.h"
 
 #include <errno.h>
