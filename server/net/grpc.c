@@ -2,9 +2,9 @@
 
 #include <stdlib.h>
 
-#include "client.h"
 #include "grpc_text.h"
 #include "limit.h"
+#include "request.h"
 
 typedef struct opd_grpc_inbox inbox;
 
@@ -55,6 +55,7 @@ void opd_grpc_finish(opd_grpc_call *call, const opd_error *err) {
 
 static void abort_call(opd_grpc_call *call, const opd_error *err) {
   const opd_grpc_service *service = call->service;
+  if (!call->finished) call->channel->aborted = true;
   opd_grpc_finish(call, err);
   call->service = NULL;
   if (service && service->close) service->close(call);
@@ -280,6 +281,11 @@ void opd_grpc_end_input(opd_grpc_call *call) {
   if (is_open(call) && end_input(call, &err) != OPD_OK) abort_call(call, &err);
 }
 
-bool opd_grpc_is_ahead(const opd_grpc_call *call) {
-  return call->service && call->service->is_ahead && call->service->is_ahead(call);
+/* A call that is cut short makes room for the next before its task has ended. A peer that did so
+ * unchecked would take all of --max-running. */
+bool opd_grpc_is_ahead(const opd_grpc_channel *channel, const opd_grpc_call *last_fed) {
+  enum { MANY_TASKS = 512 };
+  if (channel->aborted && opd_streams_abandoned() > MANY_TASKS) return true;
+  const opd_grpc_service *service = last_fed ? last_fed->service : NULL;
+  return service && service->is_ahead && service->is_ahead(last_fed);
 }

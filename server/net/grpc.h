@@ -41,7 +41,8 @@ typedef struct {
   LIST_HEAD(, opd_grpc_call) calls;
   TAILQ_HEAD(, opd_grpc_call) touched;
   size_t unfinished;
-  size_t held; /* bytes of messages that have not come whole */
+  size_t held;  /* bytes of messages that have not come whole */
+  bool aborted; /* a call was cut short since the connection was last read */
   bool stopping;
 } opd_grpc_channel;
 
@@ -95,8 +96,10 @@ void opd_grpc_header(opd_grpc_call *call, opd_bytes name, opd_bytes value);
 void opd_grpc_begin(opd_grpc_call *call); /* after the last header */
 void opd_grpc_feed(opd_grpc_call *call, opd_bytes input);
 void opd_grpc_end_input(opd_grpc_call *call);
-bool opd_grpc_is_ahead(const opd_grpc_call *call);
 void opd_grpc_close(opd_grpc_call *call);
+
+/* True if input can wait a turn. `last_fed` may be NULL. */
+bool opd_grpc_is_ahead(const opd_grpc_channel *channel, const opd_grpc_call *last_fed);
 
 /* Tends a call that was touched, and gives it. NULL if there is none. */
 opd_grpc_call *opd_grpc_tend_next(opd_grpc_channel *channel);

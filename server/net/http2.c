@@ -97,6 +97,7 @@ static int on_stream_close(nghttp2_session *session, int32_t stream, uint32_t co
 
 static void feed(void *self, opd_bytes input) {
   speaker *s = self;
+  s->channel.aborted = false;
   if (nghttp2_session_mem_recv(s->session, (const uint8_t *)input.at, input.len) < 0)
     s->broken = true;
 }
@@ -109,8 +110,7 @@ static opd_appetite appetite(const void *self) {
   /* A peer that never reads could else have us queue frames for it without end. */
   if (nghttp2_session_get_outbound_queue_size(s->session) > 4 * opd_limit.max_streams + 1024)
     return OPD_IS_FULL;
-  const opd_grpc_call *call = call_of(s, s->last_fed);
-  return call && opd_grpc_is_ahead(call) ? OPD_IS_AHEAD : OPD_WANTS_INPUT;
+  return opd_grpc_is_ahead(&s->channel, call_of(s, s->last_fed)) ? OPD_IS_AHEAD : OPD_WANTS_INPUT;
 }
 
 /* Writing */
@@ -253,7 +253,7 @@ static void configure(nghttp2_session_callbacks *callbacks, nghttp2_option *opti
   nghttp2_option_set_no_closed_streams(options, 1);
   /* Its checks would refuse the socket's path as `:authority`, which some clients send. */
   nghttp2_option_set_no_http_messaging(options, 1);
-  /* Cancelling a call ends its work, so there is no harm in cancelling many. */
+  /* A peer that cancels many calls is slowed down instead; see opd_grpc_is_ahead. */
   nghttp2_option_set_stream_reset_rate_limit(options, INT32_MAX, INT32_MAX);
 }
 

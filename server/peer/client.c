@@ -50,6 +50,7 @@ void opd_client_close(opd_client *client) {
   client->wire = NULL;
   opd_frames_abandon(client, &opd_host_gone);
   opd_client_stop(client, (opd_stop){OPD_UNAVAILABLE, "the caller went away"});
+  opd_streams_abandon(client);
   opd_owner_drop_all(&client->owner);
   opd_handles_free_all(&client->handles);
   open_count--;

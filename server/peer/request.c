@@ -100,6 +100,12 @@ static void execute(opd_request *request) {
 
 /* Streams */
 
+static size_t abandoned_count;
+
+void opd_streams_abandon(const opd_client *client) { abandoned_count += client->streams.count; }
+
+size_t opd_streams_abandoned(void) { return abandoned_count; }
+
 static bool must_wait(const opd_client *client) {
   return opd_client_is_backed_up(client) || client->preparing_replies > opd_limit.max_unread;
 }
@@ -126,6 +132,7 @@ static void run_next(opd_stream *stream) {
 static void close_stream(opd_stream *stream) {
   opd_client *client = stream->client;
   opd_map_remove(&client->streams, &stream->by_number);
+  abandoned_count -= !client->wire;
   free(stream);
   opd_client_release(client);
 }

@@ -79,4 +79,8 @@ void opd_stream_cancel(opd_stream *stream, opd_stop stop);
 /* Lets the client's streams go on, if they waited for it to read and it has. */
 void opd_streams_unblock(opd_client *client);
 
+/* The streams of a client that has closed keep their tasks until those have had a turn. */
+void opd_streams_abandon(const opd_client *client);
+size_t opd_streams_abandoned(void); /* of all clients */
+
 #endif

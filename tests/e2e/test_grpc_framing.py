@@ -179,8 +179,9 @@ def test_the_daemon_itself_keeps_a_deadline(http2, peer, timeout):
     await_stats(peer, tensor_bytes=0)
 
 
-def test_many_cancelled_calls_leave_the_connection_open(http2):
-    for _ in range(1500):
+@pytest.mark.flags("--max-running", 4096)
+def test_a_flood_of_cancelled_calls_leaves_the_connection_open_and_room_for_work(http2):
+    for _ in range(12000):
         http2.h2.reset_stream(http2.send(http2.open(CALL), NEG, end=True))
     http2.check_serves()
 
