@@ -18,6 +18,12 @@ const opd_grpc_service *opd_grpc_find_service(const char *name) {
   return *service;
 }
 
+size_t opd_grpc_tally(opd_grpc_call *call) {
+  call->channel->tallied += call->output.size - call->tallied;
+  call->tallied = call->output.size;
+  return call->channel->tallied;
+}
+
 /* Ending */
 
 void opd_grpc_touch(opd_grpc_call *call) {
@@ -75,6 +81,7 @@ void opd_grpc_close(opd_grpc_call *call) {
   abort_call(call, NULL);
   untouch(call);
   LIST_REMOVE(call, in_channel);
+  call->channel->tallied -= call->tallied;
   opd_outbox_clear(&call->output);
   free(call->why);
   free(call);
@@ -93,6 +100,7 @@ void opd_grpc_stop(opd_grpc_channel *channel) {
 opd_grpc_call *opd_grpc_tend_next(opd_grpc_channel *channel) {
   opd_grpc_call *call = TAILQ_FIRST(&channel->touched);
   if (!call) return NULL;
+  if (call->tallied) opd_grpc_tally(call);
   if (call->service && call->service->tend) call->service->tend(call);
   untouch(call);
   return call;

@@ -41,8 +41,9 @@ typedef struct {
   LIST_HEAD(, opd_grpc_call) calls;
   TAILQ_HEAD(, opd_grpc_call) touched;
   size_t unfinished;
-  size_t held;  /* bytes of messages that have not come whole */
-  bool aborted; /* a call was cut short since the connection was last read */
+  size_t held;    /* bytes of messages that have not come whole */
+  size_t tallied; /* see opd_grpc_tally */
+  bool aborted;   /* a call was cut short since the connection was last read */
   bool stopping;
 } opd_grpc_channel;
 
@@ -70,6 +71,7 @@ struct opd_grpc_call {
   LIST_ENTRY(opd_grpc_call) in_channel;
   TAILQ_ENTRY(opd_grpc_call) in_touched;
   bool touched;
+  size_t tallied; /* its share of the channel's */
   opd_alarm *deadline;
   struct opd_grpc_inbox { /* the message that is coming */
     uint8_t prefix[OPD_PB_PREFIX_SIZE];
@@ -88,6 +90,10 @@ void opd_grpc_touch(opd_grpc_call *call);
 
 /* Ends the call after its output, with `err` or, if that is NULL, with OK. The first end stands. */
 void opd_grpc_finish(opd_grpc_call *call, const opd_error *err);
+
+/* For output that no client's limit covers. Counts the call's until it has left, and gives the
+ * bytes so counted on the whole connection. */
+size_t opd_grpc_tally(opd_grpc_call *call);
 
 /* For HTTP/2 */
 

@@ -105,8 +105,8 @@ static void look_up(const opd_value *request, finding *f) {
 
 static opd_status reflect(opd_grpc_call *call, const opd_value *request, opd_error *err) {
   /* A short request has a long answer, so flow control alone would let much pile up. */
-  enum { MAX_UNREAD = 1 << 20 };
-  if (call->output.size > MAX_UNREAD)
+  enum { MAX_UNREAD = 4 << 20 };
+  if (opd_grpc_tally(call) > MAX_UNREAD)
     return opd_fail(err, OPD_RESOURCE_EXHAUSTED, "past the limit of %d bytes of unread answers",
                     MAX_UNREAD);
   finding f;
@@ -119,7 +119,9 @@ static opd_status reflect(opd_grpc_call *call, const opd_value *request, opd_err
       opd_value_string(f.field),            f.value,
   };
   /* clang-format on */
-  return respond(call, OPD_VALUE_PAIRS(pairs), err);
+  OPD_TRY(respond(call, OPD_VALUE_PAIRS(pairs), err));
+  opd_grpc_tally(call);
+  return OPD_OK;
 }
 
 static opd_status receive_reflection(opd_grpc_call *call, opd_arena *arena, opd_bytes bytes,

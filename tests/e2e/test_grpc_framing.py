@@ -8,6 +8,7 @@ from collections import defaultdict
 import h2.config
 import h2.connection
 import h2.events
+import h2.settings
 import numpy as np
 import pytest
 
@@ -227,13 +228,19 @@ def test_calls_fail_once_a_session_has_too_many_invokes_unread(http2, peer):
     assert "max-unread-invokes" in peer.next_reply()[2][1]
 
 
-def test_unread_reflection_is_cut_short(http2):
-    http2.reading = False
-    stream = http2.open("/grpc.reflection.v1.ServerReflection/ServerReflectionInfo")
-    http2.send(stream, b"\0\0\0\0\x0b\x1a\x09opd.proto" * 1000)
-    http2.sync()
-    http2.h2.increment_flow_control_window(1 << 30, stream)
-    assert http2.status(stream) == Code.RESOURCE_EXHAUSTED
+def test_reflection_is_refused_while_a_connection_has_much_of_it_unread(http2):
+    def ask(times):
+        stream = http2.open("/grpc.reflection.v1.ServerReflection/ServerReflectionInfo")
+        http2.send(stream, b"\0\0\0\0\x0b\x1a\x09opd.proto" * times, end=True)
+        http2.sync()
+        return stream
+
+    http2.h2.update_settings({h2.settings.SettingCodes.INITIAL_WINDOW_SIZE: 0})
+    unread = ask(1000)
+    refused = ask(1)
+    http2.h2.update_settings({h2.settings.SettingCodes.INITIAL_WINDOW_SIZE: 1 << 30})
+    assert http2.status(unread) == http2.status(refused) == Code.RESOURCE_EXHAUSTED
+    assert http2.status(ask(1)) == 0
 
 
 def test_stopping_says_goaway(daemon, http2):
