@@ -189,7 +189,9 @@ static opd_status choose(opd_pb_decoder *d, const opd_pb_type *type, const slot 
     if (slots[i].count) chosen = i;
   }
   /* JSON's null is the one enumeration among the choices. */
-  *out = type->fields[chosen].kind == OPD_PB_ENUM ? opd_value_none() : slots[chosen].value;
+  bool is_null = type->fields[chosen].kind == OPD_PB_ENUM;
+  bool is_unset = type->form != OPD_PB_WRAPPER && !slots[chosen].count;
+  *out = is_null || is_unset ? opd_value_none() : slots[chosen].value;
   return OPD_OK;
 }
 

@@ -12,7 +12,7 @@
 typedef enum {
   OPD_PB_FIELDS,  /* a MAP of its fields, by name */
   OPD_PB_WRAPPER, /* it has just one field, and stands for that */
-  OPD_PB_CHOICE,  /* stands for the field that is set, or else for its first */
+  OPD_PB_CHOICE,  /* stands for the field that is set, or else for None */
   OPD_PB_JSON,    /* a choice, with numbers that JSON can't hold as strings */
   OPD_PB_TENSOR,  /* fields, of which an empty `strides` or a needless `shape` is absent */
   OPD_PB_ENTRY,   /* a key and a value, of a map */

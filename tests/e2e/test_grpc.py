@@ -221,6 +221,10 @@ def test_bytes_that_are_no_request_end_the_session(peer):
     assert peer.stream.code() == grpc.StatusCode.INVALID_ARGUMENT
 
 
+def test_keep_with_all_false_keeps_nothing(peer):
+    assert values(peer.unary("call", op="neg", args=[[1]], keep=False)) == [-1]
+
+
 def test_keep_takes_ids_or_all_but_not_both(peer):
     request = fill(messages().SessionRequest(), {"id": 99, "call": {"op": "neg", "keep": [1]}})
     request.call.keep.all = True
