@@ -211,3 +211,30 @@ def test_an_async_kernel_runs_on_its_loop_unless_that_is_blocked_or_gone(c):
 
     asyncio.run(main())
     assert c.ops.t.count([0], 3).item() == 3
+
+
+@pytest.mark.parametrize("length", [3, 300_000])
+def test_an_array_is_refused_where_the_operator_writes(c, length):
+    host(c, "t::fill.some(Tensor x, Tensor(a!) y) -> Tensor(a!)", lambda x, y: y.copy_(x))
+    array = np.ones(length)
+    x = c.tensor(array)
+    for name, call in [
+        ("self", lambda: c.ops.aten.add_(array, 1)),
+        ("out", lambda: c.call("add", x, 1, out=array)),
+        ("y", lambda: c.ops.t.fill(x, array)),
+    ] * 2:
+        with pytest.raises(opd.InvalidArgument, match=f"'{name}': the operator writes it"):
+            call()
+    c.call("add", array, array, out=x)
+    assert (x[0].item(), c.ops.t.fill(array, x)[0].item()) == (2, 1)
+
+
+def test_a_stream_orders_calls_that_take_several_requests(c):
+    x = c.tensor(np.zeros(300_000))
+
+    async def main():
+        with c.stream(1):
+            await asyncio.gather(c.aio.call("add_", x, np.ones(x.shape)), c.aio.call("mul_", x, 5))
+
+    asyncio.run(main())
+    assert x[0].item() == 5

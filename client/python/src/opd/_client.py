@@ -9,7 +9,7 @@ import os
 import threading
 import weakref
 from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, nullcontext
 from typing import Any, Self, overload
 
 from . import _scope
@@ -267,12 +267,18 @@ class AsyncClient:
 
     async def _run(self, steps: Steps[T]) -> T:
         connection = self._session.connection
-        if _scope.current(connection).frame:  # those who have a turn may be waiting for this
+        scope = _scope.current(connection)
+        if scope.frame:  # those who have a turn may be waiting for this
             return await run_async(connection, steps)
         loop = asyncio.get_running_loop()
         if getattr(self._thread, "loop", None) is not loop:
             self._thread.loop, self._thread.turns = loop, asyncio.Semaphore(self._most_in_flight)
-        async with self._thread.turns:
+            self._thread.streams = weakref.WeakValueDictionary()
+        # In a stream, the steps of one coroutine must all come before those of the next.
+        order: AbstractAsyncContextManager[object] = nullcontext()
+        if scope.stream is not None:
+            order = self._thread.streams.setdefault(scope.stream, asyncio.Lock())
+        async with order, self._thread.turns:
             return await run_async(connection, steps)
 
     async def call(self, op: str, /, *args: Any, **kwargs: Any) -> Any:

@@ -16,7 +16,6 @@ class Argument(NamedTuple):
 class Signature(NamedTuple):
     arguments: list[Argument]
     returns_tensor: list[bool]  # or lists of them, for each return
-    returns_written: bool  # whether any return is an argument that it writes
 
 
 def parse(schema: str) -> Signature:
@@ -33,7 +32,7 @@ def parse(schema: str) -> Signature:
             kind, _, name = item.partition("=")[0].rpartition(" ")
             arguments.append(Argument(name, keyword_only, "!" in kind))
     returns_tensor = [item.startswith("Tensor") for item in _items(outputs.strip("()"))]
-    return Signature(arguments, returns_tensor, "!" in outputs)
+    return Signature(arguments, returns_tensor)
 
 
 def _items(text: str) -> list[str]:

@@ -27,6 +27,8 @@ PROTOCOL = 1
 _PLAIN_TYPES = frozenset({type(None), bool, int, float, str})
 _DEEPEST_LIST = 32
 
+_Written = tuple[int | None, str]  # an argument's position, unless it is keyword-only, and its name
+
 
 class Session:
     def __init__(self, connection: Connection, info: Any) -> None:
@@ -40,6 +42,7 @@ class Session:
         self.limits: dict[str, int] = info["limits"]
         self.piece_bytes = max(8, min(_transfer.PIECE_BYTES, self.limits["max_message"] // 2))
         self._methods: frozenset[str] = frozenset()
+        self._written: dict[str, list[_Written]] = {}
 
     def run(self, steps: Steps[T]) -> T:
         return run(self.connection, steps)
@@ -83,7 +86,7 @@ class Session:
                 fields["kwargs"] = {name: parcel.add(value) for name, value in kwargs.items()}
         except InvalidArgument as error:
             raise InvalidArgument(f"{fields.get('op', method)}: {error}") from None
-        if parcel.large:
+        if parcel.has_arrays:
             op = scope.frame.op if scope.frame and "op" not in fields else fields["op"]
             yield from self._check_no_write_is_lost(op, args, kwargs)
             yield from parcel.upload()
@@ -101,21 +104,33 @@ class Session:
     def _check_no_write_is_lost(
         self, op: str, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> Steps[None]:
-        """The daemon checks this of arrays in a message, but to it a large one is a handle."""
-        full = op.removesuffix(".default") if "::" in op else f"aten::{op}"
+        """An array is copied to the daemon, so an operator would write only the copy."""
+        for place, name in (yield from self._written_arguments(op)):
+            value = args[place] if place is not None and place < len(args) else kwargs.get(name)
+            items = value if isinstance(value, list | tuple) else [value]
+            if any(_arrays.is_array(x) and not isinstance(x, Tensor) for x in items):
+                raise InvalidArgument(
+                    f"{op}: argument '{name}': the operator writes it, so it must be a Tensor; "
+                    "an array would be left unchanged"
+                )
+
+    def _written_arguments(self, op: str) -> Steps[list[_Written]]:
+        """Those of every overload that `op` may mean."""
+        if op in self._written:
+            return self._written[op]
+        full = op if "::" in op else f"aten::{op}"
+        written: list[_Written] = []
         for name in (yield from self.ask("ops")):
-            if full not in (name, name.partition(".")[0]):
-                continue
-            signature = _schema.parse((yield from self.ask("schema", op=name)))
-            for i, argument in enumerate(signature.arguments):
-                value = args[i] if i < len(args) else kwargs.get(argument.name)
-                items = value if isinstance(value, list | tuple) else [value]
-                copied = any(_arrays.is_array(x) and not isinstance(x, Tensor) for x in items)
-                if copied and argument.written and not signature.returns_written:
-                    raise InvalidArgument(
-                        f"{name}: argument '{argument.name}': the operator writes it and doesn't "
-                        "return it, so it must be a Tensor"
-                    )
+            if full in (name, f"{name}.default", name.partition(".")[0]):
+                signature = _schema.parse((yield from self.ask("schema", op=name)))
+                written += [
+                    (None if argument.keyword_only else i, argument.name)
+                    for i, argument in enumerate(signature.arguments)
+                    if argument.written
+                ]
+        if full.startswith("aten::"):  # any other may be defined anew
+            self._written[op] = written
+        return written
 
     def decode(self, values: list[Any], frame: Frame | None = None) -> list[Any]:
         return [
@@ -213,14 +228,15 @@ class Parcel:
     """The values of one message. Arrays go inside it while they fit. The rest go ahead of it as
     handles, which last as long as the parcel."""
 
-    __slots__ = ("_device", "_room", "_session", "_uploaded", "large")
+    __slots__ = ("_device", "_large", "_room", "_session", "_uploaded", "has_arrays")
 
     def __init__(self, session: Session, device: str = "cpu") -> None:
         self._session = session
         self._device = device
         self._room = session.piece_bytes
         self._uploaded: list[Tensor] = []
-        self.large: list[tuple[Fields, Elements]] = []
+        self._large: list[tuple[Fields, Elements]] = []
+        self.has_arrays = False
 
     def add(self, value: Any, depth: int = 0) -> Any:
         """Gives the value's form on the wire, which `upload` may have yet to fill in."""
@@ -244,13 +260,14 @@ class Parcel:
         raise InvalidArgument(f"cannot send a value of type {type(value).__name__}")
 
     def _add_array(self, elements: Elements) -> Fields:
+        self.has_arrays = True
         if elements.array.nbytes <= self._room:
             self._room -= elements.array.nbytes
             return _transfer.inline(elements, self._device)
-        self.large.append(({}, elements))
-        return self.large[-1][0]
+        self._large.append(({}, elements))
+        return self._large[-1][0]
 
     def upload(self) -> Steps[None]:
-        for place, elements in self.large:
+        for place, elements in self._large:
             self._uploaded.append((yield from self._session.put(elements, self._device)))
             place["id"] = self._uploaded[-1]._id
