@@ -1,6 +1,8 @@
 import asyncio
+import contextvars
 import gc
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -238,3 +240,34 @@ def test_a_stream_orders_calls_that_take_several_requests(c):
 
     asyncio.run(main())
     assert x[0].item() == 5
+
+
+def test_a_kernel_sees_what_its_threads_write_with_operators(c):
+    def kernel(x):
+        with ThreadPoolExecutor() as pool:
+            pool.submit(x.mul_, 10).result()
+            x.numpy()[0] += 1
+            pool.submit(x.mul_, 10).result()
+
+    host(c, "t::grow(Tensor(a!) x) -> ()", kernel)
+    x = c.tensor([1, 2])
+    c.ops.t.grow(x)
+    assert x.tolist() == [110, 200]
+
+
+@pytest.mark.parametrize("in_frame", [False, True])
+def test_a_kernels_threads_may_each_fill_a_part_of_an_argument(c, in_frame):
+    def kernel(x, y):
+        def fill(i):
+            np.asarray(y)[i] = (x[i] * 2).item() + np.asarray(x)[i]
+
+        context = contextvars.copy_context if in_frame else contextvars.Context
+        with ThreadPoolExecutor(8) as pool:
+            for job in [pool.submit(context().run, fill, i) for i in range(len(x))]:
+                job.result()
+
+    host(c, "t::triple(Tensor x, Tensor(a!) y) -> ()", kernel)
+    for _ in range(10):
+        y = c.tensor(np.zeros(32, "int64"))
+        c.ops.t.triple(np.arange(32), y)
+        assert y.tolist() == list(range(0, 96, 3))

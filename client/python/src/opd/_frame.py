@@ -3,11 +3,13 @@
 Note [Mirrors]: a kernel may write an argument through NumPy, through operators, or both. So the
 array that it gets for a written argument is a mirror. Changes to it are pushed to the daemon before
 each nested request that could see them and before the reply, and it is pulled again after each
-that could change it.
+that could change it. The kernel's other threads may write the mirror meanwhile, so a pull takes
+only what has changed in the daemon.
 """
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -53,6 +55,7 @@ class Frame:
         self._by_name = {argument.name: value for argument, value in pairs}
         self._written = set(_tensors(value for argument, value in pairs if argument.written))
         self._mirrors: dict[Tensor, _Mirror] = {}
+        self._mirroring = threading.RLock()  # the tasks of one event loop must not block each other
 
     @property
     def keys(self) -> KeySet:
@@ -99,30 +102,34 @@ class Frame:
 
     # See Note [Mirrors].
 
-    def _writes(self, tensor: Tensor) -> bool:
-        return tensor in self._written
-
     def _share(self, tensor: Tensor) -> Steps[Elements]:
-        if not self._writes(tensor):
+        if tensor not in self._written:
             return (yield from self._session.read(tensor))
-        if tensor not in self._mirrors:
-            elements = yield from self._session.read(tensor)
-            self._mirrors[tensor] = _Mirror(elements, _bytes_of(elements).copy())
+        with self._mirroring:
+            if tensor not in self._mirrors:
+                elements = yield from self._session.read(tensor)
+                self._mirrors.setdefault(tensor, _Mirror(elements, _bytes_of(elements).copy()))
         return self._mirrors[tensor].elements
 
     def _push(self) -> Steps[None]:
-        for tensor, (elements, agreed) in list(self._mirrors.items()):
-            if not np.array_equal(_bytes_of(elements), agreed):
-                self._drop_snapshots()
-                agreed[:] = _bytes_of(elements)
-                yield from self._session.send_elements(tensor, elements)
+        with self._mirroring:
+            for tensor, (elements, agreed) in list(self._mirrors.items()):
+                if not np.array_equal(_bytes_of(elements), agreed):
+                    self._drop_snapshots()
+                    agreed[:] = _bytes_of(elements)
+                    sent = Elements(elements.dtype, agreed.view(elements.array.dtype))
+                    yield from self._session.send_elements(tensor, sent)
 
     def _pull(self) -> Steps[None]:
         if self._written:
             self._drop_snapshots()
-        for tensor, (elements, agreed) in list(self._mirrors.items()):
-            fresh = yield from self._session.fetch_elements(tensor)
-            agreed[:] = _bytes_of(elements)[:] = _bytes_of(fresh)
+        with self._mirroring:
+            for tensor, (elements, agreed) in list(self._mirrors.items()):
+                before = agreed.copy()
+                fresh = _bytes_of((yield from self._session.fetch_elements(tensor)))
+                changed = fresh != before
+                for ours in agreed, _bytes_of(elements):
+                    np.copyto(ours, fresh, where=changed)
 
 
 def _bytes_of(elements: Elements) -> Array:

@@ -90,14 +90,15 @@ class Session:
             op = scope.frame.op if scope.frame and "op" not in fields else fields["op"]
             yield from self._check_no_write_is_lost(op, args, kwargs)
             yield from parcel.upload()
-        if scope.frame:
-            yield from scope.frame._push()
+        frame = scope.frame or parcel.lender  # a kernel's own threads have no frame in scope
+        if frame:
+            yield from frame._push()
         reply = scope.send(self.connection, method, fields, self.connection.claim_results)
         for value in kwargs.values():
             _forget_shapes(value)
         yield reply
-        if scope.frame:
-            yield from scope.frame._pull()
+        if frame:
+            yield from frame._pull()
         results = self.decode(reply.result())
         return results[0] if len(results) == 1 else tuple(results) or None
 
@@ -228,7 +229,7 @@ class Parcel:
     """The values of one message. Arrays go inside it while they fit. The rest go ahead of it as
     handles, which last as long as the parcel."""
 
-    __slots__ = ("_device", "_large", "_room", "_session", "_uploaded", "has_arrays")
+    __slots__ = ("_device", "_large", "_room", "_session", "_uploaded", "has_arrays", "lender")
 
     def __init__(self, session: Session, device: str = "cpu") -> None:
         self._session = session
@@ -237,10 +238,13 @@ class Parcel:
         self._uploaded: list[Tensor] = []
         self._large: list[tuple[Fields, Elements]] = []
         self.has_arrays = False
+        self.lender: Frame | None = None  # the frame, if any, that may write one of the tensors
 
     def add(self, value: Any, depth: int = 0) -> Any:
         """Gives the value's form on the wire, which `upload` may have yet to fill in."""
         if isinstance(value, Tensor):
+            if value._is_written():
+                self.lender = value._frame
             return {"id": value._handle(self._session)}
         if type(value) in _PLAIN_TYPES or isinstance(value, str | int | float):
             return value

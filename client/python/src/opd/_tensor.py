@@ -119,6 +119,10 @@ class Tensor:
         result: Tensor = session.run(session.call(f"aten::{name}", (self, *args), kwargs))
         return result
 
+    def _is_written(self) -> bool:
+        """Whether it is an argument that a running kernel may write."""
+        return self._frame is not None and self in self._frame._written
+
     def _read(self) -> Elements:
         return self._session.run(self._session.read(self))
 
@@ -344,5 +348,5 @@ def _fetched(value: Any) -> Any:
     if not isinstance(value, Tensor):
         return value
     array = value.numpy()
-    array.flags.writeable = bool(value._frame and value._frame._writes(value))
+    array.flags.writeable = value._is_written()
     return array
