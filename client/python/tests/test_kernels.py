@@ -271,3 +271,18 @@ def test_a_kernels_threads_may_each_fill_a_part_of_an_argument(c, in_frame):
         y = c.tensor(np.zeros(32, "int64"))
         c.ops.t.triple(np.arange(32), y)
         assert y.tolist() == list(range(0, 96, 3))
+
+
+def test_asarray_is_read_only_where_a_write_would_be_lost(c):
+    def kernel(x, y):
+        for lost in x[0], y:
+            with pytest.raises(ValueError, match="read-only"):
+                np.asarray(lost)[...] = 7
+        np.asarray(x, "int64")[...] = np.array(y).__iadd__(1)
+
+    host(c, "t::set(Tensor(a!) x, Tensor y) -> ()", kernel)
+    x = c.tensor([1, 2])
+    c.ops.t.set(x, [3, 4])
+    assert x.tolist() == [4, 5]
+    with pytest.raises(ValueError, match="read-only"):
+        np.asarray(x)[0] = 7

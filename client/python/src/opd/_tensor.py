@@ -224,11 +224,14 @@ class Tensor:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if copy is False:
             raise ValueError("the tensor is in the daemon, so it cannot be read without a copy")
-        if dtype is None and not copy:
-            return self.numpy()
         elements = self._session.run(self._session.share(self))
-        array = elements.typed() if dtype is None else elements.numbers()
-        return array.astype(dtype or array.dtype, copy=bool(copy) and self._frame is not None)
+        converts = dtype is not None and np.dtype(dtype).name != self._dtype
+        array = elements.numbers().astype(dtype) if converts else elements.typed()
+        if copy:
+            return array.copy() if self._is_written() else array
+        # np.asarray means the elements themselves, so a write to a mere copy must not pass.
+        array.flags.writeable = converts or self._is_written()
+        return array
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         if method == "__call__" and not options and ufunc in _UFUNC_OPERATORS:
@@ -342,11 +345,7 @@ class Tensor:
 
 
 def _fetched(value: Any) -> Any:
-    """With arrays for tensors. A copy is read-only, or NumPy could write to it in vain."""
+    """With arrays for tensors."""
     if type(value) in (list, tuple):
         return type(value)(_fetched(item) for item in value)
-    if not isinstance(value, Tensor):
-        return value
-    array = value.numpy()
-    array.flags.writeable = value._is_written()
-    return array
+    return np.asarray(value) if isinstance(value, Tensor) else value
