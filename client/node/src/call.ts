@@ -1,7 +1,9 @@
 // Runs an operator, for `call` and `redispatch` alike.
 import type { Fields } from "./connection";
+import { invalid } from "./errors";
 import type { Description } from "./handles";
-import { type Job, type Scope, type Session, discard } from "./session";
+import { type Written, parseSchema, writtenArguments } from "./schema";
+import { type Job, type Operation, type Scope, type Session, discard } from "./session";
 import { Tensor } from "./tensor";
 import { redescribe } from "./transfer";
 import { type Kwargs, Parcel, type Value, receive } from "./values";
@@ -29,10 +31,35 @@ function addArguments(parcel: Parcel, { op, fields, args, kwargs }: Call): void 
   }
 }
 
+/** What any overload that `op` may mean writes. */
+async function fetchWritten(operation: Operation, op: string): Promise<Written[]> {
+  const full = op.includes("::") ? op : `aten::${op}`;
+  const written: Written[] = [];
+  for (const name of await operation.request<string[]>("ops", {})) {
+    if (![name, `${name}.default`, name.split(".")[0]].includes(full)) continue;
+    written.push(...writtenArguments(await operation.request("schema", { op: name }, parseSchema)));
+  }
+  // Any other operator may go and come back with another schema.
+  if (full.startsWith("aten::")) operation.session.written.set(op, written);
+  return written;
+}
+
+/** A typed array is copied to the daemon, so an operator would write only the copy. */
+function checkNoWriteIsLost(op: string, written: readonly Written[], { copied }: Parcel): void {
+  const lost = written.find(({ name, position }) => copied.has(name) || copied.has(position));
+  if (lost)
+    throw invalid(
+      `${op}: argument '${lost.name}': the operator writes it, so it must be a Tensor; ` +
+        "an array would be left unchanged",
+    );
+}
+
 /** Gives undefined for no return, the value of one, and an array for several. */
 export function runOperator(session: Session, scope: Scope, call: Call): Promise<unknown> {
   const parcel = new Parcel(session);
   addArguments(parcel, call);
+  const written = parcel.copied.size ? session.written.get(call.op) : [];
+  if (written) checkNoWriteIsLost(call.op, written, parcel);
   const adopt = (description: Description): Tensor =>
     new Tensor(session, session.handles.adopt(description));
   const send: Job<unknown> = (operation) =>
@@ -43,10 +70,11 @@ export function runOperator(session: Session, scope: Scope, call: Call): Promise
 
   // Only a keyword argument can be an `out`, which the operator may resize.
   const outs = call.kwargs ? Object.values(call.kwargs).filter((v) => v instanceof Tensor) : [];
-  if (!parcel.hasUploads && !outs.length)
+  if (written && !parcel.hasUploads && !outs.length)
     return session.perform(call.op, scope, send, { uses: parcel.uses });
 
   const job: Job<unknown> = async (operation) => {
+    if (!written) checkNoWriteIsLost(call.op, await fetchWritten(operation, call.op), parcel);
     const result = await parcel.deliver(operation, () => send(operation));
     try {
       for (const { handle } of outs) await redescribe(operation.regardless(), handle);

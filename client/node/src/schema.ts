@@ -38,3 +38,15 @@ export function parseSchema(text: string): Schema {
     returns: parseSlots(returns.startsWith("(") ? returns.slice(1, -1) : returns),
   };
 }
+
+export interface Written {
+  name: string;
+  /** -1 if it is keyword-only. */
+  position: number;
+}
+
+export function writtenArguments({ args }: Schema): Written[] {
+  return args.flatMap(({ name, written, keywordOnly }, i) =>
+    written ? [{ name, position: keywordOnly ? -1 : i }] : [],
+  );
+}

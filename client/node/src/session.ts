@@ -5,6 +5,7 @@ import { Code, OpdError, describe, invalid } from "./errors";
 import { type Handle, Handles } from "./handles";
 import { type Lane, Lanes, type Submit } from "./lanes";
 import { type Options, checkOptions } from "./options";
+import type { Written } from "./schema";
 
 const OPTION_NAMES = ["signal", "timeout", "stream", "include", "exclude"];
 const MAX_TIMER_MS = 2 ** 31 - 1;
@@ -162,6 +163,8 @@ export class Session {
   readonly lanes: Lanes;
   readonly handles: Handles;
   readonly scopes = new AsyncLocalStorage<Scope>();
+  /** The arguments that operators in `aten` write, by the name that they were called by. */
+  readonly written = new Map<string, readonly Written[]>();
   /** The most tensor data in one message. A multiple of every element size. */
   pieceBytes = 1 << 20;
 

@@ -57,9 +57,12 @@ function hasBigint(value: unknown, depth = 0): boolean {
 /** @internal The values of one message, and the tensors that must be in the daemon for it. */
 export class Parcel {
   readonly uses: Handle[] = [];
+  /** The names or positions of the values that hold a typed array of the program's. */
+  readonly copied = new Set<string | number>();
   readonly #session: Session;
   readonly #uploads: { packed: Packed; slot: { id: number } }[] = [];
   #room: number;
+  #typedArrays = 0;
 
   constructor(session: Session) {
     this.#session = session;
@@ -76,7 +79,10 @@ export class Parcel {
    */
   add(value: unknown, place: string, name: string | number): unknown {
     try {
-      return this.#convert(value, !Array.isArray(value) || hasBigint(value));
+      const before = this.#typedArrays;
+      const converted = this.#convert(value, !Array.isArray(value) || hasBigint(value));
+      if (this.#typedArrays > before) this.copied.add(name);
+      return converted;
     } catch (error) {
       throw locate(error, `${place} ${typeof name === "string" ? `'${name}'` : name}`);
     }
@@ -114,8 +120,10 @@ export class Parcel {
     if (["bigint", "boolean", "string"].includes(typeof value)) return value;
     if (value instanceof Float) return value.value;
     if (Array.isArray(value)) return value.map((item) => this.#convert(item, integers));
-    if (isTypedArray(value) || (typeof value === "object" && isTensorData(value)))
+    if (isTypedArray(value) || (typeof value === "object" && isTensorData(value))) {
+      if (isTypedArray(value) || isTypedArray(value.data)) this.#typedArrays++;
       return this.#tensor(pack(value));
+    }
     throw invalid(`expected a tensor, array, number, boolean or string, got ${describe(value)}`);
   }
 

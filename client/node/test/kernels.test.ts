@@ -188,3 +188,19 @@ test("a Meta kernel gives a shape with no data", async () => {
   const x = await c.tensor({ shape: [1e9], dtype: "int8", device: "meta" });
   assert.equal(String(await c.ops.t.f(x)), "Tensor(int8 [2, 1000000000] on meta)");
 });
+
+test("a typed array is refused where the operator writes", async () => {
+  await using c = await startClient();
+  await serve(c, "fill(Tensor x, Tensor(a!) y) -> ()", (x: Floats, y: Floats) =>
+    y.data.set(x.data),
+  );
+  for (const length of [2, 1 << 19]) {
+    const data = new Float32Array(length).fill(1);
+    const x = await c.ops.aten.add(data, data);
+    await fails(c.ops.aten.add_(data, 1), Code.InvalidArgument, /'self': the operator writes/);
+    await fails(c.ops.aten.add(x, 1, { out: { data } }), Code.InvalidArgument, /'out': the op/);
+    await fails(c.ops.t.fill(x, data), Code.InvalidArgument, /'y': the operator writes/);
+    await Promise.all([c.ops.t.fill(data, x), c.ops.aten.mul_(x, 5)]);
+    assert.equal((await x.read())[1], 5);
+  }
+});
