@@ -1,6 +1,7 @@
 // The lifetime of one client's tensors in the daemon.
 import type { Connection } from "./connection";
 import { type DType, type Device, elementCount, elementSize } from "./elements";
+import type { Parent } from "./session";
 
 export interface Description {
   id: number;
@@ -32,6 +33,8 @@ export class Handle {
   dtype: DType = "uint8";
   shape: readonly number[] = [0];
   device: Device = "cpu";
+  /** The frame that a borrowed handle belongs to. */
+  lender: Parent | undefined;
   #users = 1;
 
   constructor(

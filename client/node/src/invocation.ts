@@ -115,13 +115,13 @@ export class Invocation implements Parent {
 
   /** Answers request `id`, whatever happens. */
   async serve(id: number, hosted: Hosted): Promise<void> {
-    const { connection, scopes } = this.session;
+    const { connection } = this.session;
     connection.hold();
     try {
       this.#schema = await hosted.schema(this);
       if (hosted.data) await this.#fetch();
       this.frame = new Frame(this);
-      const result = await scopes.run({ parent: this }, hosted.run, this.frame);
+      const result = await this.session.inFrame(this, hosted.run.bind(null, this.frame));
       await this.#reply(id, result);
     } catch (error) {
       this.#end();
@@ -138,6 +138,7 @@ export class Invocation implements Parent {
 
   #borrow(description: Description): Tensor {
     const tensor = new Tensor(this.session, this.session.handles.adopt(description));
+    tensor.handle.lender = this;
     if (description.data) tensor.local = copyArray(description.dtype, description.data);
     return tensor;
   }

@@ -158,6 +158,11 @@ function narrow(outer: Scope, inner: Options): Scope {
   return scope;
 }
 
+// A kernel's caller may be another client in this process, whose stream is then held up until the
+// kernel returns. So in a kernel, each client's default is a stream that only this frame uses.
+const running = new AsyncLocalStorage<{ frame: Parent; stream: number }>();
+let lastOwnStream = 2 ** 32;
+
 export class Session {
   readonly connection: Connection;
   readonly lanes: Lanes;
@@ -186,7 +191,15 @@ export class Session {
     if (options !== undefined) checkOptions(options, [...otherNames, ...OPTION_NAMES]);
     let scope = this.scopes.getStore() ?? {};
     if (scope.parent?.ended) scope = { ...scope, parent: undefined };
+    const kernel = running.getStore();
+    if (kernel && !kernel.frame.ended) scope = { ...scope, stream: scope.stream ?? kernel.stream };
     return options ? narrow(scope, options) : scope;
+  }
+
+  /** Runs a kernel, so that its requests are made from `frame`. */
+  inFrame<T>(frame: Parent, kernel: () => T): T {
+    const stream = ++lastOwnStream;
+    return running.run({ frame, stream }, () => this.scopes.run({ parent: frame }, kernel));
   }
 
   /** Makes one request whose reply has no binary data. */
@@ -196,8 +209,11 @@ export class Session {
   }
 
   async perform<T>(what: string, scope: Scope, job: Job<T>, needs: Needs = {}): Promise<T> {
-    const { signal, timeout, parent } = scope;
     const { uses = [], exclusive } = needs;
+    // A queue or a pool may lose the kernel's context, but a borrowed tensor still shows the frame.
+    const lender = scope.parent ? undefined : uses.find((handle) => handle.lender)?.lender;
+    if (lender) scope = { ...scope, parent: lender };
+    const { signal, timeout, parent } = scope;
     signal?.throwIfAborted();
     const lane = parent?.lane ?? this.lanes.stream(scope.stream ?? 0);
     const operation = new Operation(this, scope, lane.submit);

@@ -204,3 +204,28 @@ test("a typed array is refused where the operator writes", async () => {
     assert.equal((await x.read())[1], 5);
   }
 });
+
+test("a kernel may call through the client that is waiting for it", async () => {
+  await using c = await startClient();
+  await using other = await connect(c.socket);
+  await serve(c, "down(Tensor x, int n) -> Tensor", async (x: Floats, n: number) =>
+    n ? (await other.ops.t.down(x.data, n - 1)).read() : x,
+  );
+  assert.deepEqual(await values(other.call("t::down", [[7], 3], { timeout: 5000 })), [7]);
+});
+
+test("a call on a borrowed tensor is nested, even from another context", async () => {
+  await using c = await startClient();
+  const [started, start] = gate();
+  let lent!: Floats;
+  const worker = started.then(() => c.ops.aten.mul_(lent, 10));
+  await serve(c, "grow(Tensor(a!) x) -> ()", async (x: Floats) => {
+    (lent = x).data[0]++;
+    start();
+    await worker;
+    x.data[0]++;
+  });
+  const x = await c.tensor([1]);
+  await c.call("t::grow", [x], { timeout: 5000 });
+  assert.equal(await x.item(), 21);
+});
