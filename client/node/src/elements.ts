@@ -168,11 +168,13 @@ function packNested(nested: unknown, wanted: DType | undefined): Packed {
 /** Takes a typed array, nested arrays, one element or TensorData. */
 export function pack(data: unknown, { dtype, shape, device }: TensorOptions = {}): Packed {
   if (typeof data === "object" && data !== null && isTensorData(data)) {
-    return pack(data.data ?? [], {
-      dtype: dtype ?? data.dtype,
-      shape: shape ?? data.shape,
-      device: device ?? data.device,
-    });
+    const own = { dtype: data.dtype, shape: shape ?? data.shape, device: device ?? data.device };
+    if (!dtype || !own.dtype || dtype === own.dtype || own.device === "meta")
+      return pack(data.data ?? [], { ...own, dtype: dtype ?? own.dtype });
+    // The elements mean what their own dtype says, which for a 16-bit float is not their bits.
+    const given = pack(data.data ?? [], own);
+    const values = nest(copyArray(own.dtype, given.bytes), own.dtype, [elementCount(given.shape)]);
+    return pack(values, { ...own, dtype, shape: given.shape });
   }
   if (dtype !== undefined && !Object.hasOwn(ARRAYS, dtype))
     throw invalid(`expected a dtype such as "float32", got ${describe(dtype)}`);

@@ -89,9 +89,16 @@ export class Tensor<D extends DType = DType> {
     return nest(await this.read(options), this.dtype, []) as Element;
   }
 
-  /** Sets every element, in row-major order. An array over 1 MB is borrowed until this settles. */
+  /** Takes the same shape, or a flat array. One over 1 MB is borrowed until this settles. */
   async write(data: TypedArray | Nested | TensorData, options?: Options): Promise<void> {
-    const { bytes } = secure(this.#session, pack(data, { dtype: this.dtype, shape: this.shape }));
+    const packed = pack(data, { dtype: this.dtype });
+    const [wanted, given] = [showShape(this.shape), showShape(packed.shape)];
+    const fits =
+      packed.shape.length > 1
+        ? given === wanted
+        : elementCount(packed.shape) === elementCount(this.shape);
+    if (!fits) throw invalid(`write: expected shape ${wanted}, got ${given}`);
+    const { bytes } = secure(this.#session, packed);
     await this.#move(
       "write",
       (operation) => transfer.write(operation, this.handle, bytes),

@@ -143,3 +143,11 @@ test("a loop that frees nothing doesn't fill the daemon", async () => {
   for (let i = 0; i < 400; i++) await c.ops.aten.empty([2_000_000]);
   assert((await c.stats()).handles < 250);
 });
+
+test("a write converts by value, and refuses another shape", async () => {
+  await using c = await startClient();
+  const x = await c.tensor([[0, 0]]);
+  await x.write({ data: new Uint16Array([0x3c00, 0x4000]), dtype: "float16" });
+  assert.deepEqual(await x.toArray(), [[1, 2]]);
+  await fails(x.write([[3], [4]]), Code.InvalidArgument, /expected shape \[1, 2\], got \[2, 1\]/);
+});
