@@ -2,12 +2,13 @@
 #include "bind.h"
 #include "export.h"
 #include "frame.h"
+#include "kernels.h"
 #include "method.h"
 #include "overload.h"
 #include "wire_tensor.h"
 
 /* The two methods start with the same fields. */
-enum { ARGS, KWARGS, KEEP, OP, INCLUDE, EXCLUDE, DEFAULTS, KEYS = OP };
+enum { ARGS, KWARGS, KEEP, INLINE_LIMIT, OP, INCLUDE, EXCLUDE, DEFAULTS, KEYS = OP };
 
 typedef struct {
   opd_request *request;
@@ -40,6 +41,7 @@ static opd_status bind_arguments(operation *o) {
   const opd_value *culprit;
   OPD_TRY_AT(opd_uses_pin(&o->request->uses, &culprit, o->cx->err), o->cx->err, "argument '%.100s'",
              name_of(schema, &given, culprit));
+  OPD_TRY(opd_uses_unname_temporaries(&o->request->uses, o->cx->err));
   opd_value *args = opd_arena_alloc(arena, schema->nargs, sizeof *args);
   if (!args) return opd_no_memory(o->cx->err);
   o->args = args;
@@ -81,6 +83,8 @@ static opd_status check_keep_count(const operation *o, size_t tensors) {
 
 /* Refuses what can be seen to be wrong with `keep` before the operator has written anything. */
 static opd_status check_keep(const operation *o) {
+  if (o->request->field[INLINE_LIMIT])
+    OPD_TRY(opd_client_check_lasts(o->request->client, o->cx->err));
   if (!keeps_by_id(o->request)) return OPD_OK;
   for (const opd_promise *promise = o->request->promises; promise; promise = promise->next)
     OPD_TRY(opd_handle_check_free(promise->handle, o->cx->err));
@@ -107,6 +111,25 @@ typedef struct {
   bool written;      /* the return being shown */
 } showing;
 
+static bool fits_inline(const showing *s, const opd_tensor *tensor) {
+  const opd_value *limit = s->request->field[INLINE_LIMIT];
+  if (!limit || tensor->is_number || tensor->device == OPD_META) return true;
+  return (int64_t)opd_tensor_bytes(tensor) <= limit->integer - (int64_t)s->export.bytes;
+}
+
+/* Keeps what would have come inline: the elements as they are now, whatever is written later. */
+static opd_status keep_snapshot(showing *s, const opd_tensor *tensor, opd_value *out,
+                                opd_error *err) {
+  if (!opd_export_is_unshared(tensor)) {
+    opd_tensor *copy;
+    OPD_TRY(opd_clone(s->export.cx, tensor, tensor->device, &copy));
+    OPD_TRY(opd_arena_own(s->export.arena, copy, err));
+    tensor = copy;
+  }
+  OPD_TRY(opd_request_promise(s->request, 0, err));
+  return opd_request_fulfil(s->request, s->request->last_promise, tensor, out, err);
+}
+
 static opd_status show_result(void *arg, const opd_tensor *tensor, opd_value *out, opd_error *err) {
   showing *s = arg;
   if (s->next) {
@@ -114,8 +137,10 @@ static opd_status show_result(void *arg, const opd_tensor *tensor, opd_value *ou
     s->next = promise->next;
     return opd_request_fulfil(s->request, promise, tensor, out, err);
   }
-  if (!s->written || !tensor->handle) return opd_export_inline(&s->export, tensor, 0, out);
-  return opd_wire_write_tensor(s->export.arena, tensor, tensor->handle, NULL, out, err);
+  if (s->written && tensor->handle)
+    return opd_wire_write_tensor(s->export.arena, tensor, tensor->handle, NULL, out, err);
+  return fits_inline(s, tensor) ? opd_export_inline(&s->export, tensor, 0, out)
+                                : keep_snapshot(s, tensor, out, err);
 }
 
 /* Points a handle at the tensor that came back in its place. See Note [Geometry never changes]. */
@@ -241,6 +266,7 @@ const opd_method opd_method_call = {"call",
                                         [ARGS] = {"args", OPD_FIELD_ARGS},
                                         [KWARGS] = {"kwargs", OPD_FIELD_KWARGS},
                                         [KEEP] = {"keep", OPD_FIELD_KEEP},
+                                        [INLINE_LIMIT] = {"inline_limit", OPD_FIELD_SIZE},
                                         [OP] = {"op", OPD_FIELD_NAME, .required = true},
                                         [INCLUDE] = {"include", OPD_FIELD_KEYS},
                                         [EXCLUDE] = {"exclude", OPD_FIELD_KEYS},
@@ -253,5 +279,6 @@ const opd_method opd_method_redispatch = {"redispatch",
                                               [ARGS] = {"args", OPD_FIELD_ARGS},
                                               [KWARGS] = {"kwargs", OPD_FIELD_KWARGS},
                                               [KEEP] = {"keep", OPD_FIELD_KEEP},
+                                              [INLINE_LIMIT] = {"inline_limit", OPD_FIELD_SIZE},
                                               [KEYS] = {"keys", OPD_FIELD_KEYS},
                                           }};

@@ -99,6 +99,9 @@ opd_status opd_field_accept(opd_request *request, opd_field_type type, opd_value
   switch (type) {
     case OPD_FIELD_BOOL: return expect(value, OPD_VALUE_BOOL, err);
     case OPD_FIELD_INT: return make_int(value, err);
+    case OPD_FIELD_SIZE:
+      OPD_TRY(make_int(value, err));
+      return value->integer >= 0 ? OPD_OK : opd_coerce_refuse("0 or more", value, err);
     case OPD_FIELD_NAME:
       return opd_coerce_name(value) ? OPD_OK
                                     : opd_coerce_refuse("a string with no NUL", value, err);

@@ -9,6 +9,7 @@
 typedef enum {
   OPD_FIELD_BOOL,
   OPD_FIELD_INT,  /* made an INT */
+  OPD_FIELD_SIZE, /* the same, and not negative */
   OPD_FIELD_NAME, /* a STRING with no NUL */
   OPD_FIELD_BYTES,
   OPD_FIELD_INTS,   /* made a LIST of INT */

@@ -21,8 +21,6 @@ static opd_status add(opd_request *request, opd_context *context, opd_value *res
   opd_proposal proposal = {
       .override = opd_field_flag(field[OVERRIDE], false),
       .inline_limit = field[INLINE_LIMIT] ? field[INLINE_LIMIT]->integer : INT64_MAX};
-  if (proposal.inline_limit < 0)
-    return opd_coerce_refuse("an 'inline_limit' of 0 or more", field[INLINE_LIMIT], err);
   if (!opd_field_flag(field[DATA], true)) proposal.inline_limit = -1;
   const char *kind = field[KIND] ? field[KIND]->string.at : "kernel";
   if (strcmp(kind, "kernel") == 0)
@@ -52,7 +50,7 @@ const opd_method opd_method_register = {"register",
                                             [KIND] = {"kind", OPD_FIELD_NAME},
                                             [OVERRIDE] = {"override", OPD_FIELD_BOOL},
                                             [DATA] = {"data", OPD_FIELD_BOOL},
-                                            [INLINE_LIMIT] = {"inline_limit", OPD_FIELD_INT},
+                                            [INLINE_LIMIT] = {"inline_limit", OPD_FIELD_SIZE},
                                         }};
 const opd_method opd_method_unregister = {
     "unregister", unregister, {{"registration", OPD_FIELD_INT, .required = true}}};

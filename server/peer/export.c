@@ -21,13 +21,15 @@ opd_status opd_map_tensors(opd_arena *arena, const opd_value *value, opd_tensor_
   return OPD_OK;
 }
 
+bool opd_export_is_unshared(const opd_tensor *tensor) {
+  return tensor->refs == 1 && tensor->storage->refs == 1 && !tensor->storage->foreign;
+}
+
 /* A wire copies a small tensor as it takes it. A large one can go as it is if nobody can write it.
  */
 static bool can_go_as_it_is(const opd_tensor *tensor) {
-  const opd_storage *storage = tensor->storage;
   if (!opd_tensor_is_contiguous(tensor)) return false;
-  return opd_tensor_bytes(tensor) < OPD_OUTBOX_COPY_BELOW ||
-         (tensor->refs == 1 && storage->refs == 1 && !storage->foreign);
+  return opd_tensor_bytes(tensor) < OPD_OUTBOX_COPY_BELOW || opd_export_is_unshared(tensor);
 }
 
 opd_status opd_export_inline(opd_export *export, const opd_tensor *tensor, int64_t id,

@@ -26,6 +26,9 @@ typedef struct {
 opd_status opd_export_inline(opd_export *export, const opd_tensor *tensor, int64_t id,
                              opd_value *out);
 
+/* Whether nobody but the holder of `tensor` can write it, so that it is its own snapshot. */
+bool opd_export_is_unshared(const opd_tensor *tensor);
+
 static inline void opd_export_end(opd_export *export) { *export->meter -= export->bytes; }
 
 #endif

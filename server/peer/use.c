@@ -14,16 +14,19 @@ opd_status opd_uses_add(opd_uses *uses, const opd_handles *table, opd_arena *are
   return OPD_OK;
 }
 
-/* A description may come back as it was received. All but its id is ignored. */
-static opd_status read_id(const opd_value *map, int64_t *id, opd_error *err) {
-  enum { ID, DATA, COUNT = 7 };
-  static const char *const names[COUNT] = {"id",     "data",    "dtype", "shape",
-                                           "device", "strides", "offset"};
+/* A description may come back as it was received. Its geometry is ignored. */
+static opd_status read_reference(const opd_value *map, opd_use *use, opd_error *err) {
+  enum { ID, DATA, TEMPORARY, COUNT = 8 };
+  static const char *const names[COUNT] = {"id",    "data",   "temporary", "dtype",
+                                           "shape", "device", "strides",   "offset"};
   opd_value *field[COUNT];
   OPD_TRY(opd_coerce_fields(map, names, COUNT, field, err));
   if (field[DATA]) return opd_invalid(err, "a tensor has 'id' or 'data', not both");
-  return opd_coerce_int(field[ID], id) ? OPD_OK
-                                       : opd_coerce_refuse("an int as 'id'", field[ID], err);
+  if (field[TEMPORARY] && field[TEMPORARY]->kind != OPD_VALUE_BOOL)
+    return opd_coerce_refuse("a bool as 'temporary'", field[TEMPORARY], err);
+  use->temporary = field[TEMPORARY] && field[TEMPORARY]->boolean;
+  return opd_coerce_int(field[ID], &use->id) ? OPD_OK
+                                             : opd_coerce_refuse("an int as 'id'", field[ID], err);
 }
 
 static opd_status collect(opd_uses *uses, const opd_handles *table, opd_arena *arena,
@@ -32,10 +35,11 @@ static opd_status collect(opd_uses *uses, const opd_handles *table, opd_arena *a
     OPD_TRY(collect(uses, table, arena, item, &value->list.at[i], err));
   if (value->kind != OPD_VALUE_MAP || !opd_value_get(value, "id")) return OPD_OK;
   /* No handle has the id 0. Pinning says what is wrong, when the argument's name is known. */
-  int64_t id;
-  if (read_id(value, &id, err) != OPD_OK) id = 0;
-  OPD_TRY(opd_uses_add(uses, table, arena, value, id, err));
+  opd_use read = {0};
+  if (read_reference(value, &read, err) != OPD_OK) read.id = 0;
+  OPD_TRY(opd_uses_add(uses, table, arena, value, read.id, err));
   uses->last->item = item;
+  uses->last->temporary = read.temporary;
   return OPD_OK;
 }
 
@@ -49,7 +53,7 @@ opd_status opd_uses_pin(opd_uses *uses, const opd_value **culprit, opd_error *er
     const opd_handle *handle = use->handle;
     if (!handle || !handle->tensor || opd_loan_has_ended(handle->tensor)) {
       *culprit = use->item;
-      if (use->slot->kind == OPD_VALUE_MAP) OPD_TRY(read_id(use->slot, &use->id, err));
+      if (use->slot->kind == OPD_VALUE_MAP) OPD_TRY(read_reference(use->slot, use, err));
       const char *why =
           !handle ? ""
           : handle->promises
@@ -63,9 +67,22 @@ opd_status opd_uses_pin(opd_uses *uses, const opd_value **culprit, opd_error *er
   return OPD_OK;
 }
 
+opd_status opd_uses_unname_temporaries(opd_uses *uses, opd_error *err) {
+  for (opd_use *use = uses->first; use; use = use->next) {
+    if (!use->temporary) continue;
+    opd_tensor *named = use->tensor;
+    opd_tensor *view;
+    OPD_TRY(opd_tensor_view(named, (size_t)named->ndim, named->size, named->stride, named->offset,
+                            &view, err));
+    opd_tensor_release(named);
+    use->tensor = use->slot->tensor = view;
+  }
+  return OPD_OK;
+}
+
 opd_handle *opd_uses_handle_of(const opd_uses *uses, const opd_tensor *tensor) {
   for (const opd_use *use = uses->first; use; use = use->next)
-    if (use->tensor == tensor) return use->handle;
+    if (use->tensor == tensor && !use->temporary) return use->handle;
   return NULL;
 }
 

@@ -12,6 +12,7 @@ typedef struct opd_use {
   int64_t id;
   opd_handle *handle; /* NULL if the id was unknown */
   opd_tensor *tensor; /* once pinned */
+  bool temporary;     /* the handle only carries a tensor that was too large to come inline */
 } opd_use;
 
 /* All zeros is none. Its memory is the message's arena. */
@@ -31,7 +32,10 @@ opd_status opd_uses_collect(opd_uses *uses, const opd_handles *table, opd_arena 
  * has none, `*culprit` is its item. */
 opd_status opd_uses_pin(opd_uses *uses, const opd_value **culprit, opd_error *err);
 
-/* The handle that gave a pinned tensor, or NULL. */
+/* After pinning: makes each temporary look as if it had come inline. Its elements stay shared. */
+opd_status opd_uses_unname_temporaries(opd_uses *uses, opd_error *err);
+
+/* The handle that gave a pinned tensor, or NULL if none did, or a temporary. */
 opd_handle *opd_uses_handle_of(const opd_uses *uses, const opd_tensor *tensor);
 
 void opd_uses_release(opd_uses *uses);

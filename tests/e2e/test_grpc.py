@@ -74,6 +74,7 @@ def test_a_kernel_may_make_its_requests_as_unary_calls(peer, host):
         ("allocate", {"id": 1, "dtype": "int8", "shape": [1]}),
         ("call", {"op": "neg", "args": [[1]], "keep": [1]}),
         ("call", {"op": "neg", "args": [[1]], "keep": True}),
+        ("call", {"op": "neg", "args": [[1]], "inline_limit": 100}),
         ("define", {"schema": UNARY}),
         ("register", {"op": "neg", "key": "PrivateUse1"}),
     ],

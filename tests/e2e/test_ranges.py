@@ -68,3 +68,32 @@ def test_an_invoke_carries_no_more_data_than_its_inline_limit(peer, host):
     (xs,) = invoke.fields["args"]
     assert ["data" in x for x in xs] == [True, False, True]
     assert array(host.ask("get", id=xs[1]["id"], start=48)).tolist() == [1, 1]
+
+
+def test_results_past_the_inline_limit_stay_in_the_daemon(peer, host):
+    define(host, "t::f(Tensor x) -> Tensor[]")
+    request, invoke = begin(peer, host, "t::f", [0], inline_limit=6)
+    invoke.reply([[tensor(np.full(n, n, "uint8")) for n in (4, 3, 2)]])
+    (parts,) = peer.result(request)
+    assert ["id" in part for part in parts] == [False, True, False]
+    assert held(peer, parts[1]["id"]) == [3, 3, 3]
+
+
+def test_a_view_past_the_inline_limit_is_a_snapshot(peer):
+    peer.ask("put", id=1, tensor=[1, 2])
+    (view,) = peer.ask("call", op="view", args=[{"id": 1}, [2]], inline_limit=0)
+    (written,) = peer.ask("call", op="add_", args=[{"id": 1}, 1], inline_limit=0)
+    assert written["id"] == 1
+    assert held(peer, view["id"]) == [1, 2]
+    with refused(Code.INVALID_ARGUMENT, "inline_limit", "0 or more"):
+        peer.ask("call", op="neg", args=[{"id": 1}], inline_limit=-1)
+
+
+def test_a_temporary_is_treated_as_an_inline_tensor(peer, host):
+    define(host, "t::f(Tensor(a!)[] xs) -> ()")
+    peer.ask("put", id=1, tensor=[1, 2])
+    temporary = {"id": 1, "temporary": True}
+    with refused(Code.INVALID_ARGUMENT, "argument 'xs': the operator writes it"):
+        peer.ask("call", op="t::f", args=[[{"id": 1}, temporary]])
+    (written,) = peer.ask("call", op="add_", args=[temporary, 1])
+    assert array(written).tolist() == [2, 3]

@@ -251,7 +251,9 @@ type Tensor struct {
 	// may be left out, and `dtype` is float32 unless you name one, or all the elements are bools.
 	// What a JSON number can't hold is a string: "NaN", "Infinity", "-Infinity", or an integer past
 	// 2^53.
-	Values        *structpb.Value `protobuf:"bytes,8,opt,name=values,proto3" json:"values,omitempty"`
+	Values *structpb.Value `protobuf:"bytes,8,opt,name=values,proto3" json:"values,omitempty"`
+	// With `id`, in an argument: the call treats the tensor as if its elements had come in `data`.
+	Temporary     bool `protobuf:"varint,9,opt,name=temporary,proto3" json:"temporary,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -342,6 +344,13 @@ func (x *Tensor) GetValues() *structpb.Value {
 	return nil
 }
 
+func (x *Tensor) GetTemporary() bool {
+	if x != nil {
+		return x.Temporary
+	}
+	return false
+}
+
 type CallRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// As in "aten::add.Tensor". "aten::" may be left out, and so may the overload.
@@ -355,6 +364,9 @@ type CallRequest struct {
 	Exclude []string `protobuf:"bytes,6,rep,name=exclude,proto3" json:"exclude,omitempty"`
 	// If false, the local sets start empty.
 	Defaults *bool `protobuf:"varint,7,opt,name=defaults,proto3,oneof" json:"defaults,omitempty"`
+	// The most bytes of tensor data in the response. A result that doesn't fit stays in the daemon,
+	// under an id that it picks, and comes as a description. Like `keep`, it needs a session.
+	InlineLimit *int64 `protobuf:"varint,8,opt,name=inline_limit,json=inlineLimit,proto3,oneof" json:"inline_limit,omitempty"`
 	// Gives result tensors with `values` in place of `data`.
 	AsValues      bool   `protobuf:"varint,12,opt,name=as_values,json=asValues,proto3" json:"as_values,omitempty"`
 	Stream        int64  `protobuf:"varint,13,opt,name=stream,proto3" json:"stream,omitempty"`
@@ -441,6 +453,13 @@ func (x *CallRequest) GetDefaults() bool {
 		return *x.Defaults
 	}
 	return false
+}
+
+func (x *CallRequest) GetInlineLimit() int64 {
+	if x != nil && x.InlineLimit != nil {
+		return *x.InlineLimit
+	}
+	return 0
 }
 
 func (x *CallRequest) GetAsValues() bool {
@@ -534,6 +553,7 @@ type RedispatchRequest struct {
 	Keep   *Keep                  `protobuf:"bytes,4,opt,name=keep,proto3" json:"keep,omitempty"`
 	// Dispatches at exactly these keys.
 	Keys          *KeyList `protobuf:"bytes,5,opt,name=keys,proto3" json:"keys,omitempty"`
+	InlineLimit   *int64   `protobuf:"varint,8,opt,name=inline_limit,json=inlineLimit,proto3,oneof" json:"inline_limit,omitempty"`
 	AsValues      bool     `protobuf:"varint,12,opt,name=as_values,json=asValues,proto3" json:"as_values,omitempty"`
 	Stream        int64    `protobuf:"varint,13,opt,name=stream,proto3" json:"stream,omitempty"`
 	TimeoutMs     *int64   `protobuf:"varint,14,opt,name=timeout_ms,json=timeoutMs,proto3,oneof" json:"timeout_ms,omitempty"`
@@ -598,6 +618,13 @@ func (x *RedispatchRequest) GetKeys() *KeyList {
 		return x.Keys
 	}
 	return nil
+}
+
+func (x *RedispatchRequest) GetInlineLimit() int64 {
+	if x != nil && x.InlineLimit != nil {
+		return *x.InlineLimit
+	}
+	return 0
 }
 
 func (x *RedispatchRequest) GetAsValues() bool {
@@ -3113,7 +3140,7 @@ const file_opd_proto_rawDesc = "" +
 	"\x06tensor\x18\x06 \x01(\v2\x0e.opd.v1.TensorH\x00R\x06tensorB\x06\n" +
 	"\x04kind\"2\n" +
 	"\tValueList\x12%\n" +
-	"\x06values\x18\x01 \x03(\v2\r.opd.v1.ValueR\x06values\"\xf0\x01\n" +
+	"\x06values\x18\x01 \x03(\v2\r.opd.v1.ValueR\x06values\"\x8e\x02\n" +
 	"\x06Tensor\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x03R\x02id\x12\x14\n" +
 	"\x05dtype\x18\x02 \x01(\tR\x05dtype\x12\x14\n" +
@@ -3122,9 +3149,10 @@ const file_opd_proto_rawDesc = "" +
 	"\x04data\x18\x05 \x01(\fH\x00R\x04data\x88\x01\x01\x12\x18\n" +
 	"\astrides\x18\x06 \x03(\x03R\astrides\x12\x1b\n" +
 	"\x06offset\x18\a \x01(\x03H\x01R\x06offset\x88\x01\x01\x12.\n" +
-	"\x06values\x18\b \x01(\v2\x16.google.protobuf.ValueR\x06valuesB\a\n" +
+	"\x06values\x18\b \x01(\v2\x16.google.protobuf.ValueR\x06values\x12\x1c\n" +
+	"\ttemporary\x18\t \x01(\bR\ttemporaryB\a\n" +
 	"\x05_dataB\t\n" +
-	"\a_offset\"\xc7\x03\n" +
+	"\a_offset\"\x80\x04\n" +
 	"\vCallRequest\x12\x0e\n" +
 	"\x02op\x18\x01 \x01(\tR\x02op\x12!\n" +
 	"\x04args\x18\x02 \x03(\v2\r.opd.v1.ValueR\x04args\x127\n" +
@@ -3132,7 +3160,28 @@ const file_opd_proto_rawDesc = "" +
 	"\x04keep\x18\x04 \x01(\v2\f.opd.v1.KeepR\x04keep\x12\x18\n" +
 	"\ainclude\x18\x05 \x03(\tR\ainclude\x12\x18\n" +
 	"\aexclude\x18\x06 \x03(\tR\aexclude\x12\x1f\n" +
-	"\bdefaults\x18\a \x01(\bH\x00R\bdefaults\x88\x01\x01\x12\x1b\n" +
+	"\bdefaults\x18\a \x01(\bH\x00R\bdefaults\x88\x01\x01\x12&\n" +
+	"\finline_limit\x18\b \x01(\x03H\x01R\vinlineLimit\x88\x01\x01\x12\x1b\n" +
+	"\tas_values\x18\f \x01(\bR\basValues\x12\x16\n" +
+	"\x06stream\x18\r \x01(\x03R\x06stream\x12\"\n" +
+	"\n" +
+	"timeout_ms\x18\x0e \x01(\x03H\x02R\ttimeoutMs\x88\x01\x01\x12\x16\n" +
+	"\x06parent\x18\x0f \x01(\x03R\x06parent\x1aH\n" +
+	"\vKwargsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12#\n" +
+	"\x05value\x18\x02 \x01(\v2\r.opd.v1.ValueR\x05value:\x028\x01B\v\n" +
+	"\t_defaultsB\x0f\n" +
+	"\r_inline_limitB\r\n" +
+	"\v_timeout_ms\"*\n" +
+	"\x04Keep\x12\x10\n" +
+	"\x03ids\x18\x01 \x03(\x03R\x03ids\x12\x10\n" +
+	"\x03all\x18\x02 \x01(\bR\x03all\"\xc3\x03\n" +
+	"\x11RedispatchRequest\x12%\n" +
+	"\x04args\x18\x02 \x01(\v2\x11.opd.v1.ValueListR\x04args\x12=\n" +
+	"\x06kwargs\x18\x03 \x03(\v2%.opd.v1.RedispatchRequest.KwargsEntryR\x06kwargs\x12 \n" +
+	"\x04keep\x18\x04 \x01(\v2\f.opd.v1.KeepR\x04keep\x12#\n" +
+	"\x04keys\x18\x05 \x01(\v2\x0f.opd.v1.KeyListR\x04keys\x12&\n" +
+	"\finline_limit\x18\b \x01(\x03H\x00R\vinlineLimit\x88\x01\x01\x12\x1b\n" +
 	"\tas_values\x18\f \x01(\bR\basValues\x12\x16\n" +
 	"\x06stream\x18\r \x01(\x03R\x06stream\x12\"\n" +
 	"\n" +
@@ -3140,25 +3189,8 @@ const file_opd_proto_rawDesc = "" +
 	"\x06parent\x18\x0f \x01(\x03R\x06parent\x1aH\n" +
 	"\vKwargsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12#\n" +
-	"\x05value\x18\x02 \x01(\v2\r.opd.v1.ValueR\x05value:\x028\x01B\v\n" +
-	"\t_defaultsB\r\n" +
-	"\v_timeout_ms\"*\n" +
-	"\x04Keep\x12\x10\n" +
-	"\x03ids\x18\x01 \x03(\x03R\x03ids\x12\x10\n" +
-	"\x03all\x18\x02 \x01(\bR\x03all\"\x8a\x03\n" +
-	"\x11RedispatchRequest\x12%\n" +
-	"\x04args\x18\x02 \x01(\v2\x11.opd.v1.ValueListR\x04args\x12=\n" +
-	"\x06kwargs\x18\x03 \x03(\v2%.opd.v1.RedispatchRequest.KwargsEntryR\x06kwargs\x12 \n" +
-	"\x04keep\x18\x04 \x01(\v2\f.opd.v1.KeepR\x04keep\x12#\n" +
-	"\x04keys\x18\x05 \x01(\v2\x0f.opd.v1.KeyListR\x04keys\x12\x1b\n" +
-	"\tas_values\x18\f \x01(\bR\basValues\x12\x16\n" +
-	"\x06stream\x18\r \x01(\x03R\x06stream\x12\"\n" +
-	"\n" +
-	"timeout_ms\x18\x0e \x01(\x03H\x00R\ttimeoutMs\x88\x01\x01\x12\x16\n" +
-	"\x06parent\x18\x0f \x01(\x03R\x06parent\x1aH\n" +
-	"\vKwargsEntry\x12\x10\n" +
-	"\x03key\x18\x01 \x01(\tR\x03key\x12#\n" +
-	"\x05value\x18\x02 \x01(\v2\r.opd.v1.ValueR\x05value:\x028\x01B\r\n" +
+	"\x05value\x18\x02 \x01(\v2\r.opd.v1.ValueR\x05value:\x028\x01B\x0f\n" +
+	"\r_inline_limitB\r\n" +
 	"\v_timeout_ms\"\x1d\n" +
 	"\aKeyList\x12\x12\n" +
 	"\x04keys\x18\x01 \x03(\tR\x04keys\"7\n" +
