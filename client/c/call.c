@@ -3,7 +3,6 @@
 
 #include <stdlib.h>
 
-#include "estimate.h"
 #include "mirror.h"
 #include "transfer.h"
 
@@ -50,48 +49,21 @@ static void set_promises(opd_draft *draft, opd_tensor **promises, size_t count) 
   opd_draft_set(draft, "keep", opd_value_list(ids, count));
 }
 
-/* Whether the draft names a handle of the program's, from its `first` handle on. */
-static bool names_handles(const opd_draft *draft, size_t first) {
-  for (size_t i = first; i < draft->handles.len; i++)
-    if (!draft->handles.at[i]->stand_in) return true;
-  return false;
-}
-
-/* An operator in aten writes a positional argument only if its name ends with an underscore. */
-static bool only_reads_positionals(const char *op) {
-  size_t base = strcspn(op, ".");
-  bool in_aten = !strchr(op, ':') || strncmp(op, "aten::", strlen("aten::")) == 0;
-  return in_aten && base > 0 && op[base - 1] != '_';
-}
-
-/* Whether keeping the results and reading them afterwards gives what getting them inline would. It
- * doesn't for a handle that the operator writes, which is to come back as itself, nor for a view of
- * a handle that a call begun meanwhile may write. */
-static bool can_fetch_later(const opd_draft *draft, const char *op, size_t positional_handles,
-                            bool blocking) {
-  if (!names_handles(draft, 0)) return true;
-  return blocking && op && only_reads_positionals(op) && !names_handles(draft, positional_handles);
-}
-
 static opd_status send_call(opd_client *client, const char *op, const opd_value *args, size_t nargs,
-                            const opd_options *options, bool blocking, opd_pending *pending,
-                            opd_error *err) {
+                            const opd_options *options, opd_pending *pending, opd_error *err) {
   OPD_TRY(opd_mirror_push(client->frame, err));
   opd_draft draft = opd_draft_new(client, MAX_CALL_FIELDS, err);
   opd_draft_text(&draft, "op", op);
   opd_draft_value(&draft, "args", opd_value_list((opd_value *)args, nargs));
-  size_t positional_handles = draft.handles.len;
   set_kwargs(&draft, options->kwargs, options->nkwargs);
-  pending->fetches =
-      !options->npromises && !options->keep &&
-      opd_estimate_is_large(client, args, nargs, options->kwargs, options->nkwargs) &&
-      can_fetch_later(&draft, op, positional_handles, blocking);
   set_keys(&draft, "include", options->include);
   set_keys(&draft, "exclude", options->exclude);
   if (options->npromises)
     set_promises(&draft, options->promises, options->npromises);
-  else if (options->keep || pending->fetches)
+  else if (options->keep)
     opd_draft_set(&draft, "keep", opd_value_bool(true));
+  else
+    opd_draft_limit_results(&draft);
   if (options->no_defaults) opd_draft_set(&draft, "defaults", opd_value_bool(false));
   if (options->stream && !client->frame)
     opd_draft_set(&draft, "stream", opd_value_int(options->stream));
@@ -100,13 +72,12 @@ static opd_status send_call(opd_client *client, const char *op, const opd_value 
 }
 
 static opd_status begin(opd_client *client, const char *op, const opd_value *args, size_t nargs,
-                        const opd_options *options, bool blocking, opd_pending *pending,
-                        opd_error *err) {
+                        const opd_options *options, opd_pending *pending, opd_error *err) {
   static const opd_options defaults = {0};
   if (!options) options = &defaults;
   for (size_t i = 0; i < options->npromises; i++) options->promises[i] = NULL;
-  opd_status status = pending ? send_call(client, op, args, nargs, options, blocking, pending, err)
-                              : opd_no_memory(err);
+  opd_status status =
+      pending ? send_call(client, op, args, nargs, options, pending, err) : opd_no_memory(err);
   if (status == OPD_OK) return OPD_OK;
   for (size_t i = 0; i < options->npromises; i++) {
     opd_tensor_release(options->promises[i]);
@@ -132,7 +103,7 @@ opd_status opd_call_unpack(opd_value *list, opd_value *results, size_t nresults,
 static opd_status finish(opd_pending *pending, opd_value *result, opd_error *err) {
   OPD_TRY(opd_exchange_finish(pending, result, err));
   opd_status status = opd_mirror_pull(pending->client->frame, err);
-  if (status == OPD_OK && result) status = opd_transfer_fetch(result, pending->fetches, err);
+  if (status == OPD_OK && result) status = opd_transfer_fetch(result, err);
   if (status != OPD_OK && result) opd_value_clear(result, 1);
   return status;
 }
@@ -155,7 +126,7 @@ opd_status opd_call(opd_client *client, const char *op, const opd_value *args, s
                     opd_error *err) {
   opd_pending pending = {0};
   opd_client_enter(client);
-  opd_status status = begin(client, op, args, nargs, options, true, &pending, err);
+  opd_status status = begin(client, op, args, nargs, options, &pending, err);
   if (status == OPD_OK)
     status = finish_call(&pending, results, nresults, err);
   else
@@ -167,7 +138,7 @@ opd_status opd_call_begin(opd_client *client, const char *op, const opd_value *a
                           const opd_options *options, opd_pending **out, opd_error *err) {
   opd_pending *pending = calloc(1, sizeof *pending);
   opd_client_enter(client);
-  opd_status status = begin(client, op, args, nargs, options, false, pending, err);
+  opd_status status = begin(client, op, args, nargs, options, pending, err);
   *out = status == OPD_OK ? pending : NULL;
   if (status == OPD_OK)
     opd_client_retain(client);
@@ -192,11 +163,18 @@ opd_status opd_flush(opd_client *client, opd_error *err) {
   return opd_client_leave(client, opd_client_check(client, err));
 }
 
+/* Whether the request runs an operator, and doesn't say where its results go. */
+static bool leaves_results_open(const opd_draft *draft, const char *method) {
+  return (strcmp(method, "call") == 0 || strcmp(method, "redispatch") == 0) &&
+         !opd_value_get(&draft->fields, "keep") && !opd_value_get(&draft->fields, "inline_limit");
+}
+
 static opd_status request(opd_client *client, const char *method, const opd_kwarg *fields,
                           size_t nfields, opd_value *result, opd_error *err) {
   OPD_TRY(opd_mirror_push(client->frame, err));
-  opd_draft draft = opd_draft_new(client, nfields, err);
+  opd_draft draft = opd_draft_new(client, nfields + 1, err);
   for (size_t i = 0; i < nfields; i++) opd_draft_value(&draft, fields[i].name, fields[i].value);
+  if (leaves_results_open(&draft, method)) opd_draft_limit_results(&draft);
   opd_pending pending = {0};
   OPD_TRY(opd_exchange_begin(&draft, method, &pending));
   return finish(&pending, result, err);

@@ -22,7 +22,6 @@ struct opd_pending {
   opd_handles handles;
   void (*on_success)(opd_pending *pending); /* called as the reply is read; may be NULL */
   size_t load;                              /* how much of the window it takes */
-  bool fetches;                             /* the results are kept only to be read in ranges */
   bool done;
   opd_status status;
   opd_value outcome; /* owned: the result, or the text of a failure */

@@ -18,11 +18,13 @@ static opd_status hold(opd_draft *draft, opd_handle *handle) {
 
 static opd_status marshal_handle(opd_draft *draft, opd_handle *handle, opd_value *out) {
   OPD_TRY(hold(draft, handle));
-  opd_value *pair = opd_draft_values(draft, 2);
-  if (!pair) return draft->status;
-  pair[0] = opd_value_string("id");
-  pair[1] = opd_value_int(handle->id);
-  *out = opd_value_map(pair, 1);
+  opd_value *pairs = opd_draft_values(draft, 4);
+  if (!pairs) return draft->status;
+  pairs[0] = opd_value_string("id");
+  pairs[1] = opd_value_int(handle->id);
+  pairs[2] = opd_value_string("temporary");
+  pairs[3] = opd_value_bool(true);
+  *out = opd_value_map(pairs, handle->stand_in ? 2 : 1);
   return OPD_OK;
 }
 
@@ -132,6 +134,11 @@ void opd_draft_text(opd_draft *draft, const char *name, const char *text) {
   if (text) opd_draft_set(draft, name, opd_value_string(text));
 }
 
+void opd_draft_limit_results(opd_draft *draft) {
+  opd_draft_set(draft, "inline_limit", opd_value_int((int64_t)draft->client->allowance.piece));
+  draft->handles.rest_stand_in = true;
+}
+
 /* Adds a field whose making ended with `status`. */
 static void set_made(opd_draft *draft, const char *name, opd_status status, opd_value value) {
   draft->status = status;
@@ -191,10 +198,12 @@ static opd_status unmarshal_tensor(opd_client *client, opd_handles *known, opd_v
   if (!id || id->kind != OPD_VALUE_INT) return opd_wire_read_tensor(&cx, map, out);
 
   opd_handle *handle = opd_handles_find(known, id->integer);
-  if (handle)
+  if (handle) {
     opd_storage_retain(&handle->storage);
-  else
+  } else {
     OPD_TRY(opd_handle_new(client, id->integer, &handle, err));
+    handle->stand_in = known->rest_stand_in;
+  }
   bool has_data = opd_value_get(map, "data") != NULL;
   opd_status status =
       has_data ? opd_wire_read_tensor(&cx, map, out) : read_description(&cx, map, handle, out);

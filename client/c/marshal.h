@@ -38,6 +38,9 @@ void opd_draft_handle(opd_draft *draft, const char *name, opd_handle *handle);
 void opd_draft_tensor(opd_draft *draft, const char *name, const opd_tensor *tensor);
 void opd_draft_bytes(opd_draft *draft, const char *name, const opd_tensor *tensor);
 
+/* Has a call's results come as stand-ins if they are too large for its reply. */
+void opd_draft_limit_results(opd_draft *draft);
+
 /* The wire form of `value`, which borrows from it and from the draft. */
 opd_status opd_marshal(opd_draft *draft, const opd_value *value, opd_value *out);
 

@@ -2,7 +2,6 @@
 #include <stdlib.h>
 
 #include "call.h"
-#include "estimate.h"
 #include "frame.h"
 #include "local.h"
 #include "mirror.h"
@@ -129,9 +128,10 @@ static opd_status go(opd_frame *frame, const char *op, const opd_schema *schema,
   opd_draft draft = opd_draft_new(frame->client, 4, err);
   opd_draft_text(&draft, "op", op);
   set_arguments(&draft, schema, args, nargs);
-  if (frame->hosted->handles_only || returns_view(schema) ||
-      opd_estimate_is_large(frame->client, args, nargs, NULL, 0))
+  if (frame->hosted->handles_only || returns_view(schema))
     opd_draft_set(&draft, "keep", opd_value_bool(true));
+  else
+    opd_draft_limit_results(&draft);
   opd_value list;
   OPD_TRY(opd_exchange_ask(&draft, op ? "call" : "redispatch", &list));
   OPD_TRY(opd_call_unpack(&list, results, schema->nreturns, err));

@@ -124,13 +124,12 @@ opd_status opd_transfer_get(opd_client *client, opd_handle *handle, opd_tensor *
   return status;
 }
 
-opd_status opd_transfer_fetch(opd_value *value, bool all, opd_error *err) {
+opd_status opd_transfer_fetch(opd_value *value, opd_error *err) {
   for (size_t i = 0; value->kind == OPD_VALUE_LIST && i < value->list.len; i++)
-    OPD_TRY(opd_transfer_fetch(&value->list.at[i], all, err));
+    OPD_TRY(opd_transfer_fetch(&value->list.at[i], err));
   if (value->kind != OPD_VALUE_TENSOR || !value->tensor->handle) return OPD_OK;
   opd_tensor *remote = value->tensor;
   opd_handle *handle = opd_handle_of(remote);
-  handle->stand_in |= all;
   if (!handle->stand_in) return OPD_OK;
   OPD_TRY(opd_transfer_get(handle->client, handle, &value->tensor, err));
   opd_tensor_release(remote);

@@ -16,7 +16,7 @@ opd_status opd_transfer_get(opd_client *client, opd_handle *handle, opd_tensor *
 opd_status opd_transfer_write(opd_client *client, opd_handle *handle, const opd_tensor *local,
                               opd_error *err);
 
-/* Replaces each stand-in within an owned value by a local tensor, or each handle if `all`. */
-opd_status opd_transfer_fetch(opd_value *value, bool all, opd_error *err);
+/* Replaces each stand-in within an owned value by a local tensor. */
+opd_status opd_transfer_fetch(opd_value *value, opd_error *err);
 
 #endif

@@ -102,7 +102,6 @@ opd_status opctl_call(opctl_session *session) {
   opd_kwarg fields[] = {{"op", opd_value_string(op)},
                         {"args", args},
                         {"kwargs", kwargs},
-                        {"keep", opd_value_bool(true)}, /* they may be too large for a message */
                         {"include", opd_value_list(session->include.at, session->include.len)},
                         {"exclude", opd_value_list(session->exclude.at, session->exclude.len)}};
   const opd_value *results;
@@ -110,7 +109,6 @@ opd_status opctl_call(opctl_session *session) {
   if (status != OPD_OK) return status == OPD_NOT_FOUND ? explain_not_found(session, op) : status;
   if (results->kind != OPD_VALUE_LIST)
     return opd_fail(session->err, OPD_INTERNAL, "the daemon sent no list of results");
-  OPD_TRY(opctl_fetch(session, results));
   if (session->out.len) OPD_TRY(save_tensors(session, results));
   return print_results(session, results->list);
 }

@@ -30,9 +30,6 @@ typedef struct {
 opd_status opctl_ask(opctl_session *session, const char *method, const opd_kwarg *fields,
                      size_t nfields, const opd_value **result);
 
-/* Replaces each handle within a result by a local tensor. */
-opd_status opctl_fetch(opctl_session *session, const opd_value *result);
-
 /* The names of all operators, sorted. */
 opd_status opctl_list_operators(opctl_session *session, opd_list *out);
 

@@ -5,7 +5,6 @@
 
 #include "opctl.h"
 #include "suggest.h"
-#include "transfer.h"
 
 static opd_status connect_once(opctl_session *session) {
   if (session->client) return OPD_OK;
@@ -48,14 +47,6 @@ opd_status opctl_ask(opctl_session *session, const char *method, const opd_kwarg
   OPD_TRY(status);
   *result = answer;
   return opd_arena_defer(session->arena, clear_value, answer, session->err);
-}
-
-opd_status opctl_fetch(opctl_session *session, const opd_value *result) {
-  watch_daemon(session);
-  opd_client_enter(session->client);
-  opd_status status = opd_transfer_fetch((opd_value *)result, true, session->err);
-  alarm(0);
-  return opd_client_leave(session->client, status);
 }
 
 static int by_text(const void *a, const void *b) {

@@ -107,8 +107,8 @@ OPD_API opd_status opd_wait(opd_pending *pending, opd_value *results, size_t nre
 OPD_API opd_status opd_flush(opd_client *client, opd_error *err);
 
 /* Makes any request of the protocol, such as "info", "stats", "ops", "schema" or "table", and
- * waits. Tensors in the fields and the result are TENSOR values. `result` may be NULL. Leave the
- * choice of handle ids to the library. */
+ * waits. Tensors in the fields and the result are TENSOR values, of any size. `result` may be NULL.
+ * Leave the choice of handle ids to the library. */
 OPD_API opd_status opd_request(opd_client *client, const char *method, const opd_kwarg *fields,
                                size_t nfields, opd_value *result, opd_error *err);
 

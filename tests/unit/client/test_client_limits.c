@@ -84,6 +84,24 @@ TEST(a_large_handle_gives_local_results_unless_it_is_written) {
   assert_local_counts(CALL("add_", counting(), handle), 0, 3);
 }
 
+TEST(a_large_result_comes_whatever_the_arguments_suggest) {
+  opd_value row = KEEP("ones", INTS(ROWS));
+  opd_value far = CALL("arange", opd_value_float(-COUNT), opd_value_float(0));
+  assert_local_counts(far, -COUNT, 1);
+  assert_int_equal(CALL("expand", row, INTS(COLUMNS, -1)).tensor->numel, COUNT);
+  assert_int_equal(rig_stat(client, "handles"), 1);
+}
+
+TEST(a_large_view_has_the_elements_from_before_a_later_write) {
+  opd_value handle = rig_put(counting());
+  opd_pending *viewing;
+  opd_value view;
+  assert_ok(opd_call_begin(client, "view", ARGS(handle, INTS(-1)), NULL, &viewing, &err));
+  CALL("add_", handle, opd_value_int(1));
+  assert_ok(opd_wait(viewing, &view, 1, &err));
+  assert_local_counts(rig_own(view.tensor), 0, 1);
+}
+
 TEST(a_promise_or_a_resized_handle_is_read_at_its_true_size) {
   opd_tensor *promise;
   opd_tensor *got;
@@ -122,6 +140,16 @@ TEST(a_kernel_reads_writes_and_returns_large_tensors) {
   assert_counts(KEEP("test::f", handle), -1, -1);
   assert_counts(handle, 1, 1);
   assert_int_equal(rig_stat(client, "handles"), 2);
+}
+
+TEST(a_local_tensor_of_any_size_is_not_written_in_vain) {
+  static const opd_kernel kernel = {bump};
+  rig_host(client, "test::f(Tensor(a!) x) -> Tensor", "CPU", &kernel);
+  opd_value sizes[] = {rig_floats(1, NULL), counting()};
+  for (int i = 0; i < 2; i++)
+    assert_fails(opd_call(client, "test::f", &sizes[i], 1, NULL, NULL, 0, &err),
+                 OPD_INVALID_ARGUMENT, "argument 'x': the operator writes it");
+  assert_int_equal(rig_stat(client, "handles"), 0);
 }
 
 TEST(pipelined_calls_keep_within_low_limits) {
@@ -175,9 +203,12 @@ int main(void) {
       RIG_TEST_WITH(large_arguments_and_results_are_local_and_leave_no_handle, SMALL_MESSAGES),
       RIG_TEST_WITH(small_tensors_that_overfill_a_message_together_are_sent, SMALL_MESSAGES),
       RIG_TEST_WITH(a_large_handle_gives_local_results_unless_it_is_written, SMALL_MESSAGES),
+      RIG_TEST_WITH(a_large_result_comes_whatever_the_arguments_suggest, SMALL_MESSAGES),
+      RIG_TEST_WITH(a_large_view_has_the_elements_from_before_a_later_write, SMALL_MESSAGES),
       RIG_TEST_WITH(a_promise_or_a_resized_handle_is_read_at_its_true_size, SMALL_MESSAGES),
       RIG_TEST_WITH(a_put_past_the_memory_limit_fails_and_leaves_nothing, "--max-memory=2M"),
       RIG_TEST_WITH(a_kernel_reads_writes_and_returns_large_tensors, SMALL_MESSAGES),
+      RIG_TEST_WITH(a_local_tensor_of_any_size_is_not_written_in_vain, SMALL_MESSAGES),
       RIG_TEST_WITH(pipelined_calls_keep_within_low_limits, "--max-pending=8", "--max-streams=3",
                     "--max-unread=1K"),
       RIG_TEST_WITH(a_refused_connection_says_why, "--max-connections=1"),
