@@ -138,9 +138,6 @@ func (c *Client) prepare(ctx context.Context, call *call, e *encoder, request *o
 	if err != nil {
 		return err
 	}
-	if err := c.checkNoWriteIsLost(ctx, call.op, e.uploaded, args, kwargs); err != nil {
-		return err
-	}
 	keep := &opdv1.Keep{All: true}
 	switch {
 	case !call.redispatch && call.keys != nil:
@@ -214,28 +211,6 @@ func (c *call) encodeArguments(e *encoder, s *schema) (args []*opdv1.Value, kwar
 		}
 	}
 	return args, kwargs, nil
-}
-
-// checkNoWriteIsLost refuses of a large array what the daemon refuses of a small one.
-func (c *Client) checkNoWriteIsLost(ctx context.Context, op string, uploaded []*Tensor, args []*opdv1.Value, kwargs map[string]*opdv1.Value) error {
-	if len(uploaded) == 0 {
-		return nil
-	}
-	s, err := c.schemaOf(ctx, op)
-	if err != nil || slices.ContainsFunc(s.returns, func(p parameter) bool { return p.written }) {
-		return nil // the call itself reports any error
-	}
-	var isUploaded func(*opdv1.Value) bool
-	isUploaded = func(v *opdv1.Value) bool {
-		return slices.ContainsFunc(v.GetList().GetValues(), isUploaded) ||
-			slices.ContainsFunc(uploaded, func(t *Tensor) bool { return t.id == v.GetTensor().GetId() })
-	}
-	for i, p := range s.args {
-		if p.written && (i < len(args) && isUploaded(args[i]) || isUploaded(kwargs[p.name])) {
-			return invalid("argument '%s': the operator writes it and doesn't return it, so it must be a handle", p.name)
-		}
-	}
-	return nil
 }
 
 // followResizes updates the `out` arguments, which are keyword-only. One that the operator resized

@@ -142,7 +142,7 @@ func (e *encoder) array(data any) (*opdv1.Value, error) {
 		return nil, err
 	}
 	e.uploaded = append(e.uploaded, t)
-	return e.handle(t)
+	return &opdv1.Value{Kind: &opdv1.Value_Tensor{Tensor: &opdv1.Tensor{Id: t.id, Temporary: true}}}, nil
 }
 
 // decode gives boxed values: nil, bool, int64, float64, string, *Tensor or []any.
