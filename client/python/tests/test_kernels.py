@@ -286,3 +286,9 @@ def test_asarray_is_read_only_where_a_write_would_be_lost(c):
     assert x.tolist() == [4, 5]
     with pytest.raises(ValueError, match="read-only"):
         np.asarray(x)[0] = 7
+
+
+def test_a_function_in_place_of_a_name_is_refused(c):
+    for register, *names in [c.kernel], [c.kernel, "aten::neg"], [c.fallback]:
+        with pytest.raises(TypeError, match="expected a name, got a function"):
+            register(*names, lambda x: x)

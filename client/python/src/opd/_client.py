@@ -76,6 +76,13 @@ def _ask(session: Session, method: str, **fields: Any) -> Any:
     return session.run(session.ask(method, **fields))
 
 
+def _check_names(**names: object) -> None:
+    """With a function in a name's place, a decorator would be made and never applied."""
+    for what, name in names.items():
+        if not isinstance(name, str):
+            raise TypeError(f"argument '{what}': expected a name, got a {type(name).__name__}")
+
+
 class Client:
     """A connection to the daemon, from `connect` or `start`. Any thread may use it."""
 
@@ -198,6 +205,7 @@ class Client:
 
         With `data`, small tensors arrive with their elements, which saves a request to read them.
         """
+        _check_names(op=op, key=key)
 
         def register(function: Function) -> Registration:
             def kernel(frame: Frame) -> Any:
@@ -222,6 +230,7 @@ class Client:
         data: bool = False,
     ) -> Registration | Decorator:
         """As `kernel`, for every operator that has none at `key`. `function` takes the Frame."""
+        _check_names(key=key)
 
         def register(function: Kernel) -> Registration:
             return self._register(function, function, key=key, override=override, data=data)
