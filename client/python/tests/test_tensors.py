@@ -221,3 +221,17 @@ def test_a_freed_or_foreign_tensor_is_refused(c, other):
     with pytest.raises(opd.NotFound, match="freed"):
         x + 1
     assert "freed" in repr(x)
+
+
+def test_a_pending_negation_in_pytorchs_manner_is_applied(c):
+    class Negated:
+        def detach(self):
+            return self
+
+        def resolve_neg(self):
+            return np.array([-2])
+
+        def __dlpack__(self, **options):
+            return np.array([2]).__dlpack__(**options)
+
+    assert c.tensor(Negated()).tolist() == [-2]

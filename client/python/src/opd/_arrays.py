@@ -134,7 +134,9 @@ class _Relabelled:
 
 
 def _from_dlpack(data: Any) -> Elements:
-    source = _Relabelled(data.detach() if getattr(data, "requires_grad", False) else data)
+    if hasattr(type(data), "resolve_neg"):  # PyTorch's, whose export ignores a pending negation
+        data = data.detach().resolve_neg()
+    source = _Relabelled(data)
     try:
         array = np.from_dlpack(source)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
