@@ -235,3 +235,10 @@ def test_a_pending_negation_in_pytorchs_manner_is_applied(c):
             return np.array([2]).__dlpack__(**options)
 
     assert c.tensor(Negated()).tolist() == [-2]
+
+
+def test_assignment_drops_leading_dimensions_of_one(c):
+    x = c.tensor([[1, 2], [3, 4]])
+    x[0] = x[1:]
+    x[1] = [[[5, 6]]]
+    assert x.tolist() == [[3, 4], [5, 6]]

@@ -28,7 +28,10 @@ def put(tensor: Tensor, index: Any, value: Any) -> None:
     if _is_basic(parts):
         if isinstance(value, list | tuple):
             value = np.asarray(value)  # as a list, its floats would be rounded to float32
-        _view(tensor, parts)._call("copy_", value)
+        view = _view(tensor, parts)
+        while getattr(value, "ndim", 0) > view.ndim and len(value) == 1:
+            value = value[0, ...]  # assignment drops leading dimensions of 1, as copy_ does not
+        view._call("copy_", value)
     else:
         elements = tensor._read()
         elements.array[parts] = elements_of(value, elements.dtype).array
