@@ -62,6 +62,11 @@ function unmarked(value: Value): Value {
   return typeof value === "bigint" && Number.isSafeInteger(Number(value)) ? Number(value) : value;
 }
 
+/** Leaves the rest of `target` alone, which the kernel may have changed while it waited. */
+function copyChanges(before: Uint8Array, after: Uint8Array, target: Uint8Array): void {
+  for (let i = 0; i < after.length; i++) if (after[i] !== before[i]) target[i] = after[i];
+}
+
 function report(error: unknown): [Code, string] {
   if (error instanceof OpdError) return [error.code, error.stack ?? error.message];
   return [Code.Unknown, typeof error === "string" ? error : inspect(error)];
@@ -186,7 +191,8 @@ export class Invocation implements Parent {
       const fresh = await read(operation, tensor.handle);
       mirror.clean = bytesOf(fresh);
       if (fresh.byteLength !== clean.length) tensor.local = fresh.slice();
-      else if (Buffer.compare(mirror.clean, clean) !== 0) bytesOf(tensor.local!).set(mirror.clean);
+      else if (Buffer.compare(mirror.clean, clean) !== 0)
+        copyChanges(clean, mirror.clean, bytesOf(tensor.local!));
     }
   }
 

@@ -229,3 +229,16 @@ test("a call on a borrowed tensor is nested, even from another context", async (
   await c.call("t::grow", [x], { timeout: 5000 });
   assert.equal(await x.item(), 21);
 });
+
+test("a change to data survives a nested call that writes other elements meanwhile", async () => {
+  await using c = await startClient();
+  let outer!: Floats;
+  await serve(c, "outer(Tensor(a!) x) -> ()", (x: Floats) => c.ops.t.inner((outer = x)));
+  await serve(c, "inner(Tensor(a!) x) -> ()", (x: Floats) => {
+    outer.data[0] = 9;
+    x.data[1] = 7;
+  });
+  const x = await c.tensor([1, 2]);
+  await c.ops.t.outer(x);
+  assert.deepEqual(await x.toArray(), [9, 7]);
+});
