@@ -11,7 +11,7 @@ typedef enum { OPD_NO_MESSAGE, OPD_REQUEST, OPD_RESPONSE, OPD_NOTIFICATION } opd
 
 typedef struct {
   opd_message_type type;
-  opd_value id;     /* an INT or BIG_INT; a notification has none */
+  opd_value id;     /* an INT or BIG_INT; a notification or a unary gRPC call has none */
   opd_bytes method; /* of a request or notification, with a NUL after it */
   opd_value body;   /* a response's result; else the MAP of its fields, or None if they are amiss */
   opd_value error;  /* of a response: None, or by convention [code, message] */

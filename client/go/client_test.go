@@ -137,6 +137,7 @@ func TestACancelledCallReturnsAtOnceAndLeaksNothing(t *testing.T) {
 	<-entered
 	cancel()
 	fails(t, <-call, context.Canceled, "")
+	eventually(t, "the frame has ended", func() bool { return must(c.Stats(ctx)).Frames == 0 })
 	close(open)
 	must(c.Call(ctx, "neg", 1, opd.Stream(1))).Free()
 	equal(t, must(c.Stats(ctx)).Handles, int64(0))

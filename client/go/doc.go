@@ -5,7 +5,7 @@
 // [Client.Define] and [Client.Kernel] add an operator that a Go function serves for all clients.
 //
 // A context's deadline reaches the daemon, which stops the work. When a context is cancelled the
-// call returns at once; the daemon finishes the work, and the client frees what comes of it.
+// call returns at once, and the daemon stops it unless it has begun to write a tensor.
 package opd
 
 // Version is the release of opd that this package belongs to.

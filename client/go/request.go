@@ -81,6 +81,9 @@ func (c *Client) do(ctx context.Context, e *exchange) (*response, error) {
 	if claimed.Swap(true) {
 		return outcome(<-answer)
 	}
+	if e.request.GetCall() != nil || e.request.GetRedispatch() != nil {
+		c.session.cancel(e.request.Id)
+	}
 	return nil, c.interruption(ctx)
 }
 

@@ -181,6 +181,13 @@ func (s *session) send(message mem.BufferSlice, id int64, answered func(*respons
 	s.post(message)
 }
 
+// cancel asks the daemon to stop a request. Its answer still comes.
+func (s *session) cancel(id int64) {
+	body := &opdv1.SessionRequest_Cancel{Cancel: &opdv1.CancelRequest{Request: &id}}
+	message, _ := protobuf.Marshal(&opdv1.SessionRequest{Notify: true, Body: body}) // only a string can fail
+	s.send(message, 0, nil)
+}
+
 // free ends a handle, after all that has been sent. Unless urgent, it waits a moment for others,
 // since a message for each would double the cost of a small call.
 func (s *session) free(id int64, urgent bool) {

@@ -54,7 +54,7 @@ static opd_status hand_over(const opd_pb_decoder *decoder, opd_bytes bytes, opd_
 
 opd_status opd_pb_read_unary(opd_pb_decoder *decoder, const opd_pb_method *method, opd_bytes bytes,
                              opd_message *out, opd_pb_answering *answering) {
-  *out = (opd_message){.type = OPD_REQUEST, .id = opd_value_int(0)};
+  *out = (opd_message){.type = OPD_REQUEST};
   const opd_pb_type *envelope = opd_pb_find_type("opd.v1.SessionRequest");
   const opd_pb_field *field = envelope->fields;
   while (field < envelope->fields + envelope->field_count && field->type != method->input) field++;

@@ -1,4 +1,4 @@
-/* The methods that run an operator: `call` and `redispatch`. */
+/* The methods that run an operator: `call` and `redispatch`; and `cancel`. */
 #include "bind.h"
 #include "export.h"
 #include "frame.h"
@@ -216,6 +216,8 @@ static opd_status begin_operation(opd_request *request, opd_ctx *cx, opd_operato
 static opd_status prepare(operation *o) {
   if (!o->args) OPD_TRY(bind_arguments(o));
   OPD_TRY(check_no_write_is_lost(o));
+  for (size_t i = 0; i < o->op->schema->nargs; i++)
+    o->request->writes |= o->op->schema->args[i].written;
   return check_keep(o);
 }
 
@@ -282,3 +284,6 @@ const opd_method opd_method_redispatch = {"redispatch",
                                               [INLINE_LIMIT] = {"inline_limit", OPD_FIELD_SIZE},
                                               [KEYS] = {"keys", OPD_FIELD_KEYS},
                                           }};
+
+const opd_method opd_method_cancel = {
+    "cancel", NULL, {{"request", OPD_FIELD_WITHDRAWN, .required = true}}};

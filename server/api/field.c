@@ -121,6 +121,10 @@ opd_status opd_field_accept(opd_request *request, opd_field_type type, opd_value
     case OPD_FIELD_KEEP:
       if (value->kind != OPD_VALUE_BOOL) return promise_all(request, value, err);
       return value->boolean ? opd_client_check_lasts(request->client, err) : OPD_OK;
+    case OPD_FIELD_WITHDRAWN:
+      OPD_TRY(make_int(value, err));
+      opd_requests_withdraw(request->client, value->integer);
+      return OPD_OK;
     case OPD_FIELD_FREED:
       OPD_TRY(make_ints(value, err));
       for (size_t i = 0; i < value->list.len; i++)

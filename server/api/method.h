@@ -18,9 +18,10 @@ typedef enum {
   OPD_FIELD_TENSOR,
   OPD_FIELD_ARGS,
   OPD_FIELD_KWARGS,
-  OPD_FIELD_NEW_ID, /* an id to bind, which is promised */
-  OPD_FIELD_KEEP,   /* a list of those, or a bool */
-  OPD_FIELD_FREED,  /* a list of ids, which are freed on arrival */
+  OPD_FIELD_NEW_ID,    /* an id to bind, which is promised */
+  OPD_FIELD_KEEP,      /* a list of those, or a bool */
+  OPD_FIELD_FREED,     /* a list of ids, which are freed on arrival */
+  OPD_FIELD_WITHDRAWN, /* the id of a request, which is cancelled on arrival */
 } opd_field_type;
 
 typedef struct {
@@ -39,7 +40,7 @@ typedef struct {
 
 /* clang-format off */
 #define OPD_METHODS(X)             \
-  X(call) X(redispatch)            \
+  X(call) X(redispatch) X(cancel)            \
   X(free) X(put) X(allocate) X(get) X(write) \
   X(define) X(register) X(unregister) \
   X(info) X(stats) X(ops) X(schema) X(table)

@@ -114,6 +114,7 @@ static opd_status write_elements(opd_request *request, opd_context *context, opd
   (void)result;
   opd_error *err = context->cx.err;
   OPD_TRY(pin(request, err));
+  request->writes = true;
   OPD_TRY_AT(set_range(request, &context->cx, request->field[HANDLE]->tensor), err, "write");
   return OPD_OK;
 }

@@ -173,7 +173,7 @@ static void close_call(opd_grpc_call *call) {
   on_changed(&s->wire); /* it has less unread, and may be done */
   if (!pending) return;
   pending->asker = NULL;
-  opd_request_cancel(pending->ticket.request, (opd_stop){OPD_CANCELLED, "the call was cancelled"});
+  opd_request_cancel(pending->ticket.request, opd_cancelled);
 }
 
 /* Requests */

@@ -30,6 +30,7 @@ void opd_client_release(opd_client *client) {
   if (--client->refs) return;
   opd_handles_free_all(&client->handles); /* any that its last requests made as they stopped */
   opd_map_clear(&client->streams);
+  opd_map_clear(&client->requests);
   opd_map_clear(&client->frames);
   free(client);
 }

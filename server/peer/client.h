@@ -32,6 +32,7 @@ typedef struct opd_client {
   opd_owner owner;
   opd_handles handles;
   opd_map streams;                 /* the busy ones, by number */
+  opd_map requests;                /* the pending ones, by the id of their message */
   opd_map frames;                  /* by the id of their invoke */
   LIST_HEAD(, opd_stream) blocked; /* streams that wait for it to read */
   size_t pending;                  /* requests not yet answered */

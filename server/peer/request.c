@@ -6,6 +6,7 @@
 #include "limit.h"
 #include "wire_tensor.h"
 
+const opd_stop opd_cancelled = {OPD_CANCELLED, "the call was cancelled"};
 static const opd_stop too_late = {OPD_DEADLINE_EXCEEDED, "the request's timeout_ms ran out"};
 
 /* Requests */
@@ -62,6 +63,7 @@ void opd_request_finish(opd_request *request, const opd_value *result, opd_error
   }
   opd_uses_release(&request->uses);
   opd_alarm_drop(&request->deadline);
+  if (request->listed) opd_map_remove(&client->requests, &request->by_id);
   client->pending--;
   client->pending_bytes -= request->message.size;
   opd_arena_free(request->message.arena);
@@ -79,6 +81,12 @@ void opd_request_cancel(opd_request *request, opd_stop stop) {
     opd_request_finish(request, NULL, &err);
   }
   opd_task_wake(stream->task);
+}
+
+void opd_requests_withdraw(opd_client *client, int64_t id) {
+  opd_map_node *node = opd_map_find(&client->requests, id);
+  opd_request *request = node ? OPD_CONTAINER(node, opd_request, by_id) : NULL;
+  if (request && !request->writes) opd_request_cancel(request, opd_cancelled);
 }
 
 static void on_deadline(void *request) { opd_request_cancel(request, too_late); }
@@ -175,6 +183,15 @@ static opd_status open_stream(opd_client *client, int64_t number, opd_stream **o
   return OPD_OK;
 }
 
+/* A client may repeat an id. Then it names the older request. */
+static void list_by_id(opd_request *request) {
+  const opd_message *message = &request->message;
+  opd_map *requests = &request->client->requests;
+  request->listed = message->id.kind != OPD_VALUE_NONE && message->type == OPD_REQUEST &&
+                    !opd_map_find(requests, message->id.integer);
+  if (request->listed) opd_map_add(requests, &request->by_id, message->id.integer);
+}
+
 opd_status opd_request_submit(opd_request *request, int64_t number, opd_error *err) {
   const opd_client *client = request->client;
   if (client->pending > opd_limit.max_pending) return opd_past_limit(err, max_pending);
@@ -189,6 +206,7 @@ opd_status opd_request_submit(opd_request *request, int64_t number, opd_error *e
     return status;
   }
   request->stream = stream;
+  list_by_id(request);
   TAILQ_INSERT_TAIL(&stream->queue, request, in_queue);
   if (idle) opd_task_start(stream->task);
   return OPD_OK;

@@ -39,9 +39,12 @@ struct opd_request {
   opd_uses uses;
   opd_promise *promises, *last_promise;
   size_t promise_count;
+  bool writes; /* it has begun to change a tensor, so its client can no longer withdraw it */
   /* The rest is private. */
   opd_stream *stream;
   TAILQ_ENTRY(opd_request) in_queue;
+  opd_map_node by_id;
+  bool listed; /* by that id */
   opd_stop stop;
   opd_alarm *deadline;
 };
@@ -68,8 +71,13 @@ opd_status opd_request_submit(opd_request *request, int64_t number, opd_error *e
 /* Answers the request, with `err` if `result` is NULL, and frees it. */
 void opd_request_finish(opd_request *request, const opd_value *result, opd_error *err);
 
+extern const opd_stop opd_cancelled; /* by its own client */
+
 /* Fails a submitted request that is queued, or tells one that is running to stop. */
 void opd_request_cancel(opd_request *request, opd_stop stop);
+
+/* Cancels the pending request with this message id, if there is one. */
+void opd_requests_withdraw(opd_client *client, int64_t id);
 
 void opd_stream_init(opd_stream *stream, opd_client *client, opd_task *watcher);
 

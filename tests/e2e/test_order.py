@@ -137,3 +137,28 @@ def test_writes_that_race_across_streams_cause_no_fault(peer):
     ]
     assert all(peer.result(request) for request in requests)
     assert np.isin(array(peer.ask("get", id=1)), [1, 2, 3, 4]).all()
+
+
+def test_cancel_stops_a_running_request_and_a_queued_one(peer):
+    running = send_endless_call(peer, keep=[1])
+    queued = peer.send("put", id=2, tensor=[1])
+    for request in (queued, running, running, 12345):
+        peer.notify("cancel", request=request)
+    for request in (queued, running):
+        with refused(Code.CANCELLED):
+            peer.result(request)
+    assert peer.ask("stats")["handles"] == 0
+
+
+def test_cancel_ends_a_frame_unless_its_call_writes(peer, host):
+    define(host, "t::fill_(Tensor(a!) x) -> Tensor(a!)")
+    peer.ask("put", id=1, tensor=tensor([0]))
+    reading, _ = begin(peer, host, "t::gate", {"id": 1}, stream=1)
+    writing, invoke = begin(peer, host, "t::fill_", {"id": 1}, stream=2)
+    peer.ask("cancel", request=writing)
+    peer.ask("cancel", request=reading)
+    with refused(Code.CANCELLED, "t::gate"):
+        peer.result(reading)
+    invoke.reply([tensor([7])])
+    peer.result(writing)
+    assert held(peer, 1) == [7]

@@ -655,6 +655,76 @@ func (x *RedispatchRequest) GetParent() int64 {
 	return 0
 }
 
+// The request fails with CANCELLED, unless it has finished or has begun to write a tensor.
+type CancelRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The `id` of its SessionRequest.
+	Request       *int64 `protobuf:"varint,1,opt,name=request,proto3,oneof" json:"request,omitempty"`
+	Stream        int64  `protobuf:"varint,13,opt,name=stream,proto3" json:"stream,omitempty"`
+	TimeoutMs     *int64 `protobuf:"varint,14,opt,name=timeout_ms,json=timeoutMs,proto3,oneof" json:"timeout_ms,omitempty"`
+	Parent        int64  `protobuf:"varint,15,opt,name=parent,proto3" json:"parent,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CancelRequest) Reset() {
+	*x = CancelRequest{}
+	mi := &file_opd_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CancelRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CancelRequest) ProtoMessage() {}
+
+func (x *CancelRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_opd_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CancelRequest.ProtoReflect.Descriptor instead.
+func (*CancelRequest) Descriptor() ([]byte, []int) {
+	return file_opd_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *CancelRequest) GetRequest() int64 {
+	if x != nil && x.Request != nil {
+		return *x.Request
+	}
+	return 0
+}
+
+func (x *CancelRequest) GetStream() int64 {
+	if x != nil {
+		return x.Stream
+	}
+	return 0
+}
+
+func (x *CancelRequest) GetTimeoutMs() int64 {
+	if x != nil && x.TimeoutMs != nil {
+		return *x.TimeoutMs
+	}
+	return 0
+}
+
+func (x *CancelRequest) GetParent() int64 {
+	if x != nil {
+		return x.Parent
+	}
+	return 0
+}
+
 type KeyList struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Keys          []string               `protobuf:"bytes,1,rep,name=keys,proto3" json:"keys,omitempty"`
@@ -664,7 +734,7 @@ type KeyList struct {
 
 func (x *KeyList) Reset() {
 	*x = KeyList{}
-	mi := &file_opd_proto_msgTypes[6]
+	mi := &file_opd_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -676,7 +746,7 @@ func (x *KeyList) String() string {
 func (*KeyList) ProtoMessage() {}
 
 func (x *KeyList) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[6]
+	mi := &file_opd_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -689,7 +759,7 @@ func (x *KeyList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KeyList.ProtoReflect.Descriptor instead.
 func (*KeyList) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{6}
+	return file_opd_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *KeyList) GetKeys() []string {
@@ -709,7 +779,7 @@ type CallResponse struct {
 
 func (x *CallResponse) Reset() {
 	*x = CallResponse{}
-	mi := &file_opd_proto_msgTypes[7]
+	mi := &file_opd_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -721,7 +791,7 @@ func (x *CallResponse) String() string {
 func (*CallResponse) ProtoMessage() {}
 
 func (x *CallResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[7]
+	mi := &file_opd_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -734,7 +804,7 @@ func (x *CallResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CallResponse.ProtoReflect.Descriptor instead.
 func (*CallResponse) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{7}
+	return file_opd_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *CallResponse) GetResults() []*Value {
@@ -758,7 +828,7 @@ type PutRequest struct {
 
 func (x *PutRequest) Reset() {
 	*x = PutRequest{}
-	mi := &file_opd_proto_msgTypes[8]
+	mi := &file_opd_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -770,7 +840,7 @@ func (x *PutRequest) String() string {
 func (*PutRequest) ProtoMessage() {}
 
 func (x *PutRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[8]
+	mi := &file_opd_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -783,7 +853,7 @@ func (x *PutRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PutRequest.ProtoReflect.Descriptor instead.
 func (*PutRequest) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{8}
+	return file_opd_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *PutRequest) GetId() int64 {
@@ -836,7 +906,7 @@ type AllocateRequest struct {
 
 func (x *AllocateRequest) Reset() {
 	*x = AllocateRequest{}
-	mi := &file_opd_proto_msgTypes[9]
+	mi := &file_opd_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -848,7 +918,7 @@ func (x *AllocateRequest) String() string {
 func (*AllocateRequest) ProtoMessage() {}
 
 func (x *AllocateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[9]
+	mi := &file_opd_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -861,7 +931,7 @@ func (x *AllocateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AllocateRequest.ProtoReflect.Descriptor instead.
 func (*AllocateRequest) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{9}
+	return file_opd_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *AllocateRequest) GetId() int64 {
@@ -930,7 +1000,7 @@ type GetRequest struct {
 
 func (x *GetRequest) Reset() {
 	*x = GetRequest{}
-	mi := &file_opd_proto_msgTypes[10]
+	mi := &file_opd_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -942,7 +1012,7 @@ func (x *GetRequest) String() string {
 func (*GetRequest) ProtoMessage() {}
 
 func (x *GetRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[10]
+	mi := &file_opd_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -955,7 +1025,7 @@ func (x *GetRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetRequest.ProtoReflect.Descriptor instead.
 func (*GetRequest) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{10}
+	return file_opd_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *GetRequest) GetId() int64 {
@@ -1023,7 +1093,7 @@ type WriteRequest struct {
 
 func (x *WriteRequest) Reset() {
 	*x = WriteRequest{}
-	mi := &file_opd_proto_msgTypes[11]
+	mi := &file_opd_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1035,7 +1105,7 @@ func (x *WriteRequest) String() string {
 func (*WriteRequest) ProtoMessage() {}
 
 func (x *WriteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[11]
+	mi := &file_opd_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1048,7 +1118,7 @@ func (x *WriteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteRequest.ProtoReflect.Descriptor instead.
 func (*WriteRequest) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{11}
+	return file_opd_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *WriteRequest) GetId() int64 {
@@ -1105,7 +1175,7 @@ type FreeRequest struct {
 
 func (x *FreeRequest) Reset() {
 	*x = FreeRequest{}
-	mi := &file_opd_proto_msgTypes[12]
+	mi := &file_opd_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1117,7 +1187,7 @@ func (x *FreeRequest) String() string {
 func (*FreeRequest) ProtoMessage() {}
 
 func (x *FreeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[12]
+	mi := &file_opd_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1130,7 +1200,7 @@ func (x *FreeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FreeRequest.ProtoReflect.Descriptor instead.
 func (*FreeRequest) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{12}
+	return file_opd_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *FreeRequest) GetIds() []int64 {
@@ -1169,7 +1239,7 @@ type Done struct {
 
 func (x *Done) Reset() {
 	*x = Done{}
-	mi := &file_opd_proto_msgTypes[13]
+	mi := &file_opd_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1181,7 +1251,7 @@ func (x *Done) String() string {
 func (*Done) ProtoMessage() {}
 
 func (x *Done) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[13]
+	mi := &file_opd_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1194,7 +1264,7 @@ func (x *Done) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Done.ProtoReflect.Descriptor instead.
 func (*Done) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{13}
+	return file_opd_proto_rawDescGZIP(), []int{14}
 }
 
 type DefineRequest struct {
@@ -1210,7 +1280,7 @@ type DefineRequest struct {
 
 func (x *DefineRequest) Reset() {
 	*x = DefineRequest{}
-	mi := &file_opd_proto_msgTypes[14]
+	mi := &file_opd_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1222,7 +1292,7 @@ func (x *DefineRequest) String() string {
 func (*DefineRequest) ProtoMessage() {}
 
 func (x *DefineRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[14]
+	mi := &file_opd_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1235,7 +1305,7 @@ func (x *DefineRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DefineRequest.ProtoReflect.Descriptor instead.
 func (*DefineRequest) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{14}
+	return file_opd_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *DefineRequest) GetSchema() string {
@@ -1289,7 +1359,7 @@ type RegisterRequest struct {
 
 func (x *RegisterRequest) Reset() {
 	*x = RegisterRequest{}
-	mi := &file_opd_proto_msgTypes[15]
+	mi := &file_opd_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1301,7 +1371,7 @@ func (x *RegisterRequest) String() string {
 func (*RegisterRequest) ProtoMessage() {}
 
 func (x *RegisterRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[15]
+	mi := &file_opd_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1314,7 +1384,7 @@ func (x *RegisterRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RegisterRequest.ProtoReflect.Descriptor instead.
 func (*RegisterRequest) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{15}
+	return file_opd_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *RegisterRequest) GetOp() string {
@@ -1392,7 +1462,7 @@ type UnregisterRequest struct {
 
 func (x *UnregisterRequest) Reset() {
 	*x = UnregisterRequest{}
-	mi := &file_opd_proto_msgTypes[16]
+	mi := &file_opd_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1404,7 +1474,7 @@ func (x *UnregisterRequest) String() string {
 func (*UnregisterRequest) ProtoMessage() {}
 
 func (x *UnregisterRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[16]
+	mi := &file_opd_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1417,7 +1487,7 @@ func (x *UnregisterRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnregisterRequest.ProtoReflect.Descriptor instead.
 func (*UnregisterRequest) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{16}
+	return file_opd_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *UnregisterRequest) GetRegistration() int64 {
@@ -1457,7 +1527,7 @@ type Registration struct {
 
 func (x *Registration) Reset() {
 	*x = Registration{}
-	mi := &file_opd_proto_msgTypes[17]
+	mi := &file_opd_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1469,7 +1539,7 @@ func (x *Registration) String() string {
 func (*Registration) ProtoMessage() {}
 
 func (x *Registration) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[17]
+	mi := &file_opd_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1482,7 +1552,7 @@ func (x *Registration) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Registration.ProtoReflect.Descriptor instead.
 func (*Registration) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{17}
+	return file_opd_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Registration) GetRegistration() int64 {
@@ -1503,7 +1573,7 @@ type InfoRequest struct {
 
 func (x *InfoRequest) Reset() {
 	*x = InfoRequest{}
-	mi := &file_opd_proto_msgTypes[18]
+	mi := &file_opd_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1515,7 +1585,7 @@ func (x *InfoRequest) String() string {
 func (*InfoRequest) ProtoMessage() {}
 
 func (x *InfoRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[18]
+	mi := &file_opd_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1528,7 +1598,7 @@ func (x *InfoRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InfoRequest.ProtoReflect.Descriptor instead.
 func (*InfoRequest) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{18}
+	return file_opd_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *InfoRequest) GetStream() int64 {
@@ -1565,7 +1635,7 @@ type InfoResponse struct {
 
 func (x *InfoResponse) Reset() {
 	*x = InfoResponse{}
-	mi := &file_opd_proto_msgTypes[19]
+	mi := &file_opd_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1577,7 +1647,7 @@ func (x *InfoResponse) String() string {
 func (*InfoResponse) ProtoMessage() {}
 
 func (x *InfoResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[19]
+	mi := &file_opd_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1590,7 +1660,7 @@ func (x *InfoResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InfoResponse.ProtoReflect.Descriptor instead.
 func (*InfoResponse) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{19}
+	return file_opd_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *InfoResponse) GetVersion() string {
@@ -1639,7 +1709,7 @@ type StatsRequest struct {
 
 func (x *StatsRequest) Reset() {
 	*x = StatsRequest{}
-	mi := &file_opd_proto_msgTypes[20]
+	mi := &file_opd_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1651,7 +1721,7 @@ func (x *StatsRequest) String() string {
 func (*StatsRequest) ProtoMessage() {}
 
 func (x *StatsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[20]
+	mi := &file_opd_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1664,7 +1734,7 @@ func (x *StatsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatsRequest.ProtoReflect.Descriptor instead.
 func (*StatsRequest) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{20}
+	return file_opd_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *StatsRequest) GetStream() int64 {
@@ -1702,7 +1772,7 @@ type StatsResponse struct {
 
 func (x *StatsResponse) Reset() {
 	*x = StatsResponse{}
-	mi := &file_opd_proto_msgTypes[21]
+	mi := &file_opd_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1714,7 +1784,7 @@ func (x *StatsResponse) String() string {
 func (*StatsResponse) ProtoMessage() {}
 
 func (x *StatsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[21]
+	mi := &file_opd_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1727,7 +1797,7 @@ func (x *StatsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatsResponse.ProtoReflect.Descriptor instead.
 func (*StatsResponse) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{21}
+	return file_opd_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *StatsResponse) GetConnections() int64 {
@@ -1776,7 +1846,7 @@ type OpsRequest struct {
 
 func (x *OpsRequest) Reset() {
 	*x = OpsRequest{}
-	mi := &file_opd_proto_msgTypes[22]
+	mi := &file_opd_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1788,7 +1858,7 @@ func (x *OpsRequest) String() string {
 func (*OpsRequest) ProtoMessage() {}
 
 func (x *OpsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[22]
+	mi := &file_opd_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1801,7 +1871,7 @@ func (x *OpsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OpsRequest.ProtoReflect.Descriptor instead.
 func (*OpsRequest) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{22}
+	return file_opd_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *OpsRequest) GetStream() int64 {
@@ -1834,7 +1904,7 @@ type OpsResponse struct {
 
 func (x *OpsResponse) Reset() {
 	*x = OpsResponse{}
-	mi := &file_opd_proto_msgTypes[23]
+	mi := &file_opd_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1846,7 +1916,7 @@ func (x *OpsResponse) String() string {
 func (*OpsResponse) ProtoMessage() {}
 
 func (x *OpsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[23]
+	mi := &file_opd_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1859,7 +1929,7 @@ func (x *OpsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OpsResponse.ProtoReflect.Descriptor instead.
 func (*OpsResponse) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{23}
+	return file_opd_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *OpsResponse) GetOps() []string {
@@ -1881,7 +1951,7 @@ type SchemaRequest struct {
 
 func (x *SchemaRequest) Reset() {
 	*x = SchemaRequest{}
-	mi := &file_opd_proto_msgTypes[24]
+	mi := &file_opd_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1893,7 +1963,7 @@ func (x *SchemaRequest) String() string {
 func (*SchemaRequest) ProtoMessage() {}
 
 func (x *SchemaRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[24]
+	mi := &file_opd_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1906,7 +1976,7 @@ func (x *SchemaRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SchemaRequest.ProtoReflect.Descriptor instead.
 func (*SchemaRequest) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{24}
+	return file_opd_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *SchemaRequest) GetOp() string {
@@ -1946,7 +2016,7 @@ type SchemaResponse struct {
 
 func (x *SchemaResponse) Reset() {
 	*x = SchemaResponse{}
-	mi := &file_opd_proto_msgTypes[25]
+	mi := &file_opd_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1958,7 +2028,7 @@ func (x *SchemaResponse) String() string {
 func (*SchemaResponse) ProtoMessage() {}
 
 func (x *SchemaResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[25]
+	mi := &file_opd_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1971,7 +2041,7 @@ func (x *SchemaResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SchemaResponse.ProtoReflect.Descriptor instead.
 func (*SchemaResponse) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{25}
+	return file_opd_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *SchemaResponse) GetSchema() string {
@@ -1993,7 +2063,7 @@ type TableRequest struct {
 
 func (x *TableRequest) Reset() {
 	*x = TableRequest{}
-	mi := &file_opd_proto_msgTypes[26]
+	mi := &file_opd_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2005,7 +2075,7 @@ func (x *TableRequest) String() string {
 func (*TableRequest) ProtoMessage() {}
 
 func (x *TableRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[26]
+	mi := &file_opd_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2018,7 +2088,7 @@ func (x *TableRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TableRequest.ProtoReflect.Descriptor instead.
 func (*TableRequest) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{26}
+	return file_opd_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *TableRequest) GetOp() string {
@@ -2059,7 +2129,7 @@ type TableResponse struct {
 
 func (x *TableResponse) Reset() {
 	*x = TableResponse{}
-	mi := &file_opd_proto_msgTypes[27]
+	mi := &file_opd_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2071,7 +2141,7 @@ func (x *TableResponse) String() string {
 func (*TableResponse) ProtoMessage() {}
 
 func (x *TableResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[27]
+	mi := &file_opd_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2084,7 +2154,7 @@ func (x *TableResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TableResponse.ProtoReflect.Descriptor instead.
 func (*TableResponse) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{27}
+	return file_opd_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *TableResponse) GetSlots() map[string]*Slot {
@@ -2106,7 +2176,7 @@ type Slot struct {
 
 func (x *Slot) Reset() {
 	*x = Slot{}
-	mi := &file_opd_proto_msgTypes[28]
+	mi := &file_opd_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2118,7 +2188,7 @@ func (x *Slot) String() string {
 func (*Slot) ProtoMessage() {}
 
 func (x *Slot) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[28]
+	mi := &file_opd_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2131,7 +2201,7 @@ func (x *Slot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Slot.ProtoReflect.Descriptor instead.
 func (*Slot) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{28}
+	return file_opd_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Slot) GetKind() string {
@@ -2172,6 +2242,7 @@ type SessionRequest struct {
 	//	*SessionRequest_Ops
 	//	*SessionRequest_Schema
 	//	*SessionRequest_Table
+	//	*SessionRequest_Cancel
 	Body          isSessionRequest_Body `protobuf_oneof:"body"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2179,7 +2250,7 @@ type SessionRequest struct {
 
 func (x *SessionRequest) Reset() {
 	*x = SessionRequest{}
-	mi := &file_opd_proto_msgTypes[29]
+	mi := &file_opd_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2191,7 +2262,7 @@ func (x *SessionRequest) String() string {
 func (*SessionRequest) ProtoMessage() {}
 
 func (x *SessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[29]
+	mi := &file_opd_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2204,7 +2275,7 @@ func (x *SessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SessionRequest.ProtoReflect.Descriptor instead.
 func (*SessionRequest) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{29}
+	return file_opd_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *SessionRequest) GetId() int64 {
@@ -2372,6 +2443,15 @@ func (x *SessionRequest) GetTable() *TableRequest {
 	return nil
 }
 
+func (x *SessionRequest) GetCancel() *CancelRequest {
+	if x != nil {
+		if x, ok := x.Body.(*SessionRequest_Cancel); ok {
+			return x.Cancel
+		}
+	}
+	return nil
+}
+
 type isSessionRequest_Body interface {
 	isSessionRequest_Body()
 }
@@ -2440,6 +2520,10 @@ type SessionRequest_Table struct {
 	Table *TableRequest `protobuf:"bytes,24,opt,name=table,proto3,oneof"`
 }
 
+type SessionRequest_Cancel struct {
+	Cancel *CancelRequest `protobuf:"bytes,25,opt,name=cancel,proto3,oneof"`
+}
+
 func (*SessionRequest_Reply) isSessionRequest_Body() {}
 
 func (*SessionRequest_Call) isSessionRequest_Body() {}
@@ -2472,6 +2556,8 @@ func (*SessionRequest_Schema) isSessionRequest_Body() {}
 
 func (*SessionRequest_Table) isSessionRequest_Body() {}
 
+func (*SessionRequest_Cancel) isSessionRequest_Body() {}
+
 // Answers may come in any order. One that succeeds has the field that its request had.
 type SessionResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2497,6 +2583,7 @@ type SessionResponse struct {
 	//	*SessionResponse_Ops
 	//	*SessionResponse_Schema
 	//	*SessionResponse_Table
+	//	*SessionResponse_Cancel
 	Body          isSessionResponse_Body `protobuf_oneof:"body"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2504,7 +2591,7 @@ type SessionResponse struct {
 
 func (x *SessionResponse) Reset() {
 	*x = SessionResponse{}
-	mi := &file_opd_proto_msgTypes[30]
+	mi := &file_opd_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2516,7 +2603,7 @@ func (x *SessionResponse) String() string {
 func (*SessionResponse) ProtoMessage() {}
 
 func (x *SessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[30]
+	mi := &file_opd_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2529,7 +2616,7 @@ func (x *SessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SessionResponse.ProtoReflect.Descriptor instead.
 func (*SessionResponse) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{30}
+	return file_opd_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *SessionResponse) GetId() int64 {
@@ -2708,6 +2795,15 @@ func (x *SessionResponse) GetTable() *TableResponse {
 	return nil
 }
 
+func (x *SessionResponse) GetCancel() *Done {
+	if x != nil {
+		if x, ok := x.Body.(*SessionResponse_Cancel); ok {
+			return x.Cancel
+		}
+	}
+	return nil
+}
+
 type isSessionResponse_Body interface {
 	isSessionResponse_Body()
 }
@@ -2786,6 +2882,10 @@ type SessionResponse_Table struct {
 	Table *TableResponse `protobuf:"bytes,24,opt,name=table,proto3,oneof"`
 }
 
+type SessionResponse_Cancel struct {
+	Cancel *Done `protobuf:"bytes,25,opt,name=cancel,proto3,oneof"`
+}
+
 func (*SessionResponse_Welcome) isSessionResponse_Body() {}
 
 func (*SessionResponse_Invoke) isSessionResponse_Body() {}
@@ -2822,6 +2922,8 @@ func (*SessionResponse_Schema) isSessionResponse_Body() {}
 
 func (*SessionResponse_Table) isSessionResponse_Body() {}
 
+func (*SessionResponse_Cancel) isSessionResponse_Body() {}
+
 type Welcome struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The secret to send as `opd-session`. Once the session has ended it gets UNAVAILABLE.
@@ -2835,7 +2937,7 @@ type Welcome struct {
 
 func (x *Welcome) Reset() {
 	*x = Welcome{}
-	mi := &file_opd_proto_msgTypes[31]
+	mi := &file_opd_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2847,7 +2949,7 @@ func (x *Welcome) String() string {
 func (*Welcome) ProtoMessage() {}
 
 func (x *Welcome) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[31]
+	mi := &file_opd_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2860,7 +2962,7 @@ func (x *Welcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Welcome.ProtoReflect.Descriptor instead.
 func (*Welcome) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{31}
+	return file_opd_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Welcome) GetToken() string {
@@ -2895,7 +2997,7 @@ type Error struct {
 
 func (x *Error) Reset() {
 	*x = Error{}
-	mi := &file_opd_proto_msgTypes[32]
+	mi := &file_opd_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2907,7 +3009,7 @@ func (x *Error) String() string {
 func (*Error) ProtoMessage() {}
 
 func (x *Error) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[32]
+	mi := &file_opd_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2920,7 +3022,7 @@ func (x *Error) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Error.ProtoReflect.Descriptor instead.
 func (*Error) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{32}
+	return file_opd_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Error) GetCode() int32 {
@@ -2956,7 +3058,7 @@ type Invoke struct {
 
 func (x *Invoke) Reset() {
 	*x = Invoke{}
-	mi := &file_opd_proto_msgTypes[33]
+	mi := &file_opd_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2968,7 +3070,7 @@ func (x *Invoke) String() string {
 func (*Invoke) ProtoMessage() {}
 
 func (x *Invoke) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[33]
+	mi := &file_opd_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2981,7 +3083,7 @@ func (x *Invoke) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Invoke.ProtoReflect.Descriptor instead.
 func (*Invoke) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{33}
+	return file_opd_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Invoke) GetFrame() int64 {
@@ -3040,7 +3142,7 @@ type Reply struct {
 
 func (x *Reply) Reset() {
 	*x = Reply{}
-	mi := &file_opd_proto_msgTypes[34]
+	mi := &file_opd_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3052,7 +3154,7 @@ func (x *Reply) String() string {
 func (*Reply) ProtoMessage() {}
 
 func (x *Reply) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[34]
+	mi := &file_opd_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3065,7 +3167,7 @@ func (x *Reply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reply.ProtoReflect.Descriptor instead.
 func (*Reply) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{34}
+	return file_opd_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Reply) GetOutcome() isReply_Outcome {
@@ -3191,6 +3293,15 @@ const file_opd_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12#\n" +
 	"\x05value\x18\x02 \x01(\v2\r.opd.v1.ValueR\x05value:\x028\x01B\x0f\n" +
 	"\r_inline_limitB\r\n" +
+	"\v_timeout_ms\"\x9d\x01\n" +
+	"\rCancelRequest\x12\x1d\n" +
+	"\arequest\x18\x01 \x01(\x03H\x00R\arequest\x88\x01\x01\x12\x16\n" +
+	"\x06stream\x18\r \x01(\x03R\x06stream\x12\"\n" +
+	"\n" +
+	"timeout_ms\x18\x0e \x01(\x03H\x01R\ttimeoutMs\x88\x01\x01\x12\x16\n" +
+	"\x06parent\x18\x0f \x01(\x03R\x06parentB\n" +
+	"\n" +
+	"\b_requestB\r\n" +
 	"\v_timeout_ms\"\x1d\n" +
 	"\aKeyList\x12\x12\n" +
 	"\x04keys\x18\x01 \x03(\tR\x04keys\"7\n" +
@@ -3339,7 +3450,7 @@ const file_opd_proto_rawDesc = "" +
 	"\x04Slot\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12'\n" +
 	"\fregistration\x18\x02 \x01(\x03H\x00R\fregistration\x88\x01\x01B\x0f\n" +
-	"\r_registration\"\xb4\x06\n" +
+	"\r_registration\"\xe5\x06\n" +
 	"\x0eSessionRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x03R\x02id\x12\x16\n" +
 	"\x06notify\x18\x02 \x01(\bR\x06notify\x12%\n" +
@@ -3363,8 +3474,9 @@ const file_opd_proto_rawDesc = "" +
 	"\x05stats\x18\x15 \x01(\v2\x14.opd.v1.StatsRequestH\x00R\x05stats\x12&\n" +
 	"\x03ops\x18\x16 \x01(\v2\x12.opd.v1.OpsRequestH\x00R\x03ops\x12/\n" +
 	"\x06schema\x18\x17 \x01(\v2\x15.opd.v1.SchemaRequestH\x00R\x06schema\x12,\n" +
-	"\x05table\x18\x18 \x01(\v2\x14.opd.v1.TableRequestH\x00R\x05tableB\x06\n" +
-	"\x04body\"\xc4\x06\n" +
+	"\x05table\x18\x18 \x01(\v2\x14.opd.v1.TableRequestH\x00R\x05table\x12/\n" +
+	"\x06cancel\x18\x19 \x01(\v2\x15.opd.v1.CancelRequestH\x00R\x06cancelB\x06\n" +
+	"\x04body\"\xec\x06\n" +
 	"\x0fSessionResponse\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x03R\x02id\x12+\n" +
 	"\awelcome\x18\x02 \x01(\v2\x0f.opd.v1.WelcomeH\x00R\awelcome\x12(\n" +
@@ -3389,7 +3501,8 @@ const file_opd_proto_rawDesc = "" +
 	"\x05stats\x18\x15 \x01(\v2\x15.opd.v1.StatsResponseH\x00R\x05stats\x12'\n" +
 	"\x03ops\x18\x16 \x01(\v2\x13.opd.v1.OpsResponseH\x00R\x03ops\x120\n" +
 	"\x06schema\x18\x17 \x01(\v2\x16.opd.v1.SchemaResponseH\x00R\x06schema\x12-\n" +
-	"\x05table\x18\x18 \x01(\v2\x15.opd.v1.TableResponseH\x00R\x05tableB\x06\n" +
+	"\x05table\x18\x18 \x01(\v2\x15.opd.v1.TableResponseH\x00R\x05table\x12&\n" +
+	"\x06cancel\x18\x19 \x01(\v2\f.opd.v1.DoneH\x00R\x06cancelB\x06\n" +
 	"\x04body\"U\n" +
 	"\aWelcome\x12\x14\n" +
 	"\x05token\x18\x01 \x01(\tR\x05token\x12\x18\n" +
@@ -3411,13 +3524,14 @@ const file_opd_proto_rawDesc = "" +
 	"redispatch\x18\x02 \x01(\bH\x00R\n" +
 	"redispatch\x12%\n" +
 	"\x05error\x18\x03 \x01(\v2\r.opd.v1.ErrorH\x00R\x05errorB\t\n" +
-	"\aoutcome2\xd2\x06\n" +
+	"\aoutcome2\x81\a\n" +
 	"\n" +
 	"Dispatcher\x12>\n" +
 	"\aSession\x12\x16.opd.v1.SessionRequest\x1a\x17.opd.v1.SessionResponse(\x010\x01\x121\n" +
 	"\x04Call\x12\x13.opd.v1.CallRequest\x1a\x14.opd.v1.CallResponse\x12=\n" +
 	"\n" +
-	"Redispatch\x12\x19.opd.v1.RedispatchRequest\x1a\x14.opd.v1.CallResponse\x12)\n" +
+	"Redispatch\x12\x19.opd.v1.RedispatchRequest\x1a\x14.opd.v1.CallResponse\x12-\n" +
+	"\x06Cancel\x12\x15.opd.v1.CancelRequest\x1a\f.opd.v1.Done\x12)\n" +
 	"\x03Put\x12\x12.opd.v1.PutRequest\x1a\x0e.opd.v1.Tensor\x123\n" +
 	"\bAllocate\x12\x17.opd.v1.AllocateRequest\x1a\x0e.opd.v1.Tensor\x12)\n" +
 	"\x03Get\x12\x12.opd.v1.GetRequest\x1a\x0e.opd.v1.Tensor\x12+\n" +
@@ -3445,7 +3559,7 @@ func file_opd_proto_rawDescGZIP() []byte {
 	return file_opd_proto_rawDescData
 }
 
-var file_opd_proto_msgTypes = make([]protoimpl.MessageInfo, 39)
+var file_opd_proto_msgTypes = make([]protoimpl.MessageInfo, 40)
 var file_opd_proto_goTypes = []any{
 	(*Value)(nil),             // 0: opd.v1.Value
 	(*ValueList)(nil),         // 1: opd.v1.ValueList
@@ -3453,134 +3567,139 @@ var file_opd_proto_goTypes = []any{
 	(*CallRequest)(nil),       // 3: opd.v1.CallRequest
 	(*Keep)(nil),              // 4: opd.v1.Keep
 	(*RedispatchRequest)(nil), // 5: opd.v1.RedispatchRequest
-	(*KeyList)(nil),           // 6: opd.v1.KeyList
-	(*CallResponse)(nil),      // 7: opd.v1.CallResponse
-	(*PutRequest)(nil),        // 8: opd.v1.PutRequest
-	(*AllocateRequest)(nil),   // 9: opd.v1.AllocateRequest
-	(*GetRequest)(nil),        // 10: opd.v1.GetRequest
-	(*WriteRequest)(nil),      // 11: opd.v1.WriteRequest
-	(*FreeRequest)(nil),       // 12: opd.v1.FreeRequest
-	(*Done)(nil),              // 13: opd.v1.Done
-	(*DefineRequest)(nil),     // 14: opd.v1.DefineRequest
-	(*RegisterRequest)(nil),   // 15: opd.v1.RegisterRequest
-	(*UnregisterRequest)(nil), // 16: opd.v1.UnregisterRequest
-	(*Registration)(nil),      // 17: opd.v1.Registration
-	(*InfoRequest)(nil),       // 18: opd.v1.InfoRequest
-	(*InfoResponse)(nil),      // 19: opd.v1.InfoResponse
-	(*StatsRequest)(nil),      // 20: opd.v1.StatsRequest
-	(*StatsResponse)(nil),     // 21: opd.v1.StatsResponse
-	(*OpsRequest)(nil),        // 22: opd.v1.OpsRequest
-	(*OpsResponse)(nil),       // 23: opd.v1.OpsResponse
-	(*SchemaRequest)(nil),     // 24: opd.v1.SchemaRequest
-	(*SchemaResponse)(nil),    // 25: opd.v1.SchemaResponse
-	(*TableRequest)(nil),      // 26: opd.v1.TableRequest
-	(*TableResponse)(nil),     // 27: opd.v1.TableResponse
-	(*Slot)(nil),              // 28: opd.v1.Slot
-	(*SessionRequest)(nil),    // 29: opd.v1.SessionRequest
-	(*SessionResponse)(nil),   // 30: opd.v1.SessionResponse
-	(*Welcome)(nil),           // 31: opd.v1.Welcome
-	(*Error)(nil),             // 32: opd.v1.Error
-	(*Invoke)(nil),            // 33: opd.v1.Invoke
-	(*Reply)(nil),             // 34: opd.v1.Reply
-	nil,                       // 35: opd.v1.CallRequest.KwargsEntry
-	nil,                       // 36: opd.v1.RedispatchRequest.KwargsEntry
-	nil,                       // 37: opd.v1.InfoResponse.LimitsEntry
-	nil,                       // 38: opd.v1.TableResponse.SlotsEntry
-	(*structpb.Value)(nil),    // 39: google.protobuf.Value
+	(*CancelRequest)(nil),     // 6: opd.v1.CancelRequest
+	(*KeyList)(nil),           // 7: opd.v1.KeyList
+	(*CallResponse)(nil),      // 8: opd.v1.CallResponse
+	(*PutRequest)(nil),        // 9: opd.v1.PutRequest
+	(*AllocateRequest)(nil),   // 10: opd.v1.AllocateRequest
+	(*GetRequest)(nil),        // 11: opd.v1.GetRequest
+	(*WriteRequest)(nil),      // 12: opd.v1.WriteRequest
+	(*FreeRequest)(nil),       // 13: opd.v1.FreeRequest
+	(*Done)(nil),              // 14: opd.v1.Done
+	(*DefineRequest)(nil),     // 15: opd.v1.DefineRequest
+	(*RegisterRequest)(nil),   // 16: opd.v1.RegisterRequest
+	(*UnregisterRequest)(nil), // 17: opd.v1.UnregisterRequest
+	(*Registration)(nil),      // 18: opd.v1.Registration
+	(*InfoRequest)(nil),       // 19: opd.v1.InfoRequest
+	(*InfoResponse)(nil),      // 20: opd.v1.InfoResponse
+	(*StatsRequest)(nil),      // 21: opd.v1.StatsRequest
+	(*StatsResponse)(nil),     // 22: opd.v1.StatsResponse
+	(*OpsRequest)(nil),        // 23: opd.v1.OpsRequest
+	(*OpsResponse)(nil),       // 24: opd.v1.OpsResponse
+	(*SchemaRequest)(nil),     // 25: opd.v1.SchemaRequest
+	(*SchemaResponse)(nil),    // 26: opd.v1.SchemaResponse
+	(*TableRequest)(nil),      // 27: opd.v1.TableRequest
+	(*TableResponse)(nil),     // 28: opd.v1.TableResponse
+	(*Slot)(nil),              // 29: opd.v1.Slot
+	(*SessionRequest)(nil),    // 30: opd.v1.SessionRequest
+	(*SessionResponse)(nil),   // 31: opd.v1.SessionResponse
+	(*Welcome)(nil),           // 32: opd.v1.Welcome
+	(*Error)(nil),             // 33: opd.v1.Error
+	(*Invoke)(nil),            // 34: opd.v1.Invoke
+	(*Reply)(nil),             // 35: opd.v1.Reply
+	nil,                       // 36: opd.v1.CallRequest.KwargsEntry
+	nil,                       // 37: opd.v1.RedispatchRequest.KwargsEntry
+	nil,                       // 38: opd.v1.InfoResponse.LimitsEntry
+	nil,                       // 39: opd.v1.TableResponse.SlotsEntry
+	(*structpb.Value)(nil),    // 40: google.protobuf.Value
 }
 var file_opd_proto_depIdxs = []int32{
 	1,  // 0: opd.v1.Value.list:type_name -> opd.v1.ValueList
 	2,  // 1: opd.v1.Value.tensor:type_name -> opd.v1.Tensor
 	0,  // 2: opd.v1.ValueList.values:type_name -> opd.v1.Value
-	39, // 3: opd.v1.Tensor.values:type_name -> google.protobuf.Value
+	40, // 3: opd.v1.Tensor.values:type_name -> google.protobuf.Value
 	0,  // 4: opd.v1.CallRequest.args:type_name -> opd.v1.Value
-	35, // 5: opd.v1.CallRequest.kwargs:type_name -> opd.v1.CallRequest.KwargsEntry
+	36, // 5: opd.v1.CallRequest.kwargs:type_name -> opd.v1.CallRequest.KwargsEntry
 	4,  // 6: opd.v1.CallRequest.keep:type_name -> opd.v1.Keep
 	1,  // 7: opd.v1.RedispatchRequest.args:type_name -> opd.v1.ValueList
-	36, // 8: opd.v1.RedispatchRequest.kwargs:type_name -> opd.v1.RedispatchRequest.KwargsEntry
+	37, // 8: opd.v1.RedispatchRequest.kwargs:type_name -> opd.v1.RedispatchRequest.KwargsEntry
 	4,  // 9: opd.v1.RedispatchRequest.keep:type_name -> opd.v1.Keep
-	6,  // 10: opd.v1.RedispatchRequest.keys:type_name -> opd.v1.KeyList
+	7,  // 10: opd.v1.RedispatchRequest.keys:type_name -> opd.v1.KeyList
 	0,  // 11: opd.v1.CallResponse.results:type_name -> opd.v1.Value
 	2,  // 12: opd.v1.PutRequest.tensor:type_name -> opd.v1.Tensor
-	37, // 13: opd.v1.InfoResponse.limits:type_name -> opd.v1.InfoResponse.LimitsEntry
-	38, // 14: opd.v1.TableResponse.slots:type_name -> opd.v1.TableResponse.SlotsEntry
-	34, // 15: opd.v1.SessionRequest.reply:type_name -> opd.v1.Reply
+	38, // 13: opd.v1.InfoResponse.limits:type_name -> opd.v1.InfoResponse.LimitsEntry
+	39, // 14: opd.v1.TableResponse.slots:type_name -> opd.v1.TableResponse.SlotsEntry
+	35, // 15: opd.v1.SessionRequest.reply:type_name -> opd.v1.Reply
 	3,  // 16: opd.v1.SessionRequest.call:type_name -> opd.v1.CallRequest
 	5,  // 17: opd.v1.SessionRequest.redispatch:type_name -> opd.v1.RedispatchRequest
-	8,  // 18: opd.v1.SessionRequest.put:type_name -> opd.v1.PutRequest
-	9,  // 19: opd.v1.SessionRequest.allocate:type_name -> opd.v1.AllocateRequest
-	10, // 20: opd.v1.SessionRequest.get:type_name -> opd.v1.GetRequest
-	11, // 21: opd.v1.SessionRequest.write:type_name -> opd.v1.WriteRequest
-	12, // 22: opd.v1.SessionRequest.free:type_name -> opd.v1.FreeRequest
-	14, // 23: opd.v1.SessionRequest.define:type_name -> opd.v1.DefineRequest
-	15, // 24: opd.v1.SessionRequest.register:type_name -> opd.v1.RegisterRequest
-	16, // 25: opd.v1.SessionRequest.unregister:type_name -> opd.v1.UnregisterRequest
-	18, // 26: opd.v1.SessionRequest.info:type_name -> opd.v1.InfoRequest
-	20, // 27: opd.v1.SessionRequest.stats:type_name -> opd.v1.StatsRequest
-	22, // 28: opd.v1.SessionRequest.ops:type_name -> opd.v1.OpsRequest
-	24, // 29: opd.v1.SessionRequest.schema:type_name -> opd.v1.SchemaRequest
-	26, // 30: opd.v1.SessionRequest.table:type_name -> opd.v1.TableRequest
-	31, // 31: opd.v1.SessionResponse.welcome:type_name -> opd.v1.Welcome
-	33, // 32: opd.v1.SessionResponse.invoke:type_name -> opd.v1.Invoke
-	32, // 33: opd.v1.SessionResponse.error:type_name -> opd.v1.Error
-	7,  // 34: opd.v1.SessionResponse.call:type_name -> opd.v1.CallResponse
-	7,  // 35: opd.v1.SessionResponse.redispatch:type_name -> opd.v1.CallResponse
-	2,  // 36: opd.v1.SessionResponse.put:type_name -> opd.v1.Tensor
-	2,  // 37: opd.v1.SessionResponse.allocate:type_name -> opd.v1.Tensor
-	2,  // 38: opd.v1.SessionResponse.get:type_name -> opd.v1.Tensor
-	13, // 39: opd.v1.SessionResponse.write:type_name -> opd.v1.Done
-	13, // 40: opd.v1.SessionResponse.free:type_name -> opd.v1.Done
-	17, // 41: opd.v1.SessionResponse.define:type_name -> opd.v1.Registration
-	17, // 42: opd.v1.SessionResponse.register:type_name -> opd.v1.Registration
-	13, // 43: opd.v1.SessionResponse.unregister:type_name -> opd.v1.Done
-	19, // 44: opd.v1.SessionResponse.info:type_name -> opd.v1.InfoResponse
-	21, // 45: opd.v1.SessionResponse.stats:type_name -> opd.v1.StatsResponse
-	23, // 46: opd.v1.SessionResponse.ops:type_name -> opd.v1.OpsResponse
-	25, // 47: opd.v1.SessionResponse.schema:type_name -> opd.v1.SchemaResponse
-	27, // 48: opd.v1.SessionResponse.table:type_name -> opd.v1.TableResponse
-	0,  // 49: opd.v1.Invoke.args:type_name -> opd.v1.Value
-	1,  // 50: opd.v1.Reply.results:type_name -> opd.v1.ValueList
-	32, // 51: opd.v1.Reply.error:type_name -> opd.v1.Error
-	0,  // 52: opd.v1.CallRequest.KwargsEntry.value:type_name -> opd.v1.Value
-	0,  // 53: opd.v1.RedispatchRequest.KwargsEntry.value:type_name -> opd.v1.Value
-	28, // 54: opd.v1.TableResponse.SlotsEntry.value:type_name -> opd.v1.Slot
-	29, // 55: opd.v1.Dispatcher.Session:input_type -> opd.v1.SessionRequest
-	3,  // 56: opd.v1.Dispatcher.Call:input_type -> opd.v1.CallRequest
-	5,  // 57: opd.v1.Dispatcher.Redispatch:input_type -> opd.v1.RedispatchRequest
-	8,  // 58: opd.v1.Dispatcher.Put:input_type -> opd.v1.PutRequest
-	9,  // 59: opd.v1.Dispatcher.Allocate:input_type -> opd.v1.AllocateRequest
-	10, // 60: opd.v1.Dispatcher.Get:input_type -> opd.v1.GetRequest
-	11, // 61: opd.v1.Dispatcher.Write:input_type -> opd.v1.WriteRequest
-	12, // 62: opd.v1.Dispatcher.Free:input_type -> opd.v1.FreeRequest
-	14, // 63: opd.v1.Dispatcher.Define:input_type -> opd.v1.DefineRequest
-	15, // 64: opd.v1.Dispatcher.Register:input_type -> opd.v1.RegisterRequest
-	16, // 65: opd.v1.Dispatcher.Unregister:input_type -> opd.v1.UnregisterRequest
-	18, // 66: opd.v1.Dispatcher.Info:input_type -> opd.v1.InfoRequest
-	20, // 67: opd.v1.Dispatcher.Stats:input_type -> opd.v1.StatsRequest
-	22, // 68: opd.v1.Dispatcher.Ops:input_type -> opd.v1.OpsRequest
-	24, // 69: opd.v1.Dispatcher.Schema:input_type -> opd.v1.SchemaRequest
-	26, // 70: opd.v1.Dispatcher.Table:input_type -> opd.v1.TableRequest
-	30, // 71: opd.v1.Dispatcher.Session:output_type -> opd.v1.SessionResponse
-	7,  // 72: opd.v1.Dispatcher.Call:output_type -> opd.v1.CallResponse
-	7,  // 73: opd.v1.Dispatcher.Redispatch:output_type -> opd.v1.CallResponse
-	2,  // 74: opd.v1.Dispatcher.Put:output_type -> opd.v1.Tensor
-	2,  // 75: opd.v1.Dispatcher.Allocate:output_type -> opd.v1.Tensor
-	2,  // 76: opd.v1.Dispatcher.Get:output_type -> opd.v1.Tensor
-	13, // 77: opd.v1.Dispatcher.Write:output_type -> opd.v1.Done
-	13, // 78: opd.v1.Dispatcher.Free:output_type -> opd.v1.Done
-	17, // 79: opd.v1.Dispatcher.Define:output_type -> opd.v1.Registration
-	17, // 80: opd.v1.Dispatcher.Register:output_type -> opd.v1.Registration
-	13, // 81: opd.v1.Dispatcher.Unregister:output_type -> opd.v1.Done
-	19, // 82: opd.v1.Dispatcher.Info:output_type -> opd.v1.InfoResponse
-	21, // 83: opd.v1.Dispatcher.Stats:output_type -> opd.v1.StatsResponse
-	23, // 84: opd.v1.Dispatcher.Ops:output_type -> opd.v1.OpsResponse
-	25, // 85: opd.v1.Dispatcher.Schema:output_type -> opd.v1.SchemaResponse
-	27, // 86: opd.v1.Dispatcher.Table:output_type -> opd.v1.TableResponse
-	71, // [71:87] is the sub-list for method output_type
-	55, // [55:71] is the sub-list for method input_type
-	55, // [55:55] is the sub-list for extension type_name
-	55, // [55:55] is the sub-list for extension extendee
-	0,  // [0:55] is the sub-list for field type_name
+	9,  // 18: opd.v1.SessionRequest.put:type_name -> opd.v1.PutRequest
+	10, // 19: opd.v1.SessionRequest.allocate:type_name -> opd.v1.AllocateRequest
+	11, // 20: opd.v1.SessionRequest.get:type_name -> opd.v1.GetRequest
+	12, // 21: opd.v1.SessionRequest.write:type_name -> opd.v1.WriteRequest
+	13, // 22: opd.v1.SessionRequest.free:type_name -> opd.v1.FreeRequest
+	15, // 23: opd.v1.SessionRequest.define:type_name -> opd.v1.DefineRequest
+	16, // 24: opd.v1.SessionRequest.register:type_name -> opd.v1.RegisterRequest
+	17, // 25: opd.v1.SessionRequest.unregister:type_name -> opd.v1.UnregisterRequest
+	19, // 26: opd.v1.SessionRequest.info:type_name -> opd.v1.InfoRequest
+	21, // 27: opd.v1.SessionRequest.stats:type_name -> opd.v1.StatsRequest
+	23, // 28: opd.v1.SessionRequest.ops:type_name -> opd.v1.OpsRequest
+	25, // 29: opd.v1.SessionRequest.schema:type_name -> opd.v1.SchemaRequest
+	27, // 30: opd.v1.SessionRequest.table:type_name -> opd.v1.TableRequest
+	6,  // 31: opd.v1.SessionRequest.cancel:type_name -> opd.v1.CancelRequest
+	32, // 32: opd.v1.SessionResponse.welcome:type_name -> opd.v1.Welcome
+	34, // 33: opd.v1.SessionResponse.invoke:type_name -> opd.v1.Invoke
+	33, // 34: opd.v1.SessionResponse.error:type_name -> opd.v1.Error
+	8,  // 35: opd.v1.SessionResponse.call:type_name -> opd.v1.CallResponse
+	8,  // 36: opd.v1.SessionResponse.redispatch:type_name -> opd.v1.CallResponse
+	2,  // 37: opd.v1.SessionResponse.put:type_name -> opd.v1.Tensor
+	2,  // 38: opd.v1.SessionResponse.allocate:type_name -> opd.v1.Tensor
+	2,  // 39: opd.v1.SessionResponse.get:type_name -> opd.v1.Tensor
+	14, // 40: opd.v1.SessionResponse.write:type_name -> opd.v1.Done
+	14, // 41: opd.v1.SessionResponse.free:type_name -> opd.v1.Done
+	18, // 42: opd.v1.SessionResponse.define:type_name -> opd.v1.Registration
+	18, // 43: opd.v1.SessionResponse.register:type_name -> opd.v1.Registration
+	14, // 44: opd.v1.SessionResponse.unregister:type_name -> opd.v1.Done
+	20, // 45: opd.v1.SessionResponse.info:type_name -> opd.v1.InfoResponse
+	22, // 46: opd.v1.SessionResponse.stats:type_name -> opd.v1.StatsResponse
+	24, // 47: opd.v1.SessionResponse.ops:type_name -> opd.v1.OpsResponse
+	26, // 48: opd.v1.SessionResponse.schema:type_name -> opd.v1.SchemaResponse
+	28, // 49: opd.v1.SessionResponse.table:type_name -> opd.v1.TableResponse
+	14, // 50: opd.v1.SessionResponse.cancel:type_name -> opd.v1.Done
+	0,  // 51: opd.v1.Invoke.args:type_name -> opd.v1.Value
+	1,  // 52: opd.v1.Reply.results:type_name -> opd.v1.ValueList
+	33, // 53: opd.v1.Reply.error:type_name -> opd.v1.Error
+	0,  // 54: opd.v1.CallRequest.KwargsEntry.value:type_name -> opd.v1.Value
+	0,  // 55: opd.v1.RedispatchRequest.KwargsEntry.value:type_name -> opd.v1.Value
+	29, // 56: opd.v1.TableResponse.SlotsEntry.value:type_name -> opd.v1.Slot
+	30, // 57: opd.v1.Dispatcher.Session:input_type -> opd.v1.SessionRequest
+	3,  // 58: opd.v1.Dispatcher.Call:input_type -> opd.v1.CallRequest
+	5,  // 59: opd.v1.Dispatcher.Redispatch:input_type -> opd.v1.RedispatchRequest
+	6,  // 60: opd.v1.Dispatcher.Cancel:input_type -> opd.v1.CancelRequest
+	9,  // 61: opd.v1.Dispatcher.Put:input_type -> opd.v1.PutRequest
+	10, // 62: opd.v1.Dispatcher.Allocate:input_type -> opd.v1.AllocateRequest
+	11, // 63: opd.v1.Dispatcher.Get:input_type -> opd.v1.GetRequest
+	12, // 64: opd.v1.Dispatcher.Write:input_type -> opd.v1.WriteRequest
+	13, // 65: opd.v1.Dispatcher.Free:input_type -> opd.v1.FreeRequest
+	15, // 66: opd.v1.Dispatcher.Define:input_type -> opd.v1.DefineRequest
+	16, // 67: opd.v1.Dispatcher.Register:input_type -> opd.v1.RegisterRequest
+	17, // 68: opd.v1.Dispatcher.Unregister:input_type -> opd.v1.UnregisterRequest
+	19, // 69: opd.v1.Dispatcher.Info:input_type -> opd.v1.InfoRequest
+	21, // 70: opd.v1.Dispatcher.Stats:input_type -> opd.v1.StatsRequest
+	23, // 71: opd.v1.Dispatcher.Ops:input_type -> opd.v1.OpsRequest
+	25, // 72: opd.v1.Dispatcher.Schema:input_type -> opd.v1.SchemaRequest
+	27, // 73: opd.v1.Dispatcher.Table:input_type -> opd.v1.TableRequest
+	31, // 74: opd.v1.Dispatcher.Session:output_type -> opd.v1.SessionResponse
+	8,  // 75: opd.v1.Dispatcher.Call:output_type -> opd.v1.CallResponse
+	8,  // 76: opd.v1.Dispatcher.Redispatch:output_type -> opd.v1.CallResponse
+	14, // 77: opd.v1.Dispatcher.Cancel:output_type -> opd.v1.Done
+	2,  // 78: opd.v1.Dispatcher.Put:output_type -> opd.v1.Tensor
+	2,  // 79: opd.v1.Dispatcher.Allocate:output_type -> opd.v1.Tensor
+	2,  // 80: opd.v1.Dispatcher.Get:output_type -> opd.v1.Tensor
+	14, // 81: opd.v1.Dispatcher.Write:output_type -> opd.v1.Done
+	14, // 82: opd.v1.Dispatcher.Free:output_type -> opd.v1.Done
+	18, // 83: opd.v1.Dispatcher.Define:output_type -> opd.v1.Registration
+	18, // 84: opd.v1.Dispatcher.Register:output_type -> opd.v1.Registration
+	14, // 85: opd.v1.Dispatcher.Unregister:output_type -> opd.v1.Done
+	20, // 86: opd.v1.Dispatcher.Info:output_type -> opd.v1.InfoResponse
+	22, // 87: opd.v1.Dispatcher.Stats:output_type -> opd.v1.StatsResponse
+	24, // 88: opd.v1.Dispatcher.Ops:output_type -> opd.v1.OpsResponse
+	26, // 89: opd.v1.Dispatcher.Schema:output_type -> opd.v1.SchemaResponse
+	28, // 90: opd.v1.Dispatcher.Table:output_type -> opd.v1.TableResponse
+	74, // [74:91] is the sub-list for method output_type
+	57, // [57:74] is the sub-list for method input_type
+	57, // [57:57] is the sub-list for extension type_name
+	57, // [57:57] is the sub-list for extension extendee
+	0,  // [0:57] is the sub-list for field type_name
 }
 
 func init() { file_opd_proto_init() }
@@ -3599,21 +3718,22 @@ func file_opd_proto_init() {
 	file_opd_proto_msgTypes[2].OneofWrappers = []any{}
 	file_opd_proto_msgTypes[3].OneofWrappers = []any{}
 	file_opd_proto_msgTypes[5].OneofWrappers = []any{}
-	file_opd_proto_msgTypes[8].OneofWrappers = []any{}
+	file_opd_proto_msgTypes[6].OneofWrappers = []any{}
 	file_opd_proto_msgTypes[9].OneofWrappers = []any{}
 	file_opd_proto_msgTypes[10].OneofWrappers = []any{}
 	file_opd_proto_msgTypes[11].OneofWrappers = []any{}
 	file_opd_proto_msgTypes[12].OneofWrappers = []any{}
-	file_opd_proto_msgTypes[14].OneofWrappers = []any{}
+	file_opd_proto_msgTypes[13].OneofWrappers = []any{}
 	file_opd_proto_msgTypes[15].OneofWrappers = []any{}
 	file_opd_proto_msgTypes[16].OneofWrappers = []any{}
-	file_opd_proto_msgTypes[18].OneofWrappers = []any{}
-	file_opd_proto_msgTypes[20].OneofWrappers = []any{}
-	file_opd_proto_msgTypes[22].OneofWrappers = []any{}
-	file_opd_proto_msgTypes[24].OneofWrappers = []any{}
-	file_opd_proto_msgTypes[26].OneofWrappers = []any{}
-	file_opd_proto_msgTypes[28].OneofWrappers = []any{}
-	file_opd_proto_msgTypes[29].OneofWrappers = []any{
+	file_opd_proto_msgTypes[17].OneofWrappers = []any{}
+	file_opd_proto_msgTypes[19].OneofWrappers = []any{}
+	file_opd_proto_msgTypes[21].OneofWrappers = []any{}
+	file_opd_proto_msgTypes[23].OneofWrappers = []any{}
+	file_opd_proto_msgTypes[25].OneofWrappers = []any{}
+	file_opd_proto_msgTypes[27].OneofWrappers = []any{}
+	file_opd_proto_msgTypes[29].OneofWrappers = []any{}
+	file_opd_proto_msgTypes[30].OneofWrappers = []any{
 		(*SessionRequest_Reply)(nil),
 		(*SessionRequest_Call)(nil),
 		(*SessionRequest_Redispatch)(nil),
@@ -3630,8 +3750,9 @@ func file_opd_proto_init() {
 		(*SessionRequest_Ops)(nil),
 		(*SessionRequest_Schema)(nil),
 		(*SessionRequest_Table)(nil),
+		(*SessionRequest_Cancel)(nil),
 	}
-	file_opd_proto_msgTypes[30].OneofWrappers = []any{
+	file_opd_proto_msgTypes[31].OneofWrappers = []any{
 		(*SessionResponse_Welcome)(nil),
 		(*SessionResponse_Invoke)(nil),
 		(*SessionResponse_Error)(nil),
@@ -3650,8 +3771,9 @@ func file_opd_proto_init() {
 		(*SessionResponse_Ops)(nil),
 		(*SessionResponse_Schema)(nil),
 		(*SessionResponse_Table)(nil),
+		(*SessionResponse_Cancel)(nil),
 	}
-	file_opd_proto_msgTypes[34].OneofWrappers = []any{
+	file_opd_proto_msgTypes[35].OneofWrappers = []any{
 		(*Reply_Results)(nil),
 		(*Reply_Redispatch)(nil),
 		(*Reply_Error)(nil),
@@ -3662,7 +3784,7 @@ func file_opd_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_opd_proto_rawDesc), len(file_opd_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   39,
+			NumMessages:   40,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -38,6 +38,7 @@ const (
 	Dispatcher_Session_FullMethodName    = "/opd.v1.Dispatcher/Session"
 	Dispatcher_Call_FullMethodName       = "/opd.v1.Dispatcher/Call"
 	Dispatcher_Redispatch_FullMethodName = "/opd.v1.Dispatcher/Redispatch"
+	Dispatcher_Cancel_FullMethodName     = "/opd.v1.Dispatcher/Cancel"
 	Dispatcher_Put_FullMethodName        = "/opd.v1.Dispatcher/Put"
 	Dispatcher_Allocate_FullMethodName   = "/opd.v1.Dispatcher/Allocate"
 	Dispatcher_Get_FullMethodName        = "/opd.v1.Dispatcher/Get"
@@ -69,6 +70,8 @@ type DispatcherClient interface {
 	Call(ctx context.Context, in *CallRequest, opts ...grpc.CallOption) (*CallResponse, error)
 	// In a kernel, runs the same operator below the frame's key.
 	Redispatch(ctx context.Context, in *RedispatchRequest, opts ...grpc.CallOption) (*CallResponse, error)
+	// Stops a request that was sent on a session's stream. A unary call is cancelled in the usual way.
+	Cancel(ctx context.Context, in *CancelRequest, opts ...grpc.CallOption) (*Done, error)
 	// Binds an id to a tensor, and gives the handle's description.
 	Put(ctx context.Context, in *PutRequest, opts ...grpc.CallOption) (*Tensor, error)
 	// Binds an id to a new tensor of zeros, and gives the handle's description.
@@ -132,6 +135,16 @@ func (c *dispatcherClient) Redispatch(ctx context.Context, in *RedispatchRequest
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(CallResponse)
 	err := c.cc.Invoke(ctx, Dispatcher_Redispatch_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *dispatcherClient) Cancel(ctx context.Context, in *CancelRequest, opts ...grpc.CallOption) (*Done, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Done)
+	err := c.cc.Invoke(ctx, Dispatcher_Cancel_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -284,6 +297,8 @@ type DispatcherServer interface {
 	Call(context.Context, *CallRequest) (*CallResponse, error)
 	// In a kernel, runs the same operator below the frame's key.
 	Redispatch(context.Context, *RedispatchRequest) (*CallResponse, error)
+	// Stops a request that was sent on a session's stream. A unary call is cancelled in the usual way.
+	Cancel(context.Context, *CancelRequest) (*Done, error)
 	// Binds an id to a tensor, and gives the handle's description.
 	Put(context.Context, *PutRequest) (*Tensor, error)
 	// Binds an id to a new tensor of zeros, and gives the handle's description.
@@ -328,6 +343,9 @@ func (UnimplementedDispatcherServer) Call(context.Context, *CallRequest) (*CallR
 }
 func (UnimplementedDispatcherServer) Redispatch(context.Context, *RedispatchRequest) (*CallResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Redispatch not implemented")
+}
+func (UnimplementedDispatcherServer) Cancel(context.Context, *CancelRequest) (*Done, error) {
+	return nil, status.Error(codes.Unimplemented, "method Cancel not implemented")
 }
 func (UnimplementedDispatcherServer) Put(context.Context, *PutRequest) (*Tensor, error) {
 	return nil, status.Error(codes.Unimplemented, "method Put not implemented")
@@ -428,6 +446,24 @@ func _Dispatcher_Redispatch_Handler(srv interface{}, ctx context.Context, dec fu
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(DispatcherServer).Redispatch(ctx, req.(*RedispatchRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Dispatcher_Cancel_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(CancelRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(DispatcherServer).Cancel(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Dispatcher_Cancel_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(DispatcherServer).Cancel(ctx, req.(*CancelRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -680,6 +716,10 @@ var Dispatcher_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Redispatch",
 			Handler:    _Dispatcher_Redispatch_Handler,
+		},
+		{
+			MethodName: "Cancel",
+			Handler:    _Dispatcher_Cancel_Handler,
 		},
 		{
 			MethodName: "Put",

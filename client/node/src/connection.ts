@@ -112,6 +112,11 @@ export class Connection {
     this.#pending.set(id, settle);
   }
 
+  /** Asks the daemon to stop a request, if it is pending. Its answer still comes. */
+  cancel(id: number): void {
+    if (this.#pending.has(id)) this.#write([encode(NOTIFICATION, "cancel", [{ request: id }])]);
+  }
+
   respond(id: number, error: [Code, string] | null, result: unknown): void {
     this.#write([encode(RESPONSE, BigInt(id), error, result)]);
   }

@@ -2,7 +2,7 @@
 import { describe, invalid } from "./errors";
 
 export interface Options {
-  /** Rejects with the signal's reason at once. Work that the daemon already has runs on. */
+  /** Rejects with the signal's reason at once. The call stops, unless it has begun to write. */
   signal?: AbortSignal;
   /** Milliseconds, after which it fails with DeadlineExceeded and the daemon stops the work. */
   timeout?: number;

@@ -35,12 +35,19 @@ export interface Needs {
 /** One step of a program, such as a call or an upload, made of one request or more. */
 export class Operation {
   abandoned = false;
+  /** The id of its latest request that runs an operator. */
+  #call = 0;
 
   constructor(
     readonly session: Session,
     readonly scope: Scope,
     public submit: Submit,
   ) {}
+
+  abandon(): void {
+    this.abandoned = true;
+    this.session.connection.cancel(this.#call);
+  }
 
   /** For the requests that must follow even if this operation is abandoned. */
   regardless(): Operation {
@@ -59,9 +66,11 @@ export class Operation {
       if (parent) fields.parent = parent.id;
       else if (stream) fields.stream = stream;
       if (timeout !== undefined) fields.timeout_ms = Math.ceil(timeout);
+      const request = this.session.connection.prepare(method, fields, data);
+      if (method === "call" || method === "redispatch") this.#call = request.id;
       this.submit({
         operation: this,
-        request: this.session.connection.prepare(method, fields, data),
+        request,
         settle(error, result) {
           if (error) return reject(error);
           try {
@@ -104,7 +113,7 @@ function interruptible<T>(work: Promise<T>, operation: Operation, what: string):
       if (signal) watchersOf(signal).delete(abandon);
     };
     const abandon = (reason: unknown): void => {
-      operation.abandoned = true;
+      operation.abandon();
       stopWatching();
       reject(reason);
     };

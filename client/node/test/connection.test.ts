@@ -71,6 +71,7 @@ test("an aborted call rejects at once and leaks no handle", async () => {
   controller.abort();
   calls.push(c.call("neg", [[1]], { signal }));
   await Promise.all(calls.map((call) => assert.rejects(call, { name: "AbortError" })));
+  assert.equal((await c.stats()).frames, 0); // in the aborted call's stream
   open();
   await c.info();
   await until(async () => (await c.stats()).handles === 0);

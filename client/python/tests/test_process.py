@@ -64,6 +64,8 @@ def test_tasks_take_turns_and_a_cancelled_one_leaks_nothing(c, gate, await_no_ha
     async def main():
         with pytest.raises(TimeoutError):
             await asyncio.wait_for(c.aio.call("t::wait", [1]), 0.01)
+        c.stats()  # arrives behind the cancellation, which ends the frame within that turn
+        assert c.stats()["frames"] == 0
         tasks = asyncio.gather(*(c.aio.call("t::wait", [i]) for i in range(100)))
         await asyncio.sleep(0.01)
         gate.set()

@@ -259,8 +259,8 @@ class Client:
 
 
 class AsyncClient:
-    """What takes time in a Client, as coroutines. Cancelling one abandons the wait: the daemon
-    finishes the request, and its results are freed."""
+    """What takes time in a Client, as coroutines. Cancelling one stops its call, unless that has
+    begun to write a tensor, and frees any results."""
 
     def __init__(self, session: Session, ops: Ops) -> None:
         self._session = session

@@ -54,9 +54,10 @@ sleepers: set[int] = set()
 class Reply:
     """The answer to a request, once `done`."""
 
-    __slots__ = ("__weakref__", "done", "error", "on_result", "patience", "value", "wake")
+    __slots__ = ("__weakref__", "call", "done", "error", "on_result", "patience", "value", "wake")
 
     def __init__(self, on_result: Callable[[Reply], object] | None, patience: float | None) -> None:
+        self.call = 0  # the id of its request, if that runs an operator
         self.done = False
         self.error: tuple[int, str] | None = None
         self.value: Any = None
@@ -135,6 +136,8 @@ class Connection:
         number = next(self._request_ids)
         if "stream" not in fields:
             fields["stream"] = _FIRST_OWN_STREAM + number
+        if method in ("call", "redispatch"):
+            reply.call = number
         data = _pack((_REQUEST, number, method, (fields,)))
         with self._lock:
             self._queue_frees()
@@ -145,7 +148,14 @@ class Connection:
         return reply
 
     def answer(self, number: int, error: tuple[int, str] | None, result: object) -> None:
-        data = _pack((_RESPONSE, number, error, result))
+        self._post(_pack((_RESPONSE, number, error, result)))
+
+    def abandon(self, reply: Reply) -> None:
+        """Stops the operator, if there is one, that nobody waits for any more."""
+        if reply.call and not reply.done:
+            self._post(_pack((_NOTIFICATION, "cancel", ({"request": reply.call},))))
+
+    def _post(self, data: bytes) -> None:
         with self._lock:
             if not self.failure:
                 self._unsent += data

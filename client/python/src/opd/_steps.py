@@ -17,7 +17,12 @@ Steps = Generator[Reply, None, T]
 def run(connection: Connection, steps: Steps[T]) -> T:
     try:
         while True:
-            connection.wait(next(steps))
+            reply = next(steps)
+            try:
+                connection.wait(reply)
+            finally:
+                connection.abandon(reply)
+                del reply  # a traceback must not keep its handles alive
     except StopIteration as end:
         result: T = end.value
         return result
@@ -53,4 +58,5 @@ async def _arrival(connection: Connection, reply: Reply) -> None:
     except TimeoutError:
         pass  # Reply.result reports it
     finally:
+        connection.abandon(reply)
         del reply
