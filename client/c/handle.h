@@ -44,7 +44,7 @@ typedef struct {
   size_t len;
   size_t capacity;
   size_t last_found;
-  bool rest_stand_in; /* any other handle in the answer is a stand-in */
+  bool rest_stand_in; /* any other handle in the answer is borrowed, or a stand-in */
 } opd_handles;
 
 opd_status opd_handles_add(opd_handles *set, opd_handle *handle, opd_error *err);

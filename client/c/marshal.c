@@ -202,7 +202,7 @@ static opd_status unmarshal_tensor(opd_client *client, opd_handles *known, opd_v
     opd_storage_retain(&handle->storage);
   } else {
     OPD_TRY(opd_handle_new(client, id->integer, &handle, err));
-    handle->stand_in = known->rest_stand_in;
+    handle->stand_in = known->rest_stand_in && id->integer > 0;
   }
   bool has_data = opd_value_get(map, "data") != NULL;
   opd_status status =

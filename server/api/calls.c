@@ -143,6 +143,16 @@ static opd_status show_result(void *arg, const opd_tensor *tensor, opd_value *ou
                                 : keep_snapshot(s, tensor, out, err);
 }
 
+/* The handle that gave an argument, or NULL. A frame's own arguments have their borrowed ids. */
+static opd_handle *handle_of(const operation *o, const opd_tensor *argument) {
+  const opd_request *request = o->request;
+  if (!request->parent || o->args != request->parent->args)
+    return opd_uses_handle_of(&request->uses, argument);
+  opd_handle *handle = opd_handles_find(&request->client->handles, argument->handle);
+  if (handle) opd_handle_release(handle); /* the table keeps it */
+  return handle;
+}
+
 /* Points a handle at the tensor that came back in its place. See Note [Geometry never changes]. */
 static opd_status follow_resizes(const operation *o) {
   const opd_schema *schema = o->op->schema;
@@ -154,7 +164,7 @@ static opd_status follow_resizes(const operation *o) {
     if (result->kind != OPD_VALUE_TENSOR || argument->kind != OPD_VALUE_TENSOR ||
         argument->tensor == result->tensor)
       continue;
-    opd_handle *handle = opd_uses_handle_of(&o->request->uses, argument->tensor);
+    opd_handle *handle = handle_of(o, argument->tensor);
     if (!handle || !handle->tensor) continue;
     OPD_TRY(opd_handle_bind(handle, result->tensor, o->cx->err));
     opd_value_clear(result, 1);

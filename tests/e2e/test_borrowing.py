@@ -160,3 +160,14 @@ def test_a_view_return_cannot_share_the_kernels_own_tensor(peer, host):
     peer.send("call", op="add_", args=[ONE, 1])
     peer.next_reply()
     assert held(host, 1) == [1]
+
+
+def test_a_borrowed_out_follows_a_resize_by_a_redispatch_of_the_frames_own_arguments(peer, host):
+    host.register(op="add.out", key="Tracer", override=True)
+    peer.ask("put", id=1, tensor=[0])
+    fields = {"kwargs": {"out": {"id": 1}}, "include": ["Tracer"]}
+    request, invoke = begin(peer, host, "add", [1, 2], 10, **fields)
+    invoke.ask("redispatch")
+    invoke.reply([{"id": invoke.fields["args"][-1]["id"]}])
+    peer.result(request)
+    assert held(peer, 1) == [11, 12]
