@@ -23,6 +23,7 @@ type Frame struct {
 	client  *Client
 	id      int64
 	lanes   lanes
+	mirrors mirrors
 	written atomic.Bool // the elements that came with the arguments may be stale
 	ended   atomic.Bool
 }
@@ -63,14 +64,33 @@ func (f *Frame) mayHaveWritten() {
 
 // Redispatch runs the same operator below the frame's key, or at those of the option [Keys]. It takes
 // arguments and gives results as [Client.CallAll] does. With no arguments, it passes those that the
-// kernel was called with.
+// kernel was called with. An [Array] parameter that the operator writes stands for its argument here:
+// the kernel below sees the changes made to it so far, and it gets that kernel's.
 func (f *Frame) Redispatch(ctx context.Context, args ...any) ([]any, error) {
 	if f == nil || f.ended.Load() {
 		return nil, fail(codes.FailedPrecondition, "only a kernel that is running can redispatch")
 	}
 	call := newCall(f.Op, args)
 	call.redispatch = true
-	return f.client.run(context.WithValue(ctx, frameKey{}, f), call)
+	for i, arg := range call.args {
+		call.args[i] = f.mirrors.sourceOf(arg)
+	}
+	for i, k := range call.kwargs {
+		call.kwargs[i].value = f.mirrors.sourceOf(k.value)
+	}
+	ctx = context.WithValue(ctx, frameKey{}, f)
+	if err := f.mirrors.each(ctx, (*mirror).push); err != nil {
+		return nil, err
+	}
+	results, err := f.client.run(ctx, call)
+	if err != nil {
+		return nil, err
+	}
+	if err := f.mirrors.each(ctx, (*mirror).pull); err != nil {
+		eachTensor(results, (*Tensor).Free)
+		return nil, err
+	}
+	return results, nil
 }
 
 // invoked runs in the session's reader.

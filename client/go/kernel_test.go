@@ -105,6 +105,39 @@ func TestAKernelsWritesReachItsCaller(t *testing.T) {
 	}
 }
 
+func TestWritesThroughTwoNamesOfOneTensorAreBothKept(t *testing.T) {
+	c := connect(t)
+	host(c, "test::both_(Tensor(a!) a, Tensor(b!) b) -> ()", func(a, b floats) { a.Data[0], b.Data[1] = 7, 8 })
+	x := must(c.Tensor(ctx, counting(3)))
+	must(c.Call(ctx, "test::both_", x, x))
+	holds[float32](t, x, 7, 8, 2)
+}
+
+func TestWritesBeforeDuringAndAfterARedispatchAreAllKept(t *testing.T) {
+	c := connect(t)
+	must(c.Kernel(ctx, "add_.Tensor", "Tracer", func(ctx context.Context, x floats, _, _ any) (floats, error) {
+		x.Data[0] = 100
+		must(opd.FrameOf(ctx).Redispatch(ctx))
+		x.Data[1] *= 10
+		return x, errorOf(opd.FrameOf(ctx).Redispatch(ctx, x, 0.5))
+	}, opd.Override()))
+	x := must(c.Tensor(ctx, counting(3)))
+	must(c.Call(ctx, "add_", x, 1, opd.Include("Tracer")))
+	holds(t, x, float32(101.5), 20.5, 3.5)
+}
+
+func TestAnOutArrayMayBeResizedByARedispatch(t *testing.T) {
+	c := connect(t)
+	must(c.Kernel(ctx, "add.out", "Tracer", func(ctx context.Context, _, _, _ any, out floats) (floats, error) {
+		return out, errorOf(opd.FrameOf(ctx).Redispatch(ctx))
+	}, opd.Override()))
+	for _, size := range []int{0, 3} {
+		out := must(c.Tensor(ctx, counting(size)))
+		must(c.Call(ctx, "add", []float32{1}, 2, opd.Kw("out", out), opd.Include("Tracer")))
+		holds[float32](t, out, 3)
+	}
+}
+
 func TestAKernelCanCallItselfThroughTheOnlyLane(t *testing.T) {
 	c := connect(t, "--max-streams", "1")
 	host(c, "test::count(Tensor x, int n) -> Tensor", func(ctx context.Context, x *opd.Tensor, n int) (*opd.Tensor, error) {

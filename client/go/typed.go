@@ -3,7 +3,6 @@ package opd
 import (
 	"context"
 	"errors"
-	"hash/maphash"
 	"reflect"
 	"slices"
 )
@@ -122,31 +121,21 @@ func (k *typedKernel) run(ctx context.Context, f *Frame) ([]any, error) {
 	if err != nil && !errors.Is(err, ErrRedispatch) {
 		return nil, err
 	}
-	if err := u.writeBack(); err != nil {
+	if err := f.mirrors.each(ctx, (*mirror).push); err != nil {
 		return nil, err
 	}
 	results := make([]any, len(out))
 	for i, value := range out {
-		results[i] = u.sourceOf(value.Interface())
+		results[i] = f.mirrors.sourceOf(value.Interface())
 	}
 	return results, err
 }
 
 // An unboxer makes the parameters for one run of a typed kernel.
 type unboxer struct {
-	ctx     context.Context
-	frame   *Frame
-	mirrors []mirror
+	ctx   context.Context
+	frame *Frame
 }
-
-// A mirror is an Array that stands for a tensor which the operator writes.
-type mirror struct {
-	local
-	tensor *Tensor
-	hash   uint64 // of the elements as they came
-}
-
-var hashSeed = maphash.MakeSeed()
 
 // unbox sets a zero value, whose type fits the schema.
 func (u *unboxer) unbox(to reflect.Value, from any, written bool) error {
@@ -192,35 +181,7 @@ func (u *unboxer) loadArray(to reflect.Value, t *Tensor, written bool) error {
 		return err
 	}
 	if written && t.number == nil {
-		l := to.Interface().(anyArray).local()
-		l.shape = t.Shape() // the kernel may change the Array's
-		u.mirrors = append(u.mirrors, mirror{l, t, maphash.Bytes(hashSeed, l.data)})
+		u.frame.mirrors.add(to.Interface().(anyArray).local(), t)
 	}
 	return nil
-}
-
-// writeBack leaves alone what the kernel didn't change, which a redispatch may have written.
-func (u *unboxer) writeBack() error {
-	for _, m := range u.mirrors {
-		if maphash.Bytes(hashSeed, m.data) == m.hash {
-			continue
-		}
-		if err := m.tensor.store(u.ctx, m.data); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// sourceOf gives the tensor that a result mirrors, so that it isn't sent twice; or else the result.
-func (u *unboxer) sourceOf(result any) any {
-	if len(u.mirrors) == 0 || result == nil || !isArray(reflect.TypeOf(result)) {
-		return result
-	}
-	for _, m := range u.mirrors {
-		if sameMemory(m.local, result.(anyArray).local()) {
-			return m.tensor
-		}
-	}
-	return result
 }
