@@ -129,12 +129,16 @@ func (c *Client) run(ctx context.Context, call *call) ([]any, error) {
 }
 
 func (c *Client) prepare(ctx context.Context, call *call, e *encoder, request *opdv1.SessionRequest) error {
-	s, err := c.schemaIfNeeded(ctx, call)
+	f := c.frameOf(ctx)
+	passesOn := f != nil && f.Op == call.op && len(call.args) > 0
+	candidates, err := c.overloadsIfNeeded(ctx, call, passesOn)
 	if err != nil {
 		return err
 	}
-	call.nameKeywordOnly(s)
-	args, kwargs, err := call.encodeArguments(e, s)
+	if passesOn && candidates != nil {
+		call.nameKeywordOnly(candidates[0])
+	}
+	args, kwargs, err := call.encodeArguments(e, candidates)
 	if err != nil {
 		return err
 	}
@@ -159,29 +163,28 @@ func (c *Client) prepare(ctx context.Context, call *call, e *encoder, request *o
 	return nil
 }
 
-// schemaIfNeeded gives the operator's schema if the arguments can't be sent without it, and
-// otherwise nil. A kernel may be passing on keyword-only arguments by position, and outside aten any
-// slice of numbers may be meant as a list.
-func (c *Client) schemaIfNeeded(ctx context.Context, call *call) (*schema, error) {
-	f := c.frameOf(ctx)
-	needed := f != nil && f.Op == call.op && len(call.args) > 0
-	if !needed && !isAten(call.op) {
-		needed = slices.ContainsFunc(call.args, mayBeTensorOrList) ||
-			slices.ContainsFunc(call.kwargs, func(k keyword) bool { return mayBeTensorOrList(k.value) })
-	}
-	if !needed {
+// overloadsIfNeeded gives the schemas that the call may mean, if the arguments can't be sent without
+// them. A kernel may be passing on keyword-only arguments by position, and a slice of numbers may be
+// meant as a list or as a tensor.
+func (c *Client) overloadsIfNeeded(ctx context.Context, call *call, passesOn bool) (overloads, error) {
+	if !passesOn && !slices.ContainsFunc(call.args, mayBeTensorOrList) &&
+		!slices.ContainsFunc(call.kwargs, func(k keyword) bool { return mayBeTensorOrList(k.value) }) {
 		return nil, nil
+	}
+	if !passesOn && isAten(call.op) {
+		return c.atenOverloadsOf(ctx, call.op)
 	}
 	s, err := c.schemaOf(ctx, call.op)
 	if errors.Is(err, ErrNotFound) {
 		return nil, nil // the call will choose an overload, or say that there is none
 	}
-	return s, err
+	return overloads{s}, err
 }
 
+// mayBeTensorOrList is true of an empty slice too, since as a list it would lose its dtype.
 func mayBeTensorOrList(value any) bool {
 	v := reflect.Indirect(reflect.ValueOf(value))
-	return v.IsValid() && isTensor(v, "")
+	return v.IsValid() && isTensor(v, "Tensor") && (v.Len() == 0 || isTensor(v, ""))
 }
 
 // nameKeywordOnly lets a kernel pass on [Frame.Args], in which all arguments are positional.
@@ -192,10 +195,11 @@ func (c *call) nameKeywordOnly(s *schema) {
 	}
 }
 
-func (c *call) encodeArguments(e *encoder, s *schema) (args []*opdv1.Value, kwargs map[string]*opdv1.Value, err error) {
+func (c *call) encodeArguments(e *encoder, candidates overloads) (args []*opdv1.Value, kwargs map[string]*opdv1.Value, err error) {
 	args = make([]*opdv1.Value, len(c.args))
 	for i, arg := range c.args {
-		if args[i], err = e.encode(arg, s.argumentAt(i).kind, 0); err != nil {
+		want := candidates.kindOfSlice(func(s *schema) parameter { return s.argumentAt(i) })
+		if args[i], err = e.encode(arg, want, 0); err != nil {
 			return nil, nil, within(err, "argument %d", i)
 		}
 	}
@@ -206,7 +210,8 @@ func (c *call) encodeArguments(e *encoder, s *schema) (args []*opdv1.Value, kwar
 		if kwargs[k.name] != nil {
 			return nil, nil, invalid("argument '%s' is given twice", k.name)
 		}
-		if kwargs[k.name], err = e.encode(k.value, s.argumentNamed(k.name).kind, 0); err != nil {
+		want := candidates.kindOfSlice(func(s *schema) parameter { return s.argumentNamed(k.name) })
+		if kwargs[k.name], err = e.encode(k.value, want, 0); err != nil {
 			return nil, nil, within(err, "argument '%s'", k.name)
 		}
 	}

@@ -17,6 +17,15 @@ func TestArgumentsKeepTheirTypes(t *testing.T) {
 	equal(t, must(c.Call(ctx, "neg", []int{1}, opd.Include("Meta"))).Device(), "meta")
 }
 
+func TestASliceIsAListOrATensorAsTheOverloadsOfAtenSay(t *testing.T) {
+	c := connect(t)
+	holds[int64](t, must(c.Call(ctx, "add", []int64{}, []int{})))
+	holds[bool](t, must(c.Call(ctx, "clone", []bool(nil))))
+	holds[float32](t, must(c.Call(ctx, "ones", []int32{2})), 1, 1)
+	holds[int8](t, must(c.Call(ctx, "cat", [][]int8{{1}, {2, 3}})), 1, 2, 3)
+	holds[float32](t, must(c.Call(ctx, "sum", [][]float32{{1, 2}}, opd.Kw("dim", []int32{1}))), 3)
+}
+
 func TestASliceOfFloatsIsAListWhereTheSchemaSaysSo(t *testing.T) {
 	c := connect(t)
 	host(c, "test::both(Tensor x, float[] list) -> (str, float[])", func(x *opd.Tensor, list []float64) (string, []float64) {

@@ -25,10 +25,11 @@ type Client struct {
 	kernelTimeout time.Duration
 	collectAfter  int64
 
-	lastHandle  atomic.Uint32
-	uncollected atomic.Int64 // see Note [The collector can't see the daemon]
-	kernels     sync.Map     // from a registration's id to its kernel
-	atenSchemas sync.Map     // from a name to its *schema
+	lastHandle    atomic.Uint32
+	uncollected   atomic.Int64 // see Note [The collector can't see the daemon]
+	kernels       sync.Map     // from a registration's id to its kernel
+	atenSchemas   sync.Map     // from a name to its *schema
+	atenOverloads sync.Map     // from a name to its overloads
 }
 
 // A ConnectOption changes how [Connect] connects.

@@ -51,6 +51,49 @@ func (c *Client) schemaOf(ctx context.Context, op string) (*schema, error) {
 	return s, nil
 }
 
+// overloads are the schemas among which the daemon will choose.
+type overloads []*schema
+
+func (c *Client) atenOverloadsOf(ctx context.Context, op string) (found overloads, err error) {
+	if known, ok := c.atenOverloads.Load(op); ok {
+		return known.(overloads), nil
+	}
+	names, err := c.Ops(ctx)
+	if err != nil {
+		return nil, err
+	}
+	full := "aten::" + strings.TrimPrefix(op, "aten::")
+	for _, name := range names {
+		if name != full && name+".default" != full && !strings.HasPrefix(name, full+".") {
+			continue
+		}
+		s, err := c.schemaOf(ctx, name)
+		if err != nil {
+			return nil, err
+		}
+		found = append(found, s)
+	}
+	if found != nil {
+		c.atenOverloads.Store(op, found)
+	}
+	return found, nil
+}
+
+// kindOfSlice gives the kind of a parameter, if all overloads that could take a slice there agree.
+func (o overloads) kindOfSlice(parameterOf func(*schema) parameter) (agreed kind) {
+	for _, s := range o {
+		k, _ := parameterOf(s).kind.optional()
+		if _, isList := k.list(); !isList && k != "Tensor" {
+			continue
+		}
+		if agreed != "" && agreed != k {
+			return ""
+		}
+		agreed = k
+	}
+	return agreed
+}
+
 func isAten(op string) bool { return strings.HasPrefix(op, "aten::") || !strings.Contains(op, "::") }
 
 // parseSchema reads the text that the daemon prints.
