@@ -176,6 +176,8 @@ def test_a_private_daemon_ends_with_its_client():
 
 def test_a_private_daemon_survives_ctrl_c_but_not_its_parent():
     with script("""
+import signal
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits SIG_IGN
 c = opd.start()
 try:
     print(c.pid, flush=True)
