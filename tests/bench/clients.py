@@ -61,8 +61,9 @@ def compare_transfers(language: str, options: argparse.Namespace, report: Report
     peaks = {"client": 0.0, "daemon": 0.0}
 
     def turn(size: int) -> float:
-        # A virtual machine hands idle memory back to its host, and touching that again costs several
-        # times a usual fresh page. Only the large size would meet it, so each has a run beforehand.
+        # A virtual machine hands idle memory back to its host, and touching that again costs
+        # several times a usual fresh page. Only the large size would meet it, so each has a run
+        # beforehand.
         transfer(language, size, options.build)
         seconds, latest = transfer(language, size, options.build)
         peaks.update({side: max(peaks[side], latest[side]) for side in peaks})
