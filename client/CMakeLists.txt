@@ -9,6 +9,8 @@ set_target_properties(opd_client PROPERTIES OUTPUT_NAME opd VERSION ${PROJECT_VE
                                             SOVERSION ${PROJECT_VERSION_MAJOR})
 target_include_directories(opd_client INTERFACE c/include ${PROJECT_SOURCE_DIR}/proto/include)
 target_link_libraries(opd_client PRIVATE opd_client_objects)
+# A thread that ends runs code of the library (proto/spare.c), even after a dlclose.
+target_link_options(opd_client PRIVATE LINKER:-z,nodelete)
 
 file(RELATIVE_PATH include_from_lib ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
 configure_file(c/opd.pc.in opd.pc @ONLY)

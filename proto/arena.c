@@ -2,8 +2,10 @@
 
 #include <stdlib.h>
 
+#include "spare.h"
+
 /* The first block holds a small call whole. Later ones double, up to a bound on what is wasted. */
-enum { FIRST_BLOCK = 2048, LARGEST_BLOCK = 1 << 20, ALIGNMENT = 8 };
+enum { FIRST_BLOCK = 3072, LARGEST_BLOCK = 1 << 20, ALIGNMENT = 8 };
 
 typedef struct block {
   struct block *older;
@@ -24,7 +26,7 @@ struct opd_arena {
 };
 
 opd_arena *opd_arena_new(void) {
-  opd_arena *arena = malloc(sizeof *arena + FIRST_BLOCK);
+  opd_arena *arena = opd_spare_take(sizeof *arena + FIRST_BLOCK);
   if (!arena) return NULL;
   *arena = (opd_arena){.next = (char *)(arena + 1), .left = FIRST_BLOCK, .block_size = FIRST_BLOCK};
   return arena;
@@ -38,7 +40,7 @@ void opd_arena_free(opd_arena *arena) {
     arena->blocks = newest->older;
     free(newest);
   }
-  free(arena);
+  opd_spare_give(arena, sizeof *arena + FIRST_BLOCK);
 }
 
 static char *add_block(opd_arena *arena, size_t size) {

@@ -3,9 +3,9 @@
 #include <inttypes.h>
 
 static bool is_tagged_float(const opd_value *value, double *out) {
+  if (value->kind != OPD_VALUE_MAP || value->list.len != 1) return false;
   const opd_value *inner = opd_value_get(value, "float");
-  return inner && value->list.len == 1 && inner->kind != OPD_VALUE_MAP &&
-         opd_coerce_float(inner, out);
+  return inner && inner->kind != OPD_VALUE_MAP && opd_coerce_float(inner, out);
 }
 
 bool opd_coerce_float(const opd_value *value, double *out) {
@@ -61,12 +61,15 @@ opd_status opd_coerce_fields(const opd_value *map, const char *const *names, siz
   for (size_t i = 0; i < count; i++) out[i] = NULL;
   for (size_t at = 0; at < map->list.len; at++) {
     opd_value *pair = &map->list.at[2 * at];
-    const char *name = opd_coerce_name(pair);
-    if (!name) return opd_coerce_refuse("a field's name", pair, err);
-    size_t i = 0;
-    while (i < count && (names[i][0] != name[0] || strcmp(names[i], name) != 0)) i++;
-    if (i == count) return opd_invalid(err, "unknown field '%.100s'", name);
-    if (out[i]) return opd_invalid(err, "field '%s' is given twice", name);
+    size_t i = pair->kind == OPD_VALUE_STRING ? 0 : count;
+    while (i < count && (*names[i] != *pair->string.at || !opd_coerce_is(pair->string, names[i])))
+      i++;
+    if (i == count) {
+      const char *name = opd_coerce_name(pair);
+      return name ? opd_invalid(err, "unknown field '%.100s'", name)
+                  : opd_coerce_refuse("a field's name", pair, err);
+    }
+    if (out[i]) return opd_invalid(err, "field '%s' is given twice", names[i]);
     if (pair[1].kind != OPD_VALUE_NONE) out[i] = &pair[1];
   }
   return OPD_OK;

@@ -12,6 +12,14 @@ bool opd_coerce_int(const opd_value *value, int64_t *out);
 /* Takes an integer too. */
 bool opd_coerce_float(const opd_value *value, double *out);
 
+/* Whether `text` is exactly `name`. Names are short and mostly differ at once, so a loop is quicker
+ * than the C library. */
+static inline bool opd_coerce_is(opd_bytes text, const char *name) {
+  for (size_t i = 0; i < text.len; i++)
+    if (name[i] != text.at[i] || !name[i]) return false;
+  return !name[text.len];
+}
+
 /* The text of a STRING that holds no NUL; else NULL. */
 const char *opd_coerce_name(const opd_value *value);
 

@@ -11,7 +11,7 @@ static const char *const format_names[] = {"None", OPD_FORMATS(NAME)};
 /* Searches from the end, where the floats are. */
 static int find(const char *const *names, int end, const char *name) {
   int i = end - 1;
-  while (i > 0 && strcmp(names[i], name) != 0) i--;
+  while (i > 0 && (names[i][0] != name[0] || strcmp(names[i], name) != 0)) i--;
   return i;
 }
 

@@ -1,22 +1,14 @@
 #include "outbox.h"
 
-#include <stdlib.h>
+#include "spare.h"
 
-/* Some bytes of the queue: encoded ones, which follow this structure, or those of a tensor. */
-typedef struct opd_outbox_chunk {
-  struct opd_outbox_chunk *next;
-  opd_tensor *tensor;
-  char *bytes;
-  size_t sent;
-  size_t len;
-  size_t capacity;
-} chunk;
+typedef struct opd_outbox_chunk chunk;
 
 /* A quiet connection keeps one small chunk. A long queue grows by large ones. */
-enum { SMALL_CHUNK = 4096, LARGE_CHUNK = 65536 };
+enum { SMALL_CHUNK = OPD_SPARE_LARGEST - sizeof(chunk), LARGE_CHUNK = 65536 };
 
 static chunk *add_chunk(opd_outbox *outbox, size_t capacity) {
-  chunk *added = malloc(sizeof *added + capacity);
+  chunk *added = opd_spare_take(sizeof *added + capacity);
   if (!added) return NULL;
   *added = (chunk){.bytes = (char *)(added + 1), .capacity = capacity};
   *(outbox->tail ? &outbox->tail->next : &outbox->head) = added;
@@ -27,23 +19,14 @@ static chunk *add_chunk(opd_outbox *outbox, size_t capacity) {
 static chunk *free_chunk(chunk *spent) {
   chunk *next = spent->next;
   opd_tensor_release(spent->tensor);
-  free(spent);
+  opd_spare_give(spent, sizeof *spent + spent->capacity);
   return next;
 }
 
-bool opd_outbox_add(opd_outbox *outbox, const void *bytes, size_t len) {
-  chunk *tail = outbox->tail;
-  if (len == 0) return true;
-  if (!tail || tail->len + len > tail->capacity) {
-    size_t usual =
-        outbox->size < SMALL_CHUNK / 2 || (tail && tail->tensor) ? SMALL_CHUNK : LARGE_CHUNK;
-    tail = add_chunk(outbox, len > usual ? len : usual);
-    if (!tail) return false;
-  }
-  memcpy(tail->bytes + tail->len, bytes, len);
-  tail->len += len;
-  outbox->size += len;
-  return true;
+bool opd_outbox_grow(opd_outbox *outbox, size_t len) {
+  bool small = outbox->size < LARGE_CHUNK / 2 || (outbox->tail && outbox->tail->tensor);
+  size_t usual = small ? SMALL_CHUNK : LARGE_CHUNK;
+  return add_chunk(outbox, len > usual ? len : usual) != NULL;
 }
 
 bool opd_outbox_add_tensor(opd_outbox *outbox, const opd_tensor *tensor) {

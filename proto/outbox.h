@@ -6,14 +6,37 @@
 
 #include "opd/tensor.h"
 
+/* Some bytes of the queue: encoded ones, which follow this structure, or those of a tensor. */
+struct opd_outbox_chunk {
+  struct opd_outbox_chunk *next;
+  opd_tensor *tensor;
+  char *bytes;
+  size_t sent;
+  size_t len;
+  size_t capacity;
+};
+
 /* All zeros is an empty one. */
 typedef struct {
   size_t size;
   struct opd_outbox_chunk *head, *tail; /* private */
 } opd_outbox;
 
-/* False if memory ran out. */
-bool opd_outbox_add(opd_outbox *outbox, const void *bytes, size_t len);
+/* Private: adds a chunk with room for `len` bytes. */
+bool opd_outbox_grow(opd_outbox *outbox, size_t len);
+
+/* False if memory ran out. It is inline because an encoder adds a byte or two at a time. */
+static inline bool opd_outbox_add(opd_outbox *outbox, const void *bytes, size_t len) {
+  if (len == 0) return true;
+  bool fits = outbox->tail && outbox->tail->len + len <= outbox->tail->capacity;
+  if (!fits && !opd_outbox_grow(outbox, len)) return false;
+  struct opd_outbox_chunk *tail = outbox->tail;
+  char *end = tail->bytes + tail->len;
+  tail->len += len;
+  outbox->size += len;
+  memcpy(end, bytes, len);
+  return true;
+}
 
 /* Adds the bytes of a contiguous tensor. They are copied now if there are fewer than
  * OPD_OUTBOX_COPY_BELOW, and else it is retained and must not change until it is sent. */

@@ -7,7 +7,7 @@
 
 /* Reading */
 
-/* Finds where messages end, and enforces the limits before msgpack-c allocates anything. Start
+/* Finds where messages end, and enforces the limits before anything is allocated. Start
  * with the two limits and zeros. Between messages it holds no memory. */
 typedef struct {
   size_t max_bytes;
@@ -27,7 +27,7 @@ typedef struct {
     size_t held_len;
     size_t held_capacity;
   } at;
-  uint64_t closes_at[OPD_MAX_NESTING]; /* `owed` when each open container ends */
+  uint64_t closes_at[OPD_MAX_NESTING]; /* `owed` when each container ends; the last may have */
 } opd_rpc_reader;
 
 /* Consumes `input`, split anywhere, up to the end of one message; call it until `input` is empty.

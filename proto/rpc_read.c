@@ -1,6 +1,6 @@
-/* Finds a message with a scanner that allocates nothing, then has msgpack-c unpack it whole.
- * msgpack-c's streaming reader would allocate whatever a header declares. */
-#include <msgpack.h>
+/* Finds a message with a scanner that allocates nothing, then decodes it whole, straight into
+ * values. msgpack-c's reader would allocate whatever a header declares, and its tree of objects
+ * would cost a small call a trip to malloc and a second walk. */
 #include <stdlib.h>
 
 #include "rpc.h"
@@ -13,9 +13,9 @@ enum { HEAD_SIZE = 32 }; /* holds any message's array header, type and id */
 
 static bool is_array(uint8_t tag) { return tag >> 4 == 0x9 || tag == 0xdc || tag == 0xdd; }
 static bool is_map(uint8_t tag) { return tag >> 4 == 0x8 || tag == 0xde || tag == 0xdf; }
-static bool is_integer(uint8_t tag) {
-  return tag < 0x80 || tag >= 0xe0 || (tag >= 0xcc && tag <= 0xd3);
-}
+static bool is_fixstr(uint8_t tag) { return tag >> 5 == 0xa0 >> 5; }
+static bool is_fixint(uint8_t tag) { return tag < 0x80 || tag >= 0xe0; }
+static bool is_integer(uint8_t tag) { return is_fixint(tag) || (tag >= 0xcc && tag <= 0xd3); }
 
 /* For each tag from 0xc0 to 0xdf: the size of its length field, and of what follows besides. */
 static const uint8_t length_size[32] = {0, 0, 0, 0, 1, 2, 4, 1, 2, 4, 0, 0, 0, 0, 0, 0,
@@ -24,13 +24,31 @@ static const uint8_t fixed_size[32] = {0, 0, 0, 0, 0, 0, 0, 1, 1,  1, 4, 8, 1, 2
                                        1, 2, 4, 8, 2, 3, 5, 9, 17, 0, 0, 0, 0, 0, 0, 0};
 static bool is_tabled(uint8_t tag) { return tag >> 5 == 0xc0 >> 5; }
 
-static void begin_object(opd_rpc_reader *reader, uint8_t tag) {
-  progress *at = &reader->at;
-  while (at->depth && reader->closes_at[at->depth - 1] == at->owed) at->depth--;
+static void begin_object(progress *at, uint8_t tag) {
   at->owed--;
   at->tag = tag;
   at->length_left = is_tabled(tag) ? length_size[tag & 31] : 0;
-  at->length = tag >> 5 == 0xa0 >> 5 ? tag & 31 : tag >> 5 == 0x80 >> 5 ? tag & 15 : 0;
+  at->length = is_fixstr(tag) ? tag & 31 : tag >> 5 == 0x80 >> 5 ? tag & 15 : 0;
+}
+
+static bool is_past_limit(const opd_rpc_reader *reader) {
+  const progress *at = &reader->at;
+  return !at->discarding && (at->size > reader->max_bytes || at->objects > reader->max_objects);
+}
+
+static opd_status refuse_size(const opd_rpc_reader *reader, opd_error *err) {
+  return reader->at.size > reader->max_bytes ? opd_message_too_large(reader->max_bytes, err)
+                                             : opd_message_too_many(reader->max_objects, err);
+}
+
+/* Opens a container, after which `outer` objects are owed. False if it would be too deep. */
+static inline bool nest(opd_rpc_reader *reader, uint64_t outer) {
+  uint8_t depth = reader->at.depth;
+  while (depth && reader->closes_at[depth - 1] > outer) depth--;
+  if (depth == OPD_MAX_NESTING) return false;
+  reader->closes_at[depth] = outer;
+  reader->at.depth = depth + 1;
+  return true;
 }
 
 /* Takes in what an object's header promises, once all of the header has come. */
@@ -46,12 +64,30 @@ static opd_status end_header(opd_rpc_reader *reader, opd_error *err) {
     at->payload = (uint64_t)at->length + (is_tabled(at->tag) ? fixed_size[at->tag & 31] : 0);
     at->size += at->payload;
   }
-  if (at->discarding) return OPD_OK;
-  if (at->size > reader->max_bytes) return opd_message_too_large(reader->max_bytes, err);
-  if (at->objects > reader->max_objects) return opd_message_too_many(reader->max_objects, err);
-  if (opens && at->depth == OPD_MAX_NESTING) return opd_message_too_deep(err);
-  if (opens) reader->closes_at[at->depth++] = outer;
-  return OPD_OK;
+  if (is_past_limit(reader)) return refuse_size(reader, err);
+  return !opens || at->discarding || nest(reader, outer) ? OPD_OK : opd_message_too_deep(err);
+}
+
+/* Most of a message is objects whose header is only a tag. This passes a run of those quickly, up
+ * to one that is cut off or too deep, and returns its size. */
+static size_t pass_short_objects(opd_rpc_reader *reader, const char *bytes, size_t len) {
+  size_t used = 0;
+  uint64_t owed = reader->at.owed;
+  for (; owed && used < len; owed--, used++) {
+    uint8_t tag = (uint8_t)bytes[used];
+    if (is_fixstr(tag)) {
+      if ((tag & 31U) >= len - used) break;
+      used += tag & 31U;
+    } else if (!is_fixint(tag)) {
+      if (is_tabled(tag) || !nest(reader, owed - 1)) break;
+      uint64_t items = (tag & 15U) << is_map(tag);
+      owed += items;
+      reader->at.objects += items;
+    }
+  }
+  reader->at.owed = owed;
+  reader->at.size += used;
+  return used;
 }
 
 static bool is_complete(const progress *at) {
@@ -73,6 +109,11 @@ static opd_status scan(opd_rpc_reader *reader, opd_bytes input, size_t *used, op
       *used += step;
       continue;
     }
+    if (!at->length_left) {
+      *used += pass_short_objects(reader, input.at + *used, input.len - *used);
+      if (is_past_limit(reader)) return refuse_size(reader, err);
+      if (*used == input.len || !at->owed) break;
+    }
     uint8_t byte = (uint8_t)input.at[(*used)++];
     at->size++;
     if (at->length_left) {
@@ -81,7 +122,7 @@ static opd_status scan(opd_rpc_reader *reader, opd_bytes input, size_t *used, op
     } else if (byte == 0xc1) {
       return opd_invalid(err, "not msgpack: no value starts with the byte 0xc1");
     } else {
-      begin_object(reader, byte);
+      begin_object(at, byte);
     }
     if (!at->length_left) OPD_TRY(end_header(reader, err));
   }
@@ -110,63 +151,107 @@ static void drop_held(progress *at) {
 }
 
 void opd_rpc_reader_clear(opd_rpc_reader *reader) {
-  free(reader->at.held);
+  if (reader->at.held) free(reader->at.held);
   reader->at = (progress){0};
 }
 
 /* Decoding */
 
-/* The byte after a string is the header of the next object, which has been read, or the spare byte
- * after the message. So the NUL goes there, and no string is copied. */
-static void take_bytes(opd_value_kind kind, const char *bytes, size_t len, opd_value *out) {
-  if (len) ((char *)bytes)[len] = '\0'; /* msgpack-c leaves an empty one's pointer stale */
-  *out = (opd_value){.kind = kind, .string = {len ? bytes : "", len}};
+/* A place in bytes that the scanner has passed, so that nothing here can fail or overrun. */
+typedef struct {
+  uint8_t *next;
+  uint8_t *string_end; /* of the last string, which is still to get its NUL */
+  opd_value *unused;   /* there is one value for each object that the scanner counted */
+} decoder;
+
+static uint64_t take_number(decoder *d, size_t size) {
+  uint64_t number = 0;
+  while (size--) number = number << 8 | *d->next++;
+  return number;
 }
 
-/* False if memory ran out. */
-static bool convert(const msgpack_object *object, opd_arena *arena, opd_value *out) {
-  const msgpack_object_union *via = &object->via;
-  switch (object->type) {
-    case MSGPACK_OBJECT_NIL: *out = opd_value_none(); break;
-    case MSGPACK_OBJECT_BOOLEAN: *out = opd_value_bool(via->boolean); break;
-    case MSGPACK_OBJECT_NEGATIVE_INTEGER: *out = opd_value_int(via->i64); break;
-    case MSGPACK_OBJECT_POSITIVE_INTEGER:
-      *out = opd_value_int(via->i64);
-      if (via->i64 < 0) out->kind = OPD_VALUE_BIG_INT;
-      break;
-    case MSGPACK_OBJECT_FLOAT32:
-    case MSGPACK_OBJECT_FLOAT64: *out = opd_value_float(via->f64); break;
-    case MSGPACK_OBJECT_STR: take_bytes(OPD_VALUE_STRING, via->str.ptr, via->str.size, out); break;
-    case MSGPACK_OBJECT_BIN: take_bytes(OPD_VALUE_BYTES, via->bin.ptr, via->bin.size, out); break;
-    case MSGPACK_OBJECT_ARRAY:
-      *out = opd_value_list(opd_arena_alloc(arena, via->array.size, sizeof *out), via->array.size);
-      if (!out->list.at) return false;
-      for (size_t i = 0; i < out->list.len; i++)
-        if (!convert(&via->array.ptr[i], arena, &out->list.at[i])) return false;
-      break;
-    case MSGPACK_OBJECT_MAP:
-      *out = opd_value_map(opd_arena_alloc(arena, via->map.size, 2 * sizeof *out), via->map.size);
-      if (!out->list.at) return false;
-      for (size_t i = 0; i < out->list.len; i++) {
-        if (!convert(&via->map.ptr[i].key, arena, &out->list.at[2 * i]) ||
-            !convert(&via->map.ptr[i].val, arena, &out->list.at[2 * i + 1]))
-          return false;
-      }
-      break;
-    default: *out = (opd_value){.kind = OPD_VALUE_EXTENSION}; break;
+/* The byte after a string is the tag of a later object, or the spare byte after the message. The
+ * NUL goes there once that has been read, so no string is copied. */
+static void take_bytes(decoder *d, opd_value_kind kind, size_t len, opd_value *out) {
+  *d->string_end = '\0';
+  *out = (opd_value){.kind = kind, .string = {(char *)d->next, len}};
+  d->string_end = d->next += len;
+}
+
+static opd_value take_integer(decoder *d, uint8_t tag) {
+  if (is_fixint(tag)) return opd_value_int((int8_t)tag);
+  size_t size = fixed_size[tag & 31];
+  bool negative = tag >= 0xd0 && *d->next >= 0x80;
+  uint64_t bits = take_number(d, size);
+  if (negative && size < sizeof bits) bits |= UINT64_MAX << 8 * size;
+  opd_value value = opd_value_int((int64_t)bits);
+  if (!negative && value.integer < 0) value.kind = OPD_VALUE_BIG_INT;
+  return value;
+}
+
+static opd_value take_float(decoder *d, size_t size) {
+  union {
+    uint64_t bits;
+    double real;
+  } wide = {take_number(d, size)};
+  union {
+    uint32_t bits;
+    float real;
+  } narrow = {(uint32_t)wide.bits};
+  return opd_value_float(size == sizeof wide ? wide.real : narrow.real);
+}
+
+static void take_values(decoder *d, opd_value *out, size_t count);
+
+static void take_items(decoder *d, bool pairs, size_t len, opd_value *out) {
+  opd_value *items = d->unused;
+  *out = pairs ? opd_value_map(items, len) : opd_value_list(items, len);
+  d->unused += len << pairs;
+  take_values(d, items, len << pairs);
+}
+
+static void take_tabled(decoder *d, uint8_t tag, opd_value *out) {
+  size_t len = take_number(d, length_size[tag & 31]);
+  if (tag <= 0xc3) {
+    *out = tag == 0xc0 ? opd_value_none() : opd_value_bool(tag == 0xc3);
+  } else if (tag <= 0xc6) {
+    take_bytes(d, OPD_VALUE_BYTES, len, out);
+  } else if (tag == 0xca || tag == 0xcb) {
+    *out = take_float(d, fixed_size[tag & 31]);
+  } else if (is_integer(tag)) {
+    *out = take_integer(d, tag);
+  } else if (tag >= 0xdc) {
+    take_items(d, is_map(tag), len, out);
+  } else if (tag >= 0xd9) {
+    take_bytes(d, OPD_VALUE_STRING, len, out);
+  } else {
+    *out = (opd_value){.kind = OPD_VALUE_EXTENSION};
+    d->next += len + fixed_size[tag & 31];
   }
-  return true;
 }
 
-static bool unpack(char *bytes, size_t len, opd_arena *arena, opd_value *out) {
-  enum { ZONE_CHUNK = 1000 }; /* small enough for malloc's fastest path */
-  msgpack_zone zone;
-  if (!msgpack_zone_init(&zone, ZONE_CHUNK)) return false;
-  msgpack_object object;
-  bool done = msgpack_unpack(bytes, len, NULL, &zone, &object) == MSGPACK_UNPACK_SUCCESS &&
-              convert(&object, arena, out);
-  msgpack_zone_destroy(&zone);
-  return done;
+static void take_values(decoder *d, opd_value *out, size_t count) {
+  for (const opd_value *end = out + count; out < end; out++) {
+    uint8_t tag = *d->next++;
+    if (is_fixstr(tag))
+      take_bytes(d, OPD_VALUE_STRING, tag & 31, out);
+    else if (is_fixint(tag))
+      *out = opd_value_int((int8_t)tag);
+    else if (is_tabled(tag))
+      take_tabled(d, tag, out);
+    else
+      take_items(d, is_map(tag), tag & 15, out);
+  }
+}
+
+/* `objects` doesn't count the outermost. False if memory ran out. */
+static bool unpack(void *bytes, size_t objects, opd_arena *arena, opd_value *out) {
+  uint8_t nowhere;
+  decoder d = {bytes, &nowhere, opd_arena_alloc(arena, objects, sizeof *out)};
+  if (!d.unused) return false;
+  take_values(&d, out, 1);
+  *d.string_end = '\0';
+  return true;
 }
 
 /* Sets the type and id from a message's first two elements, or leaves OPD_NO_MESSAGE. */
@@ -181,7 +266,7 @@ static void identify(const opd_value *type, const opd_value *id, opd_message *ou
 
 /* Identifies a message that won't be decoded, from what is held of it and the piece after that. */
 static void identify_refused(const progress *at, opd_bytes piece, opd_message *out) {
-  char head[HEAD_SIZE] = {0};
+  uint8_t head[HEAD_SIZE] = {0};
   size_t len = at->held_len < HEAD_SIZE ? at->held_len : HEAD_SIZE;
   if (len) memcpy(head, at->held, len);
   size_t more = piece.len < HEAD_SIZE - len ? piece.len : HEAD_SIZE - len;
@@ -189,11 +274,10 @@ static void identify_refused(const progress *at, opd_bytes piece, opd_message *o
   len += more;
 
   opd_value first[2] = {opd_value_none(), opd_value_none()};
-  size_t offset = 1 + (is_tabled((uint8_t)head[0]) ? length_size[head[0] & 31] : 0);
-  for (int i = 0; i < 2 && offset < len && is_integer((uint8_t)head[offset]); i++) {
-    msgpack_object object;
-    if (msgpack_unpack(head, len, &offset, NULL, &object) <= MSGPACK_UNPACK_CONTINUE) break;
-    convert(&object, NULL, &first[i]);
+  decoder d = {head + 1 + (is_tabled(head[0]) ? length_size[head[0] & 31] : 0)};
+  for (int i = 0; i < 2 && is_integer(*d.next); i++) {
+    opd_value number = take_integer(&d, *d.next++);
+    if (d.next <= head + len) first[i] = number;
   }
   identify(&first[0], &first[1], out);
 }
@@ -234,7 +318,7 @@ static opd_status decode(progress *at, opd_bytes piece, opd_message *out, opd_er
   if (out->arena && !in_pieces) bytes = opd_arena_string(out->arena, piece.at, piece.len);
   if (out->arena && in_pieces && hold(at, piece.at, piece.len)) bytes = at->held;
   opd_value root = opd_value_none();
-  if (!bytes || !unpack(bytes, at->size, out->arena, &root)) {
+  if (!bytes || !unpack(bytes, at->objects, out->arena, &root)) {
     identify_refused(at, piece, out);
     return opd_no_memory(err);
   }

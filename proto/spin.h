@@ -1,24 +1,35 @@
 /* spin.h: decides how long to poll for a peer before sleeping.
  *
  * Note [Poll, yield, sleep]: waking a sleeping core is most of a quick round trip, so both ends
- * poll for a moment first. They yield between polls, since the peer may need this very core, and
- * they stop polling while their waits outlast it anyway. */
+ * poll for a moment first. They yield between polls, since the peer may need this very core. They
+ * stop polling while their waits outlast it anyway, and for a while after a yield has lost them the
+ * core for long: on a crowded core a sleeper is woken at once, but a poller waits for its turn. */
 #ifndef OPD_SPIN_H
 #define OPD_SPIN_H
 
 #include <stdbool.h>
 #include <stdint.h>
 
-/* All zeros doesn't poll until a wait has been short. */
+/* The default covers a peer that has to be woken, and then answers at once. */
+enum { OPD_SPIN_DEFAULT_US = 200, OPD_SPIN_MAX_US = 1000000 };
+
 typedef struct {
-  int64_t until; /* when polling for this wait stops; 0 between waits */
-  int credit;    /* long waits to go before polling is given up */
+  int64_t window;  /* the longest that one wait polls, in nanoseconds */
+  int64_t until;   /* when polling for this wait stops; 0 between waits */
+  int64_t resumes; /* when polling may start again, after the core was found crowded */
+  int credit;      /* long waits to go before polling is given up */
+  bool has_polled; /* in this wait */
 } opd_spin;
+
+/* It doesn't poll until a wait has been short, and with a window of 0 never. */
+static inline opd_spin opd_spin_make(int64_t window_us) {
+  return (opd_spin){.window = 1000 * window_us};
+}
 
 void opd_spin_begin(opd_spin *spin);
 
-/* Yields and gives true if it is worth polling once more. Else the caller should sleep. */
-bool opd_spin_again(const opd_spin *spin);
+/* True if it is worth polling once more, which may yield first. Else the caller should sleep. */
+bool opd_spin_again(opd_spin *spin);
 
 /* Call when what was awaited has come, by polling or after a sleep. Once a wait counts. */
 void opd_spin_end(opd_spin *spin);

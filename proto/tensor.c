@@ -2,22 +2,27 @@
 
 #include <inttypes.h>
 #include <stdio.h>
-#include <stdlib.h>
 
 #include "keyset.h"
 #include "opd/kernel.h"
+#include "spare.h"
 
 enum { ALIGNMENT = 64 };
 
 static void retain(int *refs) { __atomic_add_fetch(refs, 1, __ATOMIC_RELAXED); }
 static bool was_last(int *refs) { return __atomic_sub_fetch(refs, 1, __ATOMIC_ACQ_REL) == 0; }
 
-static void free_storage(opd_storage *storage) { free(storage); }
+static size_t block_size(size_t size, bool hollow) {
+  return sizeof(opd_storage) + (hollow ? 0 : size + ALIGNMENT);
+}
+
+static void free_storage(opd_storage *storage) {
+  opd_spare_give(storage, block_size(storage->size, !storage->data));
+}
 
 /* A storage of `size` bytes, which follow it in the same block unless it is `hollow`. */
 static opd_status make_storage(size_t size, bool hollow, opd_storage **out, opd_error *err) {
-  size_t room = hollow ? 0 : size + ALIGNMENT;
-  opd_storage *storage = size <= INT64_MAX ? calloc(1, sizeof *storage + room) : NULL;
+  opd_storage *storage = size <= INT64_MAX ? opd_spare_take_zeroed(block_size(size, hollow)) : NULL;
   if (!storage) return opd_no_memory(err);
   char *bytes = (char *)(storage + 1);
   *storage = (opd_storage){.refs = 1, .size = size, .destroy = free_storage};
@@ -88,7 +93,7 @@ static opd_status describe(opd_dtype dtype, opd_device device, size_t ndim, cons
   if (ndim > OPD_MAX_DIMS)
     return opd_invalid(err, "%zu dimensions are past the limit of %d", ndim, OPD_MAX_DIMS);
   if (offset < 0) return opd_invalid(err, "negative offset %" PRId64, offset);
-  opd_tensor *t = malloc(sizeof *t);
+  opd_tensor *t = opd_spare_take(sizeof *t);
   if (!t) return opd_no_memory(err);
   memset(t, 0, offsetof(opd_tensor, size));
   t->refs = 1;
@@ -102,14 +107,14 @@ static opd_status describe(opd_dtype dtype, opd_device device, size_t ndim, cons
   if (status == OPD_OK)
     *out = t;
   else
-    free(t);
+    opd_spare_give(t, sizeof *t);
   return status;
 }
 
 /* Ends the making of `t`: hands it over if `status` says that it got its storage. */
 static opd_status finish(opd_tensor *t, opd_status status, opd_tensor **out) {
   if (status != OPD_OK) {
-    free(t);
+    opd_spare_give(t, sizeof *t);
     return status;
   }
   char *bytes = t->storage->data;
@@ -164,7 +169,7 @@ opd_tensor *opd_tensor_retain(const opd_tensor *tensor) {
 void opd_tensor_release(opd_tensor *tensor) {
   if (!tensor || !was_last(&tensor->refs)) return;
   opd_storage_release(tensor->storage);
-  free(tensor);
+  opd_spare_give(tensor, sizeof *tensor);
 }
 
 bool opd_tensor_is_contiguous(const opd_tensor *tensor) {

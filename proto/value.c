@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "coerce.h"
+
 const char *opd_value_kind_name(opd_value_kind kind) {
   static const char *const names[] = {
       [OPD_VALUE_NONE] = "None",
@@ -22,11 +24,9 @@ const char *opd_value_kind_name(opd_value_kind kind) {
 
 opd_value *opd_value_get(const opd_value *map, const char *key) {
   if (map->kind != OPD_VALUE_MAP) return NULL;
-  size_t len = strlen(key);
   for (size_t i = 0; i < map->list.len; i++) {
     opd_value *pair = &map->list.at[2 * i];
-    if (pair->kind == OPD_VALUE_STRING && pair->string.len == len &&
-        memcmp(pair->string.at, key, len) == 0)
+    if (pair->kind == OPD_VALUE_STRING && opd_coerce_is(pair->string, key))
       return pair[1].kind == OPD_VALUE_NONE ? NULL : &pair[1];
   }
   return NULL;

@@ -234,7 +234,7 @@ opd_value opd_wire_number(const opd_tensor *tensor) {
 
 /* Writing */
 
-static void put(opd_value *map, int field, opd_value value) {
+static inline void put(opd_value *map, int field, opd_value value) {
   opd_value *pair = &map->list.at[2 * map->list.len++];
   pair[0] = opd_value_string(field_names[field]);
   pair[1] = value;

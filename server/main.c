@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "builtin.h"
+#include "connection.h"
 #include "kernels.h"
 #include "loop.h"
 #include "options.h"
@@ -16,6 +17,7 @@ static int complain(const opd_error *err, int exit_code) {
 static opd_status serve(const opd_options *options, opd_error *err) {
   OPD_TRY(opd_runtime_start(options->threads, err));
   OPD_TRY(opd_builtins_register(opd_builtin_families, err));
+  opd_connections_poll_for((int64_t)options->poll_us);
   return opd_loop_serve(options->socket, err);
 }
 

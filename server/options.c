@@ -11,9 +11,10 @@
 
 #include "limit.h"
 #include "machine.h"
+#include "spin.h"
 
 enum { MAX_THREADS = 1024, SPARE_DESCRIPTORS = 32 };
-enum { SOCKET = 256, THREADS, CAPABILITY, VERSION, FIRST_LIMIT, HELP = 'h' };
+enum { SOCKET = 256, THREADS, CAPABILITY, POLL, VERSION, FIRST_LIMIT, HELP = 'h' };
 
 static void print_help(const opd_options *defaults) {
   printf(
@@ -23,9 +24,10 @@ static void print_help(const opd_options *defaults) {
       "                               else opd-UID/opd.sock in the temporary directory\n"
       "  --threads N                  threads for large operators (%d)\n"
       "  --cpu-capability NAME        portable, avx2, avx512 or avx512_bf16 (the best one here)\n"
+      "  --poll-us N                  microseconds to poll before sleeping; 0 for none (%zu)\n"
       "  --help, --version\n\n"
       "Limits. BYTES may end in K, M, G or T, which are powers of 1024.\n",
-      defaults->threads);
+      defaults->threads, defaults->poll_us);
   for (const opd_limit_row *row = opd_limit_rows; row < opd_limit_rows + OPD_LIMIT_COUNT; row++)
     printf("  --%s %-*s%s (%zu)\n", row->flag, 26 - (int)strlen(row->flag), row->unit, row->what,
            *row->value);
@@ -40,15 +42,16 @@ static int scale_of(const char *suffix) {
   return 10 * (int)(letter - letters + 1);
 }
 
-static opd_status read_number(const char *flag, const char *text, bool bytes, size_t most,
-                              size_t *out, opd_error *err) {
+static opd_status read_number(const char *flag, const char *text, bool bytes, size_t least,
+                              size_t most, size_t *out, opd_error *err) {
   char *end;
   errno = 0;
   unsigned long long number = strtoull(text, &end, 10);
   int scale = bytes || !*end ? scale_of(end) : -1;
-  if (!isdigit((unsigned char)*text) || errno || scale < 0 || number < 1 || number > most >> scale)
-    return opd_invalid(err, "--%s: expected a whole number from 1 to %zu%s, got '%s'", flag, most,
-                       bytes ? ", which may end in K, M, G or T" : "", text);
+  if (!isdigit((unsigned char)*text) || errno || scale < 0 || number < least ||
+      number > most >> scale)
+    return opd_invalid(err, "--%s: expected a whole number from %zu to %zu%s, got '%s'", flag,
+                       least, most, bytes ? ", which may end in K, M, G or T" : "", text);
   *out = (size_t)number << scale;
   return OPD_OK;
 }
@@ -59,15 +62,16 @@ static opd_status apply(int option, const char *value, opd_options *out, opd_err
     case SOCKET: out->socket = value; return OPD_OK;
     case CAPABILITY: out->cpu_capability = value; return OPD_OK;
     case THREADS:
-      OPD_TRY(read_number("threads", value, false, MAX_THREADS, &threads, err));
+      OPD_TRY(read_number("threads", value, false, 1, MAX_THREADS, &threads, err));
       out->threads = (int)threads;
       return OPD_OK;
+    case POLL: return read_number("poll-us", value, false, 0, OPD_SPIN_MAX_US, &out->poll_us, err);
     case HELP: print_help(out); break;
     case VERSION: puts("opd " OPD_VERSION); break;
     default: {
       const opd_limit_row *row = &opd_limit_rows[option - FIRST_LIMIT];
-      return read_number(row->flag, value, strcmp(row->unit, "BYTES") == 0, row->most, row->value,
-                         err);
+      return read_number(row->flag, value, strcmp(row->unit, "BYTES") == 0, 1, row->most,
+                         row->value, err);
     }
   }
   out->answered = true;
@@ -87,15 +91,17 @@ static void fit_descriptors(void) {
 opd_status opd_options_read(int argc, char **argv, opd_options *out, opd_error *err) {
   opd_machine machine = opd_machine_probe();
   opd_machine_apply_cgroups(&machine, "");
-  *out = (opd_options){.threads = machine.cpus < MAX_THREADS ? machine.cpus : MAX_THREADS};
+  *out = (opd_options){.threads = machine.cpus < MAX_THREADS ? machine.cpus : MAX_THREADS,
+                       .poll_us = OPD_SPIN_DEFAULT_US};
   opd_limit.max_memory = machine.memory / 2;
   opd_limit.max_snapshot_memory = machine.memory / 4;
 
-  enum { PLAIN = 5 };
+  enum { PLAIN = 6 };
   struct option options[PLAIN + OPD_LIMIT_COUNT + 1] = {
       {"socket", required_argument, NULL, SOCKET},
       {"threads", required_argument, NULL, THREADS},
       {"cpu-capability", required_argument, NULL, CAPABILITY},
+      {"poll-us", required_argument, NULL, POLL},
       {"help", no_argument, NULL, HELP},
       {"version", no_argument, NULL, VERSION},
   };

@@ -3,6 +3,7 @@
 #define OPD_OPTIONS_H
 
 #include <stdbool.h>
+#include <stddef.h>
 
 #include "opd/status.h"
 
@@ -10,6 +11,7 @@ typedef struct {
   const char *socket;         /* NULL for the default */
   const char *cpu_capability; /* likewise */
   int threads;
+  size_t poll_us;
   bool answered; /* --help or --version has been printed, and there is nothing more to do */
 } opd_options;
 

@@ -1,3 +1,8 @@
 add_subdirectory(unit)
 add_subdirectory(bench)
 add_subdirectory(agents)
+
+# AddressSanitizer has an allocator of its own, and opd keeps no spare blocks under it.
+if(NOT OPD_SANITIZE)
+  add_library(malloc_counter MODULE e2e/malloc_counter.c)
+endif()

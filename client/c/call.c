@@ -1,9 +1,8 @@
 /* Calls, and requests in general. */
 #include "call.h"
 
-#include <stdlib.h>
-
 #include "mirror.h"
+#include "spare.h"
 #include "transfer.h"
 
 enum { MAX_CALL_FIELDS = 9 };
@@ -136,14 +135,14 @@ opd_status opd_call(opd_client *client, const char *op, const opd_value *args, s
 
 opd_status opd_call_begin(opd_client *client, const char *op, const opd_value *args, size_t nargs,
                           const opd_options *options, opd_pending **out, opd_error *err) {
-  opd_pending *pending = calloc(1, sizeof *pending);
+  opd_pending *pending = opd_spare_take_zeroed(sizeof *pending);
   opd_client_enter(client);
   opd_status status = begin(client, op, args, nargs, options, pending, err);
   *out = status == OPD_OK ? pending : NULL;
   if (status == OPD_OK)
     opd_client_retain(client);
   else
-    free(pending);
+    opd_spare_give(pending, sizeof *pending);
   return opd_client_leave(client, status);
 }
 
@@ -151,7 +150,7 @@ opd_status opd_wait(opd_pending *pending, opd_value *results, size_t nresults, o
   opd_client *client = pending->client;
   opd_client_enter(client);
   opd_status status = finish_call(pending, results, nresults, err);
-  free(pending);
+  opd_spare_give(pending, sizeof *pending);
   opd_client_end_turn(client);
   opd_client_release(client);
   return status;

@@ -5,6 +5,10 @@
 
 enum { MAX_VECTORS = 64 };
 
+/* Requests leave whenever this many more bytes have gathered, so that the daemon works on the start
+ * of a pipeline while the caller makes the rest. */
+enum { BATCH_SIZE = 2048 };
+
 static const char daemon_gone[] = "the daemon has closed the connection";
 
 /* Reading */
@@ -139,7 +143,10 @@ static opd_status queue(opd_draft *draft, const char *method, opd_pending *pendi
   draft->handles = (opd_handles){0};
   opd_map_add(&client->pending, &pending->node, request.id.integer);
   /* The writer borrows the bytes of a tensor from this size up, and the caller may change them. */
-  if (client->writer.size >= OPD_OUTBOX_COPY_BELOW) opd_exchange_flush(client);
+  if (client->writer.size >= OPD_OUTBOX_COPY_BELOW)
+    opd_exchange_flush(client);
+  else if (client->writer.size / BATCH_SIZE > queued / BATCH_SIZE)
+    opd_exchange_send(client);
   return OPD_OK;
 }
 

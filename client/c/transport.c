@@ -1,8 +1,10 @@
 #include "transport.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <poll.h>
 #include <stdint.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
 #include <sys/socket.h>
@@ -16,10 +18,24 @@ static bool reach(int fd, const struct sockaddr_un *address) {
   return true;
 }
 
+static opd_status choose_polling(opd_spin *out, opd_error *err) {
+  const char *text = getenv("OPD_POLL_US");
+  long window = OPD_SPIN_DEFAULT_US;
+  if (text && *text) {
+    char *end;
+    window = strtol(text, &end, 10);
+    if (!isdigit((unsigned char)*text) || *end || window > OPD_SPIN_MAX_US)
+      return opd_invalid(err, "OPD_POLL_US: expected a whole number from 0 to %d, got '%.100s'",
+                         OPD_SPIN_MAX_US, text);
+  }
+  *out = opd_spin_make(window);
+  return OPD_OK;
+}
+
 opd_status opd_transport_open(opd_transport *transport, const char *path, opd_error *err) {
   struct sockaddr_un address;
   OPD_TRY(opd_socket_address(path, false, &address, err));
-  transport->spin = (opd_spin){0};
+  OPD_TRY(choose_polling(&transport->spin, err));
   transport->socket = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
   transport->bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
   if (transport->socket >= 0 && transport->bell >= 0 && reach(transport->socket, &address))

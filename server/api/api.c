@@ -14,7 +14,7 @@ static const char *const common_names[] = {"timeout_ms", "stream", "parent"};
 
 static const opd_method *find_method(opd_bytes name) {
   for (size_t i = 0; i < sizeof methods / sizeof(const opd_method *); i++)
-    if (strcmp(methods[i]->name, name.at) == 0 && strlen(name.at) == name.len) return methods[i];
+    if (opd_coerce_is(name, methods[i]->name)) return methods[i];
   return NULL;
 }
 

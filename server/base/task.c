@@ -7,7 +7,7 @@
 #include "coroutine.h"
 #include "limit.h"
 
-enum { SLICE_NS = 400000, MAX_SPARES = 64 };
+enum { SLICE_NS = 400000, MAX_SPARES = 64, STARTS_PER_LOOK = 4 };
 
 struct opd_task {
   TAILQ_ENTRY(opd_task) link;
@@ -27,6 +27,7 @@ static size_t spare_count;
 static size_t live_count;
 static opd_task *current;
 static uint64_t slice_end;
+static unsigned free_starts; /* tasks that may start before the clock is read again */
 
 static void task_main(void) {
   opd_task *self = current;
@@ -83,10 +84,21 @@ static void resume(opd_task *task) {
   spare_count++;
 }
 
-static bool slice_is_over(void) { return uv_hrtime() >= slice_end; }
+static bool slice_is_over(void) {
+  bool over = uv_hrtime() >= slice_end;
+  free_starts = over ? 0 : STARTS_PER_LOOK;
+  return over;
+}
+
+/* A task that runs for long looks at the clock itself, so starting one need not do so each time. */
+static bool may_start(void) {
+  if (!free_starts && slice_is_over()) return false;
+  free_starts--;
+  return true;
+}
 
 void opd_task_start(opd_task *task) {
-  if (current || slice_is_over())
+  if (current || !may_start())
     opd_task_wake(task);
   else
     resume(task);
@@ -111,7 +123,10 @@ void opd_task_give_way(void) {
   opd_coroutine_leave(&current->coroutine);
 }
 
-void opd_tasks_begin_slice(void) { slice_end = uv_hrtime() + SLICE_NS; }
+void opd_tasks_begin_slice(void) {
+  slice_end = uv_hrtime() + SLICE_NS;
+  free_starts = STARTS_PER_LOOK;
+}
 
 static void run_slice(struct task_queue *queue) {
   if (TAILQ_EMPTY(queue)) return;

@@ -151,6 +151,8 @@ static void watch(connection *c) {
   c->events = events;
 }
 
+void opd_connections_poll_for(int64_t microseconds) { spin = opd_spin_make(microseconds); }
+
 bool opd_connections_expect_more(void) { return opd_spin_again(&spin); }
 
 void opd_connections_flush(void) {

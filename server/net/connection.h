@@ -3,6 +3,7 @@
 #define OPD_CONNECTION_H
 
 #include <stdbool.h>
+#include <stdint.h>
 
 /* Takes over a non-blocking socket, or refuses and closes it. */
 void opd_connection_accept(int fd);
@@ -10,6 +11,9 @@ void opd_connection_accept(int fd);
 /* Writes what this turn of the loop has queued, so replies that are ready together leave together,
  * and closes the connections that are finished. */
 void opd_connections_flush(void);
+
+/* Sets the longest that the loop polls before it sleeps. Until this is called it never does. */
+void opd_connections_poll_for(int64_t microseconds);
 
 /* True while the loop should poll rather than sleep. See Note [Poll, yield, sleep]. */
 bool opd_connections_expect_more(void);

@@ -1,9 +1,9 @@
 #include "handle.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 
 #include "limit.h"
+#include "spare.h"
 
 static size_t listed_count;
 
@@ -23,7 +23,7 @@ static void empty(opd_handle *handle) {
 void opd_handle_release(opd_handle *handle) {
   if (--handle->refs) return;
   empty(handle);
-  free(handle);
+  opd_spare_give(handle, sizeof *handle);
 }
 
 /* Takes a cell out of its table, which gives up its reference. */
@@ -54,7 +54,7 @@ opd_status opd_handles_promise(opd_handles *table, int64_t id, opd_handle **out,
     OPD_TRY(opd_handle_check_free(handle, err));
   } else {
     if (table->cells.count >= opd_limit.max_handles) return opd_past_limit(err, max_handles);
-    handle = malloc(sizeof *handle);
+    handle = opd_spare_take(sizeof *handle);
     if (!handle) return opd_no_memory(err);
     *handle = (opd_handle){.refs = 1, .table = table};
     opd_map_add(&table->cells, &handle->by_id, id);

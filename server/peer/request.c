@@ -1,9 +1,8 @@
 #include "request.h"
 
-#include <stdlib.h>
-
 #include "frame.h"
 #include "limit.h"
+#include "spare.h"
 #include "wire_tensor.h"
 
 const opd_stop opd_cancelled = {OPD_CANCELLED, "the call was cancelled"};
@@ -141,7 +140,7 @@ static void close_stream(opd_stream *stream) {
   opd_client *client = stream->client;
   opd_map_remove(&client->streams, &stream->by_number);
   abandoned_count -= !client->wire;
-  free(stream);
+  opd_spare_give(stream, sizeof *stream);
   opd_client_release(client);
 }
 
@@ -176,7 +175,7 @@ static opd_status open_stream(opd_client *client, int64_t number, opd_stream **o
     return OPD_OK;
   }
   if (client->streams.count >= opd_limit.max_streams) return opd_past_limit(err, max_streams);
-  *out = malloc(sizeof **out);
+  *out = opd_spare_take(sizeof **out);
   if (!*out) return opd_no_memory(err);
   opd_stream_init(*out, opd_client_retain(client), NULL);
   opd_map_add(&client->streams, &(*out)->by_number, number);

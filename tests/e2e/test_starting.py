@@ -147,6 +147,8 @@ def test_a_temporary_folder_that_is_not_private_is_refused(run, folder, flaw):
         ["--threads", "two"],
         ["--threads", "9999999999999"],
         ["--cpu-capability", "avx9"],
+        ["--poll-us", "-1"],
+        ["--poll-us", "1000001"],
         ["--max-memory", "-5"],
         ["--max-memory", "1e99"],
         ["--kernel-timeout", ""],

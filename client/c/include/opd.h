@@ -93,8 +93,9 @@ OPD_API opd_status opd_call(opd_client *client, const char *op, const opd_value 
 
 typedef struct opd_pending opd_pending;
 
-/* Starts a call. Small ones are gathered, and leave together when anything waits or flushes. Any
- * number may be started: when the daemon has plenty to do, this waits for it. */
+/* Starts a call. Small ones are gathered, and leave together when there are enough, or anything
+ * waits or flushes. Any number may be started: when the daemon has plenty to do, this waits for it.
+ */
 OPD_API opd_status opd_call_begin(opd_client *client, const char *op, const opd_value *args,
                                   size_t nargs, const opd_options *options, opd_pending **out,
                                   opd_error *err);

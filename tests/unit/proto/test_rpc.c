@@ -112,6 +112,39 @@ static void what_is_written_is_read_back_however_it_is_split(void **state) {
   opd_outbox_clear(&writer);
 }
 
+static void forms_that_opd_never_writes_are_read_too(void **state) {
+  (void)state;
+  opd_value one = opd_value_int(1);
+  opd_value extension = {.kind = OPD_VALUE_EXTENSION};
+  const struct {
+    opd_bytes bytes;
+    opd_value value;
+  } forms[] = {
+      {BYTES("\xca\xbf\xc0\0\0"), opd_value_float(-1.5)},
+      {BYTES("\xd0\x7f"), opd_value_int(127)},
+      {BYTES("\xd3\xff\xff\xff\xff\xff\xff\xff\xfe"), opd_value_int(-2)},
+      {BYTES("\xcf\0\0\0\0\0\0\0\x01"), one},
+      {BYTES("\xcf\x80\0\0\0\0\0\0\0"), {.kind = OPD_VALUE_BIG_INT}},
+      {BYTES("\xdb\0\0\0\x01x"), opd_value_string("x")},
+      {BYTES("\xdd\0\0\0\x01\x01"), opd_value_list(&one, 1)},
+      {BYTES("\xdf\0\0\0\0"), opd_value_map(NULL, 0)},
+      {BYTES("\xd5\x01xy"), extension},
+      {BYTES("\xc7\x03\x01xyz"), extension},
+  };
+  for (size_t i = 0; i < sizeof forms / sizeof *forms; i++) {
+    char bytes[32] = "\x94\x01\x01"; /* the form is the error, and the result is 7 */
+    memcpy(bytes + 3, forms[i].bytes.at, forms[i].bytes.len);
+    bytes[3 + forms[i].bytes.len] = 7;
+    opd_bytes input = {bytes, 4 + forms[i].bytes.len};
+    opd_rpc_reader reader = new_reader();
+    opd_message message;
+    assert_int_equal(opd_rpc_read(&reader, &input, &message, &err), OPD_OK);
+    assert_same(&message.error, &forms[i].value);
+    assert_int_equal(message.body.integer, 7);
+    opd_arena_free(message.arena);
+  }
+}
+
 static void a_large_message_is_refused_at_its_header_and_then_passed_over(void **state) {
   (void)state;
   opd_rpc_reader reader = new_reader();
@@ -219,6 +252,7 @@ static void a_message_that_cannot_be_encoded_leaves_the_queue_as_it_was(void **s
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(what_is_written_is_read_back_however_it_is_split),
+      cmocka_unit_test(forms_that_opd_never_writes_are_read_too),
       cmocka_unit_test(a_large_message_is_refused_at_its_header_and_then_passed_over),
       cmocka_unit_test(a_declared_count_allocates_nothing),
       cmocka_unit_test(nesting_stops_where_msgpack_c_does),
