@@ -6,10 +6,10 @@ from pathlib import Path
 
 from harness import build_folder
 
-from . import clients, kernels
+from . import calls, clients, kernels
 from .report import Report
 
-SUITES = {"kernels": kernels, "clients": clients}
+SUITES = {"kernels": kernels, "calls": calls, "clients": clients}
 
 
 def main() -> int:

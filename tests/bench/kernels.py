@@ -2,7 +2,6 @@
 
 import argparse
 import statistics
-from pathlib import Path
 
 import torch
 
@@ -25,12 +24,6 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--threads", action="append", type=int, metavar="N", help="default: 1 and 2")
     add("--cpu-capability", metavar="NAME", help="opd's; ATEN_CPU_CAPABILITY sets PyTorch's")
-    add(
-        "--floor",
-        type=Path,
-        metavar="PROGRAM",
-        help="another ping-pong, which takes ROUNDS CLIENT_CPU SERVER_CPU and prints the median ns",
-    )
 
 
 def check_answer(workload: Workload, arguments: list[object], got: torch.Tensor) -> None:
@@ -100,7 +93,5 @@ def run(options: argparse.Namespace, report: Report) -> None:
         with torch.inference_mode():
             for threads in options.threads or [1, 2]:
                 compare(workloads, threads, options, report)
-    if report.wants("round trip"):
-        overheads.round_trip(options, report)
     if report.wants("start-up"):
         overheads.start_up(options, report)

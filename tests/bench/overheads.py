@@ -1,48 +1,17 @@
-"""What the daemon costs apart from its kernels: a round trip, starting, and idle memory."""
+"""What the daemon costs apart from its kernels: starting, and idle memory."""
 
 import argparse
-import os
 import subprocess
 import sys
 import time
 
 from harness import Daemon
-from harness.agents import agent_command
 
 from .report import Report, duration, megabytes
-from .timing import interleave, process_bytes, program_figure
+from .timing import interleave, process_bytes
 
-ROUND_TRIPS = 3000
-MOST_OF_FLOOR = 1.15
 LEAST_FASTER_START, LEAST_SMALLER = 50, 20
 TORCH_START = "import torch; print(torch.ones(4) + torch.ones(4), flush=True); input()"
-
-
-def round_trip(options: argparse.Namespace, report: Report) -> None:
-    """Placement changes a round trip severalfold, so both are pinned alike, in both ways."""
-    cpus = sorted(os.sched_getaffinity(0))
-    placements = {"on two cores": cpus[:2]} if len(cpus) > 1 else {}
-    placements["on one core"] = cpus[:1] * 2
-    report.table("Round trip", "Client and server", "64-byte ping-pong", "libopd add", "Ratio")
-    for placement, (client, server) in placements.items():
-        figures = measure_round_trips(options, client, server)
-        ratio = figures["opd"] / figures["floor"]
-        times = (duration(figures[name] / 1e9) for name in ("floor", "opd"))
-        report.row(placement, *times, f"{ratio:.2f}x")
-        if placement == next(iter(placements)):
-            wanted = f"a 4-element add within {MOST_OF_FLOOR}x of a ping-pong, {placement}"
-            report.target(wanted, f"{ratio:.2f}x", met=ratio <= MOST_OF_FLOOR)
-
-
-def measure_round_trips(options: argparse.Namespace, client: int, server: int) -> dict[str, float]:
-    floor = options.floor or options.build / "bench_ping_pong"
-    with Daemon(opd=options.build / "opd", wrapper=["taskset", "-c", str(server)]) as daemon:
-        add = agent_command("c", daemon.socket, "bench-add", ROUND_TRIPS, build=options.build)
-        turns = {
-            "floor": lambda: program_figure(floor, ROUND_TRIPS, client, server),
-            "opd": lambda: program_figure("taskset", "-c", client, *add),
-        }
-        return interleave(turns, options.rounds)
 
 
 def start_up(options: argparse.Namespace, report: Report) -> None:
