@@ -19,11 +19,20 @@ install(TARGETS opd_client)
 install(FILES c/include/opd.h DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/opd.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 
+# The arithmetic of `opctl bench`, apart so that unit tests can link it.
+set(load_sources cli/bench/histogram.c cli/bench/schedule.c)
+add_library(opd_load STATIC ${load_sources})
+target_include_directories(opd_load INTERFACE cli/bench)
+target_link_libraries(opd_load PRIVATE m)
+
+pkg_check_modules(NGHTTP2 REQUIRED IMPORTED_TARGET libnghttp2)
 pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
-file(GLOB sources CONFIGURE_DEPENDS cli/*.c)
+file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} cli/*.c cli/bench/*.c)
+list(REMOVE_ITEM sources ${load_sources})
 add_executable(opctl ${sources})
-target_include_directories(opctl PRIVATE c)
-target_link_libraries(opctl PRIVATE opd_client_objects PkgConfig::JANSSON m)
+target_include_directories(opctl PRIVATE c cli)
+target_link_libraries(opctl PRIVATE opd_client_objects opd_load opd_pb PkgConfig::JANSSON
+                                    PkgConfig::NGHTTP2 m)
 install(TARGETS opctl)
 
 # Each examples/NAME.c becomes examples/NAME in the build folder.

@@ -1,23 +1,14 @@
 /* opctl call. */
-#include <ctype.h>
-
 #include "literal.h"
 #include "opctl.h"
 #include "print.h"
 #include "save.h"
 
-/* The length of the name in "name=value", or 0 if the word is not of that form. */
-static size_t keyword_length(const char *word) {
-  size_t len = 0;
-  while (isalnum((unsigned char)word[len]) || word[len] == '_') len++;
-  return word[len] == '=' && !isdigit((unsigned char)*word) ? len : 0;
-}
-
 static opd_status parse_arguments(opctl_session *session, opd_list *args, opd_list *kwargs) {
   opd_error *err = session->err;
   for (size_t i = 1; i < session->nwords; i++) {
     const char *word = session->words[i];
-    size_t len = keyword_length(word);
+    size_t len = opctl_literal_name_length(word);
     if (len) {
       opd_value *pair = &kwargs->at[2 * kwargs->len++];
       pair[0] = (opd_value){.kind = OPD_VALUE_STRING, .string = {word, len}};

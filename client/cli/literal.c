@@ -266,3 +266,9 @@ opd_status opctl_literal_parse(const char *text, opd_arena *arena, opd_value *ou
   OPD_TRY(append(&p, &out->list, first));
   return parse_items(&p, 0, '\0', &out->list);
 }
+
+size_t opctl_literal_name_length(const char *word) {
+  size_t len = 0;
+  while (isalnum((unsigned char)word[len]) || word[len] == '_') len++;
+  return word[len] == '=' && !isdigit((unsigned char)*word) ? len : 0;
+}

@@ -9,4 +9,7 @@
  * the file, as against a mistake in the text, is OPD_FAILED_PRECONDITION. */
 opd_status opctl_literal_parse(const char *text, opd_arena *arena, opd_value *out, opd_error *err);
 
+/* The length of the name in "name=value", or 0 if the word is not of that form. */
+size_t opctl_literal_name_length(const char *word);
+
 #endif

@@ -40,15 +40,24 @@ static const command commands[] = {
      "Keys are in the order that a call meets them.\n"},
     {"info", "", 0, 0, opctl_info, "Print the daemon's version, CPU capability and limits"},
     {"stats", "", 0, 0, opctl_stats, "Print counts of what clients hold in the daemon"},
+    {"bench", "[NAME=VALUE...]", 0, SIZE_MAX, opctl_bench, "Put load on the daemon and measure it",
+     "Inputs are made from the operator's schema; NAME=VALUE gives one, as for 'call'. A LIST "
+     "such\n"
+     "as 1,8,64 makes a run for each value. Defaults are in brackets. The exit status is 3 if a\n"
+     "threshold is missed.\n\n"
+     "  opctl bench --op add --shape 4 --pipeline 1,8,64\n"
+     "  opctl bench --op mm --shape NxN --size 16,64,256 --html mm.html\n"
+     "  opctl bench --op softmax --shape 8x512 dim=0 --rate 10k --max-p99 1ms --json\n"},
 };
 
-enum { JSON, SOCKET, TIMEOUT, INCLUDE, EXCLUDE, OUT, HELP, VERSION, FLAG_COUNT };
+/* Options that have no name here are left in session->options, for their subcommand to read. */
+enum { JSON, SOCKET, TIMEOUT, INCLUDE, EXCLUDE, OUT, HELP, VERSION };
 static const struct {
   const char *name;
   const char *value; /* NULL if it takes none */
   const char *help;
   const char *only_for; /* a subcommand, or NULL for all */
-} flags[FLAG_COUNT] = {
+} flags[] = {
     [JSON] = {"json", NULL, "print JSON"},
     [SOCKET] = {"socket", "PATH", "the daemon's socket, in place of $OPD_SOCKET or the default"},
     [TIMEOUT] = {"timeout", "MS", "give up after this many milliseconds, or seconds as in 2s"},
@@ -57,9 +66,30 @@ static const struct {
     [OUT] = {"out", "FILE", "write a result tensor to a .npy file; give one for each", "call"},
     [HELP] = {"help", NULL, "print this"},
     [VERSION] = {"version", NULL, "print opctl's version"},
+    {"op", "OP", "the operator to call", "bench"},
+    {"mix", "FILE", "call a mix: lines of WEIGHT OP [SHAPE...] [DTYPE] [NAME=VALUE...]", "bench"},
+    {"shape", "SHAPE", "as in 64x32: one for all the tensors, or one for each (N)", "bench"},
+    {"size", "LIST", "the N in a shape such as NxN (4)", "bench"},
+    {"dtype", "DTYPE", "of the inputs (float32)", "bench"},
+    {"transport", "NAME", "socket or grpc (socket)", "bench"},
+    {"clients", "LIST", "connections (1)", "bench"},
+    {"pipeline", "LIST", "calls in flight on each connection (1)", "bench"},
+    {"rate", "LIST", "calls a second in all, as in 20k; makes the loop open", "bench"},
+    {"arrivals", "KIND", "constant or poisson (constant)", "bench"},
+    {"duration", "S", "seconds to measure each run (3)", "bench"},
+    {"warmup", "S", "seconds of load before that (at most 0.5)", "bench"},
+    {"check", "WHAT", "values or shapes: what must be the same in each answer (values)", "bench"},
+    {"seed", "N", "for inputs, arrivals and the mix (0)", "bench"},
+    {"max-p99", "TIME", "a threshold, as in 200us or 5ms", "bench"},
+    {"min-rate", "R", "a threshold, in calls a second", "bench"},
+    {"max-errors", "N", "a threshold for errors and timeouts together", "bench"},
+    {"search", NULL, "find the highest rate that meets --max-p99", "bench"},
+    {"csv", "FILE", "write a row for each run; - is the standard output", "bench"},
+    {"html", "FILE", "write a page with plots", "bench"},
 };
 
 #define COUNT(array) (sizeof(array) / sizeof *(array))
+enum { FLAG_COUNT = COUNT(flags) };
 
 static bool applies(int flag, const command *chosen) {
   return !flags[flag].only_for || (chosen && strcmp(flags[flag].only_for, chosen->name) == 0);
@@ -78,7 +108,7 @@ static void print_help(const command *chosen) {
   puts("\nOptions:");
   for (int i = 0; i < FLAG_COUNT; i++)
     if (applies(i, chosen))
-      printf("  --%s %-*s%s\n", flags[i].name, 14 - (int)strlen(flags[i].name),
+      printf("  --%s %-*s%s\n", flags[i].name, 15 - (int)strlen(flags[i].name),
              flags[i].value ? flags[i].value : "", flags[i].help);
 }
 
@@ -121,8 +151,11 @@ static opd_status set_flag(opctl_session *session, int flag, char *value) {
     case INCLUDE: return add_keys(session, &session->include, value);
     case EXCLUDE: return add_keys(session, &session->exclude, value);
     case OUT: return add_output(session, value);
-    default: return OPD_OK;
+    case HELP:
+    case VERSION: return OPD_OK;
+    default: session->options[session->noptions++] = (opctl_option){flags[flag].name, value};
   }
+  return OPD_OK;
 }
 
 /* Negative numbers are not options. */
@@ -139,7 +172,8 @@ static opd_status parse_options(opctl_session *session, int argc, char **argv, b
     known[i] = (struct option){flags[i].name, flags[i].value != NULL, NULL, i};
   session->words = opd_arena_alloc(session->arena, (size_t)argc, sizeof *argv);
   session->out.at = opd_arena_alloc(session->arena, (size_t)argc, sizeof(opd_value));
-  if (!session->words || !session->out.at) return opd_no_memory(session->err);
+  session->options = opd_arena_alloc(session->arena, (size_t)argc, sizeof *session->options);
+  if (!session->words || !session->out.at || !session->options) return opd_no_memory(session->err);
   for (bool ended = false; optind < argc;) {
     char *word = argv[optind];
     if (ended || !is_option(word)) {
@@ -151,7 +185,8 @@ static opd_status parse_options(opctl_session *session, int argc, char **argv, b
       int flag = getopt_long(argc, argv, "+:h", known, NULL);
       if (flag == ':') return opctl_misuse(session, "%s needs a value", word);
       if (flag == '?') return opctl_misuse(session, "unknown option '%s'", word);
-      given[flag == 'h' ? HELP : flag] = true;
+      if (flag == 'h') flag = HELP;
+      given[flag] = true;
       OPD_TRY(set_flag(session, flag, optarg));
     }
   }
@@ -232,5 +267,6 @@ int main(int argc, char **argv) {
   opd_disconnect(session.client);
   opd_arena_free(session.arena);
   if (status == OPD_OK) return EXIT_SUCCESS;
+  if (session.exit_status) return session.exit_status;
   return session.misused ? EXIT_USAGE : EXIT_FAILURE;
 }

@@ -9,17 +9,25 @@
 #include "opd.h"
 
 typedef struct {
+  const char *name;
+  const char *value; /* NULL if it takes none */
+} opctl_option;
+
+typedef struct {
   char **words; /* what follows the subcommand, less the options */
   size_t nwords;
   const char *socket;
   bool json;
   int64_t timeout_ms;
   opd_list include, exclude;
-  opd_list out; /* the paths of --out */
+  opd_list out;          /* the paths of --out */
+  opctl_option *options; /* those that the subcommand reads itself, in order */
+  size_t noptions;
 
   opd_arena *arena;
   opd_client *client; /* NULL until the first request */
   bool misused;       /* the failure is in the command line */
+  int exit_status;    /* of a failure that has one of its own */
   opd_error *err;
 } opctl_session;
 
@@ -37,6 +45,7 @@ opd_status opctl_list_operators(opctl_session *session, opd_list *out);
 opd_status opctl_find_operators(opctl_session *session, const char *name, opd_list *out);
 
 opd_status opctl_call(opctl_session *session);
+opd_status opctl_bench(opctl_session *session);
 opd_status opctl_ops(opctl_session *session);
 opd_status opctl_schema(opctl_session *session);
 opd_status opctl_table(opctl_session *session);

@@ -1,4 +1,4 @@
-# The protobuf codec. It is a library apart, since only the daemon needs it.
+# The protobuf codec. It is a library apart, since libopd has no use for it.
 find_package(nanopb CONFIG REQUIRED)
 find_program(PROTOC protoc REQUIRED)
 

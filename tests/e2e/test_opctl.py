@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-COMMANDS = ["call", "ops", "schema", "table", "info", "stats"]
+COMMANDS = ["call", "ops", "schema", "table", "info", "stats", "bench"]
 
 
 def launch(command, socket, **options):

@@ -1,0 +1,161 @@
+#include "run.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+#include "answer.h"
+#include "loop.h"
+
+volatile sig_atomic_t opctl_run_interrupted;
+
+/* Past these shares of the time, the figures say more about the generator than the daemon. */
+static const double TOO_BUSY = 0.9;
+static const double TOO_LATE = 0.01;
+
+/* Before the clock starts */
+
+static opd_status ask(const opctl_loop *loop, opctl_link *link, opd_bytes request,
+                      opd_message *out) {
+  if (opctl_run_interrupted) return opd_fail(loop->err, OPD_CANCELLED, "interrupted");
+  return opctl_answer_await(link, request, fmax(loop->settings->timeout, OPCTL_PATIENCE),
+                            loop->arena, out);
+}
+
+/* Waits for an answer, so that the daemon has accepted the client. */
+static opd_status connect_client(const opctl_loop *loop, const char *path, opd_bytes hello,
+                                 opd_list puts, opctl_link **out) {
+  OPD_TRY(opctl_link_open(loop->settings->transport, path, loop->arena, out, loop->err));
+  for (size_t i = 0; i <= puts.len; i++) {
+    opd_message response;
+    OPD_TRY(ask(loop, *out, i ? puts.at[i - 1].string : hello, &response));
+    OPD_TRY(opctl_answer_status(&response, loop->err));
+  }
+  return OPD_OK;
+}
+
+/* Learns the answer from an idle daemon. A call that can never work is refused here; any other
+ * error is for the run to count. */
+static opd_status try_call(const opctl_loop *loop, const opctl_load_call *from,
+                           opctl_loop_call *call) {
+  opd_message *response = opd_arena_alloc(loop->arena, 1, sizeof *response);
+  if (!response) return opd_no_memory(loop->err);
+  OPD_TRY(ask(loop, *loop->links, call->request, response));
+  opd_status status = opctl_answer_status(response, loop->err);
+  if (status == OPD_OK) call->expected = &response->body;
+  if (status != OPD_INVALID_ARGUMENT && status != OPD_UNIMPLEMENTED && status != OPD_NOT_FOUND)
+    return OPD_OK;
+  opd_error cause = *loop->err;
+  opd_error_set(loop->err, status,
+                "%s\nThe call was %s.\nGive it other shapes, another dtype, or NAME=VALUE.",
+                cause.message, from->label);
+  opctl_workload_locate(loop->settings, from->recipe, loop->err);
+  return status;
+}
+
+static opd_status prepare(opctl_loop *loop, const char *path, const opctl_workload *workload) {
+  loop->ncalls = workload->ncalls;
+  loop->calls = opd_arena_alloc(loop->arena, loop->ncalls, sizeof *loop->calls);
+  loop->links = opd_arena_alloc(loop->arena, (size_t)loop->point.clients, sizeof(opctl_link *));
+  if (!loop->calls || !loop->links) return opd_no_memory(loop->err);
+  opd_value no_fields = opd_value_map(NULL, 0);
+  opd_bytes hello;
+  OPD_TRY(opctl_link_encode(loop->settings->transport, "stats", &no_fields, loop->arena, &hello,
+                            loop->err));
+  for (int64_t i = 0; i < loop->point.clients; i++)
+    OPD_TRY_AT(connect_client(loop, path, hello, workload->puts, &loop->links[i]), loop->err,
+               "client %" PRId64, i + 1);
+  double total = 0;
+  double so_far = 0;
+  for (size_t i = 0; i < loop->ncalls; i++) total += workload->calls[i].recipe->weight;
+  for (size_t i = 0; i < loop->ncalls; i++) {
+    const opctl_load_call *from = &workload->calls[i];
+    so_far += from->recipe->weight;
+    loop->calls[i] = (opctl_loop_call){from->request, so_far / total, NULL,
+                                       from->stateful || loop->settings->shapes_only};
+    OPD_TRY(try_call(loop, from, &loop->calls[i]));
+  }
+  return OPD_OK;
+}
+
+/* Afterwards */
+
+static double microseconds(const opctl_histogram *histogram, double share) {
+  return (double)opctl_histogram_quantile(histogram, share) / 1e3;
+}
+
+static opctl_latency latency_of(const opctl_histogram *h) {
+  return (opctl_latency){h->sum / fmax(1, (double)h->count) / 1e3,
+                         microseconds(h, 0.5),
+                         microseconds(h, 0.9),
+                         microseconds(h, 0.99),
+                         microseconds(h, 0.999),
+                         microseconds(h, 1)};
+}
+
+static const char *copy_text(opd_arena *arena, const char *text) {
+  const char *copy = opd_arena_string(arena, text, strlen(text));
+  return copy ? copy : "out of memory";
+}
+
+static void summarize(opctl_loop *loop, const opctl_workload *workload, opd_arena *arena,
+                      opctl_result *out) {
+  opctl_histogram *all = &loop->unsent_waits;
+  for (size_t i = 0; i < loop->ncalls; i++) {
+    const opctl_loop_call *call = &loop->calls[i];
+    out->each[i] = (opctl_call_result){
+        workload->calls[i].label, workload->calls[i].recipe->weight, call->counts,
+        latency_of(&call->latencies),
+        call->counts.errors ? copy_text(arena, call->first_error.message) : NULL};
+    opctl_histogram_merge(all, &call->latencies);
+    out->counts.calls += call->counts.calls;
+    out->counts.errors += call->counts.errors;
+    out->counts.wrong += call->counts.wrong;
+    out->counts.timeouts += call->counts.timeouts;
+  }
+  out->latency = latency_of(all);
+  for (; out->curve_size < OPCTL_CURVE_SIZE; out->curve_size++) {
+    double beyond = pow(10, -(double)out->curve_size / OPCTL_CURVE_STEPS);
+    if (beyond * (double)all->count < 1) break;
+    out->curve[out->curve_size] = microseconds(all, 1 - beyond);
+  }
+  double elapsed = fmax(1, (double)loop->elapsed);
+  double offering = loop->point.rate > 0 ? fmin(elapsed, (double)loop->duration) : elapsed;
+  out->seconds = elapsed / 1e9;
+  out->unsent = loop->unsent;
+  out->offered_per_s = (double)(loop->sent + loop->unsent) * 1e9 / offering;
+  out->calls_per_s = (double)out->counts.calls / out->seconds;
+  out->busy = (double)loop->busy / elapsed;
+  out->late = (double)loop->late / elapsed;
+  out->generator_limited = out->busy > TOO_BUSY || out->late > TOO_LATE;
+}
+
+static opd_status run_phase(opctl_loop *loop, const char *name, double seconds) {
+  for (opctl_loop_call *call = loop->calls; call < loop->calls + loop->ncalls; call++)
+    *call = (opctl_loop_call){call->request, call->share_up_to, call->expected, call->shapes_only};
+  *loop = (opctl_loop){
+      loop->settings,         loop->point, loop->links, loop->calls, loop->ncalls, name,
+      llround(seconds * 1e9), loop->arena, loop->err};
+  return opctl_loop_run(loop);
+}
+
+opd_status opctl_run(opctl_session *session, const opctl_settings *settings,
+                     const opctl_workload *workload, opctl_point point, opctl_result *out) {
+  opd_error *err = session->err;
+  opctl_loop loop = {settings, point, .arena = opd_arena_new(), .err = err};
+  *out =
+      (opctl_result){point, .ncalls = workload->ncalls,
+                     .each = opd_arena_alloc(session->arena, workload->ncalls, sizeof *out->each)};
+  opd_status status =
+      loop.arena && out->each ? prepare(&loop, session->socket, workload) : opd_no_memory(err);
+  if (status == OPD_OK) {
+    opd_status ending = run_phase(&loop, "warming up", settings->warmup);
+    if (ending == OPD_OK)
+      ending = run_phase(&loop, "measuring", settings->duration);
+    else
+      opd_error_prefix(err, "in the warm-up");
+    if (ending != OPD_OK) out->cut_short = copy_text(session->arena, err->message);
+    summarize(&loop, workload, session->arena, out);
+  }
+  opd_arena_free(loop.arena);
+  return status;
+}
