@@ -70,3 +70,9 @@ opd_status opctl_link_deliver(opctl_link *link, opd_message *response) {
   opd_arena_free(response->arena);
   return status;
 }
+
+size_t opctl_link_recognize(const opctl_link *link, uint64_t id, opd_bytes rest) {
+  opd_bytes known = link->foresight ? link->foresight(link->arg, id) : (opd_bytes){0};
+  bool same = known.len && known.len <= rest.len && memcmp(known.at, rest.at, known.len) == 0;
+  return same ? known.len : 0;
+}

@@ -8,6 +8,7 @@
 #define HEADER(name, value) \
   { (uint8_t *)(name), (uint8_t *)(value), sizeof(name) - 1, sizeof(value) - 1 }
 
+enum { ID_TAG = 1 << 3 }; /* field 1, a varint, in requests and responses alike */
 enum { WINDOW = 1 << 30, MAX_FRAME = 1 << 20, WRITE_AT = 1 << 18 };
 
 typedef struct {
@@ -36,13 +37,12 @@ static opd_status encode(const char *method, const opd_value *fields, opd_outbox
                          opd_error *err) {
   const opd_pb_method *session;
   OPD_TRY(find_session(&session, err));
-  opd_value pairs[] = {opd_value_string(method), *fields};
+  opd_value pairs[] = {opd_value_string(method ? method : "call"), *fields};
   opd_value envelope = OPD_VALUE_PAIRS(pairs);
-  return opd_pb_encode(out, session->input, &envelope, err);
+  return opd_pb_encode(out, method ? session->input : session->output, &envelope, err);
 }
 
 static bool queue(opctl_link *link, uint32_t id, opd_bytes request) {
-  enum { ID_TAG = 1 << 3 };
   uint8_t head[OPD_PB_PREFIX_SIZE + 6] = {[OPD_PB_PREFIX_SIZE] = ID_TAG};
   size_t used = OPD_PB_PREFIX_SIZE + 1;
   for (; id > 127; id >>= 7) head[used++] = 128 | (id & 127);
@@ -93,19 +93,34 @@ static opd_status flush(opctl_link *link) {
 
 /* Receiving */
 
+/* See Note [Answers are known by sight]. */
+static bool recognize(const opctl_link *link, opd_bytes bytes, opd_message *out) {
+  enum { LONGEST_HEAD = 5 };
+  if (bytes.len <= LONGEST_HEAD || *bytes.at != ID_TAG) return false;
+  uint32_t id = 0;
+  size_t head = 1;
+  for (bool more = true; more; head++) {
+    if (head == LONGEST_HEAD) return false;
+    id |= (uint32_t)(bytes.at[head] & 127) << 7 * (head - 1);
+    more = bytes.at[head] & 128;
+  }
+  opd_bytes rest = {bytes.at + head, bytes.len - head};
+  *out = (opd_message){OPD_RESPONSE, opd_value_int(id)};
+  return opctl_link_recognize(link, id, rest) == rest.len;
+}
+
 /* Gives a response the form that it has in msgpack-RPC. The welcome is none. */
-static opd_status deliver(grpc_link *self) {
+static opd_status decode(const grpc_link *self, opd_bytes bytes, opd_message *out) {
   opd_pb_decoder decoder = {self->arena, SIZE_MAX, self->link.err};
-  opd_bytes bytes = {self->body, self->size - OPD_PB_PREFIX_SIZE};
   opd_value fields;
   OPD_TRY(opd_pb_decode(&decoder, self->method->output, bytes, &fields));
   const opd_value *id = opd_value_get(&fields, "id");
   const opd_value *results = opd_value_get(&fields, "call");
   const opd_value *error = opd_value_get(&fields, "error");
-  opd_message response = {.type = id || error ? OPD_RESPONSE : OPD_NO_MESSAGE,
-                          .id = id ? *id : opd_value_int(0),
-                          .body = results ? *results : opd_value_none(),
-                          .arena = self->arena};
+  *out = (opd_message){.type = id || error ? OPD_RESPONSE : OPD_NO_MESSAGE,
+                       .id = id ? *id : opd_value_int(0),
+                       .body = results ? *results : opd_value_none(),
+                       .arena = self->arena};
   if (error) {
     opd_value *pair = opd_arena_alloc(self->arena, 2, sizeof *pair);
     if (!pair) return opd_no_memory(self->link.err);
@@ -113,8 +128,18 @@ static opd_status deliver(grpc_link *self) {
     const opd_value *text = opd_value_get(error, "message");
     pair[0] = code ? *code : opd_value_none();
     pair[1] = text ? *text : opd_value_none();
-    response.error = opd_value_list(pair, 2);
+    out->error = opd_value_list(pair, 2);
   }
+  return OPD_OK;
+}
+
+static opd_status deliver(grpc_link *self) {
+  opd_bytes bytes = {self->body, self->size - OPD_PB_PREFIX_SIZE};
+  opd_message response;
+  if (recognize(&self->link, bytes, &response))
+    opd_arena_free(self->arena);
+  else
+    OPD_TRY(decode(self, bytes, &response));
   self->arena = NULL;
   self->have = 0;
   return opctl_link_deliver(&self->link, &response);

@@ -104,6 +104,7 @@ static int64_t take_due_time(state *s) {
   int64_t due = (int64_t)s->schedule.due;
   int64_t delay = s->now - (due > s->free_from ? due : s->free_from);
   if (delay > LATE) s->loop->late += delay;
+  if (delay > s->loop->longest_delay) s->loop->longest_delay = delay;
   s->free_from = s->now;
   opctl_schedule_advance(&s->schedule);
   return due;
@@ -155,7 +156,8 @@ static opd_status judge(const state *s, const slot *sent, const opd_message *res
   opctl_loop_call *call = sent->call;
   opd_error err;
   opd_status status = opctl_answer_status(response, &err);
-  if (status == OPD_OK && call->expected &&
+  bool was_decoded = response->arena; /* see Note [Answers are known by sight] */
+  if (status == OPD_OK && was_decoded && call->expected &&
       !opctl_answer_matches(call->expected, &response->body, call->shapes_only)) {
     call->counts.wrong++;
     status =
@@ -176,6 +178,21 @@ static opd_status judge(const state *s, const slot *sent, const opd_message *res
 
 static void free_response(void *arena) { opd_arena_free(arena); }
 
+static opd_status encode_expected(opctl_loop *loop, opctl_loop_call *call) {
+  if (!call->expected || call->encoded.len) return OPD_OK;
+  return opctl_link_encode(loop->settings->transport, NULL, call->expected, loop->arena,
+                           &call->encoded, loop->err);
+}
+
+static opctl_loop_call *awaited(const client *c, uint64_t id) {
+  return id - 1 < (uint64_t)c->state->loop->point.depth ? c->slots[id - 1].call : NULL;
+}
+
+static opd_bytes foresee(void *arg, uint64_t id) {
+  const opctl_loop_call *call = awaited(arg, id);
+  return call ? call->encoded : (opd_bytes){0};
+}
+
 static opd_status expect(opctl_loop *loop, opctl_loop_call *call, opd_message *response) {
   opd_value *body = opd_arena_alloc(loop->arena, 1, sizeof *body);
   if (!body) return opd_no_memory(loop->err);
@@ -183,14 +200,15 @@ static opd_status expect(opctl_loop *loop, opctl_loop_call *call, opd_message *r
   call->expected = body;
   opd_arena *arena = response->arena;
   response->arena = NULL;
-  return opd_arena_defer(loop->arena, free_response, arena, loop->err);
+  OPD_TRY(opd_arena_defer(loop->arena, free_response, arena, loop->err));
+  return encode_expected(loop, call);
 }
 
 static opd_status take_response(void *arg, opd_message *response) {
   client *c = arg;
   state *s = c->state;
   uint64_t index = (uint64_t)response->id.integer - 1;
-  if (index >= (uint64_t)s->loop->point.depth || !c->slots[index].call) {
+  if (!awaited(c, index + 1)) {
     OPD_TRY(opctl_answer_status(response, s->loop->err));
     return opd_fail(s->loop->err, OPD_INTERNAL, "the daemon answered a call that was not made");
   }
@@ -298,6 +316,7 @@ static opd_status drive(state *s, bool shows_progress) {
 static opd_status enlist(state *s) {
   opctl_loop *loop = s->loop;
   size_t depth = (size_t)loop->point.depth;
+  for (size_t i = 0; i < loop->ncalls; i++) OPD_TRY(encode_expected(loop, &loop->calls[i]));
   for (int64_t i = 0; i < loop->point.clients; i++) {
     client *c = &s->clients[i];
     *c = (client){s, loop->links[i], opd_arena_alloc(loop->arena, depth, sizeof *c->slots),
@@ -308,6 +327,7 @@ static opd_status enlist(state *s) {
       c->free[k] = (uint32_t)(depth - 1 - k);
     }
     c->link->receiver = take_response;
+    c->link->foresight = foresee;
     c->link->arg = c;
     OPD_TRY(watch(s, c, EPOLL_CTL_ADD));
     offer(s, c);

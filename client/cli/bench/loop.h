@@ -10,6 +10,7 @@ typedef struct {
   double share_up_to;        /* the sum of the shares of this call and those before it */
   const opd_value *expected; /* NULL until there has been a good answer */
   bool shapes_only;
+  opd_bytes encoded; /* of `expected`; the loop makes it */
   /* The loop adds to the rest. */
   opctl_counts counts;
   opctl_histogram latencies;
@@ -31,6 +32,7 @@ typedef struct {
   int64_t elapsed;
   int64_t sent, unsent;
   int64_t busy, late;
+  int64_t longest_delay; /* of one call, by the generator */
   opctl_histogram unsent_waits;
 } opctl_loop;
 

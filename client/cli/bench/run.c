@@ -126,12 +126,14 @@ static void summarize(opctl_loop *loop, const opctl_workload *workload, opd_aren
   out->calls_per_s = (double)out->counts.calls / out->seconds;
   out->busy = (double)loop->busy / elapsed;
   out->late = (double)loop->late / elapsed;
-  out->generator_limited = out->busy > TOO_BUSY || out->late > TOO_LATE;
+  bool delays_show = (double)loop->longest_delay / 1e3 > out->latency.p99 / 10;
+  out->generator_limited = out->busy > TOO_BUSY || (out->late > TOO_LATE && delays_show);
 }
 
 static opd_status run_phase(opctl_loop *loop, const char *name, double seconds) {
   for (opctl_loop_call *call = loop->calls; call < loop->calls + loop->ncalls; call++)
-    *call = (opctl_loop_call){call->request, call->share_up_to, call->expected, call->shapes_only};
+    *call = (opctl_loop_call){call->request, call->share_up_to, call->expected, call->shapes_only,
+                              call->encoded};
   *loop = (opctl_loop){
       loop->settings,         loop->point, loop->links, loop->calls, loop->ncalls, name,
       llround(seconds * 1e9), loop->arena, loop->err};
