@@ -5,9 +5,10 @@
 
 enum { FULL_CREDIT = 2 };
 
-/* A yield this long shows a crowded core. The pause that follows is a multiple of the time lost,
- * which bounds the share of all time that yields can lose. */
-enum { CROWDED_NS = 100000, PAUSE_FACTOR = 32, LONGEST_PAUSE_NS = 200000000 };
+/* A yield of CROWDED_NS or more has lost the core to other work, and puts polling off by COST times
+ * as long. So such yields take a bounded share of all time. Up to SAVINGS_NS without one count in
+ * advance, so that a rare one stops nothing. */
+enum { CROWDED_NS = 100000, COST = 16, SAVINGS_NS = 100000000, LONGEST_PAUSE_NS = 200000000 };
 
 static int64_t now_ns(void) {
   struct timespec now;
@@ -26,9 +27,9 @@ static void yield(opd_spin *spin, int64_t now) {
   sched_yield();
   int64_t lost = now_ns() - now;
   if (lost < CROWDED_NS) return;
-  int64_t pause = lost < LONGEST_PAUSE_NS / PAUSE_FACTOR ? lost * PAUSE_FACTOR : LONGEST_PAUSE_NS;
-  spin->resumes = now + lost + pause;
-  spin->until = 0;
+  if (spin->resumes < now - SAVINGS_NS) spin->resumes = now - SAVINGS_NS;
+  spin->resumes += COST * lost;
+  if (spin->resumes > now + LONGEST_PAUSE_NS) spin->resumes = now + LONGEST_PAUSE_NS;
 }
 
 bool opd_spin_again(opd_spin *spin) {

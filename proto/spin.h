@@ -2,7 +2,7 @@
  *
  * Note [Poll, yield, sleep]: waking a sleeping core is most of a quick round trip, so both ends
  * poll for a moment first. They yield between polls, since the peer may need this very core. They
- * stop polling while their waits outlast it anyway, and for a while after a yield has lost them the
+ * stop polling while their waits outlast it anyway, and while their yields keep losing them the
  * core for long: on a crowded core a sleeper is woken at once, but a poller waits for its turn. */
 #ifndef OPD_SPIN_H
 #define OPD_SPIN_H

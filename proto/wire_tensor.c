@@ -82,7 +82,11 @@ opd_status opd_wire_copy_bytes(opd_ctx *cx, void *to, const void *from, size_t l
 }
 
 static opd_status read_inline(opd_ctx *cx, opd_value *const *field, opd_tensor **out) {
-  header h = {0};
+  header h; /* zeroing its arrays would show in the time of a small call */
+  h.dtype = OPD_NO_DTYPE;
+  h.device = OPD_NO_DEVICE;
+  h.ndim = 0;
+  h.offset = 0;
   OPD_TRY(read_header(field, &h, cx->err));
   const int64_t *stride = field[STRIDES] ? h.stride : NULL;
   if (h.device == OPD_META) {

@@ -67,13 +67,13 @@ class Bench:
         floor = self.options.floor or self.options.build / "bench_ping_pong"
         return program_figure(floor, ROUND_TRIPS, self.client, self.server)
 
-    def compare(self, work: str, turns: Mapping[str, Turn], most: float) -> None:
-        """`turns` holds the baseline under its name, and then "opd"."""
-        figures = interleave(turns, self.options.rounds)
+    def compare(self, work: str, turns: Mapping[str, Turn], most: float, times: int = 1) -> None:
+        """`turns` holds the named baseline and then "opd". They take `times` the usual rounds."""
+        figures = interleave(turns, times * self.options.rounds)
         name = next(iter(turns))
         ratio = figures["opd"] / figures[name]
-        times = (duration(figures[side] / 1e9) for side in turns)
-        self.report.row(f"{work}, against {name}", *times, f"{ratio:.2f}x")
+        cells = (duration(figures[side] / 1e9) for side in turns)
+        self.report.row(f"{work}, against {name}", *cells, f"{ratio:.2f}x")
         wanted = f"{work}: at most {most:.3g}x the time of {name}"
         self.report.target(wanted, f"{ratio:.2f}x", met=ratio <= most)
 
@@ -147,9 +147,9 @@ def fallthroughs(bench: Bench) -> None:
                 peer.ask("unregister", registration=registration)
             return figure
 
-        bench.compare(
-            "a fallthrough at every key", {"none": add, "opd": add_falling_through}, NOISE
-        )
+        # Telling no cost from a small one takes many turns.
+        turns: dict[str, Turn] = {"none": add, "opd": add_falling_through}
+        bench.compare("a fallthrough at every key", turns, NOISE, times=8)
 
 
 def against_no_polling(bench: Bench, work: str, cpus: list[int], clients: int) -> None:

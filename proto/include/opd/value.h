@@ -59,11 +59,13 @@ struct opd_value {
   };
 };
 
-/* Defines a constructor, in the C that is also C++. */
+/* Defines a constructor, in the C that is also C++. The widest member is zeroed by name: after a
+ * memset, gcc builds the value on the stack, and the processor stalls on reading it back. */
 #define OPD_VALUE_MAKER(name, KIND, parameters, assignments) \
   static inline opd_value opd_value_##name parameters {      \
     opd_value v;                                             \
-    memset(&v, 0, sizeof v);                                 \
+    v.list.at = NULL;                                        \
+    v.list.len = 0;                                          \
     v.kind = OPD_VALUE_##KIND;                               \
     (void)(assignments);                                     \
     return v;                                                \
