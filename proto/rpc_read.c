@@ -1,9 +1,10 @@
-/* Finds a message with a scanner that allocates nothing, then decodes it whole, straight into
- * values. msgpack-c's reader would allocate whatever a header declares, and its tree of objects
- * would cost a small call a trip to malloc and a second walk. */
+/* Finds a message with a scanner that allocates nothing, then has msgpack-c unpack it whole.
+ * msgpack-c's streaming reader would allocate whatever a header declares. */
+#include <msgpack.h>
 #include <stdlib.h>
 
 #include "rpc.h"
+#include "spare.h"
 
 typedef struct opd_rpc_progress progress;
 
@@ -157,101 +158,60 @@ void opd_rpc_reader_clear(opd_rpc_reader *reader) {
 
 /* Decoding */
 
-/* A place in bytes that the scanner has passed, so that nothing here can fail or overrun. */
-typedef struct {
-  uint8_t *next;
-  uint8_t *string_end; /* of the last string, which is still to get its NUL */
-  opd_value *unused;   /* there is one value for each object that the scanner counted */
-} decoder;
-
-static uint64_t take_number(decoder *d, size_t size) {
-  uint64_t number = 0;
-  while (size--) number = number << 8 | *d->next++;
-  return number;
+/* The byte after a string is the header of the next object, which has been read, or the spare byte
+ * after the message. So the NUL goes there, and no string is copied. */
+static void take_bytes(opd_value_kind kind, const char *bytes, size_t len, opd_value *out) {
+  if (len) ((char *)bytes)[len] = '\0'; /* msgpack-c leaves an empty one's pointer stale */
+  *out = (opd_value){.kind = kind, .string = {len ? bytes : "", len}};
 }
 
-/* The byte after a string is the tag of a later object, or the spare byte after the message. The
- * NUL goes there once that has been read, so no string is copied. */
-static void take_bytes(decoder *d, opd_value_kind kind, size_t len, opd_value *out) {
-  *d->string_end = '\0';
-  *out = (opd_value){.kind = kind, .string = {(char *)d->next, len}};
-  d->string_end = d->next += len;
-}
-
-static opd_value take_integer(decoder *d, uint8_t tag) {
-  if (is_fixint(tag)) return opd_value_int((int8_t)tag);
-  size_t size = fixed_size[tag & 31];
-  bool negative = tag >= 0xd0 && *d->next >= 0x80;
-  uint64_t bits = take_number(d, size);
-  if (negative && size < sizeof bits) bits |= UINT64_MAX << 8 * size;
-  opd_value value = opd_value_int((int64_t)bits);
-  if (!negative && value.integer < 0) value.kind = OPD_VALUE_BIG_INT;
-  return value;
-}
-
-static opd_value take_float(decoder *d, size_t size) {
-  union {
-    uint64_t bits;
-    double real;
-  } wide = {take_number(d, size)};
-  union {
-    uint32_t bits;
-    float real;
-  } narrow = {(uint32_t)wide.bits};
-  return opd_value_float(size == sizeof wide ? wide.real : narrow.real);
-}
-
-static void take_values(decoder *d, opd_value *out, size_t count);
-
-static void take_items(decoder *d, bool pairs, size_t len, opd_value *out) {
-  opd_value *items = d->unused;
-  *out = pairs ? opd_value_map(items, len) : opd_value_list(items, len);
-  d->unused += len << pairs;
-  take_values(d, items, len << pairs);
-}
-
-static void take_tabled(decoder *d, uint8_t tag, opd_value *out) {
-  size_t len = take_number(d, length_size[tag & 31]);
-  if (tag <= 0xc3) {
-    *out = tag == 0xc0 ? opd_value_none() : opd_value_bool(tag == 0xc3);
-  } else if (tag <= 0xc6) {
-    take_bytes(d, OPD_VALUE_BYTES, len, out);
-  } else if (tag == 0xca || tag == 0xcb) {
-    *out = take_float(d, fixed_size[tag & 31]);
-  } else if (is_integer(tag)) {
-    *out = take_integer(d, tag);
-  } else if (tag >= 0xdc) {
-    take_items(d, is_map(tag), len, out);
-  } else if (tag >= 0xd9) {
-    take_bytes(d, OPD_VALUE_STRING, len, out);
-  } else {
-    *out = (opd_value){.kind = OPD_VALUE_EXTENSION};
-    d->next += len + fixed_size[tag & 31];
+/* False if memory ran out. */
+static bool convert(const msgpack_object *object, opd_arena *arena, opd_value *out) {
+  const msgpack_object_union *via = &object->via;
+  switch (object->type) {
+    case MSGPACK_OBJECT_NIL: *out = opd_value_none(); break;
+    case MSGPACK_OBJECT_BOOLEAN: *out = opd_value_bool(via->boolean); break;
+    case MSGPACK_OBJECT_NEGATIVE_INTEGER: *out = opd_value_int(via->i64); break;
+    case MSGPACK_OBJECT_POSITIVE_INTEGER:
+      *out = opd_value_int(via->i64);
+      if (via->i64 < 0) out->kind = OPD_VALUE_BIG_INT;
+      break;
+    case MSGPACK_OBJECT_FLOAT32:
+    case MSGPACK_OBJECT_FLOAT64: *out = opd_value_float(via->f64); break;
+    case MSGPACK_OBJECT_STR: take_bytes(OPD_VALUE_STRING, via->str.ptr, via->str.size, out); break;
+    case MSGPACK_OBJECT_BIN: take_bytes(OPD_VALUE_BYTES, via->bin.ptr, via->bin.size, out); break;
+    case MSGPACK_OBJECT_ARRAY:
+      *out = opd_value_list(opd_arena_alloc(arena, via->array.size, sizeof *out), via->array.size);
+      if (!out->list.at) return false;
+      for (size_t i = 0; i < out->list.len; i++)
+        if (!convert(&via->array.ptr[i], arena, &out->list.at[i])) return false;
+      break;
+    case MSGPACK_OBJECT_MAP:
+      *out = opd_value_map(opd_arena_alloc(arena, via->map.size, 2 * sizeof *out), via->map.size);
+      if (!out->list.at) return false;
+      for (size_t i = 0; i < out->list.len; i++) {
+        if (!convert(&via->map.ptr[i].key, arena, &out->list.at[2 * i]) ||
+            !convert(&via->map.ptr[i].val, arena, &out->list.at[2 * i + 1]))
+          return false;
+      }
+      break;
+    default: *out = (opd_value){.kind = OPD_VALUE_EXTENSION}; break;
   }
-}
-
-static void take_values(decoder *d, opd_value *out, size_t count) {
-  for (const opd_value *end = out + count; out < end; out++) {
-    uint8_t tag = *d->next++;
-    if (is_fixstr(tag))
-      take_bytes(d, OPD_VALUE_STRING, tag & 31, out);
-    else if (is_fixint(tag))
-      *out = opd_value_int((int8_t)tag);
-    else if (is_tabled(tag))
-      take_tabled(d, tag, out);
-    else
-      take_items(d, is_map(tag), tag & 15, out);
-  }
-}
-
-/* `objects` doesn't count the outermost. False if memory ran out. */
-static bool unpack(void *bytes, size_t objects, opd_arena *arena, opd_value *out) {
-  uint8_t nowhere;
-  decoder d = {bytes, &nowhere, opd_arena_alloc(arena, objects, sizeof *out)};
-  if (!d.unused) return false;
-  take_values(&d, out, 1);
-  *d.string_end = '\0';
   return true;
+}
+
+/* The scanner has counted the objects, so the zone is a spare block that holds them all and never
+ * grows. msgpack_zone_init would cost each message a trip to malloc. */
+static bool unpack(char *bytes, const progress *at, opd_arena *arena, opd_value *out) {
+  size_t room = (at->objects + 1) * sizeof(msgpack_object);
+  char *block = opd_spare_take(room);
+  if (!block) return false;
+  msgpack_zone zone = {.chunk_list = {.free = room, .ptr = block}, .chunk_size = room};
+  msgpack_object object;
+  bool done = msgpack_unpack(bytes, at->size, NULL, &zone, &object) == MSGPACK_UNPACK_SUCCESS &&
+              convert(&object, arena, out);
+  opd_spare_give(block, room);
+  return done;
 }
 
 /* Sets the type and id from a message's first two elements, or leaves OPD_NO_MESSAGE. */
@@ -266,7 +226,7 @@ static void identify(const opd_value *type, const opd_value *id, opd_message *ou
 
 /* Identifies a message that won't be decoded, from what is held of it and the piece after that. */
 static void identify_refused(const progress *at, opd_bytes piece, opd_message *out) {
-  uint8_t head[HEAD_SIZE] = {0};
+  char head[HEAD_SIZE] = {0};
   size_t len = at->held_len < HEAD_SIZE ? at->held_len : HEAD_SIZE;
   if (len) memcpy(head, at->held, len);
   size_t more = piece.len < HEAD_SIZE - len ? piece.len : HEAD_SIZE - len;
@@ -274,10 +234,11 @@ static void identify_refused(const progress *at, opd_bytes piece, opd_message *o
   len += more;
 
   opd_value first[2] = {opd_value_none(), opd_value_none()};
-  decoder d = {head + 1 + (is_tabled(head[0]) ? length_size[head[0] & 31] : 0)};
-  for (int i = 0; i < 2 && is_integer(*d.next); i++) {
-    opd_value number = take_integer(&d, *d.next++);
-    if (d.next <= head + len) first[i] = number;
+  size_t offset = 1 + (is_tabled((uint8_t)head[0]) ? length_size[head[0] & 31] : 0);
+  for (int i = 0; i < 2 && offset < len && is_integer((uint8_t)head[offset]); i++) {
+    msgpack_object object;
+    if (msgpack_unpack(head, len, &offset, NULL, &object) <= MSGPACK_UNPACK_CONTINUE) break;
+    convert(&object, NULL, &first[i]);
   }
   identify(&first[0], &first[1], out);
 }
@@ -318,7 +279,7 @@ static opd_status decode(progress *at, opd_bytes piece, opd_message *out, opd_er
   if (out->arena && !in_pieces) bytes = opd_arena_string(out->arena, piece.at, piece.len);
   if (out->arena && in_pieces && hold(at, piece.at, piece.len)) bytes = at->held;
   opd_value root = opd_value_none();
-  if (!bytes || !unpack(bytes, at->objects, out->arena, &root)) {
+  if (!bytes || !unpack(bytes, at, out->arena, &root)) {
     identify_refused(at, piece, out);
     return opd_no_memory(err);
   }
