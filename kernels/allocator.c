@@ -5,18 +5,14 @@
 #include "allocator.h"
 
 #include <assert.h>
-#include <sanitizer/asan_interface.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/queue.h>
 
+#include "asan.h"
 #include "pages.h"
 
-#if defined(__SANITIZE_ADDRESS__) || __has_feature(address_sanitizer)
-enum { RED_ZONE = 64 };
-#else
-enum { RED_ZONE = 0 };
-#endif
+enum { RED_ZONE = OPD_ASAN ? 64 : 0 };
 
 enum {
   ALIGNMENT = 64,

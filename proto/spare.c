@@ -1,16 +1,13 @@
 #include "spare.h"
 
 #include <pthread.h>
-#include <sanitizer/asan_interface.h>
 #include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
 
-#if defined(__SANITIZE_ADDRESS__) || __has_feature(address_sanitizer)
-static const bool keeping = false;
-#else
-static const bool keeping = true;
-#endif
+#include "asan.h"
+
+static const bool keeping = !OPD_ASAN;
 
 /* A shelf holds blocks of one multiple of STEP: enough for a deep pipeline, or SHELF_BYTES. */
 enum { STEP = 64, SHELF_COUNT = OPD_SPARE_LARGEST / STEP + 1, SHELF_BYTES = 256 << 10 };

@@ -4,23 +4,14 @@
 
 #include <sys/mman.h>
 
-#if defined(__has_feature)
-#if __has_feature(address_sanitizer)
-#define WITH_ASAN
-#endif
-#elif defined(__SANITIZE_ADDRESS__)
-#define WITH_ASAN
-#endif
+#include "asan.h"
 
-#ifdef WITH_ASAN
-#include <sanitizer/asan_interface.h>
+#if OPD_ASAN
 #define START_SWITCH __sanitizer_start_switch_fiber
 #define FINISH_SWITCH __sanitizer_finish_switch_fiber
-#define UNPOISON __asan_unpoison_memory_region
 #else
 #define START_SWITCH(saved, bottom, size) ((void)(saved), (void)(bottom), (void)(size))
 #define FINISH_SWITCH(saved, bottom, size) ((void)(saved), (void)(bottom), (void)(size))
-#define UNPOISON(bytes, size) ((void)0)
 #endif
 
 typedef struct {
@@ -57,7 +48,8 @@ int opd_coroutine_init(opd_coroutine *co, void (*main)(void)) {
 }
 
 void opd_coroutine_destroy(opd_coroutine *co) {
-  UNPOISON(co->stack + STACK_SIZE - GUARD_SIZE, GUARD_SIZE); /* the frames that never returned */
+  /* The frames that never returned. */
+  ASAN_UNPOISON_MEMORY_REGION(co->stack + STACK_SIZE - GUARD_SIZE, GUARD_SIZE);
   munmap(co->stack, STACK_SIZE);
 }
 
