@@ -34,6 +34,7 @@ static opd_status choose_polling(opd_spin *out, opd_error *err) {
 
 opd_status opd_transport_open(opd_transport *transport, const char *path, opd_error *err) {
   struct sockaddr_un address;
+  transport->passing.count = 0;
   OPD_TRY(opd_socket_address(path, false, &address, err));
   OPD_TRY(choose_polling(&transport->spin, err));
   transport->socket = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
@@ -54,6 +55,7 @@ void opd_transport_shut(opd_transport *transport) {
 void opd_transport_hang_up(opd_transport *transport) {
   if (transport->socket >= 0) close(transport->socket);
   transport->socket = -1;
+  opd_descriptors_clear(&transport->passing);
 }
 
 void opd_transport_close(opd_transport *transport) {
@@ -66,9 +68,12 @@ static ssize_t outcome(ssize_t moved) {
   return moved < 0 && (errno == EAGAIN || errno == EINTR) ? 0 : -1;
 }
 
+bool opd_transport_pass(opd_transport *transport, int fd) {
+  return opd_descriptors_add(&transport->passing, fd);
+}
+
 ssize_t opd_transport_send(opd_transport *transport, struct iovec *vectors, size_t count) {
-  struct msghdr message = {.msg_iov = vectors, .msg_iovlen = count};
-  return outcome(sendmsg(transport->socket, &message, MSG_DONTWAIT | MSG_NOSIGNAL));
+  return outcome(opd_descriptors_send(&transport->passing, transport->socket, vectors, count));
 }
 
 static ssize_t await_input(opd_transport *transport, char *buffer, size_t size) {

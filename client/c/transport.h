@@ -6,6 +6,7 @@
 #include <sys/types.h>
 #include <sys/uio.h>
 
+#include "descriptors.h"
 #include "opd/status.h"
 #include "spin.h"
 
@@ -13,6 +14,7 @@ typedef struct {
   int socket; /* -1 once it has hung up */
   int bell;   /* ends a sleep early */
   opd_spin spin;
+  opd_descriptors passing;
 } opd_transport;
 
 opd_status opd_transport_open(opd_transport *transport, const char *path, opd_error *err);
@@ -20,6 +22,10 @@ opd_status opd_transport_open(opd_transport *transport, const char *path, opd_er
 void opd_transport_shut(opd_transport *transport);
 void opd_transport_hang_up(opd_transport *transport); /* the bell still works */
 void opd_transport_close(opd_transport *transport);
+
+/* Takes over `fd`, which leaves with the next bytes. Call it as the request that takes it is
+ * queued, so that the two orders agree. False if too many are waiting to leave. */
+bool opd_transport_pass(opd_transport *transport, int fd);
 
 /* These give the number of bytes moved, which may be 0, or -1 if the daemon has gone. Sending never
  * blocks. */

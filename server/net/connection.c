@@ -10,6 +10,7 @@
 #include <unistd.h>
 #include <uv.h>
 
+#include "descriptors.h"
 #include "limit.h"
 #include "map.h"
 #include "protocol.h"
@@ -24,6 +25,7 @@ typedef struct connection {
   int fd;
   int events; /* those being polled for */
   opd_link link;
+  opd_descriptors passed; /* those that no message has taken yet */
   const opd_protocol *protocol;
   void *speaker; /* the protocol's state; NULL once it is done, while the last replies drain */
   bool heard;    /* the first byte has come */
@@ -46,6 +48,10 @@ static void mark_dirty(connection *c) {
 
 static void on_changed(opd_link *link) { mark_dirty(OPD_CONTAINER(link, connection, link)); }
 
+static int take_descriptor(opd_link *link) {
+  return opd_descriptors_take(&OPD_CONTAINER(link, connection, link)->passed);
+}
+
 /* Closing */
 
 static void close_speaker(connection *c) {
@@ -58,6 +64,7 @@ static void on_closed(uv_handle_t *poll) { free(poll); }
 static void close_connection(connection *c) {
   close_speaker(c);
   opd_outbox_clear(&c->link.output);
+  opd_descriptors_clear(&c->passed);
   if (c->dirty) LIST_REMOVE(c, in_dirty);
   LIST_REMOVE(c, in_all);
   connection_count--;
@@ -88,7 +95,7 @@ static void feed(connection *c, opd_bytes input) {
 /* True if there may be more to read. */
 static bool receive(connection *c) {
   static char buffer[READ_SIZE];
-  ssize_t len = recv(c->fd, buffer, sizeof buffer, 0);
+  ssize_t len = opd_descriptors_receive(&c->passed, c->fd, buffer, sizeof buffer);
   if (len > 0)
     feed(c, (opd_bytes){buffer, (size_t)len});
   else if (len == 0 || (errno != EAGAIN && errno != EINTR))
@@ -182,7 +189,8 @@ void opd_connections_stop(void) {
 void opd_connection_accept(int fd) {
   connection *c = malloc(sizeof *c);
   if (c) {
-    *c = (connection){.fd = fd, .link.changed = on_changed};
+    *c =
+        (connection){.fd = fd, .link = {.changed = on_changed, .take_descriptor = take_descriptor}};
     speak(c, &opd_protocol_msgpack);
   }
   if (!c || !c->speaker || uv_poll_init(uv_default_loop(), &c->poll, fd) != 0) {

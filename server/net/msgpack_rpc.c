@@ -25,10 +25,15 @@ static void on_changed(opd_wire *wire) {
   link->changed(link);
 }
 
+static int take_descriptor(opd_wire *wire) {
+  opd_link *link = ((speaker *)wire)->link;
+  return link->take_descriptor(link);
+}
+
 static void *open_speaker(opd_link *link) {
   speaker *s = malloc(sizeof *s);
   if (!s) return NULL;
-  *s = (speaker){.wire = {queue_message, on_changed},
+  *s = (speaker){.wire = {queue_message, on_changed, take_descriptor},
                  .link = link,
                  .reader = {opd_limit.max_message, opd_limit.max_values}};
   s->client = opd_client_open(&s->wire);

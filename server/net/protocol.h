@@ -11,6 +11,8 @@ typedef struct opd_link {
   opd_outbox output;
   /* Has the connection write and settle before the loop next sleeps. */
   void (*changed)(struct opd_link *link);
+  /* See opd_wire. */
+  int (*take_descriptor)(struct opd_link *link);
 } opd_link;
 
 typedef enum {

@@ -15,6 +15,8 @@ typedef struct opd_wire {
   opd_status (*send)(struct opd_wire *wire, const opd_message *message, opd_error *err);
   /* Asks the transport to look at the client again soon. */
   void (*changed)(struct opd_wire *wire);
+  /* Gives up the oldest descriptor that the client passed, or -1. NULL if it can pass none. */
+  int (*take_descriptor)(struct opd_wire *wire);
   size_t unsent; /* bytes queued; the transport keeps this up to date */
 } opd_wire;
 
