@@ -2,7 +2,9 @@
 
 import argparse
 import contextlib
+import json
 import os
+import signal
 import subprocess
 import tempfile
 import time
@@ -20,9 +22,11 @@ from .timing import Turn, interleave, program_figure
 ROUND_TRIPS = 3000
 DEPTH, RATE_SECONDS, REDIS_GETS = 64, 0.25, 300_000
 CROWD, IDLERS, IDLE_SECONDS = 64, 100, 3
+OPEN_LOOP_RATE, OPEN_LOOP_SECONDS, STALL_SECONDS = 1000, 4, 1
 
 MOST_OF_FLOOR, HOSTED_MOST_OF_FLOOR, LEAST_OF_REDIS = 0.35, 2.5, 1.5
 NOISE, MOST_OF_UNPOLLED, MOST_IDLE = 1.05, 1.1, 0.001
+LEAST_STALLED_P99 = 0.8
 
 ALWAYS_IN_THE_SET = ["BackendSelect", "ADInplaceOrView", "AutogradCPU"]
 INCLUDED = ["Python", "Tracer", "AutocastCPU", "FuncTorchBatched"]
@@ -188,6 +192,29 @@ def idle(bench: Bench) -> None:
     bench.report.target(wanted, f"{share:.3%}", met=share < MOST_IDLE)
 
 
+def stall(bench: Bench) -> None:
+    """A generator that waited for each answer before timing the next call would hide the stop."""
+    with bench.daemon(bench.server) as daemon:
+        opctl = [*pinned(bench.client), bench.options.build / "opctl", "bench", "--json"]
+        load = ["--op", "add", "--rate", OPEN_LOOP_RATE, "--duration", OPEN_LOOP_SECONDS]
+        command = list(map(str, ["env", f"OPD_SOCKET={daemon.socket}", *opctl, *load]))
+        with subprocess.Popen(command, stdout=subprocess.PIPE) as generator:
+            time.sleep(OPEN_LOOP_SECONDS / 2)
+            try:
+                daemon.process.send_signal(signal.SIGSTOP)
+                time.sleep(STALL_SECONDS)
+            finally:
+                daemon.process.send_signal(signal.SIGCONT)
+            output = generator.communicate()[0]
+    if generator.returncode:
+        raise RuntimeError(f"opctl bench exited with status {generator.returncode}")
+    p99 = json.loads(output)["latency_us"]["p99"] / 1e6
+    work = f"a {STALL_SECONDS} s stop in a {OPEN_LOOP_SECONDS} s open loop"
+    bench.report.row(f"{work}, p99", "", duration(p99), "")
+    wanted = f"{work}: a p99 of at least {LEAST_STALLED_P99} s"
+    bench.report.target(wanted, duration(p99), met=p99 >= LEAST_STALLED_P99)
+
+
 ROWS = {
     "blocking": blocking,
     "pipelined": pipelined,
@@ -196,6 +223,7 @@ ROWS = {
     "crowd": crowd,
     "one core": one_core,
     "idle": idle,
+    "stall": stall,
 }
 
 
