@@ -10,6 +10,9 @@ enum { FULL_CREDIT = 2 };
  * advance, so that a rare one stops nothing. */
 enum { CROWDED_NS = 100000, COST = 16, SAVINGS_NS = 100000000, LONGEST_PAUSE_NS = 200000000 };
 
+/* Watching closely lasts about as long as a switch to another process and back. */
+enum { CLOSE_NS = 5000, LOOKS_PER_CLOCK = 8, MAX_PENALTY = 255 };
+
 static int64_t now_ns(void) {
   struct timespec now;
   clock_gettime(CLOCK_MONOTONIC, &now);
@@ -21,6 +24,26 @@ void opd_spin_begin(opd_spin *spin) {
   int64_t now = now_ns();
   spin->until = now < spin->resumes ? 0 : now + spin->window;
   spin->has_polled = false;
+  spin->close_until = spin->until && !spin->skips ? now + CLOSE_NS : 0;
+  if (spin->close_until > spin->until) spin->close_until = spin->until;
+  spin->looks = 0;
+}
+
+/* Leaves the core's resources to its other hardware thread. */
+static void relax(void) {
+#ifdef __x86_64__
+  __builtin_ia32_pause();
+#endif
+}
+
+bool opd_spin_closely(opd_spin *spin) {
+  if (!spin->credit || !spin->close_until) return false;
+  relax();
+  if (++spin->looks % LOOKS_PER_CLOCK || now_ns() < spin->close_until) return true;
+  spin->close_until = 0;
+  if (spin->penalty < MAX_PENALTY) spin->penalty = 2 * spin->penalty + 1;
+  spin->skips = spin->penalty + 1; /* this wait is one */
+  return false;
 }
 
 static void yield(opd_spin *spin, int64_t now) {
@@ -44,9 +67,12 @@ bool opd_spin_again(opd_spin *spin) {
 
 void opd_spin_end(opd_spin *spin) {
   if (!spin->until) return;
-  if (now_ns() < spin->until)
+  bool came_closely = spin->close_until && spin->looks;
+  if (came_closely) spin->penalty /= 2;
+  if (spin->skips) spin->skips--;
+  if (came_closely || now_ns() < spin->until)
     spin->credit = FULL_CREDIT;
   else if (spin->credit)
     spin->credit--;
-  spin->until = 0;
+  spin->until = spin->close_until = 0;
 }

@@ -3,7 +3,11 @@
  * Note [Poll, yield, sleep]: waking a sleeping core is most of a quick round trip, so both ends
  * poll for a moment first. They yield between polls, since the peer may need this very core. They
  * stop polling while their waits outlast it anyway, and while their yields keep losing them the
- * core for long: on a crowded core a sleeper is woken at once, but a poller waits for its turn. */
+ * core for long: on a crowded core a sleeper is woken at once, but a poller waits for its turn.
+ *
+ * Note [Watching closely]: a peer on another core may answer through shared memory in less time than
+ * a yield takes. So a wait for memory begins with a few microseconds that have no system call. They
+ * are wasted if the peer needs this core, so each miss doubles the number of waits that go without. */
 #ifndef OPD_SPIN_H
 #define OPD_SPIN_H
 
@@ -19,6 +23,10 @@ typedef struct {
   int64_t resumes; /* when polling may start again, after the core was found crowded */
   int credit;      /* long waits to go before polling is given up */
   bool has_polled; /* in this wait */
+  int64_t close_until; /* when watching closely stops; 0 if it has, or this wait goes without */
+  unsigned looks;      /* taken closely in this wait */
+  unsigned penalty;    /* how many waits went without after the last miss */
+  unsigned skips;      /* how many still will */
 } opd_spin;
 
 /* It doesn't poll until a wait has been short, and with a window of 0 never. */
@@ -27,6 +35,9 @@ static inline opd_spin opd_spin_make(int64_t window_us) {
 }
 
 void opd_spin_begin(opd_spin *spin);
+
+/* True if it is worth looking at memory once more, at once. Else go on with opd_spin_again. */
+bool opd_spin_closely(opd_spin *spin);
 
 /* True if it is worth polling once more, which may yield first. Else the caller should sleep. */
 bool opd_spin_again(opd_spin *spin);
