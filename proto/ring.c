@@ -22,16 +22,10 @@ _Static_assert(ATOMIC_INT_LOCK_FREE == 2, "a lock would not be shared with the p
 
 static size_t least(size_t a, size_t b) { return a < b ? a : b; }
 
-bool opd_ring_size_is_valid(size_t size) {
-  for (size_t capacity = OPD_RING_MIN_CAPACITY; capacity <= OPD_RING_MAX_CAPACITY; capacity *= 2)
-    if (size == opd_ring_size(capacity)) return true;
-  return false;
-}
-
-void opd_ring_init(opd_ring *ring, void *memory, size_t size, opd_ring_end end) {
+void opd_ring_init(opd_ring *ring, void *memory, int order, opd_ring_end end) {
   struct opd_ring_control *controls = memory;
   char *bytes = (char *)memory + OPD_RING_HEADER;
-  size_t capacity = (size - OPD_RING_HEADER) / 2;
+  size_t capacity = (size_t)1 << order;
   size_t out = end == OPD_RING_CLIENT ? 0 : 1;
   size_t in = 1 - out;
   *ring = (opd_ring){.in = &controls[in],

@@ -19,8 +19,8 @@
 
 enum {
   OPD_RING_HEADER = 4096,
-  OPD_RING_MIN_CAPACITY = 1 << 12, /* of each queue; a power of two */
-  OPD_RING_MAX_CAPACITY = 1 << 20,
+  OPD_RING_MIN_ORDER = 12, /* each queue holds 2^order bytes */
+  OPD_RING_MAX_ORDER = 20,
   OPD_RING_HELLO = 'R', /* the first byte each way, on the socket of a connection with a ring */
 };
 
@@ -41,11 +41,10 @@ typedef struct {
   uint32_t room; /* at least this much is free in `out` */
 } opd_ring;
 
-static inline size_t opd_ring_size(size_t capacity) { return OPD_RING_HEADER + 2 * capacity; }
-bool opd_ring_size_is_valid(size_t size);
+static inline size_t opd_ring_size(int order) { return OPD_RING_HEADER + ((size_t)2 << order); }
 
-/* Borrows `memory`, which is aligned to a page, has a valid size, and began as zeros. */
-void opd_ring_init(opd_ring *ring, void *memory, size_t size, opd_ring_end end);
+/* Borrows `memory`, which is aligned to a page, has that size, and began as zeros. */
+void opd_ring_init(opd_ring *ring, void *memory, int order, opd_ring_end end);
 
 /* These give the number of bytes moved, which may be 0, or -1 if the peer's cursor is impossible.
  * They set `wake` if the caller must now wake the peer, and else leave it alone. */

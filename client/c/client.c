@@ -28,7 +28,8 @@ opd_status opd_connect(const char *path, opd_client **out, opd_error *err) {
   client->transport = transport;
   client->reader.max_bytes = client->reader.max_objects = SIZE_MAX;
   TAILQ_INIT(&client->invokes);
-  opd_status status = opd_greeting_exchange(client, err);
+  opd_status status = opd_transport_choose(&client->transport, err);
+  if (status == OPD_OK) status = opd_greeting_exchange(client, err);
   if (status == OPD_OK)
     *out = client;
   else
@@ -89,9 +90,11 @@ bool opd_client_try_enter(opd_client *client) {
 
 void opd_client_end_turn(opd_client *client) {
   if (client->entered == 1 && client->released_much) opd_exchange_send(client);
-  /* The sleeper watches the socket, and would miss what this thread has read from it. */
-  if (client->sleeping && (client->lost || !TAILQ_EMPTY(&client->invokes)))
-    opd_transport_ring(&client->transport);
+  /* The sleeper watches the socket, and would miss what this thread has read from it. For a ring,
+   * see Note [Two waiters, one wake-up]. */
+  if (client->sleeping && (client->lost || !TAILQ_EMPTY(&client->invokes) ||
+                           !opd_transport_doze(&client->transport, false)))
+    opd_transport_interrupt(&client->transport);
   client->entered--;
   pthread_mutex_unlock(&client->turn);
   opd_client_release(client);

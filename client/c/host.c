@@ -206,5 +206,5 @@ opd_status opd_serve(opd_client *client, int timeout_ms, opd_error *err) {
 
 void opd_stop(opd_client *client) {
   client->stopping = true;
-  opd_transport_ring(&client->transport);
+  opd_transport_interrupt(&client->transport);
 }

@@ -2,7 +2,6 @@
  * full close from a half close. */
 #include "connection.h"
 
-#include <errno.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <sys/queue.h>
@@ -10,7 +9,7 @@
 #include <unistd.h>
 #include <uv.h>
 
-#include "descriptors.h"
+#include "channel.h"
 #include "limit.h"
 #include "map.h"
 #include "protocol.h"
@@ -20,12 +19,15 @@
 /* What one connection may read and write in one turn of the loop. */
 enum { READ_SIZE = 128 << 10, WRITE_BUDGET = 1 << 20, MAX_VECTORS = 64 };
 
+/* Busy rings keep the loop from its poll for LINGER_NS at most, and not at all until sockets have
+ * brought no message for QUIET_TURNS. */
+enum { LINGER_NS = 20000, QUIET_TURNS = 64 };
+
 typedef struct connection {
   uv_poll_t poll; /* first, so that it converts to the connection */
-  int fd;
+  opd_channel channel;
   int events; /* those being polled for */
   opd_link link;
-  opd_descriptors passed; /* those that no message has taken yet */
   const opd_protocol *protocol;
   void *speaker; /* the protocol's state; NULL once it is done, while the last replies drain */
   bool heard;    /* the first byte has come */
@@ -39,6 +41,7 @@ static LIST_HEAD(, connection) all;
 static LIST_HEAD(, connection) dirty;
 static size_t connection_count;
 static bool stopping;
+static unsigned quiet_turns;
 static opd_spin spin; /* for the next event on any connection */
 
 static void mark_dirty(connection *c) {
@@ -49,7 +52,7 @@ static void mark_dirty(connection *c) {
 static void on_changed(opd_link *link) { mark_dirty(OPD_CONTAINER(link, connection, link)); }
 
 static int take_descriptor(opd_link *link) {
-  return opd_descriptors_take(&OPD_CONTAINER(link, connection, link)->passed);
+  return opd_channel_take_descriptor(&OPD_CONTAINER(link, connection, link)->channel);
 }
 
 /* Closing */
@@ -64,12 +67,11 @@ static void on_closed(uv_handle_t *poll) { free(poll); }
 static void close_connection(connection *c) {
   close_speaker(c);
   opd_outbox_clear(&c->link.output);
-  opd_descriptors_clear(&c->passed);
   if (c->dirty) LIST_REMOVE(c, in_dirty);
   LIST_REMOVE(c, in_all);
   connection_count--;
   uv_close((uv_handle_t *)&c->poll, on_closed);
-  close(c->fd);
+  opd_channel_close(&c->channel);
 }
 
 /* Reading */
@@ -84,28 +86,41 @@ static opd_appetite appetite(const connection *c) {
   return c->speaker ? c->protocol->appetite(c->speaker) : OPD_INPUT_ENDED;
 }
 
-/* HTTP/2 opens with "PRI", and msgpack-RPC with an array, which no letter begins. */
-static void feed(connection *c, opd_bytes input) {
-  if (!c->heard && input.at[0] == 'P') speak(c, &opd_protocol_http2);
+/* HTTP/2 opens with "PRI", a ring with "R", and msgpack-RPC with an array, which no letter begins. */
+static void hear_first(connection *c, opd_bytes *input) {
   c->heard = true;
-  opd_tasks_begin_slice();
-  if (c->speaker) c->protocol->feed(c->speaker, input);
+  opd_error err;
+  if (input->at[0] == 'P')
+    speak(c, &opd_protocol_http2);
+  else if (input->at[0] == OPD_RING_HELLO && opd_channel_open_ring(&c->channel, input, &err) != OPD_OK)
+    opd_msgpack_refuse_ring(c->speaker, &err);
 }
 
-/* True if there may be more to read. */
-static bool receive(connection *c) {
+/* Gives the number of bytes read. */
+static size_t receive(connection *c) {
   static char buffer[READ_SIZE];
-  ssize_t len = opd_descriptors_receive(&c->passed, c->fd, buffer, sizeof buffer);
-  if (len > 0)
-    feed(c, (opd_bytes){buffer, (size_t)len});
-  else if (len == 0 || (errno != EAGAIN && errno != EINTR))
-    c->protocol->end_input(c->speaker);
-  return len > 0;
+  ssize_t len = opd_channel_receive(&c->channel, buffer, sizeof buffer);
+  if (len < 0) c->protocol->end_input(c->speaker);
+  if (len <= 0) return 0;
+  opd_bytes input = {buffer, (size_t)len};
+  if (!c->heard) hear_first(c, &input);
+  opd_tasks_begin_slice();
+  if (c->speaker) c->protocol->feed(c->speaker, input);
+  return (size_t)len;
+}
+
+/* A kernel's last reply may still be unread. Shutting down first bounds what a socket can have, but
+ * a ring can be refilled for ever. */
+static void receive_last(connection *c) {
+  shutdown(c->channel.socket, SHUT_RDWR);
+  size_t most = opd_channel_has_ring(&c->channel) ? c->channel.memory.size : SIZE_MAX;
+  for (size_t total = 0, len = 1; len && total < most && appetite(c) != OPD_INPUT_ENDED; total += len)
+    len = receive(c);
 }
 
 /* True after a full close. Out-of-band data is no part of the protocol, and counts as one. */
 static bool has_hung_up(const connection *c) {
-  struct pollfd probe = {.fd = c->fd, .events = POLLPRI};
+  struct pollfd probe = {.fd = c->channel.socket, .events = POLLPRI};
   return poll(&probe, 1, 0) > 0;
 }
 
@@ -113,13 +128,22 @@ static void on_poll(uv_poll_t *poll, int status, int events) {
   connection *c = (connection *)poll;
   opd_spin_end(&spin);
   if (status < 0 || ((events & (UV_PRIORITIZED | UV_DISCONNECT)) && has_hung_up(c))) {
-    /* A kernel's last reply may still be unread. Shutting down first bounds what there can be. */
-    shutdown(c->fd, SHUT_RDWR);
-    while (appetite(c) != OPD_INPUT_ENDED && receive(c)) continue;
+    receive_last(c);
     close_connection(c);
     return;
   }
+  if (!opd_channel_has_ring(&c->channel))
+    quiet_turns = 0;
+  else if (events & UV_READABLE)
+    opd_channel_hear(&c->channel);
   if ((events & UV_READABLE) && appetite(c) == OPD_WANTS_INPUT) receive(c);
+  mark_dirty(c);
+}
+
+static void on_ring(opd_watched *watched) {
+  connection *c = OPD_CONTAINER(watched, connection, channel.watched);
+  opd_spin_end(&spin);
+  if (appetite(c) == OPD_WANTS_INPUT) receive(c);
   mark_dirty(c);
 }
 
@@ -135,13 +159,10 @@ static void transmit(connection *c) {
   opd_outbox *output = &c->link.output;
   for (size_t written = 0; has_output(c) && !c->deaf && written < WRITE_BUDGET;) {
     struct iovec vectors[MAX_VECTORS];
-    struct msghdr header = {.msg_iov = vectors};
-    header.msg_iovlen = opd_outbox_peek(output, vectors, MAX_VECTORS);
-    ssize_t len = sendmsg(c->fd, &header, MSG_NOSIGNAL);
-    if (len < 0) {
-      c->deaf = errno != EAGAIN && errno != EINTR;
-      break;
-    }
+    size_t count = opd_outbox_peek(output, vectors, MAX_VECTORS);
+    ssize_t len = opd_channel_send(&c->channel, vectors, count);
+    c->deaf = len < 0;
+    if (len <= 0) break;
     opd_outbox_sent(output, (size_t)len);
     written += (size_t)len;
   }
@@ -151,16 +172,21 @@ static void transmit(connection *c) {
 /* Polling for priority data keeps the socket in libuv's set, and so a full close is reported, even
  * while there is nothing to read or write. */
 static void watch(connection *c) {
-  int events = UV_PRIORITIZED;
-  if (appetite(c) < OPD_IS_FULL) events |= UV_READABLE | UV_DISCONNECT;
-  if (c->link.output.size) events |= UV_WRITABLE;
+  bool reads = appetite(c) < OPD_IS_FULL;
+  bool writes = c->link.output.size > 0;
+  if (opd_channel_has_ring(&c->channel)) {
+    opd_lookout_watch(&c->channel.watched, (reads ? OPD_RING_INPUT : 0) | (writes ? OPD_RING_ROOM : 0));
+    reads = !c->channel.watched.mute; /* a wake-up may be for either */
+    writes = false;
+  }
+  int events = UV_PRIORITIZED | (reads ? UV_READABLE | UV_DISCONNECT : 0) | (writes ? UV_WRITABLE : 0);
   if (events != c->events) uv_poll_start(&c->poll, events, on_poll);
   c->events = events;
 }
 
 void opd_connections_poll_for(int64_t microseconds) { spin = opd_spin_make(microseconds); }
 
-bool opd_connections_expect_more(void) { return opd_spin_again(&spin); }
+bool opd_connections_expect_more(void) { return opd_spin_again(&spin) || !opd_lookout_rest(); }
 
 void opd_connections_flush(void) {
   if (LIST_EMPTY(&dirty)) return;
@@ -169,12 +195,27 @@ void opd_connections_flush(void) {
     transmit(c); /* still marked, since it sees to whatever changes meanwhile */
     c->dirty = false;
     if (c->speaker && !c->protocol->settle(c->speaker)) close_speaker(c);
-    if (!c->speaker && (!c->link.output.size || stopping))
+    if (c->channel.broken || (!c->speaker && (!c->link.output.size || stopping)))
       close_connection(c);
     else
       watch(c);
   }
   opd_spin_begin(&spin);
+}
+
+void opd_connections_serve_rings(void) {
+  if (!opd_lookout_is_busy()) return;
+  if (quiet_turns < QUIET_TURNS) quiet_turns++;
+  uint64_t end = quiet_turns < QUIET_TURNS ? 0 : uv_hrtime() + LINGER_NS;
+  for (bool lingers = true; lingers;) {
+    if (opd_lookout_look(on_ring)) {
+      opd_connections_flush();
+      lingers = !opd_tasks_are_ready() && uv_hrtime() < end;
+    } else {
+      lingers = end && !opd_tasks_are_ready() && opd_spin_closely(&spin);
+    }
+  }
+  opd_lookout_sweep();
 }
 
 void opd_connections_stop(void) {
@@ -190,7 +231,7 @@ void opd_connection_accept(int fd) {
   connection *c = malloc(sizeof *c);
   if (c) {
     *c =
-        (connection){.fd = fd, .link = {.changed = on_changed, .take_descriptor = take_descriptor}};
+        (connection){.channel.socket = fd, .link = {.changed = on_changed, .take_descriptor = take_descriptor}};
     speak(c, &opd_protocol_msgpack);
   }
   if (!c || !c->speaker || uv_poll_init(uv_default_loop(), &c->poll, fd) != 0) {

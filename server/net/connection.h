@@ -12,10 +12,14 @@ void opd_connection_accept(int fd);
  * and closes the connections that are finished. */
 void opd_connections_flush(void);
 
+/* Serves the rings that are in use, and goes on for a moment if the loop has nothing else to do. */
+void opd_connections_serve_rings(void);
+
 /* Sets the longest that the loop polls before it sleeps. Until this is called it never does. */
 void opd_connections_poll_for(int64_t microseconds);
 
-/* True while the loop should poll rather than sleep. See Note [Poll, yield, sleep]. */
+/* True while the loop should poll rather than sleep. See Note [Poll, yield, sleep]. After false,
+ * the client of any ring will wake it. */
 bool opd_connections_expect_more(void);
 
 /* Fails every request. Each connection closes once its work has stopped. */

@@ -71,6 +71,7 @@ static void on_rest(uv_timer_t *timer) {
 static void on_before_poll(uv_prepare_t *prepare) {
   (void)prepare;
   opd_connections_flush();
+  opd_connections_serve_rings();
   if (opd_tasks_are_ready() || opd_connections_expect_more())
     uv_idle_start(&awake, do_nothing);
   else

@@ -51,11 +51,17 @@ static opd_appetite appetite(const void *self) {
 
 static void end_input(void *self) { opd_client_end_input(((speaker *)self)->client); }
 
+static void announce(speaker *s, int64_t id, opd_error *err) {
+  opd_message nobodys = {.type = OPD_REQUEST, .id = opd_value_int(id)};
+  opd_api_refuse(s->client, &nobodys, err);
+}
+
 void opd_msgpack_hang_up(void *self, opd_error *err) {
-  opd_message nobodys = {.type = OPD_REQUEST, .id = opd_value_int(0)};
-  opd_api_refuse(((speaker *)self)->client, &nobodys, err);
+  announce(self, 0, err);
   end_input(self);
 }
+
+void opd_msgpack_refuse_ring(void *self, opd_error *err) { announce(self, -1, err); }
 
 static void feed(void *self, opd_bytes input) {
   speaker *s = self;

@@ -41,4 +41,7 @@ extern const opd_protocol opd_protocol_msgpack, opd_protocol_http2;
 /* Says why a msgpack-RPC connection will end, as the answer to a request that nobody made. */
 void opd_msgpack_hang_up(void *self, opd_error *err);
 
+/* Likewise says why it gets no ring, and goes on. */
+void opd_msgpack_refuse_ring(void *self, opd_error *err);
+
 #endif

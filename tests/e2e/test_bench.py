@@ -16,7 +16,7 @@ import pytest
 from harness import RpcError
 from support import blocks, define
 
-both_transports = pytest.mark.parametrize("transport", ["socket", "grpc"])
+each_transport = pytest.mark.parametrize("transport", ["socket", "ring", "grpc"])
 BRIEF = "--duration 50ms --warmup 0 --timeout 60s"
 
 
@@ -63,7 +63,7 @@ def begin_hosted(launch, host, words, answered=0):
     return process, host.next_invoke()
 
 
-@both_transports
+@each_transport
 def test_json_has_the_figures_and_the_settings(bench, peer, transport):
     report = bench(f"--op add --shape 4 --transport {transport} --clients 3 --pipeline 200")
     info = peer.ask("info")
@@ -76,7 +76,7 @@ def test_json_has_the_figures_and_the_settings(bench, peer, transport):
     assert wanted.items() <= report["settings"].items()
 
 
-@both_transports
+@each_transport
 def test_every_built_in_operator_runs_with_no_help(bench, peer, tmp_path, transport):
     names = [name if "." in name else f"{name}.default" for name in peer.ask("ops")]
     (tmp_path / "mix").write_text("".join(f"1 {name}\n" for name in names))
@@ -84,7 +84,7 @@ def test_every_built_in_operator_runs_with_no_help(bench, peer, tmp_path, transp
     assert (len(report["workload"]), report["errors"]) == (len(names), 0)
 
 
-@both_transports
+@each_transport
 def test_calls_larger_than_the_socket_holds_are_pipelined(bench, transport):
     assert bench(f"--op add --shape 400000 --pipeline 4 --transport {transport}")["calls"] > 0
 
@@ -127,14 +127,14 @@ def test_mistakes_are_explained(launch, host):
         assert not out and message in err
 
 
-@both_transports
+@each_transport
 def test_a_tensor_that_is_written_but_not_returned_is_a_handle(bench, host, transport):
     define(host, "t::fill(Tensor(a!) x) -> ()", lambda _: [])
     with host.serving():
         assert bench(f"--op t::fill --clients 2 --transport {transport}")["calls"] > 0
 
 
-@both_transports
+@each_transport
 def test_wrong_answers_are_errors(bench, host, transport):
     counter = itertools.count()
     define(host, "t::f(Tensor x) -> Tensor", lambda _: [[float(next(counter))]])
@@ -184,7 +184,7 @@ def test_a_generator_that_falls_behind_says_so(launch, host):
         assert json.loads(finish(process)[0])["generator_limited"]
 
 
-@both_transports
+@each_transport
 def test_a_dead_daemon_ends_the_run(launch, daemon, host, transport):
     process, _ = begin_hosted(launch, host, f"--duration 50 --transport {transport}", 1)
     daemon.kill()
@@ -264,7 +264,7 @@ class Page(HTMLParser):
         self.text += data
 
 
-@both_transports
+@each_transport
 def test_a_kernels_error_stays_text_in_every_format(launch, bench, host, tmp_path, transport):
     text = '=1+1,"<script>x</script>&amp;\nrun'
 

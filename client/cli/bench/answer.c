@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <math.h>
-#include <poll.h>
 
 static opd_status keep(void *arg, opd_message *response) {
   opd_message *out = arg;
@@ -16,8 +15,7 @@ static opd_status exchange(opctl_link *link, double seconds, const opd_message *
   while (!out->arena) {
     /* A daemon that refuses the connection has said why, so read even if sending failed. */
     opd_status sent = link->transport->flush(link);
-    struct pollfd socket = {link->socket.socket, POLLIN | (link->blocked ? POLLOUT : 0)};
-    int ready = poll(&socket, 1, sent == OPD_OK ? (int)fmin(seconds * 1e3, INT32_MAX) : 0);
+    int ready = opd_transport_poll(&link->socket, link->blocked, sent == OPD_OK ? (int)fmin(seconds * 1e3, INT32_MAX) : 0);
     if (ready < 0) return opd_fail(link->err, OPD_CANCELLED, "%s", strerror(errno));
     bool any = false;
     OPD_TRY(opctl_link_receive(link, &any));

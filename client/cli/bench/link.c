@@ -2,7 +2,7 @@
 
 enum { VECTORS = 64, READ_SIZE = 1 << 18 };
 
-const opctl_transport *const opctl_transports[] = {&opctl_msgpack_transport, &opctl_grpc_transport,
+const opctl_transport *const opctl_transports[] = {&opctl_msgpack_transport, &opctl_ring_transport, &opctl_grpc_transport,
                                                    NULL};
 
 opd_status opctl_link_encode(const opctl_transport *transport, const char *method,
@@ -38,6 +38,7 @@ opd_status opctl_link_open(const opctl_transport *transport, const char *path, o
   link->err = err;
   OPD_TRY(opd_transport_open(&link->socket, path, err));
   OPD_TRY(opd_arena_defer(arena, close_link, link, err));
+  if (transport->wants_ring) OPD_TRY(opd_transport_offer_ring(&link->socket, err));
   return transport->start(link);
 }
 

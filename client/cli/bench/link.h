@@ -23,6 +23,7 @@ typedef opd_bytes opctl_foresight(void *arg, uint64_t id);
 
 typedef struct {
   const char *name;
+  bool wants_ring;
   size_t link_size;  /* of its own structure, which starts with an opctl_link */
   size_t blank_head; /* how much of what `encode` writes is dropped, as it depends on the id */
   opd_status (*encode)(const char *method, const opd_value *fields, opd_outbox *out,
@@ -38,14 +39,14 @@ struct opctl_link {
   const opctl_transport *transport;
   opd_transport socket;
   opd_outbox requests; /* queued, and not yet passed on */
-  bool blocked;        /* the last flush filled the socket */
+  bool blocked;        /* the last flush filled the socket or the ring */
   opctl_receiver *receiver;
   opctl_foresight *foresight; /* may be NULL */
   void *arg;
   opd_error *err;
 };
 
-extern const opctl_transport opctl_msgpack_transport, opctl_grpc_transport;
+extern const opctl_transport opctl_msgpack_transport, opctl_ring_transport, opctl_grpc_transport;
 extern const opctl_transport *const opctl_transports[]; /* the default first, and NULL last */
 
 /* With no `method`, encodes the response to a call whose results are `fields`. */

@@ -228,4 +228,4 @@ static void end(opctl_link *link) {
 }
 
 const opctl_transport opctl_grpc_transport = {
-    "grpc", sizeof(grpc_link), OPD_PB_PREFIX_SIZE, encode, start, end, queue, flush, parse};
+    "grpc", false, sizeof(grpc_link), OPD_PB_PREFIX_SIZE, encode, start, end, queue, flush, parse};

@@ -1,4 +1,4 @@
-/* The transport "socket": msgpack-RPC. */
+/* The transports "socket" and "ring": msgpack-RPC. */
 #include "link.h"
 #include "rpc.h"
 
@@ -61,4 +61,6 @@ static opd_status parse(opctl_link *link, opd_bytes input) {
 }
 
 const opctl_transport opctl_msgpack_transport = {
-    "socket", sizeof(msgpack_link), 3, encode, start, end, queue, flush, parse};
+    "socket", false, sizeof(msgpack_link), 3, encode, start, end, queue, flush, parse};
+const opctl_transport opctl_ring_transport = {
+    "ring", true, sizeof(msgpack_link), 3, encode, start, end, queue, flush, parse};

@@ -46,6 +46,8 @@ typedef struct state {
   client *first_ready, *last_ready; /* those that can take a call, in turn */
   client *touched;                  /* those to flush */
   int epoll;
+  bool has_rings;
+  int64_t polled; /* when the sockets of rings were last looked at */
   opd_spin spin;
   opctl_schedule schedule;
   uint64_t random;
@@ -130,7 +132,7 @@ static opd_status start_calls(state *s) {
 
 static opd_status watch(state *s, client *c, int how) {
   c->watched_for_room = c->link->blocked;
-  struct epoll_event event = {EPOLLIN | (c->link->blocked ? EPOLLOUT : 0), {.ptr = c}};
+  struct epoll_event event = {EPOLLIN | (c->link->blocked && !s->has_rings ? EPOLLOUT : 0), {.ptr = c}};
   if (epoll_ctl(s->epoll, how, c->link->socket.socket, &event) == 0) return OPD_OK;
   return opd_fail(s->loop->err, OPD_INTERNAL, "cannot watch a connection: %s", strerror(errno));
 }
@@ -235,7 +237,21 @@ static opd_status serve(state *s, client *c, bool *any) {
   return flush(s);
 }
 
+/* Their sockets have only wake-ups, which follow a sleep, and the daemon's end, which can wait. */
+static opd_status serve_rings(state *s, bool *any) {
+  if (s->now - s->polled >= TICK) {
+    struct epoll_event events[MAX_EVENTS];
+    int count = epoll_wait(s->epoll, events, MAX_EVENTS, 0);
+    for (int i = 0; i < count; i++) ((client *)events[i].data.ptr)->link->socket.stirred = true;
+    if (count < MAX_EVENTS) s->polled = s->now;
+  }
+  for (client *c = s->clients; c < s->clients + s->loop->point.clients; c++)
+    if (opd_transport_is_ready(&c->link->socket, c->link->blocked)) OPD_TRY(serve(s, c, any));
+  return OPD_OK;
+}
+
 static opd_status serve_all(state *s, bool *any) {
+  if (s->has_rings) return serve_rings(s, any);
   if (s->loop->point.clients == 1) return serve(s, s->clients, any); /* saves a system call */
   struct epoll_event events[MAX_EVENTS];
   int count = epoll_wait(s->epoll, events, MAX_EVENTS, 0);
@@ -245,16 +261,25 @@ static opd_status serve_all(state *s, bool *any) {
 
 /* Waiting */
 
+/* False if a ring has something to do after all. */
+static bool doze(state *s) {
+  s->polled = s->now - TICK;
+  for (client *c = s->clients; s->has_rings && c < s->clients + s->loop->point.clients; c++)
+    if (!opd_transport_doze(&c->link->socket, c->link->blocked)) return false;
+  return true;
+}
+
 /* Yields, or sleeps until there is something to do. See Note [Poll, yield, sleep]. */
 static void pause_briefly(state *s) {
+  if (s->in_flight && s->has_rings && opd_spin_closely(&s->spin)) return;
   if (s->in_flight && opd_spin_again(&s->spin)) return;
   double until = (double)(s->now + TICK);
   if (s->first_ready && has_more(s)) until = fmin(until, s->schedule.due - WAKE_EARLY);
   if (s->now < s->loop->duration) until = fmin(until, (double)s->loop->duration);
   struct timespec wait = {0, (long)until - s->now};
-  if (wait.tv_nsec > 0)
+  if (wait.tv_nsec > 0 && doze(s))
     ppoll(&(struct pollfd){s->epoll, POLLIN}, 1, &wait, NULL);
-  else if (s->in_flight)
+  else if (wait.tv_nsec <= 0 && s->in_flight)
     sched_yield();
 }
 
@@ -374,6 +399,7 @@ opd_status opctl_loop_run(opctl_loop *loop) {
   if (is_open(&s)) s.schedule = opctl_schedule_start(loop->point.rate, settings->poisson, seed);
   s.clients = opd_arena_alloc(loop->arena, (size_t)loop->point.clients, sizeof *s.clients);
   if (!s.clients) return opd_no_memory(loop->err);
+  s.has_rings = settings->transport->wants_ring;
   s.epoll = epoll_create1(EPOLL_CLOEXEC);
   if (s.epoll < 0) return opd_fail(loop->err, OPD_INTERNAL, "cannot poll: %s", strerror(errno));
   opd_status status = enlist(&s);

@@ -8,7 +8,7 @@
 #include "ring.h"
 #include "unit.h"
 
-enum { CAPACITY = OPD_RING_MIN_CAPACITY, SIZE = OPD_RING_HEADER + 2 * CAPACITY };
+enum { ORDER = OPD_RING_MIN_ORDER, CAPACITY = 1 << ORDER, SIZE = OPD_RING_HEADER + 2 * CAPACITY };
 enum { REQUESTS_WRITTEN = 0, REPLIES_READ = 512 + 128 }; /* offsets, from docs/protocol.md */
 
 static char *memory;
@@ -25,8 +25,8 @@ static int map(void **state) {
   if (!pages) pages = mmap(NULL, usable + page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (mprotect(pages, usable, PROT_READ | PROT_WRITE) != 0) return 1;
   memory = memset(pages + usable - SIZE, 0, SIZE);
-  opd_ring_init(&client, memory, SIZE, OPD_RING_CLIENT);
-  opd_ring_init(&server, memory, SIZE, OPD_RING_DAEMON);
+  opd_ring_init(&client, memory, ORDER, OPD_RING_CLIENT);
+  opd_ring_init(&server, memory, ORDER, OPD_RING_DAEMON);
   return 0;
 }
 
@@ -41,15 +41,6 @@ static ssize_t take(opd_ring *ring, size_t len) {
 }
 
 static void poke(size_t offset, uint32_t word) { memcpy(memory + offset, &word, sizeof word); }
-
-static void a_size_is_a_header_and_two_powers_of_two_within_bounds(void **state) {
-  (void)state;
-  assert_true(opd_ring_size_is_valid(4096 + (2 << 12)));
-  assert_true(opd_ring_size_is_valid(4096 + (2 << 20)));
-  size_t wrong[] = {0, 4096, 4096 + (2 << 11), SIZE - 1, SIZE + 1, 4096 + (6 << 12), 4096 + (2 << 21)};
-  for (size_t i = 0; i < sizeof wrong / sizeof *wrong; i++)
-    assert_false(opd_ring_size_is_valid(wrong[i]));
-}
 
 static void a_reader_that_dozes_is_woken_once(void **state) {
   (void)state;
@@ -169,7 +160,6 @@ static void two_threads_get_every_byte_in_order_and_miss_no_wake_up(void **state
 
 int main(void) {
   const struct CMUnitTest tests[] = {
-      cmocka_unit_test(a_size_is_a_header_and_two_powers_of_two_within_bounds),
       cmocka_unit_test_setup(a_reader_that_dozes_is_woken_once, map),
       cmocka_unit_test_setup(a_writer_that_dozes_is_woken_by_room, map),
       cmocka_unit_test_setup(an_impossible_cursor_is_refused, map),

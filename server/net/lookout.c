@@ -1,0 +1,77 @@
+#include "lookout.h"
+
+#include <uv.h>
+
+enum { SWEEP_MS = 1, MUTE_RETRY_MS = 10 };
+
+static LIST_HEAD(, opd_watched) busy;
+static LIST_HEAD(, opd_watched) stuck; /* mute ones that wait for room, which a timer looks at */
+static uv_timer_t retry;
+static uint64_t last_sweep;
+
+void opd_lookout_forget(opd_watched *watched) {
+  if (watched->listed) LIST_REMOVE(watched, link);
+  watched->listed = false;
+}
+
+void opd_lookout_watch(opd_watched *watched, int wanted) {
+  opd_lookout_forget(watched);
+  LIST_INSERT_HEAD(&busy, watched, link);
+  watched->listed = watched->used = true;
+  watched->wanted = wanted;
+  opd_ring_rouse(&watched->ring);
+}
+
+bool opd_lookout_is_busy(void) { return !LIST_EMPTY(&busy); }
+
+static bool is_ready(const opd_watched *watched) {
+  return opd_ring_is_ready(&watched->ring, watched->wanted) ||
+         (watched->mute && (watched->wanted & OPD_RING_INPUT));
+}
+
+bool opd_lookout_look(void (*on_ready)(opd_watched *watched)) {
+  bool any = false;
+  opd_watched *watched;
+  LIST_FOREACH (watched, &busy, link) {
+    if (!is_ready(watched)) continue;
+    on_ready(watched);
+    any = true;
+  }
+  return any;
+}
+
+static void on_retry(uv_timer_t *timer) {
+  (void)timer;
+  for (opd_watched *watched; (watched = LIST_FIRST(&stuck));)
+    opd_lookout_watch(watched, watched->wanted);
+}
+
+static void doze(opd_watched *watched) {
+  if (is_ready(watched) || !opd_ring_doze(&watched->ring, watched->wanted)) return;
+  opd_lookout_forget(watched);
+  if (!watched->mute || !watched->wanted) return;
+  LIST_INSERT_HEAD(&stuck, watched, link);
+  watched->listed = true;
+  if (!retry.loop) uv_timer_init(uv_default_loop(), &retry);
+  if (!uv_is_active((uv_handle_t *)&retry)) uv_timer_start(&retry, on_retry, MUTE_RETRY_MS, 0);
+}
+
+static void let_doze(bool even_if_used) {
+  for (opd_watched *watched = LIST_FIRST(&busy), *next; watched; watched = next) {
+    next = LIST_NEXT(watched, link);
+    if (even_if_used || !watched->used) doze(watched);
+    watched->used = false;
+  }
+}
+
+void opd_lookout_sweep(void) {
+  uint64_t now = uv_now(uv_default_loop());
+  if (now - last_sweep < SWEEP_MS) return;
+  last_sweep = now;
+  let_doze(false);
+}
+
+bool opd_lookout_rest(void) {
+  let_doze(true);
+  return !opd_lookout_is_busy();
+}
