@@ -14,7 +14,8 @@ opd_status opd_segment_create(size_t size, opd_segment *out, int *fd, opd_error 
   struct rlimit file_size; /* past it, ftruncate raises SIGXFSZ */
   if (getrlimit(RLIMIT_FSIZE, &file_size) == 0 && size > file_size.rlim_cur)
     return opd_fail(err, OPD_RESOURCE_EXHAUSTED,
-                    "cannot make a segment of %zu bytes: it is past the limit on a file's size", size);
+                    "cannot make a segment of %zu bytes: it is past the limit on a file's size",
+                    size);
   *fd = memfd_create("opd", MFD_CLOEXEC | MFD_ALLOW_SEALING);
   bool made = *fd >= 0 && ftruncate(*fd, (off_t)size) == 0 &&
               fcntl(*fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) == 0;

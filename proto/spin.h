@@ -5,9 +5,10 @@
  * stop polling while their waits outlast it anyway, and while their yields keep losing them the
  * core for long: on a crowded core a sleeper is woken at once, but a poller waits for its turn.
  *
- * Note [Watching closely]: a peer on another core may answer through shared memory in less time than
- * a yield takes. So a wait for memory begins with a few microseconds that have no system call. They
- * are wasted if the peer needs this core, so each miss doubles the number of waits that go without. */
+ * Note [Watching closely]: a peer on another core may answer through shared memory in less time
+ * than a yield takes. So a wait for memory begins with a few microseconds that have no system call.
+ * They are wasted if the peer needs this core, so each miss doubles the number of waits that go
+ * without. */
 #ifndef OPD_SPIN_H
 #define OPD_SPIN_H
 
@@ -18,11 +19,11 @@
 enum { OPD_SPIN_DEFAULT_US = 200, OPD_SPIN_MAX_US = 1000000 };
 
 typedef struct {
-  int64_t window;  /* the longest that one wait polls, in nanoseconds */
-  int64_t until;   /* when polling for this wait stops; 0 between waits */
-  int64_t resumes; /* when polling may start again, after the core was found crowded */
-  int credit;      /* long waits to go before polling is given up */
-  bool has_polled; /* in this wait */
+  int64_t window;      /* the longest that one wait polls, in nanoseconds */
+  int64_t until;       /* when polling for this wait stops; 0 between waits */
+  int64_t resumes;     /* when polling may start again, after the core was found crowded */
+  int credit;          /* long waits to go before polling is given up */
+  bool has_polled;     /* in this wait */
   int64_t close_until; /* when watching closely stops; 0 if it has, or this wait goes without */
   unsigned looks;      /* taken closely in this wait */
   unsigned penalty;    /* how many waits went without after the last miss */

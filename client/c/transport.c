@@ -67,7 +67,8 @@ opd_status opd_transport_offer_ring(opd_transport *transport, opd_error *err) {
   opd_descriptors file = {.count = 1};
   OPD_TRY(opd_segment_create(opd_ring_size(RING_ORDER), &memory, file.fd, err));
   char hello[] = {OPD_RING_HELLO, RING_ORDER};
-  ssize_t sent = opd_descriptors_send(&file, transport->socket, &(struct iovec){hello, sizeof hello}, 1);
+  ssize_t sent =
+      opd_descriptors_send(&file, transport->socket, &(struct iovec){hello, sizeof hello}, 1);
   opd_descriptors_clear(&file);
   if (sent > 0 && ring_is_accepted(transport->socket)) {
     transport->memory = memory;
@@ -76,7 +77,8 @@ opd_status opd_transport_offer_ring(opd_transport *transport, opd_error *err) {
     return OPD_OK;
   }
   bool will_say_why = sent > 0 || errno == EPIPE; /* the daemon refused, or has gone */
-  if (!will_say_why) opd_error_set(err, OPD_RESOURCE_EXHAUSTED, "cannot pass a ring: %s", strerror(errno));
+  if (!will_say_why)
+    opd_error_set(err, OPD_RESOURCE_EXHAUSTED, "cannot pass a ring: %s", strerror(errno));
   opd_segment_unmap(&memory);
   return will_say_why ? OPD_OK : OPD_RESOURCE_EXHAUSTED;
 }
@@ -152,7 +154,8 @@ static bool polls_on(opd_spin *spin) { return opd_spin_closely(spin) || opd_spin
 static void hear_wake_ups(opd_transport *transport, int flags) {
   char wake_ups[256];
   transport->stirred = false;
-  if (outcome(recv(transport->socket, wake_ups, sizeof wake_ups, flags)) < 0) transport->ended = true;
+  if (outcome(recv(transport->socket, wake_ups, sizeof wake_ups, flags)) < 0)
+    transport->ended = true;
 }
 
 /* While descriptors wait to leave, the room that is lacking is the socket's. */
@@ -221,11 +224,13 @@ static void sleep_on_ring(opd_transport *transport, int timeout_ms) {
   opd_spin *spin = &transport->idle_spin;
   bool may_poll = timeout_ms < 0 || timeout_ms * 1000000LL > spin->window;
   if (may_poll) opd_spin_begin(spin);
-  while (may_poll && !opd_ring_is_ready(ring, OPD_RING_INPUT) && !transport->interrupted && polls_on(spin))
+  while (may_poll && !opd_ring_is_ready(ring, OPD_RING_INPUT) && !transport->interrupted &&
+         polls_on(spin))
     continue;
   if (may_poll && timeout_ms > 0) timeout_ms -= (int)(spin->window / 1000000);
   transport->interrupted = false; /* the bell itself still rings */
-  if (!opd_ring_is_ready(ring, OPD_RING_INPUT) && (!timeout_ms || opd_ring_doze(ring, OPD_RING_INPUT)))
+  if (!opd_ring_is_ready(ring, OPD_RING_INPUT) &&
+      (!timeout_ms || opd_ring_doze(ring, OPD_RING_INPUT)))
     sleep_on_socket(transport, timeout_ms);
   opd_spin_end(spin);
 }

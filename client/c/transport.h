@@ -68,6 +68,7 @@ bool opd_transport_doze(opd_transport *transport, bool for_room);
 /* Waits for input, for the bell, or for `timeout_ms` unless that is negative. It may return early.
  * Another thread may send and receive meanwhile, but must not hang up. */
 void opd_transport_sleep(opd_transport *transport, int timeout_ms);
-void opd_transport_interrupt(opd_transport *transport); /* rings the bell; safe in a signal handler */
+void opd_transport_interrupt(
+    opd_transport *transport); /* rings the bell; safe in a signal handler */
 
 #endif

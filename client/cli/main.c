@@ -71,7 +71,7 @@ static const struct {
     {"shape", "SHAPE", "as in 64x32: one for all the tensors, or one for each (N)", "bench"},
     {"size", "LIST", "the N in a shape such as NxN (4)", "bench"},
     {"dtype", "DTYPE", "of the inputs (float32)", "bench"},
-    {"transport", "NAME", "socket or grpc (socket)", "bench"},
+    {"transport", "NAME", "socket, ring or grpc (socket)", "bench"},
     {"clients", "LIST", "connections (1)", "bench"},
     {"pipeline", "LIST", "calls in flight on each connection (1)", "bench"},
     {"rate", "LIST", "calls a second in all, as in 20k; makes the loop open", "bench"},

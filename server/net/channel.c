@@ -16,8 +16,8 @@ static void send_byte(const opd_channel *channel, char byte) {
 
 static opd_status map_ring(opd_channel *channel, int order, int fd, opd_error *err) {
   if (order < OPD_RING_MIN_ORDER || order > OPD_RING_MAX_ORDER)
-    return opd_invalid(err, "expected an order from %d to %d in the second byte", OPD_RING_MIN_ORDER,
-                       OPD_RING_MAX_ORDER);
+    return opd_invalid(err, "expected an order from %d to %d in the second byte",
+                       OPD_RING_MIN_ORDER, OPD_RING_MAX_ORDER);
   if (fd < 0) return opd_invalid(err, "no descriptor came with the hello");
   OPD_TRY(opd_segment_map(fd, opd_ring_size(order), false, &channel->memory, err));
   opd_ring_init(&channel->watched.ring, channel->memory.data, order, OPD_RING_DAEMON);

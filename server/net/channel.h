@@ -25,7 +25,8 @@ opd_status opd_channel_open_ring(opd_channel *channel, opd_bytes *input, opd_err
 
 void opd_channel_close(opd_channel *channel);
 
-/* These give the number of bytes moved, which may be 0, or -1 if no more will ever move that way. */
+/* These give the number of bytes moved, which may be 0, or -1 if no more will ever move that way.
+ */
 ssize_t opd_channel_receive(opd_channel *channel, char *buffer, size_t size);
 ssize_t opd_channel_send(opd_channel *channel, struct iovec *vectors, size_t count);
 

@@ -86,13 +86,15 @@ static opd_appetite appetite(const connection *c) {
   return c->speaker ? c->protocol->appetite(c->speaker) : OPD_INPUT_ENDED;
 }
 
-/* HTTP/2 opens with "PRI", a ring with "R", and msgpack-RPC with an array, which no letter begins. */
+/* HTTP/2 opens with "PRI", a ring with "R", and msgpack-RPC with an array, which no letter begins.
+ */
 static void hear_first(connection *c, opd_bytes *input) {
   c->heard = true;
   opd_error err;
   if (input->at[0] == 'P')
     speak(c, &opd_protocol_http2);
-  else if (input->at[0] == OPD_RING_HELLO && opd_channel_open_ring(&c->channel, input, &err) != OPD_OK)
+  else if (input->at[0] == OPD_RING_HELLO &&
+           opd_channel_open_ring(&c->channel, input, &err) != OPD_OK)
     opd_msgpack_refuse_ring(c->speaker, &err);
 }
 
@@ -114,7 +116,8 @@ static size_t receive(connection *c) {
 static void receive_last(connection *c) {
   shutdown(c->channel.socket, SHUT_RDWR);
   size_t most = opd_channel_has_ring(&c->channel) ? c->channel.memory.size : SIZE_MAX;
-  for (size_t total = 0, len = 1; len && total < most && appetite(c) != OPD_INPUT_ENDED; total += len)
+  for (size_t total = 0, len = 1; len && total < most && appetite(c) != OPD_INPUT_ENDED;
+       total += len)
     len = receive(c);
 }
 
@@ -175,11 +178,13 @@ static void watch(connection *c) {
   bool reads = appetite(c) < OPD_IS_FULL;
   bool writes = c->link.output.size > 0;
   if (opd_channel_has_ring(&c->channel)) {
-    opd_lookout_watch(&c->channel.watched, (reads ? OPD_RING_INPUT : 0) | (writes ? OPD_RING_ROOM : 0));
+    opd_lookout_watch(&c->channel.watched,
+                      (reads ? OPD_RING_INPUT : 0) | (writes ? OPD_RING_ROOM : 0));
     reads = !c->channel.watched.mute; /* a wake-up may be for either */
     writes = false;
   }
-  int events = UV_PRIORITIZED | (reads ? UV_READABLE | UV_DISCONNECT : 0) | (writes ? UV_WRITABLE : 0);
+  int events =
+      UV_PRIORITIZED | (reads ? UV_READABLE | UV_DISCONNECT : 0) | (writes ? UV_WRITABLE : 0);
   if (events != c->events) uv_poll_start(&c->poll, events, on_poll);
   c->events = events;
 }
@@ -230,8 +235,8 @@ void opd_connections_stop(void) {
 void opd_connection_accept(int fd) {
   connection *c = malloc(sizeof *c);
   if (c) {
-    *c =
-        (connection){.channel.socket = fd, .link = {.changed = on_changed, .take_descriptor = take_descriptor}};
+    *c = (connection){.channel.socket = fd,
+                      .link = {.changed = on_changed, .take_descriptor = take_descriptor}};
     speak(c, &opd_protocol_msgpack);
   }
   if (!c || !c->speaker || uv_poll_init(uv_default_loop(), &c->poll, fd) != 0) {

@@ -6,6 +6,7 @@ import json
 import os
 import signal
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Iterator, Mapping
@@ -15,6 +16,7 @@ from pathlib import Path
 from harness import Daemon
 from harness.agents import agent_command
 from harness.peer import PATIENCE
+from harness.ring_peer import RingPeer
 
 from .report import Report, duration
 from .timing import Turn, interleave, program_figure
@@ -27,6 +29,14 @@ OPEN_LOOP_RATE, OPEN_LOOP_SECONDS, STALL_SECONDS = 1000, 4, 1
 MOST_OF_FLOOR, HOSTED_MOST_OF_FLOOR, LEAST_OF_REDIS = 0.35, 2.5, 1.5
 NOISE, MOST_OF_UNPOLLED, MOST_IDLE = 1.05, 1.1, 0.001
 LEAST_STALLED_P99 = 0.8
+
+RING_ROUND_TRIPS = 50_000
+TORCH_ADD = """
+import statistics, timeit, torch
+x = torch.tensor([1.0, 2.0, 3.0, 4.0])
+times = timeit.repeat("torch.add(x, x)", globals=globals(), number=1000, repeat=60)
+print(1e9 * statistics.median(times) / 1000)
+"""
 
 ALWAYS_IN_THE_SET = ["BackendSelect", "ADInplaceOrView", "AutogradCPU"]
 INCLUDED = ["Python", "Tracer", "AutocastCPU", "FuncTorchBatched"]
@@ -61,9 +71,17 @@ class Bench:
         flags = [] if polls else ["--poll-us", "0"]
         return Daemon(*flags, opd=self.options.build / "opd", wrapper=pinned(*cpus))
 
-    def caller(self, daemon: Daemon, cpus: list[int], *words: object, polls: bool = True) -> Turn:
+    def caller(
+        self,
+        daemon: Daemon,
+        cpus: list[int],
+        *words: object,
+        polls: bool = True,
+        ring: bool = False,
+    ) -> Turn:
         """A turn of calls.c, which gives nanoseconds a call."""
         env = ["env", f"OPD_SOCKET={daemon.socket}", f"OPD_POLL_US={'' if polls else 0}"]
+        env.append(f"OPD_TRANSPORT={'ring' if ring else 'socket'}")
         program = self.options.build / "bench_calls"
         return partial(program_figure, *env, *pinned(*cpus), program, *words)
 
@@ -127,8 +145,9 @@ def pipelined(bench: Bench) -> None:
 def hosted(bench: Bench) -> None:
     with bench.daemon(bench.server) as daemon:
         agent = agent_command("c", daemon.socket, "host", build=bench.options.build)
+        command = ["env", "OPD_TRANSPORT=socket", *pinned(*bench.both), *agent]
         pipe = subprocess.PIPE
-        with subprocess.Popen([*pinned(*bench.both), *agent], stdin=pipe, stdout=pipe) as host:
+        with subprocess.Popen(command, stdin=pipe, stdout=pipe) as host:
             if not (host.stdout and host.stdout.readline()):
                 raise RuntimeError("the kernel's host did not start")
             twice = bench.caller(daemon, [bench.client], "latency", "twice", ROUND_TRIPS)
@@ -174,6 +193,26 @@ def one_core(bench: Bench) -> None:
     against_no_polling(bench, "daemon and client on one core", [bench.server], 1)
 
 
+def ring(bench: Bench) -> None:
+    in_torch = partial(program_figure, *pinned(bench.client), sys.executable, "-c", TORCH_ADD)
+    with bench.daemon(bench.server) as daemon:
+        add = bench.caller(daemon, [bench.client], "latency", "add", RING_ROUND_TRIPS, ring=True)
+        bench.compare("blocking add over the ring", {"torch.add": in_torch, "opd": add}, 1)
+
+
+def ring_against_socket(bench: Bench) -> None:
+    """libopd takes the ring by default, so it must be no slower anywhere."""
+    for work, server, client, depth, clients in [
+        (f"at depth {DEPTH}", [bench.server], [bench.client], DEPTH, 1),
+        (f"with {CROWD} clients on two cores", bench.both, bench.both, 1, CROWD),
+        ("on one core", [bench.server], [bench.server], 1, 1),
+    ]:
+        with bench.daemon(*server) as daemon:
+            turn = partial(bench.caller, daemon, client, "rate", depth, RATE_SECONDS, clients)
+            turns = {"the socket": turn(), "opd": turn(ring=True)}
+            bench.compare(f"the ring {work}", turns, MOST_OF_UNPOLLED)
+
+
 def processor_seconds(pid: int) -> float:
     threads = Path(f"/proc/{pid}/task").glob("*/schedstat")
     return sum(int(thread.read_text().split()[0]) for thread in threads) / 1e9
@@ -181,8 +220,8 @@ def processor_seconds(pid: int) -> float:
 
 def idle(bench: Bench) -> None:
     with bench.daemon(*bench.both) as daemon:
-        for _ in range(IDLERS):
-            daemon.connect().call("add.Tensor", [1.0] * 4, [1.0] * 4)
+        for i in range(IDLERS):
+            daemon.connect(RingPeer if i % 2 else None).call("add.Tensor", [1.0] * 4, [1.0] * 4)
         before = processor_seconds(daemon.process.pid)
         time.sleep(IDLE_SECONDS)
         share = (processor_seconds(daemon.process.pid) - before) / IDLE_SECONDS
@@ -222,6 +261,8 @@ ROWS = {
     "fallthroughs": fallthroughs,
     "crowd": crowd,
     "one core": one_core,
+    "ring": ring,
+    "ring against socket": ring_against_socket,
     "idle": idle,
     "stall": stall,
 }

@@ -157,7 +157,7 @@ def test_the_daemon_ignores_what_is_written_over_its_own_cursors(ring):
 
 
 def test_too_many_descriptors_close_that_client_alone(daemon, peer, ring):
-    with open(os.devnull) as file:
+    with Path(os.devnull).open() as file:
         socket.send_fds(ring.socket, [b"\0"], [file.fileno()] * 100)
     assert_only_this_one_is_left(daemon, peer)
 

@@ -15,7 +15,8 @@ static opd_status exchange(opctl_link *link, double seconds, const opd_message *
   while (!out->arena) {
     /* A daemon that refuses the connection has said why, so read even if sending failed. */
     opd_status sent = link->transport->flush(link);
-    int ready = opd_transport_poll(&link->socket, link->blocked, sent == OPD_OK ? (int)fmin(seconds * 1e3, INT32_MAX) : 0);
+    int ready = opd_transport_poll(&link->socket, link->blocked,
+                                   sent == OPD_OK ? (int)fmin(seconds * 1e3, INT32_MAX) : 0);
     if (ready < 0) return opd_fail(link->err, OPD_CANCELLED, "%s", strerror(errno));
     bool any = false;
     OPD_TRY(opctl_link_receive(link, &any));

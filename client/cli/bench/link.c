@@ -2,8 +2,8 @@
 
 enum { VECTORS = 64, READ_SIZE = 1 << 18 };
 
-const opctl_transport *const opctl_transports[] = {&opctl_msgpack_transport, &opctl_ring_transport, &opctl_grpc_transport,
-                                                   NULL};
+const opctl_transport *const opctl_transports[] = {&opctl_msgpack_transport, &opctl_ring_transport,
+                                                   &opctl_grpc_transport, NULL};
 
 opd_status opctl_link_encode(const opctl_transport *transport, const char *method,
                              const opd_value *fields, opd_arena *arena, opd_bytes *out,

@@ -132,7 +132,8 @@ static opd_status start_calls(state *s) {
 
 static opd_status watch(state *s, client *c, int how) {
   c->watched_for_room = c->link->blocked;
-  struct epoll_event event = {EPOLLIN | (c->link->blocked && !s->has_rings ? EPOLLOUT : 0), {.ptr = c}};
+  struct epoll_event event = {EPOLLIN | (c->link->blocked && !s->has_rings ? EPOLLOUT : 0),
+                              {.ptr = c}};
   if (epoll_ctl(s->epoll, how, c->link->socket.socket, &event) == 0) return OPD_OK;
   return opd_fail(s->loop->err, OPD_INTERNAL, "cannot watch a connection: %s", strerror(errno));
 }
