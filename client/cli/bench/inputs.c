@@ -6,73 +6,83 @@
 #include "local.h"
 #include "schedule.h"
 
-/* Operators whose tensors can't all have the one shape that was given. b, m and k are its last
- * three dimensions, and "" is the whole of it. */
-static const struct {
-  const char *op;
-  size_t most_dims;
-  const char *tensors[3];
-} products[] = {
-    {"aten::mm", 2, {"mk", "km"}},
-    {"aten::mv", 2, {"mk", "k"}},
-    {"aten::bmm", 3, {"bmk", "bkm"}},
-    {"aten::addmm", 2, {"mm", "mk", "km"}},
-    {"aten::matmul", OPD_MAX_DIMS, {"", "km"}},
-    {"aten::linear", OPD_MAX_DIMS, {"", "mk"}},
-};
-
-static bool is_op(const opd_schema *schema, const char *name) {
-  return strlen(name) == schema->base_len && strncmp(schema->name, name, schema->base_len) == 0;
-}
-
 static bool is_named(const opd_argument *arg, const char *name) {
   return strcmp(arg->name, name) == 0;
 }
 
-/* Shapes */
+/* Shapes. See Note [Patterns]. */
 
 static opctl_shape given_shape(const opctl_inputs *in, size_t index) {
-  opctl_shape shape = in->recipe->shapes[index];
-  for (size_t d = 0; d < shape.ndim; d++)
-    if (shape.size[d] == OPCTL_SIZE) shape.size[d] = in->size;
+  const opctl_shape *given = &in->recipe->shapes[index];
+  size_t least = in->recipe->nshapes == 1 && !in->subject_given ? in->hints->least_dims : 0;
+  size_t extra = given->ndim && given->ndim < least ? least - given->ndim : 0;
+  opctl_shape shape = {extra + given->ndim};
+  for (size_t d = 0; d < shape.ndim; d++) {
+    int64_t size = given->size[d < extra ? 0 : d - extra];
+    shape.size[d] = size == OPCTL_SIZE ? in->size : size;
+  }
   return shape;
 }
 
-static opctl_shape rearrange(opctl_shape from, const char *letters) {
-  static const char from_last[] = "kmb";
-  if (!letters || !*letters || !from.ndim) return from;
-  opctl_shape shape = {strlen(letters)};
-  for (size_t d = 0; d < shape.ndim; d++) {
-    size_t back = (size_t)(strchr(from_last, letters[d]) - from_last);
-    shape.size[d] = from.size[back < from.ndim ? from.ndim - 1 - back : 0];
-  }
-  return shape;
+static const char *pattern_for(const opctl_inputs *in, const opd_argument *arg) {
+  const char *own = opctl_hints_pattern(in->hints, arg->name);
+  return own ? own : opctl_hints_pattern(&opctl_usual_hints, arg->name);
+}
+
+/* How many places an index can name: the size of the first tensor in the dimension that `dim` or a
+ * `target` chooses, or else in its first. */
+static int64_t indexed_size(const opctl_inputs *in) {
+  const opd_tensor *subject = in->subject;
+  if (!subject || !subject->ndim) return 1;
+  int64_t dim = 0;
+  for (size_t i = 0; i < in->schema->nargs; i++)
+    if (is_named(&in->schema->args[i], "dim") || is_named(&in->schema->args[i], "target")) dim = -1;
+  const opd_value *given = opctl_inputs_given(in->recipe, "dim");
+  if (given && given->kind == OPD_VALUE_INT) dim = given->integer % subject->ndim;
+  return subject->size[dim < 0 ? dim + subject->ndim : dim];
+}
+
+static opctl_shape expand(const opctl_inputs *in, const char *pattern) {
+  opctl_shape from = given_shape(in, 0);
+  return opctl_hints_expand(pattern, &from, indexed_size(in));
 }
 
 static opd_status next_shape(opctl_inputs *in, const opd_argument *arg, opctl_shape *out) {
-  size_t index = in->tensors;
   size_t count = in->recipe->nshapes;
-  if (arg->written && arg->keyword_only && (count == 1 || index >= count)) {
+  const char *pattern = opctl_hints_pattern(in->hints, arg->name);
+  /* One shape is that of the first tensor, unless that was given by name. */
+  bool has_own = in->tensors < count && (count > 1 || in->subject_given);
+  if (arg->written && arg->keyword_only && (count == 1 || !has_own)) {
     *out = (opctl_shape){1, {0}}; /* the operator resizes an `out` */
     return OPD_OK;
   }
-  if (count > 1 && index >= count)
+  if (!has_own && !pattern && count > 1)
     return opd_invalid(in->err, "it has no shape; give one for all the tensors, or one for each");
+  *out = has_own ? given_shape(in, in->tensors) : expand(in, pattern ? pattern : "*");
   in->tensors++;
-  *out = given_shape(in, count > 1 ? index : 0);
-  for (size_t i = 0; count == 1 && index < 3 && i < sizeof products / sizeof *products; i++)
-    if (is_op(in->schema, products[i].op) && out->ndim <= products[i].most_dims)
-      *out = rearrange(*out, products[i].tensors[index]);
   return OPD_OK;
 }
 
 /* Tensors */
 
+static bool holds_indices(const opctl_inputs *in, const opd_argument *arg) {
+  return is_named(arg, "index") || is_named(arg, "indices") || is_named(arg, "offsets") ||
+         (is_named(arg, "target") && strstr(in->schema->name, "::nll_loss"));
+}
+
 static opd_dtype dtype_for(const opctl_inputs *in, const opd_argument *arg) {
   if (is_named(arg, "condition") || is_named(arg, "mask")) return OPD_BOOL;
-  if (arg->written && is_op(in->schema, "aten::argmax")) return OPD_I64;
+  if (holds_indices(in, arg) || (arg->written && strstr(in->schema->name, "::argm")))
+    return OPD_I64;
   if (in->recipe->dtype) return in->recipe->dtype;
-  return strstr(in->schema->name, "::bitwise_") ? OPD_I32 : OPD_F32;
+  bool on_bits = strstr(in->schema->name, "::bitwise_") || strstr(in->schema->name, "::__");
+  return on_bits ? OPD_I32 : OPD_F32;
+}
+
+/* Steps of a large prime scatter the reads, and visit each place once before any twice. Writes to
+ * one place could land in any order, and make the answers vary. */
+static opd_value nth_index(int64_t n, int64_t places) {
+  return opd_value_int(places ? (int64_t)((uint64_t)n * 2654435761U % (uint64_t)places) : 0);
 }
 
 /* Near 1 and never 0, so that no kernel meets an overflow, a denormal or a pole. */
@@ -95,8 +105,11 @@ static opd_status make_tensor(opctl_inputs *in, const opd_argument *arg, opd_val
   opd_tensor *tensor;
   OPD_TRY(opd_tensor_new_strided(&cx, dtype, OPD_CPU, shape.ndim, shape.size, NULL, &tensor));
   OPD_TRY(opd_arena_own(in->arena, tensor, in->err));
+  if (!in->subject && !in->subject_given && tensor->ndim) in->subject = tensor;
+  bool of_indices = holds_indices(in, arg);
+  int64_t places = indexed_size(in);
   for (int64_t i = 0; i < tensor->numel; i++) {
-    opd_value element = draw(dtype, &in->random);
+    opd_value element = of_indices ? nth_index(i, places) : draw(dtype, &in->random);
     OPD_TRY(opd_element_store(tensor, i, &element, in->err));
   }
   *out = opd_value_tensor(tensor);
@@ -110,32 +123,33 @@ static opd_status make_value(opctl_inputs *in, const opd_argument *arg, const op
 
 static opd_status make_list(opctl_inputs *in, const opd_argument *arg, const opd_type *type,
                             opd_value *out) {
-  opctl_shape shape = given_shape(in, 0);
+  const opd_type *item = type->element;
+  const char *pattern = item->kind == OPD_TYPE_INT ? pattern_for(in, arg) : NULL;
+  opctl_shape numbers = expand(in, pattern ? pattern : "");
   size_t shapes_left = in->recipe->nshapes > in->tensors ? in->recipe->nshapes - in->tensors : 0;
-  bool of_ints = type->element->kind == OPD_TYPE_INT;
-  bool is_shape = of_ints && (is_named(arg, "size") || is_named(arg, "shape"));
-  bool is_order = of_ints && is_named(arg, "dims");
-  bool is_row = of_ints && is_named(arg, "normalized_shape") && shape.ndim;
-  size_t len = type->fixed_size ? (size_t)type->fixed_size : 1;
-  if (is_shape || is_order) len = shape.ndim;
-  if (type->element->kind == OPD_TYPE_TENSOR) len = shapes_left > 2 ? shapes_left : 2;
+  size_t len = pattern ? numbers.ndim : type->fixed_size ? (size_t)type->fixed_size : 1;
+  if (item->kind == OPD_TYPE_TENSOR) len = shapes_left > 2 ? shapes_left : 2;
+  if (item->kind == OPD_TYPE_OPTIONAL && item->element->kind == OPD_TYPE_TENSOR)
+    item = item->element;
   *out = opd_value_list(opd_arena_alloc(in->arena, len, sizeof *out), len);
   if (!out->list.at) return opd_no_memory(in->err);
   for (size_t i = 0; i < len; i++) {
-    if (is_shape || is_row)
-      out->list.at[i] = opd_value_int(shape.size[is_row ? shape.ndim - 1 : i]);
-    else if (is_order)
-      out->list.at[i] = opd_value_int((int64_t)(len - 1 - i));
+    if (pattern)
+      out->list.at[i] = opd_value_int(numbers.size[i]);
     else
-      OPD_TRY(make_value(in, arg, type->element, &out->list.at[i]));
+      OPD_TRY(make_value(in, arg, item, &out->list.at[i]));
   }
   return OPD_OK;
 }
 
 static int64_t make_int(const opctl_inputs *in, const opd_argument *arg, int64_t otherwise) {
-  if (is_named(arg, "dim") || is_named(arg, "dim1")) return -1;
-  if (is_named(arg, "dim0") || is_named(arg, "index") || is_named(arg, "start")) return 0;
-  return is_named(arg, "end") ? given_shape(in, 0).size[0] : otherwise;
+  const char *pattern = pattern_for(in, arg);
+  if (!pattern) return otherwise;
+  opctl_shape factors = expand(in, pattern);
+  int64_t product = 1;
+  for (size_t i = 0; i < factors.ndim; i++)
+    if (__builtin_mul_overflow(product, factors.size[i], &product)) return INT64_MAX;
+  return product;
 }
 
 static opd_status make_value(opctl_inputs *in, const opd_argument *arg, const opd_type *type,
@@ -147,7 +161,7 @@ static opd_status make_value(opctl_inputs *in, const opd_argument *arg, const op
     case OPD_TYPE_INT: *out = opd_value_int(make_int(in, arg, 1)); break;
     case OPD_TYPE_SCALAR: *out = opd_value_int(make_int(in, arg, 2)); break;
     case OPD_TYPE_FLOAT: *out = opd_value_float(1); break;
-    case OPD_TYPE_BOOL: *out = opd_value_bool(false); break;
+    case OPD_TYPE_BOOL: *out = opd_value_bool(make_int(in, arg, 0) != 0); break;
     case OPD_TYPE_DTYPE: *out = opd_value_string(opd_dtype_name(dtype_for(in, arg))); break;
     case OPD_TYPE_DEVICE: *out = opd_value_string("cpu"); break;
     case OPD_TYPE_LAYOUT: *out = opd_value_string("strided"); break;
@@ -166,26 +180,34 @@ const opd_value *opctl_inputs_given(const opctl_recipe *recipe, const char *name
   return NULL;
 }
 
-/* An optional is filled if it is a tensor and a shape is left for it, or is the dtype of a factory.
- */
+/* An optional is filled if the operator has a pattern for it, if it is a tensor and a shape is left
+ * for it, or if it is the dtype of a factory. */
 static const opd_type *type_to_make(const opctl_inputs *in, const opd_argument *arg) {
   const opd_type *inner = arg->type->kind == OPD_TYPE_OPTIONAL ? arg->type->element : NULL;
+  if (inner && opctl_hints_pattern(in->hints, arg->name)) return inner;
   if (inner && inner->kind == OPD_TYPE_TENSOR && in->tensors < in->recipe->nshapes) return inner;
   if (inner && inner->kind == OPD_TYPE_DTYPE && !in->tensors && in->recipe->dtype) return inner;
   return arg->default_value ? NULL : arg->type;
 }
 
 opd_status opctl_inputs_make(opctl_inputs *in, opd_value *values, bool *passed) {
+  in->hints = opctl_hints_find(in->schema);
+  in->random_answers = in->hints->random;
   for (size_t i = 0; i < in->schema->nargs; i++) {
     const opd_argument *arg = &in->schema->args[i];
     const opd_value *given = opctl_inputs_given(in->recipe, arg->name);
     const opd_type *type = given ? NULL : type_to_make(in, arg);
     passed[i] = given || type;
     if (given) values[i] = *given;
+    if (given && i == 0 && arg->type->kind == OPD_TYPE_TENSOR) {
+      in->subject_given = true;
+      if (given->kind == OPD_VALUE_TENSOR) in->subject = given->tensor;
+    }
+    in->random_answers |= strstr(arg->type->text, "Generator") != NULL;
     if (type)
       OPD_TRY_AT(make_value(in, arg, type, &values[i]), in->err, "argument '%s'", arg->name);
   }
-  if (in->recipe->nshapes == 1 || in->tensors == in->recipe->nshapes) return OPD_OK;
+  if (in->recipe->nshapes == 1 || in->tensors >= in->recipe->nshapes) return OPD_OK;
   return opd_invalid(in->err, "got %zu shapes, but has a use for %zu", in->recipe->nshapes,
                      in->tensors);
 }

@@ -2,10 +2,8 @@
 #ifndef OPCTL_INPUTS_H
 #define OPCTL_INPUTS_H
 
-#include "recipe.h"
-#include "schema.h"
+#include "hints.h"
 
-/* Start with all but the last, which is private. */
 typedef struct {
   const opctl_recipe *recipe;
   const opd_schema *schema;
@@ -14,7 +12,12 @@ typedef struct {
   uint64_t random;
   opd_arena *arena;
   opd_error *err;
-  size_t tensors; /* made so far */
+  /* The rest start as zeros. */
+  bool random_answers; /* is set if the operator's answers vary */
+  const opctl_hints *hints;
+  size_t tensors;            /* made so far */
+  const opd_tensor *subject; /* the first tensor, or NULL */
+  bool subject_given;        /* by name */
 } opctl_inputs;
 
 /* The value that the recipe gives an argument, or NULL. */

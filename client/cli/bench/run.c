@@ -71,7 +71,7 @@ static opd_status prepare(opctl_loop *loop, const char *path, const opctl_worklo
     const opctl_load_call *from = &workload->calls[i];
     so_far += from->recipe->weight;
     loop->calls[i] = (opctl_loop_call){from->request, so_far / total, NULL,
-                                       from->stateful || loop->settings->shapes_only};
+                                       from->varies || loop->settings->shapes_only};
     OPD_TRY(try_call(loop, from, &loop->calls[i]));
   }
   return OPD_OK;

@@ -157,6 +157,7 @@ static opd_status make_call(const builder *b, opctl_inputs *inputs, opctl_load_c
   bool passed[OPD_MAX_ARGUMENTS];
   OPD_TRY_AT(opctl_inputs_make(inputs, values, passed), b->err, "%s", schema->name);
   OPD_TRY(make_label(b, schema, values, passed, &out->label));
+  out->varies = inputs->random_answers;
 
   opd_value args[OPD_MAX_ARGUMENTS];
   opd_value kwargs[2 * OPD_MAX_ARGUMENTS];
@@ -167,7 +168,7 @@ static opd_status make_call(const builder *b, opctl_inputs *inputs, opctl_load_c
     bool in_order = nargs == i && !schema->args[i].keyword_only;
     if (!in_order) kwargs[2 * nkwargs] = opd_value_string(schema->args[i].name);
     opd_value *slot = in_order ? &args[nargs++] : &kwargs[2 * nkwargs++ + 1];
-    out->stateful |= needs_handle(schema, i);
+    out->varies |= needs_handle(schema, i);
     OPD_TRY(to_wire(b, &values[i], needs_handle(schema, i), slot));
   }
   opd_value pairs[] = {opd_value_string("op"),     opd_value_string(schema->name),

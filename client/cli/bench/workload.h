@@ -8,7 +8,7 @@ typedef struct {
   const opctl_recipe *recipe;
   const char *label; /* as in "aten::add.Tensor(float32[4], float32[4])"; in the session's arena */
   opd_bytes request;
-  bool stateful; /* it writes a handle, so its answers may differ */
+  bool varies; /* it is random or writes a handle, so its answers may differ */
 } opctl_load_call;
 
 typedef struct {
