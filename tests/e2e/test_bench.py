@@ -72,7 +72,7 @@ def test_json_has_the_figures_and_the_settings(bench, peer, transport):
     assert (report["errors"], report["timeouts"]) == (0, 0)
     latencies = [report["latency_us"][key] for key in ["p50", "p90", "p99", "p99.9", "max"]]
     assert latencies[0] > 0 and latencies == sorted(latencies)
-    wanted = {"transport": transport, "clients": 3, "pipeline": 200, "rate": None}
+    wanted = {"transport": transport, "clients": 3, "pipeline": 200, "rate": None, "shapes": [[4]]}
     assert wanted.items() <= report["settings"].items()
 
 
@@ -101,6 +101,60 @@ def test_inputs_follow_the_schema_and_the_options(bench):
         ("add other=[1]:int8", "add.Tensor(float32[4], int8[1])"),
     ]:
         assert bench(f"--op {words}")["workload"][0]["call"] == f"aten::{call}"
+
+
+def test_inputs_fit_operators_whose_tensors_differ(bench, host):
+    pool = "Tensor self, int[2] kernel_size"
+    conv = "Tensor input, Tensor weight, Tensor? bias=None"
+    norm = "Tensor input, Tensor? running_mean"
+    for name, arguments, words, made in [
+        ("conv2d", conv, "", "float32[4, 4, 4], float32[4, 4, 3, 3]"),
+        ("conv2d", conv, "--shape 2x5x8x8", "float32[2, 5, 8, 8], float32[5, 5, 3, 3]"),
+        ("batch_norm", norm, "--shape 2x5x8", "float32[2, 5, 8], float32[5]"),
+        ("max_pool2d", pool, "--shape 6", "float32[6, 6, 6], kernel_size=[2, 2]"),
+        (
+            "index",
+            "Tensor self, Tensor?[] indices",
+            "--shape 3x2",
+            "float32[3, 2], indices=[int64[3]]",
+        ),
+        (
+            "mm",
+            "Tensor self, Tensor mat2",
+            "--shape 1x3 self=[[1]]:int8",
+            "int8[1, 1], float32[1, 3]",
+        ),
+    ]:
+        define(host, f"t::{name}({arguments}) -> ()", lambda _: [], override=True)
+        with host.serving():
+            assert bench(f"--op t::{name} {words}")["workload"][0]["call"] == f"t::{name}({made})"
+
+
+def test_indices_reach_every_place_and_no_other(launch, host):
+    for name, arguments, words, places in [
+        ("embedding", "Tensor weight, Tensor indices", "--shape 7x3,14 --dtype float16", 7),
+        ("index_select", "Tensor self, int dim, Tensor index", "--shape 7x3", 3),
+        ("gather", "Tensor self, int dim, Tensor index", "--shape 2x5x3 dim=-2", 5),
+    ]:
+        define(host, f"t::{name}({arguments}) -> ()")
+        process = launch(f"--op t::{name} {words}")
+        invoke = host.next_invoke()
+        indices = invoke.ask("get", id=invoke.args[-1]["id"])
+        invoke.fail([3, "seen"])
+        finish(process, 1)
+        assert indices["dtype"] == "int64"
+        assert set(memoryview(indices["data"]).cast("q")) == set(range(places))
+
+
+def test_a_random_operator_may_vary(bench, host):
+    counter = itertools.count()
+    for name, arguments in [
+        ("randn_like", "Tensor x"),
+        ("f", "Tensor x, Generator? generator=None"),
+    ]:
+        define(host, f"t::{name}({arguments}) -> Tensor", lambda _: [[float(next(counter))]])
+        with host.serving():
+            assert bench(f"--op t::{name}")["calls"] > 0
 
 
 def test_mistakes_are_explained(launch, host):
@@ -142,6 +196,14 @@ def test_wrong_answers_are_errors(bench, host, transport):
         report = bench(f"--op t::f --transport {transport} --max-errors 1e9", 1)
         assert report["errors"] == report["wrong_answers"] > report["calls"] == 0
         assert bench(f"--op t::f --transport {transport} --check shapes")["errors"] == 0
+
+
+def test_a_wrong_answer_in_the_warm_up_counts(bench, host):
+    counter = itertools.count()
+    define(host, "t::f(Tensor x) -> Tensor", lambda _: [[float(next(counter) == 1)]])
+    with host.serving():
+        report = bench("--op t::f --warmup 50ms", 1)
+    assert report["errors"] == report["wrong_answers"] == 1
 
 
 def test_timeouts_are_counted_apart_and_thresholds_set_the_status(bench, host):
@@ -210,9 +272,20 @@ def test_ctrl_c_prints_what_was_measured(launch, host):
 def test_a_terminal_gets_a_progress_line(launch):
     screen, terminal = pty.openpty()
     json.loads(finish(launch("--op add --duration 0.2 --json", stderr=terminal))[0])
-    assert b"calls/s" in os.read(screen, 4096)
+    assert b"run 1, measuring" in os.read(screen, 4096)
     os.close(screen)
     os.close(terminal)
+
+
+def test_a_run_that_never_starts_leaves_the_reports_as_they_were(launch, tmp_path):
+    (tmp_path / "old").write_text("kept")
+    finish(launch("--op sofmax --csv old --html new"), 1)
+    assert (tmp_path / "old").read_text() == "kept" and not (tmp_path / "new").exists()
+
+
+def test_the_verdict_follows_the_report(launch):
+    process = launch("--op add --csv - --min-rate 1000M", stderr=subprocess.STDOUT)
+    assert finish(process, 3)[0].endswith("opctl: missed the threshold --min-rate\n")
 
 
 def test_a_sweep_runs_every_combination(launch):
@@ -281,5 +354,5 @@ def test_a_kernels_error_stays_text_in_every_format(launch, bench, host, tmp_pat
     (row,) = csv.DictReader(io.StringIO((tmp_path / "c").read_text()))
     assert row["workload"] == "'=mix" and text in row["first_error"]
     page = Page((tmp_path / "h").read_text())
-    assert text in page.text and page.tags.count("svg") == 2
+    assert text in page.text and page.tags.count("section") == 2
     assert "script" not in page.tags and not page.attributes & {"src", "href"}

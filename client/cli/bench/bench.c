@@ -41,7 +41,7 @@ static const char *missed_threshold(const opctl_settings *s, const opctl_result 
 /* Fails if there should be no more runs. */
 static opd_status run_once(bench *b, opctl_point point, const opctl_result **out) {
   opctl_result *run = &b->report.runs[b->report.nruns];
-  OPD_TRY(opctl_run(b->session, &b->settings, &b->workload, point, run));
+  OPD_TRY(opctl_run(b->session, &b->settings, &b->workload, point, b->report.nruns + 1, run));
   b->report.nruns++;
   *out = run;
   if (run->cut_short)
@@ -125,10 +125,15 @@ static opd_status cannot_write(const char *path, opd_error *err) {
   return opd_fail(err, OPD_FAILED_PRECONDITION, "cannot write '%s': %s", path, strerror(errno));
 }
 
-/* Finds a bad path before the runs rather than after, and leaves an earlier report as it is. */
+/* Finds a bad path before the runs rather than after, and leaves what is there, or isn't, as it is.
+ */
 static opd_status check_path(opctl_session *session, const char *path) {
   if (!path || opctl_is_stdout(path)) return OPD_OK;
-  FILE *file = fopen(path, "ae");
+  FILE *file = fopen(path, "wxe");
+  if (file)
+    (void)remove(path);
+  else
+    file = fopen(path, "ae");
   return file ? opd_arena_defer(session->arena, close_file, file, session->err)
               : cannot_write(path, session->err);
 }
@@ -140,7 +145,7 @@ static opd_status save(const opctl_report *report, const char *path,
   if (!file) return cannot_write(path, err);
   write(file, report);
   bool failed = ferror(file);
-  if (file != stdout) failed |= fclose(file) != 0;
+  failed |= (file == stdout ? fflush(file) : fclose(file)) != 0;
   return failed ? cannot_write(path, err) : OPD_OK;
 }
 

@@ -292,8 +292,9 @@ static void show_progress(const state *s) {
     sum.errors += loop->calls[i].counts.errors;
     sum.timeouts += loop->calls[i].counts.timeouts;
   }
-  fprintf(stderr, "\r%s %.1f/%g s: %.0f calls/s, %" PRId64 " errors, %" PRId64 " timeouts\033[K",
-          loop->phase, (double)s->now / SECOND, (double)loop->duration / SECOND,
+  fprintf(stderr,
+          "\rrun %zu, %s %.1f/%g s: %.0f calls/s, %" PRId64 " errors, %" PRId64 " timeouts\033[K",
+          loop->number, loop->phase, (double)s->now / SECOND, (double)loop->duration / SECOND,
           (double)sum.calls * SECOND / (double)s->now, sum.errors, sum.timeouts);
   fflush(stderr);
 }

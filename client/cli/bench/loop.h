@@ -24,7 +24,8 @@ typedef struct {
   opctl_link **links;
   opctl_loop_call *calls;
   size_t ncalls;
-  const char *phase; /* for the progress line */
+  size_t number; /* of the run. It and the phase are for the progress line */
+  const char *phase;
   int64_t duration;
   opd_arena *arena;
   opd_error *err;

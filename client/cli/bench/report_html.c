@@ -19,6 +19,9 @@ static const char HEAD[] =
     ".plots{display:flex;flex-wrap:wrap;gap:0 2em}.plots section{flex:1 1 420px}\n"
     "svg{width:100%}text{font-size:12px;fill:currentColor}.grid{stroke:#8884}\n"
     "polyline{fill:none;stroke-width:2;stroke-linejoin:round}\n"
+    ".p50,.p90,.p99{stroke:#888;stroke-width:1.5}.p50{stroke-dasharray:1 4}.p90{stroke-dasharray:6 "
+    "4}\n"
+    "circle{stroke-width:2}.key svg{width:40px;height:12px;margin-right:.3em}\n"
     ".key{display:inline-block;margin-right:1.2em;font-size:13px}\n"
     "i{display:inline-block;width:.8em;height:.8em;border-radius:50%;margin-right:.4em}\n"
     ".runs{overflow-x:auto;margin-bottom:1em}\n"
@@ -95,6 +98,12 @@ static void put_tick(FILE *to, double share, double number, const char *unit) {
 
 static const char *const PERCENTILES[] = {"p50", "p90", "p99"};
 
+/* A colour is a run in both plots, so the percentiles differ in their dashes and dots. */
+static void put_dot(FILE *to, double x, double y, size_t which, const char *ink) {
+  fprintf(to, "<circle cx=%.1f cy=%.1f r=%d stroke='%s' fill='%s'>", x, y, which ? 4 : 2, ink,
+          which == 1 ? "Canvas" : ink);
+}
+
 static double percentile(const opctl_result *run, size_t which) {
   return which == 0 ? run->latency.p50 : which == 1 ? run->latency.p90 : run->latency.p99;
 }
@@ -143,28 +152,31 @@ static void plot_throughput(FILE *to, const opctl_report *report) {
              !i || unit == 1 ? ""
              : unit == 1e3   ? "k"
                              : "M");
+  for (const opctl_result *run = report->runs; run < report->runs + report->nruns; run++) {
+    const opctl_result *before = predecessor(report, run);
+    for (size_t k = 0; before && k < 3; k++)
+      fprintf(to, "<path class=%s d='M%.1f %.1fL%.1f %.1f'/>\n", PERCENTILES[k],
+              x_at(before->calls_per_s / end), y_at(axis, percentile(before, k)),
+              x_at(run->calls_per_s / end), y_at(axis, percentile(run, k)));
+  }
   for (size_t i = 0; i < report->nruns; i++) {
     const opctl_result *run = &report->runs[i];
-    const opctl_result *before = predecessor(report, run);
     double x = x_at(run->calls_per_s / end);
     for (size_t k = 0; k < 3; k++) {
-      double y = y_at(axis, percentile(run, k));
-      if (before)
-        fprintf(to, "<polyline stroke='%s' points='%.1f,%.1f %.1f,%.1f'/>", colour(k),
-                x_at(before->calls_per_s / end), y_at(axis, percentile(before, k)), x, y);
-      fprintf(to,
-              "<circle cx=%.1f cy=%.1f r=4 fill='%s'><title>run %zu: %s %.1f µs at %.0f "
-              "calls/s</title></circle>\n",
-              x, y, colour(k), i + 1, PERCENTILES[k], percentile(run, k), run->calls_per_s);
+      put_dot(to, x, y_at(axis, percentile(run, k)), k, colour(i));
+      fprintf(to, "<title>run %zu: %s %.1f µs at %.0f calls/s</title></circle>\n", i + 1,
+              PERCENTILES[k], percentile(run, k), run->calls_per_s);
     }
     fprintf(to, "<text x=%.1f y=%.1f text-anchor=end>%zu</text>\n", x - 5,
             y_at(axis, run->latency.p99) - 5, i + 1);
   }
   fputs("</svg>\n", to);
-  for (size_t k = 0; k < 3; k++)
-    fprintf(to, "<span class=key><i style='background:%s'></i>%s</span>\n", colour(k),
-            PERCENTILES[k]);
-  fputs("<span class=key>Numbers are runs.</span></section>\n", to);
+  for (size_t k = 0; k < 3; k++) {
+    fprintf(to, "<span class=key><svg><path class=%s d='M0 6H40'/>", PERCENTILES[k]);
+    put_dot(to, 20, 6, k, "#888");
+    fprintf(to, "</circle></svg>%s</span>\n", PERCENTILES[k]);
+  }
+  fputs("<span class=key>Numbers and colours are runs.</span></section>\n", to);
 }
 
 /* Latency by percentile */

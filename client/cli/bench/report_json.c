@@ -57,10 +57,24 @@ static void set_figures(builder *b, opd_value *map, opctl_counts counts, opctl_l
   set(b, map, "latency_us", us);
 }
 
+static opd_value from_shapes(builder *b, const opctl_recipe *recipe, int64_t n) {
+  opd_value shapes = new_list(b, recipe->nshapes);
+  for (const opctl_shape *at = recipe->shapes; at < recipe->shapes + recipe->nshapes; at++) {
+    opd_value sizes = new_list(b, OPD_MAX_DIMS);
+    for (size_t d = 0; d < at->ndim; d++)
+      append(b, &sizes, opd_value_int(at->size[d] == OPCTL_SIZE ? n : at->size[d]));
+    append(b, &shapes, sizes);
+  }
+  return shapes;
+}
+
 static opd_value from_settings(builder *b, const opctl_settings *s, opctl_point point) {
   opd_value map = new_map(b);
   set(b, &map, "op", text(s->mix ? NULL : s->recipes->op));
   set(b, &map, "mix", text(s->mix));
+  set(b, &map, "shapes", s->mix ? opd_value_none() : from_shapes(b, s->recipes, point.size));
+  set(b, &map, "dtype",
+      text(s->mix || !s->recipes->dtype ? NULL : opd_dtype_name(s->recipes->dtype)));
   set(b, &map, "size", opd_value_int(point.size));
   set(b, &map, "transport", text(s->transport->name));
   set(b, &map, "clients", opd_value_int(point.clients));

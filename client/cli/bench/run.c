@@ -113,10 +113,10 @@ static void summarize(opctl_loop *loop, const opctl_workload *workload, opd_aren
     out->counts.timeouts += call->counts.timeouts;
   }
   out->latency = latency_of(all);
-  for (; out->curve_size < OPCTL_CURVE_SIZE; out->curve_size++) {
+  while (all->count && out->curve_size < OPCTL_CURVE_SIZE) {
     double beyond = pow(10, -(double)out->curve_size / OPCTL_CURVE_STEPS);
-    if (beyond * (double)all->count < 1) break;
-    out->curve[out->curve_size] = microseconds(all, 1 - beyond);
+    out->curve[out->curve_size++] = microseconds(all, 1 - beyond);
+    if (beyond * (double)all->count < 1) break; /* that was the slowest call */
   }
   double elapsed = fmax(1, (double)loop->elapsed);
   double offering = loop->point.rate > 0 ? fmin(elapsed, (double)loop->duration) : elapsed;
@@ -130,18 +130,21 @@ static void summarize(opctl_loop *loop, const opctl_workload *workload, opd_aren
   out->generator_limited = out->busy > TOO_BUSY || (out->late > TOO_LATE && delays_show);
 }
 
-static opd_status run_phase(opctl_loop *loop, const char *name, double seconds) {
-  for (opctl_loop_call *call = loop->calls; call < loop->calls + loop->ncalls; call++)
-    *call = (opctl_loop_call){call->request, call->share_up_to, call->expected, call->shapes_only,
-                              call->encoded};
-  *loop = (opctl_loop){
-      loop->settings,         loop->point, loop->links, loop->calls, loop->ncalls, name,
-      llround(seconds * 1e9), loop->arena, loop->err};
+/* Forgets the phase before, but for its wrong answers: no warm-up excuses those. */
+static opd_status run_phase(opctl_loop *loop, size_t number, const char *what, double seconds) {
+  for (opctl_loop_call *call = loop->calls; call < loop->calls + loop->ncalls; call++) {
+    call->counts = (opctl_counts){.errors = call->counts.wrong, .wrong = call->counts.wrong};
+    memset(&call->latencies, 0, sizeof call->latencies);
+  }
+  *loop = (opctl_loop){loop->settings, loop->point, loop->links, loop->calls,
+                       loop->ncalls,   number,      what,        llround(seconds * 1e9),
+                       loop->arena,    loop->err};
   return opctl_loop_run(loop);
 }
 
 opd_status opctl_run(opctl_session *session, const opctl_settings *settings,
-                     const opctl_workload *workload, opctl_point point, opctl_result *out) {
+                     const opctl_workload *workload, opctl_point point, size_t number,
+                     opctl_result *out) {
   opd_error *err = session->err;
   opctl_loop loop = {settings, point, .arena = opd_arena_new(), .err = err};
   *out =
@@ -150,9 +153,9 @@ opd_status opctl_run(opctl_session *session, const opctl_settings *settings,
   opd_status status =
       loop.arena && out->each ? prepare(&loop, session->socket, workload) : opd_no_memory(err);
   if (status == OPD_OK) {
-    opd_status ending = run_phase(&loop, "warming up", settings->warmup);
+    opd_status ending = run_phase(&loop, number, "warming up", settings->warmup);
     if (ending == OPD_OK)
-      ending = run_phase(&loop, "measuring", settings->duration);
+      ending = run_phase(&loop, number, "measuring", settings->duration);
     else
       opd_error_prefix(err, "in the warm-up");
     if (ending != OPD_OK) out->cut_short = copy_text(session->arena, err->message);

@@ -11,8 +11,9 @@
 extern volatile sig_atomic_t opctl_run_interrupted;
 
 /* Connects, warms up and measures. A failure means that nothing was measured: trouble after the
- * start gives a result that is `cut_short`. */
+ * start gives a result that is `cut_short`. `number` is for the progress line. */
 opd_status opctl_run(opctl_session *session, const opctl_settings *settings,
-                     const opctl_workload *workload, opctl_point point, opctl_result *out);
+                     const opctl_workload *workload, opctl_point point, size_t number,
+                     opctl_result *out);
 
 #endif
