@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 
 from harness import Code, array, tensor
+from harness.agents import agent_command
 from harness.ring_peer import (
     HEADER,
     READ,
@@ -200,3 +201,25 @@ def test_bytes_that_are_not_messages_get_an_error_in_the_ring(ring):
     with refused(Code.INVALID_ARGUMENT):
         ring.result(0)
     ring.await_close()
+
+
+@pytest.mark.parametrize(
+    ("wrapper", "rings"),
+    [
+        (["env", "-u", "OPD_TRANSPORT"], 1),
+        (["env", "OPD_TRANSPORT=socket"], 0),
+        (["prlimit", "--fsize=4096"], 0),
+    ],
+)
+def test_libopd_takes_a_ring_if_it_may_and_can(daemon, peer, wrapper, rings):
+    command = [*wrapper, *agent_command("c", daemon.socket, "host")]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as host:
+        assert host.stdout.readline()
+        assert values(peer.call("c::twice", [1.5])) == [3]
+        assert rings_mapped(daemon) == rings
+
+
+def test_libopd_refuses_an_unknown_transport(daemon):
+    command = ["env", "OPD_TRANSPORT=pigeon", *agent_command("c", daemon.socket, "call", "neg", 4)]
+    printed = subprocess.check_output(command, text=True)
+    assert "OPD_TRANSPORT: expected ring or socket, got 'pigeon'" in printed
