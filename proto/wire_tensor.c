@@ -7,9 +7,23 @@
 
 /* Inline tensors */
 
-enum { DTYPE, SHAPE, DATA, DEVICE, STRIDES, OFFSET, ID, VALUES, FIELD_COUNT };
-static const char *const field_names[] = {"dtype",   "shape",  "data", "device",
-                                          "strides", "offset", "id",   "values"};
+enum {
+  DTYPE,
+  SHAPE,
+  DATA,
+  DEVICE,
+  STRIDES,
+  OFFSET,
+  ID,
+  VALUES,
+  SEGMENT,
+  TEMPORARY,
+  SHARE,
+  FIELD_COUNT
+};
+static const char *const field_names[] = {"dtype",   "shape",     "data", "device",
+                                          "strides", "offset",    "id",   "values",
+                                          "segment", "temporary", "share"};
 
 typedef struct {
   opd_dtype dtype;
@@ -46,7 +60,8 @@ static opd_status read_kind(opd_value *const *field, header *out, opd_error *err
 
 static opd_status read_header(opd_value *const *field, header *out, opd_error *err) {
   if (!field[DTYPE] || !field[SHAPE])
-    return opd_invalid(err, "an inline tensor needs the field '%s'",
+    return opd_invalid(err, "%s needs the field '%s'",
+                       field[SEGMENT] ? "a tensor in a segment" : "an inline tensor",
                        field[DTYPE] ? "shape" : "dtype");
   OPD_TRY(read_kind(field, out, err));
   OPD_TRY_AT(read_dims(field[SHAPE], out->size, &out->ndim, err), err, "field 'shape'");
@@ -133,6 +148,19 @@ opd_status opd_wire_read_zeros(opd_ctx *cx, opd_value *dtype, opd_value *shape, 
   return status;
 }
 
+opd_status opd_wire_read_placed(opd_storage *storage, const opd_value *map, opd_tensor **out,
+                                opd_error *err) {
+  opd_value *field[FIELD_COUNT];
+  OPD_TRY(opd_coerce_fields(map, field_names, FIELD_COUNT, field, err));
+  if (field[ID] || field[DATA] || field[VALUES])
+    return opd_invalid(err, "a tensor with 'segment' has no 'id', 'data' or 'values'");
+  header h = {0};
+  OPD_TRY(read_header(field, &h, err));
+  if (h.device == OPD_META) return opd_invalid(err, "a meta tensor has no 'segment'");
+  return opd_tensor_wrap(storage, h.dtype, h.device, h.ndim, h.size,
+                         field[STRIDES] ? h.stride : NULL, h.offset, out, err);
+}
+
 /* Numbers, and nested lists of them */
 
 static opd_dtype dtype_for(const opd_value *number, opd_dtype of_floats) {
@@ -195,7 +223,8 @@ static opd_status read_nested(opd_ctx *cx, const opd_value *value, const header 
 
 static opd_status read_map(opd_ctx *cx, const opd_value *map, opd_tensor **out) {
   opd_value *field[FIELD_COUNT];
-  OPD_TRY(opd_coerce_fields(map, field_names, FIELD_COUNT, field, cx->err));
+  field[SEGMENT] = NULL; /* this field and those after it belong to another form */
+  OPD_TRY(opd_coerce_fields(map, field_names, SEGMENT, field, cx->err));
   if (!field[VALUES]) return read_inline(cx, field, out);
   if (field[DATA] || field[STRIDES] || field[OFFSET])
     return opd_invalid(cx->err, "a tensor with 'values' has no 'data', 'strides' or 'offset'");
@@ -238,6 +267,8 @@ opd_value opd_wire_number(const opd_tensor *tensor) {
 
 /* Writing */
 
+enum { MOST_WRITTEN = 7 }; /* fields in one map */
+
 static inline void put(opd_value *map, int field, opd_value value) {
   opd_value *pair = &map->list.at[2 * map->list.len++];
   pair[0] = opd_value_string(field_names[field]);
@@ -246,7 +277,7 @@ static inline void put(opd_value *map, int field, opd_value value) {
 
 opd_status opd_wire_write_tensor(opd_arena *arena, const opd_tensor *tensor, int64_t id,
                                  const opd_tensor *contents, opd_value *out, opd_error *err) {
-  opd_value *pairs = opd_arena_alloc(arena, FIELD_COUNT, 2 * sizeof *pairs);
+  opd_value *pairs = opd_arena_alloc(arena, MOST_WRITTEN, 2 * sizeof *pairs);
   if (!pairs) return opd_no_memory(err);
   *out = opd_value_map(pairs, 0);
   if (id) put(out, ID, opd_value_int(id));
@@ -259,5 +290,13 @@ opd_status opd_wire_write_tensor(opd_arena *arena, const opd_tensor *tensor, int
     put(out, STRIDES, opd_value_ints(tensor->stride, (size_t)tensor->ndim));
     put(out, OFFSET, opd_value_int(tensor->offset));
   }
+  return OPD_OK;
+}
+
+opd_status opd_wire_write_placed(opd_arena *arena, const opd_tensor *tensor, int64_t segment,
+                                 int64_t offset, opd_value *out, opd_error *err) {
+  OPD_TRY(opd_wire_write_tensor(arena, tensor, 0, NULL, out, err));
+  *opd_value_get(out, field_names[OFFSET]) = opd_value_int(offset);
+  put(out, SEGMENT, opd_value_int(segment));
   return OPD_OK;
 }

@@ -20,6 +20,14 @@ opd_status opd_wire_read_zeros(opd_ctx *cx, opd_value *dtype, opd_value *shape, 
 opd_status opd_wire_write_tensor(opd_arena *arena, const opd_tensor *tensor, int64_t id,
                                  const opd_tensor *contents, opd_value *out, opd_error *err);
 
+/* The form of a tensor in a segment: a MAP with `segment`, and the geometry. Reading makes a tensor
+ * on `storage`, which stands for the whole segment; `segment` and the flags are the caller's to
+ * deal with. Writing borrows as above, and leaves room in the map for one more pair. */
+opd_status opd_wire_read_placed(opd_storage *storage, const opd_value *map, opd_tensor **out,
+                                opd_error *err);
+opd_status opd_wire_write_placed(opd_arena *arena, const opd_tensor *tensor, int64_t segment,
+                                 int64_t offset, opd_value *out, opd_error *err);
+
 /* memcpy, in pieces: a message's bytes may be many. */
 opd_status opd_wire_copy_bytes(opd_ctx *cx, void *to, const void *from, size_t len);
 

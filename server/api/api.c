@@ -1,6 +1,7 @@
 #include "api.h"
 
 #include <inttypes.h>
+#include <unistd.h>
 
 #include "coerce.h"
 #include "frame.h"
@@ -48,7 +49,8 @@ static opd_status accept_own(opd_request *request, const opd_method *method, siz
   return OPD_OK;
 }
 
-static opd_status admit(opd_request *request, const opd_method *method, opd_error *err) {
+static opd_status accept_fields(opd_request *request, const opd_method *method,
+                                opd_value *const **common, opd_error *err) {
   const opd_value *body = &request->message.body;
   if (body->kind != OPD_VALUE_MAP)
     return opd_invalid(err, "params must be an array that holds one map of named fields");
@@ -63,8 +65,31 @@ static opd_status admit(opd_request *request, const opd_method *method, opd_erro
   if (!request->field) return opd_no_memory(err);
   OPD_TRY(opd_coerce_fields(body, names, count + COMMON_COUNT, request->field, err));
 
-  opd_value *const *common = request->field + count;
-  OPD_TRY(accept_own(request, method, count, err));
+  *common = request->field + count;
+  return accept_own(request, method, count, err);
+}
+
+/* The descriptor is taken first, or a refusal would leave it for the next request. */
+static opd_status serve_with_descriptor(opd_request *request, const opd_method *method,
+                                        opd_error *err) {
+  opd_wire *wire = request->client->wire;
+  if (!wire->take_descriptor)
+    return opd_fail(err, OPD_UNIMPLEMENTED, "gRPC cannot carry a file descriptor; use msgpack-RPC");
+  int fd = wire->take_descriptor(wire);
+  if (fd < 0) return opd_invalid(err, "no file descriptor came with the request");
+  opd_value *const *common;
+  opd_status status = accept_fields(request, method, &common, err);
+  if (status == OPD_OK) status = method->with_descriptor(request, fd, err);
+  close(fd);
+  opd_value nothing = opd_value_none();
+  if (status == OPD_OK) opd_request_finish(request, &nothing, err);
+  return status;
+}
+
+static opd_status admit(opd_request *request, const opd_method *method, opd_error *err) {
+  if (method->with_descriptor) return serve_with_descriptor(request, method, err);
+  opd_value *const *common;
+  OPD_TRY(accept_fields(request, method, &common, err));
   if (!method->handler && request->message.type == OPD_NOTIFICATION) {
     opd_request_finish(request, &request->message.body, err);
     return OPD_OK;

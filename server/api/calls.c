@@ -51,7 +51,8 @@ static opd_status bind_arguments(operation *o) {
 static bool has_inline(const opd_value *value) {
   for (size_t i = 0; value->kind == OPD_VALUE_LIST && i < value->list.len; i++)
     if (has_inline(&value->list.at[i])) return true;
-  return value->kind == OPD_VALUE_TENSOR && !value->tensor->handle;
+  return value->kind == OPD_VALUE_TENSOR && !value->tensor->handle &&
+         !opd_window_is_watched(value->tensor);
 }
 
 static opd_status check_no_write_is_lost(const operation *o) {
@@ -120,12 +121,7 @@ static bool fits_inline(const showing *s, const opd_tensor *tensor) {
 /* Keeps what would have come inline: the elements as they are now, whatever is written later. */
 static opd_status keep_snapshot(showing *s, const opd_tensor *tensor, opd_value *out,
                                 opd_error *err) {
-  if (!opd_export_is_unshared(tensor)) {
-    opd_tensor *copy;
-    OPD_TRY(opd_clone(s->export.cx, tensor, tensor->device, &copy));
-    OPD_TRY(opd_arena_own(s->export.arena, copy, err));
-    tensor = copy;
-  }
+  if (!opd_export_is_unshared(tensor)) OPD_TRY(opd_export_copy(&s->export, &tensor));
   OPD_TRY(opd_request_promise(s->request, 0, err));
   return opd_request_fulfil(s->request, s->request->last_promise, tensor, out, err);
 }
@@ -135,10 +131,13 @@ static opd_status show_result(void *arg, const opd_tensor *tensor, opd_value *ou
   if (s->next) {
     opd_promise *promise = s->next;
     s->next = promise->next;
+    if (opd_window_is_fleeting(tensor)) OPD_TRY(opd_export_copy(&s->export, &tensor));
     return opd_request_fulfil(s->request, promise, tensor, out, err);
   }
   if (s->written && tensor->handle)
     return opd_wire_write_tensor(s->export.arena, tensor, tensor->handle, NULL, out, err);
+  if (s->written && opd_window_is_watched(tensor))
+    return opd_window_describe(s->export.arena, tensor, out, err);
   return fits_inline(s, tensor) ? opd_export_inline(&s->export, tensor, 0, out)
                                 : keep_snapshot(s, tensor, out, err);
 }
@@ -164,6 +163,12 @@ static opd_status follow_resizes(const operation *o) {
     if (result->kind != OPD_VALUE_TENSOR || argument->kind != OPD_VALUE_TENSOR ||
         argument->tensor == result->tensor)
       continue;
+    if (opd_window_is_watched(argument->tensor))
+      return opd_invalid(
+          o->cx->err,
+          "argument '%s': a tensor in a segment cannot be resized: expected shape %s, got %s",
+          schema->args[slot->aliases].name, opd_shape(result->tensor).text,
+          opd_shape(argument->tensor).text);
     opd_handle *handle = handle_of(o, argument->tensor);
     if (!handle || !handle->tensor) continue;
     OPD_TRY(opd_handle_bind(handle, result->tensor, o->cx->err));

@@ -51,8 +51,7 @@ opd_keyset opd_field_keys(const opd_value *field) {
 }
 
 static opd_status collect(opd_request *request, opd_value *item, opd_error *err) {
-  return opd_uses_collect(&request->uses, &request->client->handles, request->message.arena, item,
-                          err);
+  return opd_uses_collect(&request->uses, request->client, request->message.arena, item, err);
 }
 
 static opd_status collect_args(opd_request *request, opd_value *value, opd_error *err) {
@@ -124,6 +123,10 @@ opd_status opd_field_accept(opd_request *request, opd_field_type type, opd_value
     case OPD_FIELD_WITHDRAWN:
       OPD_TRY(make_int(value, err));
       opd_requests_withdraw(request->client, value->integer);
+      return OPD_OK;
+    case OPD_FIELD_DETACHED:
+      OPD_TRY(make_int(value, err));
+      opd_attachments_detach(&request->client->attachments, value->integer);
       return OPD_OK;
     case OPD_FIELD_FREED:
       OPD_TRY(make_ints(value, err));

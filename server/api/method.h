@@ -21,6 +21,7 @@ typedef enum {
   OPD_FIELD_NEW_ID,    /* an id to bind, which is promised */
   OPD_FIELD_KEEP,      /* a list of those, or a bool */
   OPD_FIELD_FREED,     /* a list of ids, which are freed on arrival */
+  OPD_FIELD_DETACHED,  /* the id of a segment, which is detached on arrival */
   OPD_FIELD_WITHDRAWN, /* the id of a request, which is cancelled on arrival */
 } opd_field_type;
 
@@ -36,12 +37,16 @@ typedef struct {
   const char *name;
   opd_handler *handler; /* NULL if all is done on arrival, and a request only waits its turn */
   opd_field fields[OPD_MAX_FIELDS]; /* those that use handles come before those that bind them */
+  /* For a method that comes with a descriptor, in place of `handler`. It is run and answered on
+   * arrival, and borrows `fd`. */
+  opd_status (*with_descriptor)(opd_request *request, int fd, opd_error *err);
 } opd_method;
 
 /* clang-format off */
 #define OPD_METHODS(X)             \
   X(call) X(redispatch) X(cancel)            \
   X(free) X(put) X(allocate) X(get) X(write) \
+  X(attach) X(detach) \
   X(define) X(register) X(unregister) \
   X(info) X(stats) X(ops) X(schema) X(table)
 /* clang-format on */

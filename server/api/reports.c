@@ -46,6 +46,8 @@ static opd_status stats(opd_request *request, opd_context *context, opd_value *r
       opd_value_string("tensor_bytes"),  count(opd_runtime_tensor_bytes()),
       opd_value_string("registrations"), count(opd_registry_client_count()),
       opd_value_string("frames"),        count(opd_frame_count()),
+      opd_value_string("segments"),      count(opd_attachment_count()),
+      opd_value_string("segment_bytes"), count(opd_attachment_bytes()),
   };
   /* clang-format on */
   return answer(request, OPD_VALUE_PAIRS(pairs), result, context->cx.err);

@@ -24,6 +24,12 @@
     "connections") \
   X(max_handles, "max-handles", "N", 1 << 20, INT32_MAX, \
     "handles of one client") \
+  X(max_segments, "max-segments", "N", 1024, INT32_MAX, \
+    "mapped segments of one client") \
+  X(max_all_segments, "max-all-segments", "N", 16384, INT32_MAX, \
+    "mapped segments of all clients") \
+  X(max_segment_memory, "max-segment-memory", "BYTES", OPD_MIB << 22, INT64_MAX, \
+    "bytes in the mapped segments of all clients") \
   X(max_registrations, "max-registrations", "N", 65536, INT32_MAX, \
     "definitions and registrations of one client") \
   X(max_pending, "max-pending", "N", 65536, INT32_MAX, \

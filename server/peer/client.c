@@ -54,6 +54,7 @@ void opd_client_close(opd_client *client) {
   opd_streams_abandon(client);
   opd_owner_drop_all(&client->owner);
   opd_handles_free_all(&client->handles);
+  opd_attachments_clear(&client->attachments);
   open_count--;
   opd_client_release(client);
 }

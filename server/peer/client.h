@@ -1,8 +1,10 @@
 /* client.h: one client's state, apart from its socket and its codec.
- * It owns the client's handles, registrations, streams and frames, which all end when it closes. */
+ * It owns the client's handles, segments, registrations, streams and frames, which all end when it
+ * closes. */
 #ifndef OPD_CLIENT_H
 #define OPD_CLIENT_H
 
+#include "attachment.h"
 #include "handle.h"
 #include "message.h"
 #include "registry.h"
@@ -33,6 +35,7 @@ typedef struct opd_client {
   bool fleeting; /* it ends with its one request */
   opd_owner owner;
   opd_handles handles;
+  opd_attachments attachments;
   opd_map streams;                 /* the busy ones, by number */
   opd_map requests;                /* the pending ones, by the id of their message */
   opd_map frames;                  /* by the id of their invoke */

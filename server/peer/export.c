@@ -25,6 +25,13 @@ bool opd_export_is_unshared(const opd_tensor *tensor) {
   return tensor->refs == 1 && tensor->storage->refs == 1 && !tensor->storage->foreign;
 }
 
+opd_status opd_export_copy(const opd_export *export, const opd_tensor **tensor) {
+  opd_tensor *copy;
+  OPD_TRY(opd_clone(export->cx, *tensor, (*tensor)->device, &copy));
+  *tensor = copy;
+  return opd_arena_own(export->arena, copy, export->cx->err);
+}
+
 /* A wire copies a small tensor as it takes it. A large one can go as it is if nobody can write it.
  */
 static bool can_go_as_it_is(const opd_tensor *tensor) {

@@ -26,6 +26,9 @@ typedef struct {
 opd_status opd_export_inline(opd_export *export, const opd_tensor *tensor, int64_t id,
                              opd_value *out);
 
+/* Replaces `*tensor` by a copy that is fit to keep, which the arena holds. */
+opd_status opd_export_copy(const opd_export *export, const opd_tensor **tensor);
+
 /* Whether nobody but the holder of `tensor` can write it, so that it is its own snapshot. */
 bool opd_export_is_unshared(const opd_tensor *tensor);
 

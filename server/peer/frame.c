@@ -110,6 +110,33 @@ opd_status opd_frame_invoke(opd_frame *frame, const opd_value *fields, opd_error
   return OPD_OK;
 }
 
+opd_frame *opd_frame_hold(opd_frame *frame) {
+  frame->holds++;
+  return frame;
+}
+
+void opd_frame_let_go(opd_frame *frame) {
+  if (--frame->holds == 0 && frame->state == OPD_FRAME_CLOSING)
+    opd_task_wake(frame->stream.watcher);
+}
+
+static void stop_if_holding(const opd_frame *frame, opd_request *running) {
+  static const opd_stop ended = {OPD_NOT_FOUND, "the frame that lent the tensor has ended"};
+  for (const opd_use *use = running ? running->uses.first : NULL; use; use = use->next)
+    if (use->lender == frame) opd_request_cancel(running, ended);
+}
+
+/* Its loans have ended, so no new hold is taken. */
+static void await_holders(opd_frame *frame) {
+  const opd_client *host = frame->host;
+  for (opd_map_node *node = NULL; (node = opd_map_next(&host->streams, node));)
+    stop_if_holding(frame, OPD_CONTAINER(node, opd_stream, by_number)->running);
+  for (opd_map_node *node = NULL; (node = opd_map_next(&host->frames, node));)
+    stop_if_holding(frame, as_frame(node)->stream.running);
+  frame->state = OPD_FRAME_CLOSING;
+  while (frame->holds) opd_task_wait();
+}
+
 void opd_frame_close(opd_frame *frame) {
   opd_client *host = frame->host;
   opd_map_remove(&host->frames, &frame->by_invoke);
@@ -119,6 +146,7 @@ void opd_frame_close(opd_frame *frame) {
   opd_uses_release(&frame->uses);
   opd_arena_free(frame->reply.arena);
   opd_arena_free(frame->arena);
+  if (frame->holds) await_holders(frame);
   open_count--;
   opd_client_release(host);
 }
@@ -138,8 +166,8 @@ opd_frame *opd_frames_find(const opd_client *host, int64_t id) {
 static opd_status collect_uses(opd_frame *frame, opd_error *err) {
   const opd_value *body = &frame->reply.body;
   for (size_t i = 0; body->kind == OPD_VALUE_LIST && i < body->list.len; i++)
-    OPD_TRY(opd_uses_collect(&frame->uses, &frame->host->handles, frame->reply.arena,
-                             &body->list.at[i], err));
+    OPD_TRY(
+        opd_uses_collect(&frame->uses, frame->host, frame->reply.arena, &body->list.at[i], err));
   return OPD_OK;
 }
 

@@ -1,7 +1,11 @@
 /* frame.h: one run of a client's kernel, from its `invoke` to the end of all that it asked for.
  *
  * A frame lives on the stack of the task that waits for it, and doesn't close until its requests
- * have stopped. So they may point at it, and at its call, with no reference. */
+ * have stopped. So they may point at it, and at its call, with no reference.
+ *
+ * Note [Lending a segment]: once a call is answered, its client may put other data where an
+ * argument lay. So a frame also waits for each request that is working on such an argument without
+ * having named it as `parent`. */
 #ifndef OPD_FRAME_H
 #define OPD_FRAME_H
 
@@ -19,9 +23,10 @@ typedef struct opd_frame {
   opd_uses uses;         /* in the reply */
   /* The rest is private. */
   opd_map_node by_invoke;
-  enum { OPD_FRAME_PREPARING, OPD_FRAME_SENT, OPD_FRAME_ANSWERED } state;
+  enum { OPD_FRAME_PREPARING, OPD_FRAME_SENT, OPD_FRAME_ANSWERED, OPD_FRAME_CLOSING } state;
   opd_stop stop;
   opd_alarm *timeout;
+  size_t holds;
 } opd_frame;
 
 extern const opd_stop opd_host_gone;
@@ -36,6 +41,10 @@ opd_status opd_frame_open(opd_frame *frame, opd_client *host, const opd_call *ca
 opd_status opd_frame_invoke(opd_frame *frame, const opd_value *fields, opd_error *err);
 /* Cancels its requests, waits until they have stopped, and ends its loans. */
 void opd_frame_close(opd_frame *frame);
+
+/* Keeps a frame from closing, while its loan of a segment is in use. */
+opd_frame *opd_frame_hold(opd_frame *frame);
+void opd_frame_let_go(opd_frame *frame);
 
 /* A frame that may be named as `parent`, or NULL. */
 opd_frame *opd_frames_find(const opd_client *host, int64_t id);

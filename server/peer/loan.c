@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "attachment.h"
 #include "limit.h"
 
 static void destroy(opd_storage *storage) {
@@ -18,17 +19,19 @@ static opd_status move(const opd_tensor *like, opd_storage *storage, opd_tensor 
   return OPD_OK;
 }
 
-opd_status opd_loan_make(const opd_tensor *lender, const struct opd_frame *frame, bool read_only,
+opd_status opd_loan_make(const opd_tensor *lender, struct opd_frame *frame, bool read_only,
                          opd_tensor **out, opd_error *err) {
   const opd_loan *beneath = opd_loan_of(lender);
   size_t depth = beneath ? beneath->depth + 1 : 0;
   if (depth >= opd_limit.max_depth) return opd_past_limit(err, max_depth); /* destroy recurses */
   opd_loan *loan = malloc(sizeof *loan);
   if (!loan) return opd_no_memory(err);
-  *loan = (opd_loan){.storage = *lender->storage,
-                     .lender = opd_tensor_retain(lender),
-                     .frame = frame,
-                     .depth = depth};
+  *loan = (opd_loan){
+      .storage = *lender->storage,
+      .lender = opd_tensor_retain(lender),
+      .frame = frame,
+      .depth = depth,
+      .in_segment = beneath ? beneath->in_segment : opd_window_terms_of(lender) != OPD_NO_WINDOW};
   loan->storage.refs = 1;
   loan->storage.read_only |= read_only;
   loan->storage.foreign = true;

@@ -13,14 +13,15 @@
 typedef struct opd_loan {
   opd_storage storage; /* first, so that it converts to the loan */
   opd_tensor *lender;
-  const struct opd_frame *frame; /* NULL once the loan has ended */
-  size_t depth;                  /* how many loans lie beneath it */
-  bool may_be_returned;          /* its argument has an alias annotation */
+  struct opd_frame *frame; /* NULL once the loan has ended */
+  size_t depth;            /* how many loans lie beneath it */
+  bool may_be_returned;    /* its argument has an alias annotation */
+  bool in_segment;         /* see Note [Lending a segment] */
   LIST_HEAD(, opd_handle) handles;
 } opd_loan;
 
 /* Makes a tensor like `lender` on a new loan. */
-opd_status opd_loan_make(const opd_tensor *lender, const struct opd_frame *frame, bool read_only,
+opd_status opd_loan_make(const opd_tensor *lender, struct opd_frame *frame, bool read_only,
                          opd_tensor **out, opd_error *err);
 
 opd_loan *opd_loan_of(const opd_tensor *tensor); /* NULL if it is not borrowed */

@@ -32,6 +32,7 @@ typedef struct {
   opd_ctx *cx;
   opd_frame *frame;
   const opd_argument *slot; /* the return being read */
+  const opd_use *use;       /* where the search for the next tensor starts, as uses are in order */
 } reading;
 
 /* The loan that `tensor` is on, if the return may be a view of that argument. */
@@ -40,9 +41,20 @@ static const opd_loan *returnable_loan(const reading *r, const opd_tensor *tenso
   return loan && loan->frame == r->frame && loan->may_be_returned && r->slot->aliased ? loan : NULL;
 }
 
+/* Whether the host has any claim left on the storage of a tensor in its reply. */
+static bool is_the_hosts(reading *r, const opd_tensor *tensor) {
+  if (tensor->storage->foreign) return true;
+  if (!tensor->handle) return false;
+  while (r->use && r->use->tensor != tensor) r->use = r->use->next;
+  /* The rest of a storage is the host's too. */
+  bool whole =
+      opd_tensor_is_contiguous(tensor) && opd_tensor_bytes(tensor) == tensor->storage->size;
+  return !(whole && r->use && opd_use_is_last(r->use));
+}
+
 /* Makes a result that is the caller's alone, or a view of the caller's argument. */
 static opd_status adopt(void *arg, const opd_tensor *tensor, opd_value *out, opd_error *err) {
-  const reading *r = arg;
+  reading *r = arg;
   const opd_call *call = r->frame->call;
   /* A CPU kernel that stands in for another backend gives results on that backend. */
   opd_device device =
@@ -50,7 +62,7 @@ static opd_status adopt(void *arg, const opd_tensor *tensor, opd_value *out, opd
   opd_tensor *made;
   if (returnable_loan(r, tensor)) {
     OPD_TRY(opd_loan_repay(tensor, &made, err));
-  } else if (tensor->handle) {
+  } else if (is_the_hosts(r, tensor)) {
     OPD_TRY(opd_clone(r->cx, tensor, device, &made));
   } else {
     OPD_TRY(opd_tensor_wrap(tensor->storage, tensor->dtype, device, (size_t)tensor->ndim,
@@ -145,7 +157,7 @@ static opd_status read_results(opd_ctx *cx, opd_frame *frame, const opd_value *a
     OPD_TRY_AT(check_result(&r, args, &body->list.at[i]), cx->err, "result %zu", i);
   }
   for (size_t i = 0; i < schema->nreturns; i++) {
-    reading r = {cx, frame, &schema->returns[i]};
+    reading r = {cx, frame, &schema->returns[i], frame->uses.first};
     OPD_TRY_AT(take_result(&r, args, body->list.at[i], &results[i]), cx->err, "result %zu", i);
   }
   return OPD_OK;

@@ -57,7 +57,7 @@ def start(folder, wire):
             if daemon.process.returncode is None:
                 daemon.disconnect()
                 nothing = {"handles": 0, "tensor_bytes": 0, "registrations": 0, "frames": 0}
-                await_stats(daemon.connect(Peer), connections=1, **nothing)
+                await_stats(daemon.connect(Peer), connections=1, segments=0, **nothing)
 
 
 @pytest.fixture

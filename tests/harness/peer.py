@@ -202,6 +202,21 @@ class Peer(BasePeer):
     def send_message(self, message: Any) -> None:
         self.send_bytes(msgpack.packb(message))
 
+    def send_together(self, *messages: Any) -> None:
+        self.send_bytes(b"".join(map(msgpack.packb, messages)))
+
+    def ask_with(self, descriptor: int, method: str, **fields: Any) -> Any:
+        """Makes a small request that takes a file descriptor, and waits for its result."""
+        msgid = next(self._ids)
+        data = msgpack.packb([REQUEST, msgid, method, [fields]])
+        self._ready(select.POLLOUT)
+        self.send_bytes(data[socket.send_fds(self.socket, [data], [descriptor]) :])
+        return self.result(msgid)
+
+    def await_input(self) -> None:
+        """Waits until the daemon has sent something, and leaves it unread."""
+        self._ready(select.POLLIN)
+
     def send_bytes(self, data: bytes) -> None:
         """Reads only if the socket is full, which keeps both ends from waiting for each other."""
         rest = memoryview(data)

@@ -817,11 +817,13 @@ func (x *CallResponse) GetResults() []*Value {
 type PutRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Any id from 1 to 2^31-1 that is not in use.
-	Id            int64   `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
-	Tensor        *Tensor `protobuf:"bytes,2,opt,name=tensor,proto3" json:"tensor,omitempty"`
-	Stream        int64   `protobuf:"varint,13,opt,name=stream,proto3" json:"stream,omitempty"`
-	TimeoutMs     *int64  `protobuf:"varint,14,opt,name=timeout_ms,json=timeoutMs,proto3,oneof" json:"timeout_ms,omitempty"`
-	Parent        int64   `protobuf:"varint,15,opt,name=parent,proto3" json:"parent,omitempty"`
+	Id     int64   `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Tensor *Tensor `protobuf:"bytes,2,opt,name=tensor,proto3" json:"tensor,omitempty"`
+	// For shared memory; see Attach.
+	Share         bool   `protobuf:"varint,3,opt,name=share,proto3" json:"share,omitempty"`
+	Stream        int64  `protobuf:"varint,13,opt,name=stream,proto3" json:"stream,omitempty"`
+	TimeoutMs     *int64 `protobuf:"varint,14,opt,name=timeout_ms,json=timeoutMs,proto3,oneof" json:"timeout_ms,omitempty"`
+	Parent        int64  `protobuf:"varint,15,opt,name=parent,proto3" json:"parent,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -868,6 +870,13 @@ func (x *PutRequest) GetTensor() *Tensor {
 		return x.Tensor
 	}
 	return nil
+}
+
+func (x *PutRequest) GetShare() bool {
+	if x != nil {
+		return x.Share
+	}
+	return false
 }
 
 func (x *PutRequest) GetStream() int64 {
@@ -986,14 +995,16 @@ func (x *AllocateRequest) GetParent() int64 {
 // With `start` or `count`, gives those row-major elements as a tensor of one dimension. Most gRPC
 // clients refuse a message past 4 MiB, so read a large tensor in pieces of about 1 MB.
 type GetRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            int64                  `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
-	Start         *int64                 `protobuf:"varint,2,opt,name=start,proto3,oneof" json:"start,omitempty"`
-	Count         *int64                 `protobuf:"varint,3,opt,name=count,proto3,oneof" json:"count,omitempty"`
-	AsValues      bool                   `protobuf:"varint,12,opt,name=as_values,json=asValues,proto3" json:"as_values,omitempty"`
-	Stream        int64                  `protobuf:"varint,13,opt,name=stream,proto3" json:"stream,omitempty"`
-	TimeoutMs     *int64                 `protobuf:"varint,14,opt,name=timeout_ms,json=timeoutMs,proto3,oneof" json:"timeout_ms,omitempty"`
-	Parent        int64                  `protobuf:"varint,15,opt,name=parent,proto3" json:"parent,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    int64                  `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Start *int64                 `protobuf:"varint,2,opt,name=start,proto3,oneof" json:"start,omitempty"`
+	Count *int64                 `protobuf:"varint,3,opt,name=count,proto3,oneof" json:"count,omitempty"`
+	// For shared memory; see Attach.
+	Into          *Tensor `protobuf:"bytes,4,opt,name=into,proto3" json:"into,omitempty"`
+	AsValues      bool    `protobuf:"varint,12,opt,name=as_values,json=asValues,proto3" json:"as_values,omitempty"`
+	Stream        int64   `protobuf:"varint,13,opt,name=stream,proto3" json:"stream,omitempty"`
+	TimeoutMs     *int64  `protobuf:"varint,14,opt,name=timeout_ms,json=timeoutMs,proto3,oneof" json:"timeout_ms,omitempty"`
+	Parent        int64   `protobuf:"varint,15,opt,name=parent,proto3" json:"parent,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1049,6 +1060,13 @@ func (x *GetRequest) GetCount() int64 {
 	return 0
 }
 
+func (x *GetRequest) GetInto() *Tensor {
+	if x != nil {
+		return x.Into
+	}
+	return nil
+}
+
 func (x *GetRequest) GetAsValues() bool {
 	if x != nil {
 		return x.AsValues
@@ -1083,10 +1101,12 @@ type WriteRequest struct {
 	// Little-endian and row-major.
 	Data []byte `protobuf:"bytes,2,opt,name=data,proto3,oneof" json:"data,omitempty"`
 	// Sets only the elements from this index on, as many as `data` holds.
-	Start         *int64 `protobuf:"varint,3,opt,name=start,proto3,oneof" json:"start,omitempty"`
-	Stream        int64  `protobuf:"varint,13,opt,name=stream,proto3" json:"stream,omitempty"`
-	TimeoutMs     *int64 `protobuf:"varint,14,opt,name=timeout_ms,json=timeoutMs,proto3,oneof" json:"timeout_ms,omitempty"`
-	Parent        int64  `protobuf:"varint,15,opt,name=parent,proto3" json:"parent,omitempty"`
+	Start *int64 `protobuf:"varint,3,opt,name=start,proto3,oneof" json:"start,omitempty"`
+	// For shared memory; see Attach.
+	From          *Tensor `protobuf:"bytes,4,opt,name=from,proto3" json:"from,omitempty"`
+	Stream        int64   `protobuf:"varint,13,opt,name=stream,proto3" json:"stream,omitempty"`
+	TimeoutMs     *int64  `protobuf:"varint,14,opt,name=timeout_ms,json=timeoutMs,proto3,oneof" json:"timeout_ms,omitempty"`
+	Parent        int64   `protobuf:"varint,15,opt,name=parent,proto3" json:"parent,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1140,6 +1160,13 @@ func (x *WriteRequest) GetStart() int64 {
 		return *x.Start
 	}
 	return 0
+}
+
+func (x *WriteRequest) GetFrom() *Tensor {
+	if x != nil {
+		return x.From
+	}
+	return nil
 }
 
 func (x *WriteRequest) GetStream() int64 {
@@ -1231,6 +1258,158 @@ func (x *FreeRequest) GetParent() int64 {
 	return 0
 }
 
+type AttachRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            int64                  `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Size          int64                  `protobuf:"varint,2,opt,name=size,proto3" json:"size,omitempty"`
+	ReadOnly      bool                   `protobuf:"varint,3,opt,name=read_only,json=readOnly,proto3" json:"read_only,omitempty"`
+	Stream        int64                  `protobuf:"varint,13,opt,name=stream,proto3" json:"stream,omitempty"`
+	TimeoutMs     *int64                 `protobuf:"varint,14,opt,name=timeout_ms,json=timeoutMs,proto3,oneof" json:"timeout_ms,omitempty"`
+	Parent        int64                  `protobuf:"varint,15,opt,name=parent,proto3" json:"parent,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AttachRequest) Reset() {
+	*x = AttachRequest{}
+	mi := &file_opd_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AttachRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AttachRequest) ProtoMessage() {}
+
+func (x *AttachRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_opd_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AttachRequest.ProtoReflect.Descriptor instead.
+func (*AttachRequest) Descriptor() ([]byte, []int) {
+	return file_opd_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *AttachRequest) GetId() int64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *AttachRequest) GetSize() int64 {
+	if x != nil {
+		return x.Size
+	}
+	return 0
+}
+
+func (x *AttachRequest) GetReadOnly() bool {
+	if x != nil {
+		return x.ReadOnly
+	}
+	return false
+}
+
+func (x *AttachRequest) GetStream() int64 {
+	if x != nil {
+		return x.Stream
+	}
+	return 0
+}
+
+func (x *AttachRequest) GetTimeoutMs() int64 {
+	if x != nil && x.TimeoutMs != nil {
+		return *x.TimeoutMs
+	}
+	return 0
+}
+
+func (x *AttachRequest) GetParent() int64 {
+	if x != nil {
+		return x.Parent
+	}
+	return 0
+}
+
+type DetachRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            int64                  `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Stream        int64                  `protobuf:"varint,13,opt,name=stream,proto3" json:"stream,omitempty"`
+	TimeoutMs     *int64                 `protobuf:"varint,14,opt,name=timeout_ms,json=timeoutMs,proto3,oneof" json:"timeout_ms,omitempty"`
+	Parent        int64                  `protobuf:"varint,15,opt,name=parent,proto3" json:"parent,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DetachRequest) Reset() {
+	*x = DetachRequest{}
+	mi := &file_opd_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DetachRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DetachRequest) ProtoMessage() {}
+
+func (x *DetachRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_opd_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DetachRequest.ProtoReflect.Descriptor instead.
+func (*DetachRequest) Descriptor() ([]byte, []int) {
+	return file_opd_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *DetachRequest) GetId() int64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *DetachRequest) GetStream() int64 {
+	if x != nil {
+		return x.Stream
+	}
+	return 0
+}
+
+func (x *DetachRequest) GetTimeoutMs() int64 {
+	if x != nil && x.TimeoutMs != nil {
+		return *x.TimeoutMs
+	}
+	return 0
+}
+
+func (x *DetachRequest) GetParent() int64 {
+	if x != nil {
+		return x.Parent
+	}
+	return 0
+}
+
 type Done struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -1239,7 +1418,7 @@ type Done struct {
 
 func (x *Done) Reset() {
 	*x = Done{}
-	mi := &file_opd_proto_msgTypes[14]
+	mi := &file_opd_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1251,7 +1430,7 @@ func (x *Done) String() string {
 func (*Done) ProtoMessage() {}
 
 func (x *Done) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[14]
+	mi := &file_opd_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1264,7 +1443,7 @@ func (x *Done) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Done.ProtoReflect.Descriptor instead.
 func (*Done) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{14}
+	return file_opd_proto_rawDescGZIP(), []int{16}
 }
 
 type DefineRequest struct {
@@ -1280,7 +1459,7 @@ type DefineRequest struct {
 
 func (x *DefineRequest) Reset() {
 	*x = DefineRequest{}
-	mi := &file_opd_proto_msgTypes[15]
+	mi := &file_opd_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1292,7 +1471,7 @@ func (x *DefineRequest) String() string {
 func (*DefineRequest) ProtoMessage() {}
 
 func (x *DefineRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[15]
+	mi := &file_opd_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1305,7 +1484,7 @@ func (x *DefineRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DefineRequest.ProtoReflect.Descriptor instead.
 func (*DefineRequest) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{15}
+	return file_opd_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *DefineRequest) GetSchema() string {
@@ -1359,7 +1538,7 @@ type RegisterRequest struct {
 
 func (x *RegisterRequest) Reset() {
 	*x = RegisterRequest{}
-	mi := &file_opd_proto_msgTypes[16]
+	mi := &file_opd_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1371,7 +1550,7 @@ func (x *RegisterRequest) String() string {
 func (*RegisterRequest) ProtoMessage() {}
 
 func (x *RegisterRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[16]
+	mi := &file_opd_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1384,7 +1563,7 @@ func (x *RegisterRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RegisterRequest.ProtoReflect.Descriptor instead.
 func (*RegisterRequest) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{16}
+	return file_opd_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *RegisterRequest) GetOp() string {
@@ -1462,7 +1641,7 @@ type UnregisterRequest struct {
 
 func (x *UnregisterRequest) Reset() {
 	*x = UnregisterRequest{}
-	mi := &file_opd_proto_msgTypes[17]
+	mi := &file_opd_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1474,7 +1653,7 @@ func (x *UnregisterRequest) String() string {
 func (*UnregisterRequest) ProtoMessage() {}
 
 func (x *UnregisterRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[17]
+	mi := &file_opd_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1487,7 +1666,7 @@ func (x *UnregisterRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnregisterRequest.ProtoReflect.Descriptor instead.
 func (*UnregisterRequest) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{17}
+	return file_opd_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *UnregisterRequest) GetRegistration() int64 {
@@ -1527,7 +1706,7 @@ type Registration struct {
 
 func (x *Registration) Reset() {
 	*x = Registration{}
-	mi := &file_opd_proto_msgTypes[18]
+	mi := &file_opd_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1539,7 +1718,7 @@ func (x *Registration) String() string {
 func (*Registration) ProtoMessage() {}
 
 func (x *Registration) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[18]
+	mi := &file_opd_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1552,7 +1731,7 @@ func (x *Registration) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Registration.ProtoReflect.Descriptor instead.
 func (*Registration) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{18}
+	return file_opd_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Registration) GetRegistration() int64 {
@@ -1573,7 +1752,7 @@ type InfoRequest struct {
 
 func (x *InfoRequest) Reset() {
 	*x = InfoRequest{}
-	mi := &file_opd_proto_msgTypes[19]
+	mi := &file_opd_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1585,7 +1764,7 @@ func (x *InfoRequest) String() string {
 func (*InfoRequest) ProtoMessage() {}
 
 func (x *InfoRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[19]
+	mi := &file_opd_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1598,7 +1777,7 @@ func (x *InfoRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InfoRequest.ProtoReflect.Descriptor instead.
 func (*InfoRequest) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{19}
+	return file_opd_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *InfoRequest) GetStream() int64 {
@@ -1635,7 +1814,7 @@ type InfoResponse struct {
 
 func (x *InfoResponse) Reset() {
 	*x = InfoResponse{}
-	mi := &file_opd_proto_msgTypes[20]
+	mi := &file_opd_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1647,7 +1826,7 @@ func (x *InfoResponse) String() string {
 func (*InfoResponse) ProtoMessage() {}
 
 func (x *InfoResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[20]
+	mi := &file_opd_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1660,7 +1839,7 @@ func (x *InfoResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InfoResponse.ProtoReflect.Descriptor instead.
 func (*InfoResponse) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{20}
+	return file_opd_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *InfoResponse) GetVersion() string {
@@ -1709,7 +1888,7 @@ type StatsRequest struct {
 
 func (x *StatsRequest) Reset() {
 	*x = StatsRequest{}
-	mi := &file_opd_proto_msgTypes[21]
+	mi := &file_opd_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1721,7 +1900,7 @@ func (x *StatsRequest) String() string {
 func (*StatsRequest) ProtoMessage() {}
 
 func (x *StatsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[21]
+	mi := &file_opd_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1734,7 +1913,7 @@ func (x *StatsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatsRequest.ProtoReflect.Descriptor instead.
 func (*StatsRequest) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{21}
+	return file_opd_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *StatsRequest) GetStream() int64 {
@@ -1766,13 +1945,16 @@ type StatsResponse struct {
 	TensorBytes   int64 `protobuf:"varint,3,opt,name=tensor_bytes,json=tensorBytes,proto3" json:"tensor_bytes,omitempty"`
 	Registrations int64 `protobuf:"varint,4,opt,name=registrations,proto3" json:"registrations,omitempty"`
 	Frames        int64 `protobuf:"varint,5,opt,name=frames,proto3" json:"frames,omitempty"`
+	// Shared memory that is mapped.
+	Segments      int64 `protobuf:"varint,6,opt,name=segments,proto3" json:"segments,omitempty"`
+	SegmentBytes  int64 `protobuf:"varint,7,opt,name=segment_bytes,json=segmentBytes,proto3" json:"segment_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *StatsResponse) Reset() {
 	*x = StatsResponse{}
-	mi := &file_opd_proto_msgTypes[22]
+	mi := &file_opd_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1784,7 +1966,7 @@ func (x *StatsResponse) String() string {
 func (*StatsResponse) ProtoMessage() {}
 
 func (x *StatsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[22]
+	mi := &file_opd_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1797,7 +1979,7 @@ func (x *StatsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatsResponse.ProtoReflect.Descriptor instead.
 func (*StatsResponse) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{22}
+	return file_opd_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *StatsResponse) GetConnections() int64 {
@@ -1835,6 +2017,20 @@ func (x *StatsResponse) GetFrames() int64 {
 	return 0
 }
 
+func (x *StatsResponse) GetSegments() int64 {
+	if x != nil {
+		return x.Segments
+	}
+	return 0
+}
+
+func (x *StatsResponse) GetSegmentBytes() int64 {
+	if x != nil {
+		return x.SegmentBytes
+	}
+	return 0
+}
+
 type OpsRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Stream        int64                  `protobuf:"varint,13,opt,name=stream,proto3" json:"stream,omitempty"`
@@ -1846,7 +2042,7 @@ type OpsRequest struct {
 
 func (x *OpsRequest) Reset() {
 	*x = OpsRequest{}
-	mi := &file_opd_proto_msgTypes[23]
+	mi := &file_opd_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1858,7 +2054,7 @@ func (x *OpsRequest) String() string {
 func (*OpsRequest) ProtoMessage() {}
 
 func (x *OpsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[23]
+	mi := &file_opd_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1871,7 +2067,7 @@ func (x *OpsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OpsRequest.ProtoReflect.Descriptor instead.
 func (*OpsRequest) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{23}
+	return file_opd_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *OpsRequest) GetStream() int64 {
@@ -1904,7 +2100,7 @@ type OpsResponse struct {
 
 func (x *OpsResponse) Reset() {
 	*x = OpsResponse{}
-	mi := &file_opd_proto_msgTypes[24]
+	mi := &file_opd_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1916,7 +2112,7 @@ func (x *OpsResponse) String() string {
 func (*OpsResponse) ProtoMessage() {}
 
 func (x *OpsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[24]
+	mi := &file_opd_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1929,7 +2125,7 @@ func (x *OpsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OpsResponse.ProtoReflect.Descriptor instead.
 func (*OpsResponse) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{24}
+	return file_opd_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *OpsResponse) GetOps() []string {
@@ -1951,7 +2147,7 @@ type SchemaRequest struct {
 
 func (x *SchemaRequest) Reset() {
 	*x = SchemaRequest{}
-	mi := &file_opd_proto_msgTypes[25]
+	mi := &file_opd_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1963,7 +2159,7 @@ func (x *SchemaRequest) String() string {
 func (*SchemaRequest) ProtoMessage() {}
 
 func (x *SchemaRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[25]
+	mi := &file_opd_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1976,7 +2172,7 @@ func (x *SchemaRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SchemaRequest.ProtoReflect.Descriptor instead.
 func (*SchemaRequest) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{25}
+	return file_opd_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *SchemaRequest) GetOp() string {
@@ -2016,7 +2212,7 @@ type SchemaResponse struct {
 
 func (x *SchemaResponse) Reset() {
 	*x = SchemaResponse{}
-	mi := &file_opd_proto_msgTypes[26]
+	mi := &file_opd_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2028,7 +2224,7 @@ func (x *SchemaResponse) String() string {
 func (*SchemaResponse) ProtoMessage() {}
 
 func (x *SchemaResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[26]
+	mi := &file_opd_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2041,7 +2237,7 @@ func (x *SchemaResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SchemaResponse.ProtoReflect.Descriptor instead.
 func (*SchemaResponse) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{26}
+	return file_opd_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *SchemaResponse) GetSchema() string {
@@ -2063,7 +2259,7 @@ type TableRequest struct {
 
 func (x *TableRequest) Reset() {
 	*x = TableRequest{}
-	mi := &file_opd_proto_msgTypes[27]
+	mi := &file_opd_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2075,7 +2271,7 @@ func (x *TableRequest) String() string {
 func (*TableRequest) ProtoMessage() {}
 
 func (x *TableRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[27]
+	mi := &file_opd_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2088,7 +2284,7 @@ func (x *TableRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TableRequest.ProtoReflect.Descriptor instead.
 func (*TableRequest) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{27}
+	return file_opd_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *TableRequest) GetOp() string {
@@ -2129,7 +2325,7 @@ type TableResponse struct {
 
 func (x *TableResponse) Reset() {
 	*x = TableResponse{}
-	mi := &file_opd_proto_msgTypes[28]
+	mi := &file_opd_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2141,7 +2337,7 @@ func (x *TableResponse) String() string {
 func (*TableResponse) ProtoMessage() {}
 
 func (x *TableResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[28]
+	mi := &file_opd_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2154,7 +2350,7 @@ func (x *TableResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TableResponse.ProtoReflect.Descriptor instead.
 func (*TableResponse) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{28}
+	return file_opd_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *TableResponse) GetSlots() map[string]*Slot {
@@ -2176,7 +2372,7 @@ type Slot struct {
 
 func (x *Slot) Reset() {
 	*x = Slot{}
-	mi := &file_opd_proto_msgTypes[29]
+	mi := &file_opd_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2188,7 +2384,7 @@ func (x *Slot) String() string {
 func (*Slot) ProtoMessage() {}
 
 func (x *Slot) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[29]
+	mi := &file_opd_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2201,7 +2397,7 @@ func (x *Slot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Slot.ProtoReflect.Descriptor instead.
 func (*Slot) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{29}
+	return file_opd_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Slot) GetKind() string {
@@ -2243,6 +2439,8 @@ type SessionRequest struct {
 	//	*SessionRequest_Schema
 	//	*SessionRequest_Table
 	//	*SessionRequest_Cancel
+	//	*SessionRequest_Attach
+	//	*SessionRequest_Detach
 	Body          isSessionRequest_Body `protobuf_oneof:"body"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2250,7 +2448,7 @@ type SessionRequest struct {
 
 func (x *SessionRequest) Reset() {
 	*x = SessionRequest{}
-	mi := &file_opd_proto_msgTypes[30]
+	mi := &file_opd_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2262,7 +2460,7 @@ func (x *SessionRequest) String() string {
 func (*SessionRequest) ProtoMessage() {}
 
 func (x *SessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[30]
+	mi := &file_opd_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2275,7 +2473,7 @@ func (x *SessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SessionRequest.ProtoReflect.Descriptor instead.
 func (*SessionRequest) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{30}
+	return file_opd_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *SessionRequest) GetId() int64 {
@@ -2452,6 +2650,24 @@ func (x *SessionRequest) GetCancel() *CancelRequest {
 	return nil
 }
 
+func (x *SessionRequest) GetAttach() *AttachRequest {
+	if x != nil {
+		if x, ok := x.Body.(*SessionRequest_Attach); ok {
+			return x.Attach
+		}
+	}
+	return nil
+}
+
+func (x *SessionRequest) GetDetach() *DetachRequest {
+	if x != nil {
+		if x, ok := x.Body.(*SessionRequest_Detach); ok {
+			return x.Detach
+		}
+	}
+	return nil
+}
+
 type isSessionRequest_Body interface {
 	isSessionRequest_Body()
 }
@@ -2524,6 +2740,14 @@ type SessionRequest_Cancel struct {
 	Cancel *CancelRequest `protobuf:"bytes,25,opt,name=cancel,proto3,oneof"`
 }
 
+type SessionRequest_Attach struct {
+	Attach *AttachRequest `protobuf:"bytes,26,opt,name=attach,proto3,oneof"`
+}
+
+type SessionRequest_Detach struct {
+	Detach *DetachRequest `protobuf:"bytes,27,opt,name=detach,proto3,oneof"`
+}
+
 func (*SessionRequest_Reply) isSessionRequest_Body() {}
 
 func (*SessionRequest_Call) isSessionRequest_Body() {}
@@ -2558,6 +2782,10 @@ func (*SessionRequest_Table) isSessionRequest_Body() {}
 
 func (*SessionRequest_Cancel) isSessionRequest_Body() {}
 
+func (*SessionRequest_Attach) isSessionRequest_Body() {}
+
+func (*SessionRequest_Detach) isSessionRequest_Body() {}
+
 // Answers may come in any order. One that succeeds has the field that its request had.
 type SessionResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2584,6 +2812,8 @@ type SessionResponse struct {
 	//	*SessionResponse_Schema
 	//	*SessionResponse_Table
 	//	*SessionResponse_Cancel
+	//	*SessionResponse_Attach
+	//	*SessionResponse_Detach
 	Body          isSessionResponse_Body `protobuf_oneof:"body"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2591,7 +2821,7 @@ type SessionResponse struct {
 
 func (x *SessionResponse) Reset() {
 	*x = SessionResponse{}
-	mi := &file_opd_proto_msgTypes[31]
+	mi := &file_opd_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2603,7 +2833,7 @@ func (x *SessionResponse) String() string {
 func (*SessionResponse) ProtoMessage() {}
 
 func (x *SessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[31]
+	mi := &file_opd_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2616,7 +2846,7 @@ func (x *SessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SessionResponse.ProtoReflect.Descriptor instead.
 func (*SessionResponse) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{31}
+	return file_opd_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *SessionResponse) GetId() int64 {
@@ -2804,6 +3034,24 @@ func (x *SessionResponse) GetCancel() *Done {
 	return nil
 }
 
+func (x *SessionResponse) GetAttach() *Done {
+	if x != nil {
+		if x, ok := x.Body.(*SessionResponse_Attach); ok {
+			return x.Attach
+		}
+	}
+	return nil
+}
+
+func (x *SessionResponse) GetDetach() *Done {
+	if x != nil {
+		if x, ok := x.Body.(*SessionResponse_Detach); ok {
+			return x.Detach
+		}
+	}
+	return nil
+}
+
 type isSessionResponse_Body interface {
 	isSessionResponse_Body()
 }
@@ -2886,6 +3134,14 @@ type SessionResponse_Cancel struct {
 	Cancel *Done `protobuf:"bytes,25,opt,name=cancel,proto3,oneof"`
 }
 
+type SessionResponse_Attach struct {
+	Attach *Done `protobuf:"bytes,26,opt,name=attach,proto3,oneof"`
+}
+
+type SessionResponse_Detach struct {
+	Detach *Done `protobuf:"bytes,27,opt,name=detach,proto3,oneof"`
+}
+
 func (*SessionResponse_Welcome) isSessionResponse_Body() {}
 
 func (*SessionResponse_Invoke) isSessionResponse_Body() {}
@@ -2924,6 +3180,10 @@ func (*SessionResponse_Table) isSessionResponse_Body() {}
 
 func (*SessionResponse_Cancel) isSessionResponse_Body() {}
 
+func (*SessionResponse_Attach) isSessionResponse_Body() {}
+
+func (*SessionResponse_Detach) isSessionResponse_Body() {}
+
 type Welcome struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The secret to send as `opd-session`. Once the session has ended it gets UNAVAILABLE.
@@ -2937,7 +3197,7 @@ type Welcome struct {
 
 func (x *Welcome) Reset() {
 	*x = Welcome{}
-	mi := &file_opd_proto_msgTypes[32]
+	mi := &file_opd_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2949,7 +3209,7 @@ func (x *Welcome) String() string {
 func (*Welcome) ProtoMessage() {}
 
 func (x *Welcome) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[32]
+	mi := &file_opd_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2962,7 +3222,7 @@ func (x *Welcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Welcome.ProtoReflect.Descriptor instead.
 func (*Welcome) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{32}
+	return file_opd_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Welcome) GetToken() string {
@@ -2997,7 +3257,7 @@ type Error struct {
 
 func (x *Error) Reset() {
 	*x = Error{}
-	mi := &file_opd_proto_msgTypes[33]
+	mi := &file_opd_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3009,7 +3269,7 @@ func (x *Error) String() string {
 func (*Error) ProtoMessage() {}
 
 func (x *Error) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[33]
+	mi := &file_opd_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3022,7 +3282,7 @@ func (x *Error) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Error.ProtoReflect.Descriptor instead.
 func (*Error) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{33}
+	return file_opd_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Error) GetCode() int32 {
@@ -3058,7 +3318,7 @@ type Invoke struct {
 
 func (x *Invoke) Reset() {
 	*x = Invoke{}
-	mi := &file_opd_proto_msgTypes[34]
+	mi := &file_opd_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3070,7 +3330,7 @@ func (x *Invoke) String() string {
 func (*Invoke) ProtoMessage() {}
 
 func (x *Invoke) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[34]
+	mi := &file_opd_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3083,7 +3343,7 @@ func (x *Invoke) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Invoke.ProtoReflect.Descriptor instead.
 func (*Invoke) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{34}
+	return file_opd_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *Invoke) GetFrame() int64 {
@@ -3142,7 +3402,7 @@ type Reply struct {
 
 func (x *Reply) Reset() {
 	*x = Reply{}
-	mi := &file_opd_proto_msgTypes[35]
+	mi := &file_opd_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3154,7 +3414,7 @@ func (x *Reply) String() string {
 func (*Reply) ProtoMessage() {}
 
 func (x *Reply) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[35]
+	mi := &file_opd_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3167,7 +3427,7 @@ func (x *Reply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reply.ProtoReflect.Descriptor instead.
 func (*Reply) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{35}
+	return file_opd_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *Reply) GetOutcome() isReply_Outcome {
@@ -3306,11 +3566,12 @@ const file_opd_proto_rawDesc = "" +
 	"\aKeyList\x12\x12\n" +
 	"\x04keys\x18\x01 \x03(\tR\x04keys\"7\n" +
 	"\fCallResponse\x12'\n" +
-	"\aresults\x18\x01 \x03(\v2\r.opd.v1.ValueR\aresults\"\xa7\x01\n" +
+	"\aresults\x18\x01 \x03(\v2\r.opd.v1.ValueR\aresults\"\xbd\x01\n" +
 	"\n" +
 	"PutRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x03R\x02id\x12&\n" +
-	"\x06tensor\x18\x02 \x01(\v2\x0e.opd.v1.TensorR\x06tensor\x12\x16\n" +
+	"\x06tensor\x18\x02 \x01(\v2\x0e.opd.v1.TensorR\x06tensor\x12\x14\n" +
+	"\x05share\x18\x03 \x01(\bR\x05share\x12\x16\n" +
 	"\x06stream\x18\r \x01(\x03R\x06stream\x12\"\n" +
 	"\n" +
 	"timeout_ms\x18\x0e \x01(\x03H\x00R\ttimeoutMs\x88\x01\x01\x12\x16\n" +
@@ -3325,12 +3586,13 @@ const file_opd_proto_rawDesc = "" +
 	"\n" +
 	"timeout_ms\x18\x0e \x01(\x03H\x00R\ttimeoutMs\x88\x01\x01\x12\x16\n" +
 	"\x06parent\x18\x0f \x01(\x03R\x06parentB\r\n" +
-	"\v_timeout_ms\"\xe6\x01\n" +
+	"\v_timeout_ms\"\x8a\x02\n" +
 	"\n" +
 	"GetRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x03R\x02id\x12\x19\n" +
 	"\x05start\x18\x02 \x01(\x03H\x00R\x05start\x88\x01\x01\x12\x19\n" +
-	"\x05count\x18\x03 \x01(\x03H\x01R\x05count\x88\x01\x01\x12\x1b\n" +
+	"\x05count\x18\x03 \x01(\x03H\x01R\x05count\x88\x01\x01\x12\"\n" +
+	"\x04into\x18\x04 \x01(\v2\x0e.opd.v1.TensorR\x04into\x12\x1b\n" +
 	"\tas_values\x18\f \x01(\bR\basValues\x12\x16\n" +
 	"\x06stream\x18\r \x01(\x03R\x06stream\x12\"\n" +
 	"\n" +
@@ -3338,11 +3600,12 @@ const file_opd_proto_rawDesc = "" +
 	"\x06parent\x18\x0f \x01(\x03R\x06parentB\b\n" +
 	"\x06_startB\b\n" +
 	"\x06_countB\r\n" +
-	"\v_timeout_ms\"\xc8\x01\n" +
+	"\v_timeout_ms\"\xec\x01\n" +
 	"\fWriteRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x03R\x02id\x12\x17\n" +
 	"\x04data\x18\x02 \x01(\fH\x00R\x04data\x88\x01\x01\x12\x19\n" +
-	"\x05start\x18\x03 \x01(\x03H\x01R\x05start\x88\x01\x01\x12\x16\n" +
+	"\x05start\x18\x03 \x01(\x03H\x01R\x05start\x88\x01\x01\x12\"\n" +
+	"\x04from\x18\x04 \x01(\v2\x0e.opd.v1.TensorR\x04from\x12\x16\n" +
 	"\x06stream\x18\r \x01(\x03R\x06stream\x12\"\n" +
 	"\n" +
 	"timeout_ms\x18\x0e \x01(\x03H\x02R\ttimeoutMs\x88\x01\x01\x12\x16\n" +
@@ -3352,6 +3615,22 @@ const file_opd_proto_rawDesc = "" +
 	"\v_timeout_ms\"\x82\x01\n" +
 	"\vFreeRequest\x12\x10\n" +
 	"\x03ids\x18\x01 \x03(\x03R\x03ids\x12\x16\n" +
+	"\x06stream\x18\r \x01(\x03R\x06stream\x12\"\n" +
+	"\n" +
+	"timeout_ms\x18\x0e \x01(\x03H\x00R\ttimeoutMs\x88\x01\x01\x12\x16\n" +
+	"\x06parent\x18\x0f \x01(\x03R\x06parentB\r\n" +
+	"\v_timeout_ms\"\xb3\x01\n" +
+	"\rAttachRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x03R\x02id\x12\x12\n" +
+	"\x04size\x18\x02 \x01(\x03R\x04size\x12\x1b\n" +
+	"\tread_only\x18\x03 \x01(\bR\breadOnly\x12\x16\n" +
+	"\x06stream\x18\r \x01(\x03R\x06stream\x12\"\n" +
+	"\n" +
+	"timeout_ms\x18\x0e \x01(\x03H\x00R\ttimeoutMs\x88\x01\x01\x12\x16\n" +
+	"\x06parent\x18\x0f \x01(\x03R\x06parentB\r\n" +
+	"\v_timeout_ms\"\x82\x01\n" +
+	"\rDetachRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x03R\x02id\x12\x16\n" +
 	"\x06stream\x18\r \x01(\x03R\x06stream\x12\"\n" +
 	"\n" +
 	"timeout_ms\x18\x0e \x01(\x03H\x00R\ttimeoutMs\x88\x01\x01\x12\x16\n" +
@@ -3409,13 +3688,15 @@ const file_opd_proto_rawDesc = "" +
 	"\n" +
 	"timeout_ms\x18\x0e \x01(\x03H\x00R\ttimeoutMs\x88\x01\x01\x12\x16\n" +
 	"\x06parent\x18\x0f \x01(\x03R\x06parentB\r\n" +
-	"\v_timeout_ms\"\xac\x01\n" +
+	"\v_timeout_ms\"\xed\x01\n" +
 	"\rStatsResponse\x12 \n" +
 	"\vconnections\x18\x01 \x01(\x03R\vconnections\x12\x18\n" +
 	"\ahandles\x18\x02 \x01(\x03R\ahandles\x12!\n" +
 	"\ftensor_bytes\x18\x03 \x01(\x03R\vtensorBytes\x12$\n" +
 	"\rregistrations\x18\x04 \x01(\x03R\rregistrations\x12\x16\n" +
-	"\x06frames\x18\x05 \x01(\x03R\x06frames\"o\n" +
+	"\x06frames\x18\x05 \x01(\x03R\x06frames\x12\x1a\n" +
+	"\bsegments\x18\x06 \x01(\x03R\bsegments\x12#\n" +
+	"\rsegment_bytes\x18\a \x01(\x03R\fsegmentBytes\"o\n" +
 	"\n" +
 	"OpsRequest\x12\x16\n" +
 	"\x06stream\x18\r \x01(\x03R\x06stream\x12\"\n" +
@@ -3450,7 +3731,7 @@ const file_opd_proto_rawDesc = "" +
 	"\x04Slot\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12'\n" +
 	"\fregistration\x18\x02 \x01(\x03H\x00R\fregistration\x88\x01\x01B\x0f\n" +
-	"\r_registration\"\xe5\x06\n" +
+	"\r_registration\"\xc7\a\n" +
 	"\x0eSessionRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x03R\x02id\x12\x16\n" +
 	"\x06notify\x18\x02 \x01(\bR\x06notify\x12%\n" +
@@ -3475,8 +3756,10 @@ const file_opd_proto_rawDesc = "" +
 	"\x03ops\x18\x16 \x01(\v2\x12.opd.v1.OpsRequestH\x00R\x03ops\x12/\n" +
 	"\x06schema\x18\x17 \x01(\v2\x15.opd.v1.SchemaRequestH\x00R\x06schema\x12,\n" +
 	"\x05table\x18\x18 \x01(\v2\x14.opd.v1.TableRequestH\x00R\x05table\x12/\n" +
-	"\x06cancel\x18\x19 \x01(\v2\x15.opd.v1.CancelRequestH\x00R\x06cancelB\x06\n" +
-	"\x04body\"\xec\x06\n" +
+	"\x06cancel\x18\x19 \x01(\v2\x15.opd.v1.CancelRequestH\x00R\x06cancel\x12/\n" +
+	"\x06attach\x18\x1a \x01(\v2\x15.opd.v1.AttachRequestH\x00R\x06attach\x12/\n" +
+	"\x06detach\x18\x1b \x01(\v2\x15.opd.v1.DetachRequestH\x00R\x06detachB\x06\n" +
+	"\x04body\"\xbc\a\n" +
 	"\x0fSessionResponse\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x03R\x02id\x12+\n" +
 	"\awelcome\x18\x02 \x01(\v2\x0f.opd.v1.WelcomeH\x00R\awelcome\x12(\n" +
@@ -3502,7 +3785,9 @@ const file_opd_proto_rawDesc = "" +
 	"\x03ops\x18\x16 \x01(\v2\x13.opd.v1.OpsResponseH\x00R\x03ops\x120\n" +
 	"\x06schema\x18\x17 \x01(\v2\x16.opd.v1.SchemaResponseH\x00R\x06schema\x12-\n" +
 	"\x05table\x18\x18 \x01(\v2\x15.opd.v1.TableResponseH\x00R\x05table\x12&\n" +
-	"\x06cancel\x18\x19 \x01(\v2\f.opd.v1.DoneH\x00R\x06cancelB\x06\n" +
+	"\x06cancel\x18\x19 \x01(\v2\f.opd.v1.DoneH\x00R\x06cancel\x12&\n" +
+	"\x06attach\x18\x1a \x01(\v2\f.opd.v1.DoneH\x00R\x06attach\x12&\n" +
+	"\x06detach\x18\x1b \x01(\v2\f.opd.v1.DoneH\x00R\x06detachB\x06\n" +
 	"\x04body\"U\n" +
 	"\aWelcome\x12\x14\n" +
 	"\x05token\x18\x01 \x01(\tR\x05token\x12\x18\n" +
@@ -3524,7 +3809,7 @@ const file_opd_proto_rawDesc = "" +
 	"redispatch\x18\x02 \x01(\bH\x00R\n" +
 	"redispatch\x12%\n" +
 	"\x05error\x18\x03 \x01(\v2\r.opd.v1.ErrorH\x00R\x05errorB\t\n" +
-	"\aoutcome2\x81\a\n" +
+	"\aoutcome2\xdf\a\n" +
 	"\n" +
 	"Dispatcher\x12>\n" +
 	"\aSession\x12\x16.opd.v1.SessionRequest\x1a\x17.opd.v1.SessionResponse(\x010\x01\x121\n" +
@@ -3536,7 +3821,9 @@ const file_opd_proto_rawDesc = "" +
 	"\bAllocate\x12\x17.opd.v1.AllocateRequest\x1a\x0e.opd.v1.Tensor\x12)\n" +
 	"\x03Get\x12\x12.opd.v1.GetRequest\x1a\x0e.opd.v1.Tensor\x12+\n" +
 	"\x05Write\x12\x14.opd.v1.WriteRequest\x1a\f.opd.v1.Done\x12)\n" +
-	"\x04Free\x12\x13.opd.v1.FreeRequest\x1a\f.opd.v1.Done\x125\n" +
+	"\x04Free\x12\x13.opd.v1.FreeRequest\x1a\f.opd.v1.Done\x12-\n" +
+	"\x06Attach\x12\x15.opd.v1.AttachRequest\x1a\f.opd.v1.Done\x12-\n" +
+	"\x06Detach\x12\x15.opd.v1.DetachRequest\x1a\f.opd.v1.Done\x125\n" +
 	"\x06Define\x12\x15.opd.v1.DefineRequest\x1a\x14.opd.v1.Registration\x129\n" +
 	"\bRegister\x12\x17.opd.v1.RegisterRequest\x1a\x14.opd.v1.Registration\x125\n" +
 	"\n" +
@@ -3559,7 +3846,7 @@ func file_opd_proto_rawDescGZIP() []byte {
 	return file_opd_proto_rawDescData
 }
 
-var file_opd_proto_msgTypes = make([]protoimpl.MessageInfo, 40)
+var file_opd_proto_msgTypes = make([]protoimpl.MessageInfo, 42)
 var file_opd_proto_goTypes = []any{
 	(*Value)(nil),             // 0: opd.v1.Value
 	(*ValueList)(nil),         // 1: opd.v1.ValueList
@@ -3575,131 +3862,143 @@ var file_opd_proto_goTypes = []any{
 	(*GetRequest)(nil),        // 11: opd.v1.GetRequest
 	(*WriteRequest)(nil),      // 12: opd.v1.WriteRequest
 	(*FreeRequest)(nil),       // 13: opd.v1.FreeRequest
-	(*Done)(nil),              // 14: opd.v1.Done
-	(*DefineRequest)(nil),     // 15: opd.v1.DefineRequest
-	(*RegisterRequest)(nil),   // 16: opd.v1.RegisterRequest
-	(*UnregisterRequest)(nil), // 17: opd.v1.UnregisterRequest
-	(*Registration)(nil),      // 18: opd.v1.Registration
-	(*InfoRequest)(nil),       // 19: opd.v1.InfoRequest
-	(*InfoResponse)(nil),      // 20: opd.v1.InfoResponse
-	(*StatsRequest)(nil),      // 21: opd.v1.StatsRequest
-	(*StatsResponse)(nil),     // 22: opd.v1.StatsResponse
-	(*OpsRequest)(nil),        // 23: opd.v1.OpsRequest
-	(*OpsResponse)(nil),       // 24: opd.v1.OpsResponse
-	(*SchemaRequest)(nil),     // 25: opd.v1.SchemaRequest
-	(*SchemaResponse)(nil),    // 26: opd.v1.SchemaResponse
-	(*TableRequest)(nil),      // 27: opd.v1.TableRequest
-	(*TableResponse)(nil),     // 28: opd.v1.TableResponse
-	(*Slot)(nil),              // 29: opd.v1.Slot
-	(*SessionRequest)(nil),    // 30: opd.v1.SessionRequest
-	(*SessionResponse)(nil),   // 31: opd.v1.SessionResponse
-	(*Welcome)(nil),           // 32: opd.v1.Welcome
-	(*Error)(nil),             // 33: opd.v1.Error
-	(*Invoke)(nil),            // 34: opd.v1.Invoke
-	(*Reply)(nil),             // 35: opd.v1.Reply
-	nil,                       // 36: opd.v1.CallRequest.KwargsEntry
-	nil,                       // 37: opd.v1.RedispatchRequest.KwargsEntry
-	nil,                       // 38: opd.v1.InfoResponse.LimitsEntry
-	nil,                       // 39: opd.v1.TableResponse.SlotsEntry
-	(*structpb.Value)(nil),    // 40: google.protobuf.Value
+	(*AttachRequest)(nil),     // 14: opd.v1.AttachRequest
+	(*DetachRequest)(nil),     // 15: opd.v1.DetachRequest
+	(*Done)(nil),              // 16: opd.v1.Done
+	(*DefineRequest)(nil),     // 17: opd.v1.DefineRequest
+	(*RegisterRequest)(nil),   // 18: opd.v1.RegisterRequest
+	(*UnregisterRequest)(nil), // 19: opd.v1.UnregisterRequest
+	(*Registration)(nil),      // 20: opd.v1.Registration
+	(*InfoRequest)(nil),       // 21: opd.v1.InfoRequest
+	(*InfoResponse)(nil),      // 22: opd.v1.InfoResponse
+	(*StatsRequest)(nil),      // 23: opd.v1.StatsRequest
+	(*StatsResponse)(nil),     // 24: opd.v1.StatsResponse
+	(*OpsRequest)(nil),        // 25: opd.v1.OpsRequest
+	(*OpsResponse)(nil),       // 26: opd.v1.OpsResponse
+	(*SchemaRequest)(nil),     // 27: opd.v1.SchemaRequest
+	(*SchemaResponse)(nil),    // 28: opd.v1.SchemaResponse
+	(*TableRequest)(nil),      // 29: opd.v1.TableRequest
+	(*TableResponse)(nil),     // 30: opd.v1.TableResponse
+	(*Slot)(nil),              // 31: opd.v1.Slot
+	(*SessionRequest)(nil),    // 32: opd.v1.SessionRequest
+	(*SessionResponse)(nil),   // 33: opd.v1.SessionResponse
+	(*Welcome)(nil),           // 34: opd.v1.Welcome
+	(*Error)(nil),             // 35: opd.v1.Error
+	(*Invoke)(nil),            // 36: opd.v1.Invoke
+	(*Reply)(nil),             // 37: opd.v1.Reply
+	nil,                       // 38: opd.v1.CallRequest.KwargsEntry
+	nil,                       // 39: opd.v1.RedispatchRequest.KwargsEntry
+	nil,                       // 40: opd.v1.InfoResponse.LimitsEntry
+	nil,                       // 41: opd.v1.TableResponse.SlotsEntry
+	(*structpb.Value)(nil),    // 42: google.protobuf.Value
 }
 var file_opd_proto_depIdxs = []int32{
 	1,  // 0: opd.v1.Value.list:type_name -> opd.v1.ValueList
 	2,  // 1: opd.v1.Value.tensor:type_name -> opd.v1.Tensor
 	0,  // 2: opd.v1.ValueList.values:type_name -> opd.v1.Value
-	40, // 3: opd.v1.Tensor.values:type_name -> google.protobuf.Value
+	42, // 3: opd.v1.Tensor.values:type_name -> google.protobuf.Value
 	0,  // 4: opd.v1.CallRequest.args:type_name -> opd.v1.Value
-	36, // 5: opd.v1.CallRequest.kwargs:type_name -> opd.v1.CallRequest.KwargsEntry
+	38, // 5: opd.v1.CallRequest.kwargs:type_name -> opd.v1.CallRequest.KwargsEntry
 	4,  // 6: opd.v1.CallRequest.keep:type_name -> opd.v1.Keep
 	1,  // 7: opd.v1.RedispatchRequest.args:type_name -> opd.v1.ValueList
-	37, // 8: opd.v1.RedispatchRequest.kwargs:type_name -> opd.v1.RedispatchRequest.KwargsEntry
+	39, // 8: opd.v1.RedispatchRequest.kwargs:type_name -> opd.v1.RedispatchRequest.KwargsEntry
 	4,  // 9: opd.v1.RedispatchRequest.keep:type_name -> opd.v1.Keep
 	7,  // 10: opd.v1.RedispatchRequest.keys:type_name -> opd.v1.KeyList
 	0,  // 11: opd.v1.CallResponse.results:type_name -> opd.v1.Value
 	2,  // 12: opd.v1.PutRequest.tensor:type_name -> opd.v1.Tensor
-	38, // 13: opd.v1.InfoResponse.limits:type_name -> opd.v1.InfoResponse.LimitsEntry
-	39, // 14: opd.v1.TableResponse.slots:type_name -> opd.v1.TableResponse.SlotsEntry
-	35, // 15: opd.v1.SessionRequest.reply:type_name -> opd.v1.Reply
-	3,  // 16: opd.v1.SessionRequest.call:type_name -> opd.v1.CallRequest
-	5,  // 17: opd.v1.SessionRequest.redispatch:type_name -> opd.v1.RedispatchRequest
-	9,  // 18: opd.v1.SessionRequest.put:type_name -> opd.v1.PutRequest
-	10, // 19: opd.v1.SessionRequest.allocate:type_name -> opd.v1.AllocateRequest
-	11, // 20: opd.v1.SessionRequest.get:type_name -> opd.v1.GetRequest
-	12, // 21: opd.v1.SessionRequest.write:type_name -> opd.v1.WriteRequest
-	13, // 22: opd.v1.SessionRequest.free:type_name -> opd.v1.FreeRequest
-	15, // 23: opd.v1.SessionRequest.define:type_name -> opd.v1.DefineRequest
-	16, // 24: opd.v1.SessionRequest.register:type_name -> opd.v1.RegisterRequest
-	17, // 25: opd.v1.SessionRequest.unregister:type_name -> opd.v1.UnregisterRequest
-	19, // 26: opd.v1.SessionRequest.info:type_name -> opd.v1.InfoRequest
-	21, // 27: opd.v1.SessionRequest.stats:type_name -> opd.v1.StatsRequest
-	23, // 28: opd.v1.SessionRequest.ops:type_name -> opd.v1.OpsRequest
-	25, // 29: opd.v1.SessionRequest.schema:type_name -> opd.v1.SchemaRequest
-	27, // 30: opd.v1.SessionRequest.table:type_name -> opd.v1.TableRequest
-	6,  // 31: opd.v1.SessionRequest.cancel:type_name -> opd.v1.CancelRequest
-	32, // 32: opd.v1.SessionResponse.welcome:type_name -> opd.v1.Welcome
-	34, // 33: opd.v1.SessionResponse.invoke:type_name -> opd.v1.Invoke
-	33, // 34: opd.v1.SessionResponse.error:type_name -> opd.v1.Error
-	8,  // 35: opd.v1.SessionResponse.call:type_name -> opd.v1.CallResponse
-	8,  // 36: opd.v1.SessionResponse.redispatch:type_name -> opd.v1.CallResponse
-	2,  // 37: opd.v1.SessionResponse.put:type_name -> opd.v1.Tensor
-	2,  // 38: opd.v1.SessionResponse.allocate:type_name -> opd.v1.Tensor
-	2,  // 39: opd.v1.SessionResponse.get:type_name -> opd.v1.Tensor
-	14, // 40: opd.v1.SessionResponse.write:type_name -> opd.v1.Done
-	14, // 41: opd.v1.SessionResponse.free:type_name -> opd.v1.Done
-	18, // 42: opd.v1.SessionResponse.define:type_name -> opd.v1.Registration
-	18, // 43: opd.v1.SessionResponse.register:type_name -> opd.v1.Registration
-	14, // 44: opd.v1.SessionResponse.unregister:type_name -> opd.v1.Done
-	20, // 45: opd.v1.SessionResponse.info:type_name -> opd.v1.InfoResponse
-	22, // 46: opd.v1.SessionResponse.stats:type_name -> opd.v1.StatsResponse
-	24, // 47: opd.v1.SessionResponse.ops:type_name -> opd.v1.OpsResponse
-	26, // 48: opd.v1.SessionResponse.schema:type_name -> opd.v1.SchemaResponse
-	28, // 49: opd.v1.SessionResponse.table:type_name -> opd.v1.TableResponse
-	14, // 50: opd.v1.SessionResponse.cancel:type_name -> opd.v1.Done
-	0,  // 51: opd.v1.Invoke.args:type_name -> opd.v1.Value
-	1,  // 52: opd.v1.Reply.results:type_name -> opd.v1.ValueList
-	33, // 53: opd.v1.Reply.error:type_name -> opd.v1.Error
-	0,  // 54: opd.v1.CallRequest.KwargsEntry.value:type_name -> opd.v1.Value
-	0,  // 55: opd.v1.RedispatchRequest.KwargsEntry.value:type_name -> opd.v1.Value
-	29, // 56: opd.v1.TableResponse.SlotsEntry.value:type_name -> opd.v1.Slot
-	30, // 57: opd.v1.Dispatcher.Session:input_type -> opd.v1.SessionRequest
-	3,  // 58: opd.v1.Dispatcher.Call:input_type -> opd.v1.CallRequest
-	5,  // 59: opd.v1.Dispatcher.Redispatch:input_type -> opd.v1.RedispatchRequest
-	6,  // 60: opd.v1.Dispatcher.Cancel:input_type -> opd.v1.CancelRequest
-	9,  // 61: opd.v1.Dispatcher.Put:input_type -> opd.v1.PutRequest
-	10, // 62: opd.v1.Dispatcher.Allocate:input_type -> opd.v1.AllocateRequest
-	11, // 63: opd.v1.Dispatcher.Get:input_type -> opd.v1.GetRequest
-	12, // 64: opd.v1.Dispatcher.Write:input_type -> opd.v1.WriteRequest
-	13, // 65: opd.v1.Dispatcher.Free:input_type -> opd.v1.FreeRequest
-	15, // 66: opd.v1.Dispatcher.Define:input_type -> opd.v1.DefineRequest
-	16, // 67: opd.v1.Dispatcher.Register:input_type -> opd.v1.RegisterRequest
-	17, // 68: opd.v1.Dispatcher.Unregister:input_type -> opd.v1.UnregisterRequest
-	19, // 69: opd.v1.Dispatcher.Info:input_type -> opd.v1.InfoRequest
-	21, // 70: opd.v1.Dispatcher.Stats:input_type -> opd.v1.StatsRequest
-	23, // 71: opd.v1.Dispatcher.Ops:input_type -> opd.v1.OpsRequest
-	25, // 72: opd.v1.Dispatcher.Schema:input_type -> opd.v1.SchemaRequest
-	27, // 73: opd.v1.Dispatcher.Table:input_type -> opd.v1.TableRequest
-	31, // 74: opd.v1.Dispatcher.Session:output_type -> opd.v1.SessionResponse
-	8,  // 75: opd.v1.Dispatcher.Call:output_type -> opd.v1.CallResponse
-	8,  // 76: opd.v1.Dispatcher.Redispatch:output_type -> opd.v1.CallResponse
-	14, // 77: opd.v1.Dispatcher.Cancel:output_type -> opd.v1.Done
-	2,  // 78: opd.v1.Dispatcher.Put:output_type -> opd.v1.Tensor
-	2,  // 79: opd.v1.Dispatcher.Allocate:output_type -> opd.v1.Tensor
-	2,  // 80: opd.v1.Dispatcher.Get:output_type -> opd.v1.Tensor
-	14, // 81: opd.v1.Dispatcher.Write:output_type -> opd.v1.Done
-	14, // 82: opd.v1.Dispatcher.Free:output_type -> opd.v1.Done
-	18, // 83: opd.v1.Dispatcher.Define:output_type -> opd.v1.Registration
-	18, // 84: opd.v1.Dispatcher.Register:output_type -> opd.v1.Registration
-	14, // 85: opd.v1.Dispatcher.Unregister:output_type -> opd.v1.Done
-	20, // 86: opd.v1.Dispatcher.Info:output_type -> opd.v1.InfoResponse
-	22, // 87: opd.v1.Dispatcher.Stats:output_type -> opd.v1.StatsResponse
-	24, // 88: opd.v1.Dispatcher.Ops:output_type -> opd.v1.OpsResponse
-	26, // 89: opd.v1.Dispatcher.Schema:output_type -> opd.v1.SchemaResponse
-	28, // 90: opd.v1.Dispatcher.Table:output_type -> opd.v1.TableResponse
-	74, // [74:91] is the sub-list for method output_type
-	57, // [57:74] is the sub-list for method input_type
-	57, // [57:57] is the sub-list for extension type_name
-	57, // [57:57] is the sub-list for extension extendee
-	0,  // [0:57] is the sub-list for field type_name
+	2,  // 13: opd.v1.GetRequest.into:type_name -> opd.v1.Tensor
+	2,  // 14: opd.v1.WriteRequest.from:type_name -> opd.v1.Tensor
+	40, // 15: opd.v1.InfoResponse.limits:type_name -> opd.v1.InfoResponse.LimitsEntry
+	41, // 16: opd.v1.TableResponse.slots:type_name -> opd.v1.TableResponse.SlotsEntry
+	37, // 17: opd.v1.SessionRequest.reply:type_name -> opd.v1.Reply
+	3,  // 18: opd.v1.SessionRequest.call:type_name -> opd.v1.CallRequest
+	5,  // 19: opd.v1.SessionRequest.redispatch:type_name -> opd.v1.RedispatchRequest
+	9,  // 20: opd.v1.SessionRequest.put:type_name -> opd.v1.PutRequest
+	10, // 21: opd.v1.SessionRequest.allocate:type_name -> opd.v1.AllocateRequest
+	11, // 22: opd.v1.SessionRequest.get:type_name -> opd.v1.GetRequest
+	12, // 23: opd.v1.SessionRequest.write:type_name -> opd.v1.WriteRequest
+	13, // 24: opd.v1.SessionRequest.free:type_name -> opd.v1.FreeRequest
+	17, // 25: opd.v1.SessionRequest.define:type_name -> opd.v1.DefineRequest
+	18, // 26: opd.v1.SessionRequest.register:type_name -> opd.v1.RegisterRequest
+	19, // 27: opd.v1.SessionRequest.unregister:type_name -> opd.v1.UnregisterRequest
+	21, // 28: opd.v1.SessionRequest.info:type_name -> opd.v1.InfoRequest
+	23, // 29: opd.v1.SessionRequest.stats:type_name -> opd.v1.StatsRequest
+	25, // 30: opd.v1.SessionRequest.ops:type_name -> opd.v1.OpsRequest
+	27, // 31: opd.v1.SessionRequest.schema:type_name -> opd.v1.SchemaRequest
+	29, // 32: opd.v1.SessionRequest.table:type_name -> opd.v1.TableRequest
+	6,  // 33: opd.v1.SessionRequest.cancel:type_name -> opd.v1.CancelRequest
+	14, // 34: opd.v1.SessionRequest.attach:type_name -> opd.v1.AttachRequest
+	15, // 35: opd.v1.SessionRequest.detach:type_name -> opd.v1.DetachRequest
+	34, // 36: opd.v1.SessionResponse.welcome:type_name -> opd.v1.Welcome
+	36, // 37: opd.v1.SessionResponse.invoke:type_name -> opd.v1.Invoke
+	35, // 38: opd.v1.SessionResponse.error:type_name -> opd.v1.Error
+	8,  // 39: opd.v1.SessionResponse.call:type_name -> opd.v1.CallResponse
+	8,  // 40: opd.v1.SessionResponse.redispatch:type_name -> opd.v1.CallResponse
+	2,  // 41: opd.v1.SessionResponse.put:type_name -> opd.v1.Tensor
+	2,  // 42: opd.v1.SessionResponse.allocate:type_name -> opd.v1.Tensor
+	2,  // 43: opd.v1.SessionResponse.get:type_name -> opd.v1.Tensor
+	16, // 44: opd.v1.SessionResponse.write:type_name -> opd.v1.Done
+	16, // 45: opd.v1.SessionResponse.free:type_name -> opd.v1.Done
+	20, // 46: opd.v1.SessionResponse.define:type_name -> opd.v1.Registration
+	20, // 47: opd.v1.SessionResponse.register:type_name -> opd.v1.Registration
+	16, // 48: opd.v1.SessionResponse.unregister:type_name -> opd.v1.Done
+	22, // 49: opd.v1.SessionResponse.info:type_name -> opd.v1.InfoResponse
+	24, // 50: opd.v1.SessionResponse.stats:type_name -> opd.v1.StatsResponse
+	26, // 51: opd.v1.SessionResponse.ops:type_name -> opd.v1.OpsResponse
+	28, // 52: opd.v1.SessionResponse.schema:type_name -> opd.v1.SchemaResponse
+	30, // 53: opd.v1.SessionResponse.table:type_name -> opd.v1.TableResponse
+	16, // 54: opd.v1.SessionResponse.cancel:type_name -> opd.v1.Done
+	16, // 55: opd.v1.SessionResponse.attach:type_name -> opd.v1.Done
+	16, // 56: opd.v1.SessionResponse.detach:type_name -> opd.v1.Done
+	0,  // 57: opd.v1.Invoke.args:type_name -> opd.v1.Value
+	1,  // 58: opd.v1.Reply.results:type_name -> opd.v1.ValueList
+	35, // 59: opd.v1.Reply.error:type_name -> opd.v1.Error
+	0,  // 60: opd.v1.CallRequest.KwargsEntry.value:type_name -> opd.v1.Value
+	0,  // 61: opd.v1.RedispatchRequest.KwargsEntry.value:type_name -> opd.v1.Value
+	31, // 62: opd.v1.TableResponse.SlotsEntry.value:type_name -> opd.v1.Slot
+	32, // 63: opd.v1.Dispatcher.Session:input_type -> opd.v1.SessionRequest
+	3,  // 64: opd.v1.Dispatcher.Call:input_type -> opd.v1.CallRequest
+	5,  // 65: opd.v1.Dispatcher.Redispatch:input_type -> opd.v1.RedispatchRequest
+	6,  // 66: opd.v1.Dispatcher.Cancel:input_type -> opd.v1.CancelRequest
+	9,  // 67: opd.v1.Dispatcher.Put:input_type -> opd.v1.PutRequest
+	10, // 68: opd.v1.Dispatcher.Allocate:input_type -> opd.v1.AllocateRequest
+	11, // 69: opd.v1.Dispatcher.Get:input_type -> opd.v1.GetRequest
+	12, // 70: opd.v1.Dispatcher.Write:input_type -> opd.v1.WriteRequest
+	13, // 71: opd.v1.Dispatcher.Free:input_type -> opd.v1.FreeRequest
+	14, // 72: opd.v1.Dispatcher.Attach:input_type -> opd.v1.AttachRequest
+	15, // 73: opd.v1.Dispatcher.Detach:input_type -> opd.v1.DetachRequest
+	17, // 74: opd.v1.Dispatcher.Define:input_type -> opd.v1.DefineRequest
+	18, // 75: opd.v1.Dispatcher.Register:input_type -> opd.v1.RegisterRequest
+	19, // 76: opd.v1.Dispatcher.Unregister:input_type -> opd.v1.UnregisterRequest
+	21, // 77: opd.v1.Dispatcher.Info:input_type -> opd.v1.InfoRequest
+	23, // 78: opd.v1.Dispatcher.Stats:input_type -> opd.v1.StatsRequest
+	25, // 79: opd.v1.Dispatcher.Ops:input_type -> opd.v1.OpsRequest
+	27, // 80: opd.v1.Dispatcher.Schema:input_type -> opd.v1.SchemaRequest
+	29, // 81: opd.v1.Dispatcher.Table:input_type -> opd.v1.TableRequest
+	33, // 82: opd.v1.Dispatcher.Session:output_type -> opd.v1.SessionResponse
+	8,  // 83: opd.v1.Dispatcher.Call:output_type -> opd.v1.CallResponse
+	8,  // 84: opd.v1.Dispatcher.Redispatch:output_type -> opd.v1.CallResponse
+	16, // 85: opd.v1.Dispatcher.Cancel:output_type -> opd.v1.Done
+	2,  // 86: opd.v1.Dispatcher.Put:output_type -> opd.v1.Tensor
+	2,  // 87: opd.v1.Dispatcher.Allocate:output_type -> opd.v1.Tensor
+	2,  // 88: opd.v1.Dispatcher.Get:output_type -> opd.v1.Tensor
+	16, // 89: opd.v1.Dispatcher.Write:output_type -> opd.v1.Done
+	16, // 90: opd.v1.Dispatcher.Free:output_type -> opd.v1.Done
+	16, // 91: opd.v1.Dispatcher.Attach:output_type -> opd.v1.Done
+	16, // 92: opd.v1.Dispatcher.Detach:output_type -> opd.v1.Done
+	20, // 93: opd.v1.Dispatcher.Define:output_type -> opd.v1.Registration
+	20, // 94: opd.v1.Dispatcher.Register:output_type -> opd.v1.Registration
+	16, // 95: opd.v1.Dispatcher.Unregister:output_type -> opd.v1.Done
+	22, // 96: opd.v1.Dispatcher.Info:output_type -> opd.v1.InfoResponse
+	24, // 97: opd.v1.Dispatcher.Stats:output_type -> opd.v1.StatsResponse
+	26, // 98: opd.v1.Dispatcher.Ops:output_type -> opd.v1.OpsResponse
+	28, // 99: opd.v1.Dispatcher.Schema:output_type -> opd.v1.SchemaResponse
+	30, // 100: opd.v1.Dispatcher.Table:output_type -> opd.v1.TableResponse
+	82, // [82:101] is the sub-list for method output_type
+	63, // [63:82] is the sub-list for method input_type
+	63, // [63:63] is the sub-list for extension type_name
+	63, // [63:63] is the sub-list for extension extendee
+	0,  // [0:63] is the sub-list for field type_name
 }
 
 func init() { file_opd_proto_init() }
@@ -3724,16 +4023,18 @@ func file_opd_proto_init() {
 	file_opd_proto_msgTypes[11].OneofWrappers = []any{}
 	file_opd_proto_msgTypes[12].OneofWrappers = []any{}
 	file_opd_proto_msgTypes[13].OneofWrappers = []any{}
+	file_opd_proto_msgTypes[14].OneofWrappers = []any{}
 	file_opd_proto_msgTypes[15].OneofWrappers = []any{}
-	file_opd_proto_msgTypes[16].OneofWrappers = []any{}
 	file_opd_proto_msgTypes[17].OneofWrappers = []any{}
+	file_opd_proto_msgTypes[18].OneofWrappers = []any{}
 	file_opd_proto_msgTypes[19].OneofWrappers = []any{}
 	file_opd_proto_msgTypes[21].OneofWrappers = []any{}
 	file_opd_proto_msgTypes[23].OneofWrappers = []any{}
 	file_opd_proto_msgTypes[25].OneofWrappers = []any{}
 	file_opd_proto_msgTypes[27].OneofWrappers = []any{}
 	file_opd_proto_msgTypes[29].OneofWrappers = []any{}
-	file_opd_proto_msgTypes[30].OneofWrappers = []any{
+	file_opd_proto_msgTypes[31].OneofWrappers = []any{}
+	file_opd_proto_msgTypes[32].OneofWrappers = []any{
 		(*SessionRequest_Reply)(nil),
 		(*SessionRequest_Call)(nil),
 		(*SessionRequest_Redispatch)(nil),
@@ -3751,8 +4052,10 @@ func file_opd_proto_init() {
 		(*SessionRequest_Schema)(nil),
 		(*SessionRequest_Table)(nil),
 		(*SessionRequest_Cancel)(nil),
+		(*SessionRequest_Attach)(nil),
+		(*SessionRequest_Detach)(nil),
 	}
-	file_opd_proto_msgTypes[31].OneofWrappers = []any{
+	file_opd_proto_msgTypes[33].OneofWrappers = []any{
 		(*SessionResponse_Welcome)(nil),
 		(*SessionResponse_Invoke)(nil),
 		(*SessionResponse_Error)(nil),
@@ -3772,8 +4075,10 @@ func file_opd_proto_init() {
 		(*SessionResponse_Schema)(nil),
 		(*SessionResponse_Table)(nil),
 		(*SessionResponse_Cancel)(nil),
+		(*SessionResponse_Attach)(nil),
+		(*SessionResponse_Detach)(nil),
 	}
-	file_opd_proto_msgTypes[35].OneofWrappers = []any{
+	file_opd_proto_msgTypes[37].OneofWrappers = []any{
 		(*Reply_Results)(nil),
 		(*Reply_Redispatch)(nil),
 		(*Reply_Error)(nil),
@@ -3784,7 +4089,7 @@ func file_opd_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_opd_proto_rawDesc), len(file_opd_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   40,
+			NumMessages:   42,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

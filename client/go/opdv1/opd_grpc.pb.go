@@ -44,6 +44,8 @@ const (
 	Dispatcher_Get_FullMethodName        = "/opd.v1.Dispatcher/Get"
 	Dispatcher_Write_FullMethodName      = "/opd.v1.Dispatcher/Write"
 	Dispatcher_Free_FullMethodName       = "/opd.v1.Dispatcher/Free"
+	Dispatcher_Attach_FullMethodName     = "/opd.v1.Dispatcher/Attach"
+	Dispatcher_Detach_FullMethodName     = "/opd.v1.Dispatcher/Detach"
 	Dispatcher_Define_FullMethodName     = "/opd.v1.Dispatcher/Define"
 	Dispatcher_Register_FullMethodName   = "/opd.v1.Dispatcher/Register"
 	Dispatcher_Unregister_FullMethodName = "/opd.v1.Dispatcher/Unregister"
@@ -82,6 +84,10 @@ type DispatcherClient interface {
 	Write(ctx context.Context, in *WriteRequest, opts ...grpc.CallOption) (*Done, error)
 	// Ends handles. Unknown ids are ignored.
 	Free(ctx context.Context, in *FreeRequest, opts ...grpc.CallOption) (*Done, error)
+	// Shared memory comes as a file descriptor, which gRPC can't carry, so Attach always fails with
+	// UNIMPLEMENTED and Detach finds nothing. They are for msgpack-RPC.
+	Attach(ctx context.Context, in *AttachRequest, opts ...grpc.CallOption) (*Done, error)
+	Detach(ctx context.Context, in *DetachRequest, opts ...grpc.CallOption) (*Done, error)
 	// Defines an operator.
 	Define(ctx context.Context, in *DefineRequest, opts ...grpc.CallOption) (*Registration, error)
 	// Registers a kernel, a fallback or a fallthrough.
@@ -201,6 +207,26 @@ func (c *dispatcherClient) Free(ctx context.Context, in *FreeRequest, opts ...gr
 	return out, nil
 }
 
+func (c *dispatcherClient) Attach(ctx context.Context, in *AttachRequest, opts ...grpc.CallOption) (*Done, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Done)
+	err := c.cc.Invoke(ctx, Dispatcher_Attach_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *dispatcherClient) Detach(ctx context.Context, in *DetachRequest, opts ...grpc.CallOption) (*Done, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Done)
+	err := c.cc.Invoke(ctx, Dispatcher_Detach_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *dispatcherClient) Define(ctx context.Context, in *DefineRequest, opts ...grpc.CallOption) (*Registration, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(Registration)
@@ -309,6 +335,10 @@ type DispatcherServer interface {
 	Write(context.Context, *WriteRequest) (*Done, error)
 	// Ends handles. Unknown ids are ignored.
 	Free(context.Context, *FreeRequest) (*Done, error)
+	// Shared memory comes as a file descriptor, which gRPC can't carry, so Attach always fails with
+	// UNIMPLEMENTED and Detach finds nothing. They are for msgpack-RPC.
+	Attach(context.Context, *AttachRequest) (*Done, error)
+	Detach(context.Context, *DetachRequest) (*Done, error)
 	// Defines an operator.
 	Define(context.Context, *DefineRequest) (*Registration, error)
 	// Registers a kernel, a fallback or a fallthrough.
@@ -361,6 +391,12 @@ func (UnimplementedDispatcherServer) Write(context.Context, *WriteRequest) (*Don
 }
 func (UnimplementedDispatcherServer) Free(context.Context, *FreeRequest) (*Done, error) {
 	return nil, status.Error(codes.Unimplemented, "method Free not implemented")
+}
+func (UnimplementedDispatcherServer) Attach(context.Context, *AttachRequest) (*Done, error) {
+	return nil, status.Error(codes.Unimplemented, "method Attach not implemented")
+}
+func (UnimplementedDispatcherServer) Detach(context.Context, *DetachRequest) (*Done, error) {
+	return nil, status.Error(codes.Unimplemented, "method Detach not implemented")
 }
 func (UnimplementedDispatcherServer) Define(context.Context, *DefineRequest) (*Registration, error) {
 	return nil, status.Error(codes.Unimplemented, "method Define not implemented")
@@ -558,6 +594,42 @@ func _Dispatcher_Free_Handler(srv interface{}, ctx context.Context, dec func(int
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Dispatcher_Attach_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(AttachRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(DispatcherServer).Attach(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Dispatcher_Attach_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(DispatcherServer).Attach(ctx, req.(*AttachRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Dispatcher_Detach_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(DetachRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(DispatcherServer).Detach(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Dispatcher_Detach_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(DispatcherServer).Detach(ctx, req.(*DetachRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Dispatcher_Define_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(DefineRequest)
 	if err := dec(in); err != nil {
@@ -740,6 +812,14 @@ var Dispatcher_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Free",
 			Handler:    _Dispatcher_Free_Handler,
+		},
+		{
+			MethodName: "Attach",
+			Handler:    _Dispatcher_Attach_Handler,
+		},
+		{
+			MethodName: "Detach",
+			Handler:    _Dispatcher_Detach_Handler,
 		},
 		{
 			MethodName: "Define",
