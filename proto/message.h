@@ -22,7 +22,7 @@ typedef struct {
 
 /* The limits on a message, which are the same in every codec. */
 
-enum { OPD_MAX_NESTING = 32 }; /* msgpack-c's own, fixed in the library */
+enum { OPD_MAX_NESTING = 32 }; /* as in msgpack-c's own reader */
 
 static inline opd_status opd_message_too_large(size_t max_bytes, opd_error *err) {
   return opd_fail(err, OPD_RESOURCE_EXHAUSTED,

@@ -25,7 +25,28 @@ typedef struct {
 /* Private: adds a chunk with room for `len` bytes. */
 bool opd_outbox_grow(opd_outbox *outbox, size_t len);
 
-/* False if memory ran out. It is inline because an encoder adds a byte or two at a time. */
+/* An encoder adds a byte or two at a time, so it writes straight into the room at the end of the
+ * queue, which may be none. It shrinks the room, and commits before any other call on the outbox.
+ */
+typedef struct {
+  char *at;
+  size_t left;
+} opd_outbox_room;
+
+static inline opd_outbox_room opd_outbox_get_room(const opd_outbox *outbox) {
+  const struct opd_outbox_chunk *tail = outbox->tail;
+  if (!tail || tail->tensor) return (opd_outbox_room){0};
+  return (opd_outbox_room){tail->bytes + tail->len, tail->capacity - tail->len};
+}
+
+static inline void opd_outbox_commit(opd_outbox *outbox, opd_outbox_room room) {
+  if (!room.at) return;
+  size_t len = (size_t)(room.at - outbox->tail->bytes);
+  outbox->size += len - outbox->tail->len;
+  outbox->tail->len = len;
+}
+
+/* False if memory ran out. */
 static inline bool opd_outbox_add(opd_outbox *outbox, const void *bytes, size_t len) {
   if (len == 0) return true;
   bool fits = outbox->tail && outbox->tail->len + len <= outbox->tail->capacity;

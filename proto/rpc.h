@@ -7,7 +7,7 @@
 
 /* Reading */
 
-/* Finds where messages end, and enforces the limits before anything is allocated. Start
+/* Finds where messages end, and enforces the limits before anything large is allocated. Start
  * with the two limits and zeros. Between messages it holds no memory. */
 typedef struct {
   size_t max_bytes;

@@ -1,14 +1,15 @@
-/* Finds a message with a scanner that allocates nothing, then has msgpack-c unpack it whole.
- * msgpack-c's streaming reader would allocate whatever a header declares. */
-#include <msgpack.h>
+/* A short message that has come whole is unpacked at once. Any other is first found with a scanner
+ * that allocates nothing, since unpacking allocates whatever a header declares. Only the scanner
+ * refuses a message. */
 #include <stdlib.h>
 
 #include "rpc.h"
-#include "spare.h"
+#include "rpc_unpack.h"
 
 typedef struct opd_rpc_progress progress;
 
 enum { HEAD_SIZE = 32 }; /* holds any message's array header, type and id */
+enum { SHORT_MESSAGE = 512 };
 
 /* Scanning */
 
@@ -158,62 +159,6 @@ void opd_rpc_reader_clear(opd_rpc_reader *reader) {
 
 /* Decoding */
 
-/* The byte after a string is the header of the next object, which has been read, or the spare byte
- * after the message. So the NUL goes there, and no string is copied. */
-static void take_bytes(opd_value_kind kind, const char *bytes, size_t len, opd_value *out) {
-  if (len) ((char *)bytes)[len] = '\0'; /* msgpack-c leaves an empty one's pointer stale */
-  *out = (opd_value){.kind = kind, .string = {len ? bytes : "", len}};
-}
-
-/* False if memory ran out. */
-static bool convert(const msgpack_object *object, opd_arena *arena, opd_value *out) {
-  const msgpack_object_union *via = &object->via;
-  switch (object->type) {
-    case MSGPACK_OBJECT_NIL: *out = opd_value_none(); break;
-    case MSGPACK_OBJECT_BOOLEAN: *out = opd_value_bool(via->boolean); break;
-    case MSGPACK_OBJECT_NEGATIVE_INTEGER: *out = opd_value_int(via->i64); break;
-    case MSGPACK_OBJECT_POSITIVE_INTEGER:
-      *out = opd_value_int(via->i64);
-      if (via->i64 < 0) out->kind = OPD_VALUE_BIG_INT;
-      break;
-    case MSGPACK_OBJECT_FLOAT32:
-    case MSGPACK_OBJECT_FLOAT64: *out = opd_value_float(via->f64); break;
-    case MSGPACK_OBJECT_STR: take_bytes(OPD_VALUE_STRING, via->str.ptr, via->str.size, out); break;
-    case MSGPACK_OBJECT_BIN: take_bytes(OPD_VALUE_BYTES, via->bin.ptr, via->bin.size, out); break;
-    case MSGPACK_OBJECT_ARRAY:
-      *out = opd_value_list(opd_arena_alloc(arena, via->array.size, sizeof *out), via->array.size);
-      if (!out->list.at) return false;
-      for (size_t i = 0; i < out->list.len; i++)
-        if (!convert(&via->array.ptr[i], arena, &out->list.at[i])) return false;
-      break;
-    case MSGPACK_OBJECT_MAP:
-      *out = opd_value_map(opd_arena_alloc(arena, via->map.size, 2 * sizeof *out), via->map.size);
-      if (!out->list.at) return false;
-      for (size_t i = 0; i < out->list.len; i++) {
-        if (!convert(&via->map.ptr[i].key, arena, &out->list.at[2 * i]) ||
-            !convert(&via->map.ptr[i].val, arena, &out->list.at[2 * i + 1]))
-          return false;
-      }
-      break;
-    default: *out = (opd_value){.kind = OPD_VALUE_EXTENSION}; break;
-  }
-  return true;
-}
-
-/* The scanner has counted the objects, so the zone is a spare block that holds them all and never
- * grows. msgpack_zone_init would cost each message a trip to malloc. */
-static bool unpack(char *bytes, const progress *at, opd_arena *arena, opd_value *out) {
-  size_t room = (at->objects + 1) * sizeof(msgpack_object);
-  char *block = opd_spare_take(room);
-  if (!block) return false;
-  msgpack_zone zone = {.chunk_list = {.free = room, .ptr = block}, .chunk_size = room};
-  msgpack_object object;
-  bool done = msgpack_unpack(bytes, at->size, NULL, &zone, &object) == MSGPACK_UNPACK_SUCCESS &&
-              convert(&object, arena, out);
-  opd_spare_give(block, room);
-  return done;
-}
-
 /* Sets the type and id from a message's first two elements, or leaves OPD_NO_MESSAGE. */
 static void identify(const opd_value *type, const opd_value *id, opd_message *out) {
   if (type->kind != OPD_VALUE_INT) return;
@@ -226,7 +171,7 @@ static void identify(const opd_value *type, const opd_value *id, opd_message *ou
 
 /* Identifies a message that won't be decoded, from what is held of it and the piece after that. */
 static void identify_refused(const progress *at, opd_bytes piece, opd_message *out) {
-  char head[HEAD_SIZE] = {0};
+  char head[HEAD_SIZE + 1] = {0};
   size_t len = at->held_len < HEAD_SIZE ? at->held_len : HEAD_SIZE;
   if (len) memcpy(head, at->held, len);
   size_t more = piece.len < HEAD_SIZE - len ? piece.len : HEAD_SIZE - len;
@@ -236,9 +181,10 @@ static void identify_refused(const progress *at, opd_bytes piece, opd_message *o
   opd_value first[2] = {opd_value_none(), opd_value_none()};
   size_t offset = 1 + (is_tabled((uint8_t)head[0]) ? length_size[head[0] & 31] : 0);
   for (int i = 0; i < 2 && offset < len && is_integer((uint8_t)head[offset]); i++) {
-    msgpack_object object;
-    if (msgpack_unpack(head, len, &offset, NULL, &object) <= MSGPACK_UNPACK_CONTINUE) break;
-    convert(&object, NULL, &first[i]);
+    opd_unpacked number;
+    if (!opd_rpc_unpack(head + offset, len - offset, 0, NULL, &number)) break;
+    first[i] = number.root;
+    offset += number.size;
   }
   identify(&first[0], &first[1], out);
 }
@@ -251,7 +197,9 @@ static opd_value fields_of(const opd_value *params) {
   return params->list.at->kind == OPD_VALUE_MAP ? *params->list.at : opd_value_none();
 }
 
-static opd_status open_envelope(opd_list parts, opd_message *out, opd_error *err) {
+static opd_status open_envelope(const opd_unpacked *whole, opd_message *out, opd_error *err) {
+  opd_list parts = whole->root.list;
+  out->size = whole->size + whole->objects * sizeof(opd_value);
   if (parts.len >= 2) identify(&parts.at[0], &parts.at[1], out);
   if (out->type == OPD_NO_MESSAGE || parts.len != (out->type == OPD_NOTIFICATION ? 3 : 4))
     return opd_invalid(err,
@@ -278,22 +226,35 @@ static opd_status decode(progress *at, opd_bytes piece, opd_message *out, opd_er
   out->arena = opd_arena_new();
   if (out->arena && !in_pieces) bytes = opd_arena_string(out->arena, piece.at, piece.len);
   if (out->arena && in_pieces && hold(at, piece.at, piece.len)) bytes = at->held;
-  opd_value root = opd_value_none();
-  if (!bytes || !unpack(bytes, at, out->arena, &root)) {
+  opd_unpacked whole;
+  if (!bytes || !opd_rpc_unpack(bytes, at->size, at->objects, out->arena, &whole)) {
     identify_refused(at, piece, out);
     return opd_no_memory(err);
   }
-  out->size = at->size + at->objects * sizeof(opd_value);
-  OPD_TRY(open_envelope(root.list, out, err));
+  OPD_TRY(open_envelope(&whole, out, err));
   at->held = NULL;
   return in_pieces ? opd_arena_defer(out->arena, free, bytes, err) : OPD_OK;
 }
 
-opd_status opd_rpc_read(opd_rpc_reader *reader, opd_bytes *input, opd_message *out,
-                        opd_error *err) {
+static size_t least(size_t a, size_t b) { return a < b ? a : b; }
+
+/* Gives the arena of the message that `input` starts with, if that is short, whole and within the
+ * limits. Else NULL. An object takes a byte at least, which bounds what an attempt can waste. */
+static opd_arena *unpack_short(const opd_rpc_reader *reader, opd_bytes input, opd_unpacked *out) {
+  if (reader->at.size) return NULL;
+  size_t len = least(least(input.len, reader->max_bytes), SHORT_MESSAGE);
+  opd_arena *arena = opd_arena_new();
+  char *bytes = arena ? opd_arena_string(arena, input.at, len) : NULL;
+  if (bytes && opd_rpc_unpack(bytes, len, least(len, reader->max_objects), arena, out) &&
+      out->root.kind == OPD_VALUE_LIST)
+    return arena;
+  opd_arena_free(arena);
+  return NULL;
+}
+
+static opd_status scan_and_decode(opd_rpc_reader *reader, opd_bytes *input, opd_message *out,
+                                  opd_error *err) {
   progress *at = &reader->at;
-  *out = (opd_message){.type = OPD_NO_MESSAGE};
-  if (input->len == 0) return OPD_OK;
   opd_bytes piece = {input->at, 0};
   opd_status status = scan(reader, *input, &piece.len, err);
   input->at += piece.len;
@@ -309,10 +270,26 @@ opd_status opd_rpc_read(opd_rpc_reader *reader, opd_bytes *input, opd_message *o
   }
   if (!is_complete(at)) return status;
   if (!at->discarding) status = decode(at, piece, out, err);
+  opd_rpc_reader_clear(reader);
+  return status;
+}
+
+opd_status opd_rpc_read(opd_rpc_reader *reader, opd_bytes *input, opd_message *out,
+                        opd_error *err) {
+  *out = (opd_message){.type = OPD_NO_MESSAGE};
+  if (input->len == 0) return OPD_OK;
+  opd_unpacked whole;
+  out->arena = unpack_short(reader, *input, &whole);
+  opd_status status;
+  if (out->arena) {
+    *input = (opd_bytes){input->at + whole.size, input->len - whole.size};
+    status = open_envelope(&whole, out, err);
+  } else {
+    status = scan_and_decode(reader, input, out, err);
+  }
   if (status != OPD_OK) {
     opd_arena_free(out->arena);
     out->arena = NULL;
   }
-  opd_rpc_reader_clear(reader);
   return status;
 }

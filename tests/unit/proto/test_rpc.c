@@ -213,6 +213,39 @@ static void a_message_that_scans_always_unpacks(void **state) {
   assert_in_range(decoded, 10000, 20000);
 }
 
+/* A whole message goes straight to the parser, and one that comes byte by byte to the scanner. */
+static void the_limits_are_the_same_however_a_message_is_split(void **state) {
+  (void)state;
+  uint64_t seed = 3;
+  int decoded = 0;
+  for (int round = 0; round < 20000; round++) {
+    char bytes[48] = "\x94\x01\x01";
+    for (size_t i = 3; i < sizeof bytes; i++) {
+      static const uint8_t tags[] = {0, 0, 0, 0x80, 0x90, 0xa0, 0xc0, 0xc4};
+      bytes[i] = (char)(tags[unit_random(&seed) % sizeof tags] + unit_random(&seed) % 4);
+    }
+    opd_rpc_reader readers[2] = {{4 + unit_random(&seed) % 16, 4 + unit_random(&seed) % 16}};
+    readers[1] = readers[0];
+    opd_message whole;
+    opd_status status = opd_rpc_read(&readers[0], &(opd_bytes){bytes, sizeof bytes}, &whole, &err);
+    opd_message split = {0};
+    opd_status split_status = OPD_OK;
+    for (size_t i = 0; i < sizeof bytes && split_status == OPD_OK && !split.type; i++)
+      split_status = opd_rpc_read(&readers[1], &(opd_bytes){bytes + i, 1}, &split, &err);
+    assert_int_equal(status == OPD_OK, split_status == OPD_OK);
+    if (whole.arena) {
+      assert_int_equal(whole.size, split.size);
+      assert_same(&whole.error, &split.error);
+      assert_same(&whole.body, &split.body);
+      decoded++;
+    }
+    opd_arena_free(whole.arena);
+    opd_arena_free(split.arena);
+    for (int i = 0; i < 2; i++) opd_rpc_reader_clear(&readers[i]);
+  }
+  assert_in_range(decoded, 5000, 18000);
+}
+
 static void a_large_tensor_is_held_until_it_is_sent(void **state) {
   (void)state;
   int64_t size = OPD_OUTBOX_COPY_BELOW;
@@ -258,6 +291,7 @@ int main(void) {
       cmocka_unit_test(nesting_stops_where_msgpack_c_does),
       cmocka_unit_test(what_is_not_msgpack_rpc_loses_the_connection),
       cmocka_unit_test(a_message_that_scans_always_unpacks),
+      cmocka_unit_test(the_limits_are_the_same_however_a_message_is_split),
       cmocka_unit_test(a_large_tensor_is_held_until_it_is_sent),
       cmocka_unit_test(a_message_that_cannot_be_encoded_leaves_the_queue_as_it_was),
   };
