@@ -56,21 +56,8 @@ opd_status opd_coerce_refuse(const char *what, const opd_value *value, opd_error
   return opd_invalid(err, "expected %s, got %s", what, opd_value_kind_name(value->kind));
 }
 
-opd_status opd_coerce_fields(const opd_value *map, const char *const *names, size_t count,
-                             opd_value **out, opd_error *err) {
-  for (size_t i = 0; i < count; i++) out[i] = NULL;
-  for (size_t at = 0; at < map->list.len; at++) {
-    opd_value *pair = &map->list.at[2 * at];
-    size_t i = pair->kind == OPD_VALUE_STRING ? 0 : count;
-    while (i < count && (*names[i] != *pair->string.at || !opd_coerce_is(pair->string, names[i])))
-      i++;
-    if (i == count) {
-      const char *name = opd_coerce_name(pair);
-      return name ? opd_invalid(err, "unknown field '%.100s'", name)
-                  : opd_coerce_refuse("a field's name", pair, err);
-    }
-    if (out[i]) return opd_invalid(err, "field '%s' is given twice", names[i]);
-    if (pair[1].kind != OPD_VALUE_NONE) out[i] = &pair[1];
-  }
-  return OPD_OK;
+opd_status opd_coerce_refuse_field(const opd_value *key, opd_error *err) {
+  const char *name = opd_coerce_name(key);
+  return name ? opd_invalid(err, "unknown field '%.100s'", name)
+              : opd_coerce_refuse("a field's name", key, err);
 }

@@ -2,17 +2,21 @@
 
 #include <math.h>
 
+#include "coerce.h"
+
 #define DTYPE_NAME(id, name, element, number) name,
 #define NAME(id, name) name,
 static const char *const dtype_names[] = {"None", OPD_DTYPES(DTYPE_NAME)};
 static const char *const device_names[] = {"None", OPD_DEVICES(NAME)};
 static const char *const format_names[] = {"None", OPD_FORMATS(NAME)};
 
-/* Searches from the end, where the floats are. */
-static int find(const char *const *names, int end, const char *name) {
-  int i = end - 1;
-  while (i > 0 && (names[i][0] != name[0] || strcmp(names[i], name) != 0)) i--;
-  return i;
+/* Searches from the end, where the floats are. Unrolled, it compares with constants. */
+static inline int find(const char *const *names, int end, const char *name) {
+  opd_bytes text = {name, strlen(name)};
+#pragma GCC unroll 16
+  for (int i = end - 1; i > 0; i--)
+    if (opd_coerce_is(text, names[i])) return i;
+  return 0;
 }
 
 const char *opd_dtype_name(opd_dtype dtype) { return dtype_names[dtype]; }

@@ -10,7 +10,12 @@
 enum { ALIGNMENT = 64 };
 
 static void retain(int *refs) { __atomic_add_fetch(refs, 1, __ATOMIC_RELAXED); }
-static bool was_last(int *refs) { return __atomic_sub_fetch(refs, 1, __ATOMIC_ACQ_REL) == 0; }
+
+/* Nobody can race with the holder of the only reference, who so is spared a locked instruction. */
+static bool was_last(int *refs) {
+  return __atomic_load_n(refs, __ATOMIC_ACQUIRE) == 1 ||
+         __atomic_sub_fetch(refs, 1, __ATOMIC_ACQ_REL) == 0;
+}
 
 static size_t block_size(size_t size, bool hollow) {
   return sizeof(opd_storage) + (hollow ? 0 : size + ALIGNMENT);

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "backend_select.h"
+#include "coerce.h"
 #include "limit.h"
 #include "table.h"
 
@@ -46,11 +47,11 @@ const opd_family *opd_registry_next_family(const opd_family *family) {
 }
 
 static opd_operator *find_overload(const opd_family *family, const char *name) {
-  const char *overload = strchrnul(name, '.');
-  if (strcmp(overload, ".default") == 0) overload = "";
+  opd_bytes overload = opd_value_string(strchrnul(name, '.')).string;
+  if (opd_coerce_is(overload, ".default")) overload = (opd_bytes){"", 0};
   opd_operator *op;
   TAILQ_FOREACH (op, &family->overloads, in_family) {
-    if (strcmp(op->schema->name + op->schema->base_len, overload) == 0) return op;
+    if (opd_coerce_is(overload, op->schema->name + op->schema->base_len)) return op;
   }
   return NULL;
 }
