@@ -67,6 +67,7 @@ static opd_status send_call(opd_client *client, const char *op, const opd_value 
   if (options->stream && !client->frame)
     opd_draft_set(&draft, "stream", opd_value_int(options->stream));
   if (options->timeout_ms) opd_draft_set(&draft, "timeout_ms", opd_value_int(options->timeout_ms));
+  pending->unwraps = true; /* so that the usual single result takes no trip to malloc */
   return opd_exchange_begin(&draft, "call", pending);
 }
 
@@ -86,6 +87,10 @@ static opd_status begin(opd_client *client, const char *op, const opd_value *arg
   return status;
 }
 
+static opd_status refuse_count(size_t expected, size_t got, opd_error *err) {
+  return opd_invalid(err, "expected %zu results, but the operator returned %zu", expected, got);
+}
+
 opd_status opd_call_unpack(opd_value *list, opd_value *results, size_t nresults, opd_error *err) {
   size_t len = list->kind == OPD_VALUE_LIST ? list->list.len : 0;
   bool fits = !results || len == nresults;
@@ -94,8 +99,7 @@ opd_status opd_call_unpack(opd_value *list, opd_value *results, size_t nresults,
     list->list.at[i] = opd_value_none();
   }
   opd_value_clear(list, 1);
-  if (fits) return OPD_OK;
-  return opd_invalid(err, "expected %zu results, but the operator returned %zu", nresults, len);
+  return fits ? OPD_OK : refuse_count(nresults, len, err);
 }
 
 /* Waits for a request that may have written to the tensors of the running kernel. */
@@ -113,11 +117,17 @@ static void set_none(opd_value *results, size_t count) {
 
 static opd_status finish_call(opd_pending *pending, opd_value *results, size_t nresults,
                               opd_error *err) {
-  opd_value list;
+  opd_value outcome;
   set_none(results, nresults);
   if (!results) return finish(pending, NULL, err);
-  OPD_TRY(finish(pending, &list, err));
-  return opd_call_unpack(&list, results, nresults, err);
+  OPD_TRY(finish(pending, &outcome, err));
+  if (!pending->unwraps) return opd_call_unpack(&outcome, results, nresults, err);
+  if (nresults != 1) {
+    opd_value_clear(&outcome, 1);
+    return refuse_count(nresults, 1, err);
+  }
+  *results = outcome;
+  return OPD_OK;
 }
 
 opd_status opd_call(opd_client *client, const char *op, const opd_value *args, size_t nargs,

@@ -44,8 +44,10 @@ static void take_reply(opd_client *client, opd_message *reply, opd_status status
   opd_pending *pending = OPD_CONTAINER(node, opd_pending, node);
   if (status == OPD_OK && reply->error.kind != OPD_VALUE_NONE)
     status = read_failure(&reply->error, err);
+  pending->unwraps &= reply->body.kind == OPD_VALUE_LIST && reply->body.list.len == 1;
+  opd_value *body = pending->unwraps ? reply->body.list.at : &reply->body;
   if (status == OPD_OK)
-    status = opd_unmarshal(client, &pending->handles, &reply->body, &pending->outcome, err);
+    status = opd_unmarshal(client, &pending->handles, body, &pending->outcome, err);
   settle(pending, status, err->message);
 }
 

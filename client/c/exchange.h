@@ -22,6 +22,7 @@ struct opd_pending {
   opd_handles handles;
   void (*on_success)(opd_pending *pending); /* called as the reply is read; may be NULL */
   size_t load;                              /* how much of the window it takes */
+  bool unwraps; /* a list of one is to give its item. The reply leaves it set only if it did. */
   bool done;
   opd_status status;
   opd_value outcome; /* owned: the result, or the text of a failure */

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "keyset.h"
+#include "spare.h"
 
 enum { LARGE = 65536, IDS_PER_FREE = 512 };
 
@@ -107,8 +108,10 @@ void opd_handle_clear(opd_client *client) {
 opd_status opd_handles_add(opd_handles *set, opd_handle *handle, opd_error *err) {
   if (set->len == set->capacity) {
     size_t capacity = 2 * set->capacity + 4;
-    opd_handle **grown = reallocarray(set->at, capacity, sizeof(opd_handle *));
+    opd_handle **grown = opd_spare_take(capacity * sizeof(opd_handle *));
     if (!grown) return opd_no_memory(err);
+    if (set->len) memcpy(grown, set->at, set->len * sizeof(opd_handle *));
+    opd_spare_give(set->at, set->capacity * sizeof(opd_handle *));
     set->at = grown;
     set->capacity = capacity;
   }
@@ -130,6 +133,6 @@ opd_handle *opd_handles_find(opd_handles *set, int64_t id) {
 
 void opd_handles_clear(opd_handles *set) {
   for (size_t i = 0; i < set->len; i++) opd_storage_release(&set->at[i]->storage);
-  free(set->at);
+  if (set->at) opd_spare_give(set->at, set->capacity * sizeof(opd_handle *));
   *set = (opd_handles){0};
 }
