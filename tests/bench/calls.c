@@ -1,7 +1,7 @@
 /* Calls an operator on 4 elements through libopd, on $OPD_SOCKET, and checks every answer. The
- * operands and the result cross the socket.
- *   latency add|twice ROUNDS [KEYS]   prints the median nanoseconds of a blocking call
- *   rate DEPTH SECONDS CLIENTS        prints the nanoseconds for each add of that many processes */
+ * result crosses the socket, and so do the operands, unless --held makes them handles.
+ *   [--held] latency add|twice ROUNDS [KEYS]   prints the median nanoseconds of a blocking call
+ *   [--held] rate DEPTH SECONDS CLIENTS        prints the nanoseconds an add, over all clients */
 #include <err.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -21,9 +21,16 @@ static opd_error error;
 static const char *op = "aten::add.Tensor";
 static opd_value args[2];
 static size_t nargs = 2;
+static bool held;
 
 static void check(opd_status status) {
   if (status != OPD_OK) errx(1, "%s", error.message);
+}
+
+static void connect_client(void) {
+  check(opd_connect(NULL, &client, &error));
+  for (size_t i = 0; held && i < nargs; i++)
+    check(opd_put(client, args[i].tensor, &args[i].tensor, &error));
 }
 
 static void check_doubled(opd_value *result) {
@@ -68,7 +75,7 @@ static double rate(long depth, double seconds, long clients) {
     pid_t child = fork();
     if (child < 0) err(1, "fork");
     if (child > 0) continue;
-    check(opd_connect(NULL, &client, &error));
+    connect_client();
     calls_until(start, depth);
     *calls += calls_until(start + seconds, depth);
     _exit(0);
@@ -83,8 +90,9 @@ static double latency(const char *name, long rounds, const char *keys) {
     op = "c::twice";
     nargs = 1;
   }
-  check(opd_connect(NULL, &client, &error));
+  connect_client();
   double median = bench_median(rounds, call, &(opd_options){.include = keys});
+  if (held) opd_value_clear(args, nargs);
   opd_disconnect(client);
   return median;
 }
@@ -93,6 +101,9 @@ int main(int argc, char **argv) {
   opd_tensor *operand;
   check(opd_tensor_from_array(OPD_F32, 1, &(int64_t){LENGTH}, elements, &operand, &error));
   args[0] = args[1] = opd_value_tensor(operand);
+  held = argc > 1 && strcmp(argv[1], "--held") == 0;
+  argc -= held;
+  argv += held;
   if ((argc == 4 || argc == 5) && strcmp(argv[1], "latency") == 0)
     printf("%.0f\n", latency(argv[2], strtol(argv[3], NULL, 10), argv[4]));
   else if (argc == 5 && strcmp(argv[1], "rate") == 0)
