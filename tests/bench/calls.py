@@ -30,6 +30,9 @@ MOST_OF_FLOOR, HOSTED_MOST_OF_FLOOR, LEAST_OF_REDIS = 0.35, 2.5, 1.5
 NOISE, MOST_OF_UNPOLLED, MOST_IDLE = 1.05, 1.1, 0.001
 LEAST_STALLED_P99 = 0.8
 
+# Redis and PyTorch work on values that they hold already, so they face opd both ways.
+FORMS = {"add": [], "add of handles": ["--held"]}
+
 RING_ROUND_TRIPS = 50_000
 TORCH_ADD = """
 import statistics, timeit, torch
@@ -135,11 +138,12 @@ def redis_time(socket: Path, cpu: int, test: str, count: int) -> float:
 def pipelined(bench: Bench) -> None:
     with bench.daemon(bench.server) as daemon, redis(bench.server) as socket:
         redis_time(socket, bench.client, "set", 100 * DEPTH)
-        turns: dict[str, Turn] = {
-            "Redis GET": partial(redis_time, socket, bench.client, "get", REDIS_GETS),
-            "opd": bench.caller(daemon, [bench.client], "rate", DEPTH, RATE_SECONDS, 1),
-        }
-        bench.compare(f"add at depth {DEPTH}", turns, 1 / LEAST_OF_REDIS)
+        for form, flags in FORMS.items():
+            turns: dict[str, Turn] = {
+                "Redis GET": partial(redis_time, socket, bench.client, "get", REDIS_GETS),
+                "opd": bench.caller(daemon, [bench.client], *flags, "rate", DEPTH, RATE_SECONDS, 1),
+            }
+            bench.compare(f"{form} at depth {DEPTH}", turns, 1 / LEAST_OF_REDIS)
 
 
 def hosted(bench: Bench) -> None:
@@ -196,8 +200,10 @@ def one_core(bench: Bench) -> None:
 def ring(bench: Bench) -> None:
     in_torch = partial(program_figure, *pinned(bench.client), sys.executable, "-c", TORCH_ADD)
     with bench.daemon(bench.server) as daemon:
-        add = bench.caller(daemon, [bench.client], "latency", "add", RING_ROUND_TRIPS, ring=True)
-        bench.compare("blocking add over the ring", {"torch.add": in_torch, "opd": add}, 1)
+        for form, flags in FORMS.items():
+            words = *flags, "latency", "add", RING_ROUND_TRIPS
+            add = bench.caller(daemon, [bench.client], *words, ring=True)
+            bench.compare(f"blocking {form} over the ring", {"torch.add": in_torch, "opd": add}, 1)
 
 
 def ring_against_socket(bench: Bench) -> None:
