@@ -21,6 +21,7 @@ from harness.ring_peer import (
     READER_SLEEPS,
     REPLIES,
     REQUESTS,
+    WRITER_SLEEPS,
     WRITTEN,
     RingPeer,
     memfd,
@@ -223,3 +224,15 @@ def test_libopd_refuses_an_unknown_transport(daemon):
     command = ["env", "OPD_TRANSPORT=pigeon", *agent_command("c", daemon.socket, "call", "neg", 4)]
     printed = subprocess.check_output(command, text=True)
     assert "OPD_TRANSPORT: expected ring or socket, got 'pigeon'" in printed
+
+
+@pytest.mark.flags("--max-unread=64K")
+def test_a_client_that_never_reads_is_read_no_further_and_the_daemon_sleeps(daemon, ring):
+    def is_stuck():
+        if ring._room() > 100:
+            ring.send_bytes(msgpack.packb([0, 1, "info", []]) * (ring._room() // 9))
+        return ring.words[REPLIES + WRITER_SLEEPS] and not ring.words[REQUESTS + READER_SLEEPS]
+
+    eventually(lambda: is_stuck() and ring._room() <= 100)
+    stat = Path(f"/proc/{daemon.process.pid}/stat")
+    eventually(lambda: stat.read_text().split()[2] == "S")
