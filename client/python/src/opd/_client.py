@@ -110,6 +110,7 @@ class Client:
     def close(self) -> None:
         """Ends the client's tensors, its registrations and its private daemon, if any."""
         _end(self._connection, self._daemon)
+        self._session.segments.drop_buffers()
 
     def __enter__(self) -> Self:
         return self
@@ -127,7 +128,7 @@ class Client:
         return dict(_ask(self._session, "info"))
 
     def stats(self) -> dict[str, int]:
-        """Its counts of connections, handles, tensor bytes, registrations and frames."""
+        """Its counts of connections, handles, tensor bytes, segments, registrations and frames."""
         return dict(_ask(self._session, "stats"))
 
     def schema(self, op: str) -> str:
@@ -139,9 +140,19 @@ class Client:
 
     # Calls
 
-    def tensor(self, data: Any, dtype: Any = None, device: str | None = None) -> Tensor:
-        """Copies an array, a DLPack tensor, nested lists or a number into the daemon."""
-        return self._session.run(self._session.tensor(data, dtype, device))
+    def tensor(
+        self, data: Any, dtype: Any = None, device: str | None = None, *, share: bool = False
+    ) -> Tensor:
+        """Copies an array, a DLPack tensor, nested lists or a number into the daemon.
+
+        With `share`, `data` is a shared array, and the tensor is the same memory.
+        """
+        return self._session.run(self._session.tensor(data, dtype, device, share))
+
+    def shared_array(self, shape: int | Iterable[int], dtype: Any = "float32") -> Array:
+        """An array of zeros that the daemon can reach. Calls read and write it, and its views,
+        where it lies. It outlives the client."""
+        return self._session.run(self._session.shared_array(shape, dtype))
 
     def call(self, op: str, /, *args: Any, **kwargs: Any) -> Any:
         """Calls an operator by name. Gives None, its one result, or a tuple of several."""
@@ -293,8 +304,13 @@ class AsyncClient:
     async def call(self, op: str, /, *args: Any, **kwargs: Any) -> Any:
         return await self._run(self._session.call(op, args, kwargs))
 
-    async def tensor(self, data: Any, dtype: Any = None, device: str | None = None) -> Tensor:
-        return await self._run(self._session.tensor(data, dtype, device))
+    async def tensor(
+        self, data: Any, dtype: Any = None, device: str | None = None, *, share: bool = False
+    ) -> Tensor:
+        return await self._run(self._session.tensor(data, dtype, device, share))
+
+    async def shared_array(self, shape: int | Iterable[int], dtype: Any = "float32") -> Array:
+        return await self._run(self._session.shared_array(shape, dtype))
 
     async def numpy(self, tensor: Tensor) -> Array:
         return (await self._run(self._session.share(tensor))).typed()

@@ -6,18 +6,20 @@ call. Then it sleeps, and the background thread reads for it.
 
 Note [Interrupts]: CPython raises KeyboardInterrupt only on entering a function, on returning from
 a call and at the end of a loop's body. Each step here is either safe to repeat or has no such
-point inside it. That is why the results of `send` and `recv` are stored by `extend(map(...))`: the
-interpreter can drop a value that is on its way to a variable. The background thread finishes
+point inside it. That is why the results of `sendmsg` and `recv` are stored by `extend(map(...))`:
+the interpreter can drop a value that is on its way to a variable. The background thread finishes
 whatever an interrupted caller left. A signal handler may also make requests at those points, so an
 item leaves a queue only if it is still the first. All this relies on msgpack's C extension.
 
 Note [Owners]: a handle is freed once its owner is collected. That is the Reply which brought it,
 until a Tensor takes it over. Collection only appends to a list, from C, so it needs no lock and
 cannot be interrupted. The list goes out with the next message, or on the background thread's tick.
+A segment is detached in the same way, and takes its id from the same series.
 """
 
 from __future__ import annotations
 
+import array
 import contextlib
 import itertools
 import os
@@ -82,8 +84,19 @@ class Reply:
 
 
 class _Claim(weakref.ref[object]):
-    __slots__ = ("id",)
+    __slots__ = ("id", "is_segment")
     id: int
+    is_segment: bool
+
+
+class Descriptor:
+    """Owns a file descriptor, which must stay open until it has been sent."""
+
+    def __init__(self, number: int) -> None:
+        # This type closes any descriptor from C, and with no warning. A finalizer in Python would
+        # swallow a KeyboardInterrupt.
+        self._owner = select.epoll.fromfd(number)
+        self.rights = (socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", [number]))
 
 
 class Connection:
@@ -101,6 +114,9 @@ class Connection:
         self._claims: dict[int, _Claim] = {}
         self._dropped: list[_Claim] = []
         self._unsent = bytearray()
+        self._descriptors: list[Descriptor] = []  # which leave with the next byte
+        self._rights: list[object] = []  # the same, as sendmsg takes them
+        self._sending = [((self._unsent,), self._rights, socket.MSG_NOSIGNAL)]
         self._sent: list[int] = []
         self._received: list[bytes] = []
         self._unpacker = msgpack.Unpacker(max_buffer_size=2**31 - 1)
@@ -131,7 +147,9 @@ class Connection:
 
     # Requests
 
-    def request(self, method: str, fields: Fields, reply: Reply) -> Reply:
+    def request(
+        self, method: str, fields: Fields, reply: Reply, descriptor: Descriptor | None = None
+    ) -> Reply:
         """Sends a request, on a stream of its own unless `fields` names one."""
         number = next(self._request_ids)
         if "stream" not in fields:
@@ -142,6 +160,10 @@ class Connection:
         with self._lock:
             self._queue_frees()
             self.check()
+            if descriptor:
+                self._forget_sent()
+                self._descriptors += (descriptor,)
+                self._rights += (descriptor.rights,)
             self._pending[number] = reply
             self._unsent += data
             self._write()
@@ -200,13 +222,18 @@ class Connection:
             pass
         return handle
 
-    def _new_claim(self, handle: int, owner: object) -> _Claim:
+    def _new_claim(self, handle: int, owner: object, is_segment: bool = False) -> _Claim:
         claim = _Claim(owner, self._dropped.append)
-        claim.id = handle
+        claim.id, claim.is_segment = handle, is_segment
         return claim
 
     def claim(self, handle: int, owner: object) -> None:
         self._claims[handle] = self._new_claim(handle, owner)
+
+    def claim_segment(self, owner: object) -> int:
+        number = self.new_handle_id()
+        self._claims[number] = self._new_claim(number, owner, is_segment=True)
+        return number
 
     def claim_results(self, reply: Reply) -> None:
         values = [reply.value]
@@ -224,6 +251,9 @@ class Connection:
         while claims := self._dropped[:_IDS_PER_FREE]:
             ids, count = [claim.id for claim in claims], len(claims)
             self._unsent += _pack((_NOTIFICATION, "free", ({"ids": ids},)))
+            for claim in claims:
+                if claim.is_segment:
+                    self._unsent += _pack((_NOTIFICATION, "detach", ({"id": claim.id},)))
             for handle in ids:
                 self._claims.pop(handle, None)
             if self._dropped and self._dropped[0] is claims[0]:
@@ -235,7 +265,7 @@ class Connection:
         self._forget_sent()
         try:
             if self._unsent and not self.failure:
-                self._sent.extend(map(self._socket.send, (self._unsent,), (socket.MSG_NOSIGNAL,)))
+                self._sent.extend(itertools.starmap(self._socket.sendmsg, self._sending))
         except BlockingIOError:
             pass
         except ConnectionError:
@@ -244,7 +274,7 @@ class Connection:
 
     def _forget_sent(self) -> None:
         if self._sent:
-            del self._unsent[: self._sent[0]], self._sent[0]
+            del self._unsent[: self._sent[0]], self._sent[0], self._rights[:], self._descriptors[:]
 
     def _read(self) -> None:
         if self.failure or self._unpacking:
@@ -330,6 +360,7 @@ class Connection:
             self._socket.close()
             self._epoll.close()
             self._unsent.clear()
+            self._descriptors.clear()
             while self._pending:
                 self._pending.popitem()[1].finish((self.failure.code, str(self.failure)), None)
         self.invokes.put(None)

@@ -18,7 +18,8 @@ from ._connection import Connection, Fields, Reply
 from ._errors import Error, Internal, InvalidArgument, NotFound, ResourceExhausted, Unknown
 from ._frame import Frame
 from ._keys import DEVICES
-from ._session import Parcel, Session
+from ._parcel import Parcel
+from ._session import Session
 from ._workers import Home, Workers, await_result, current_home
 
 Kernel = Callable[[Frame], Any]

@@ -10,7 +10,7 @@ from contextvars import ContextVar
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
-from ._connection import Connection, Fields, Reply
+from ._connection import Connection, Descriptor, Fields, Reply
 from ._keys import KeySet
 from ._steps import Steps
 
@@ -34,6 +34,7 @@ class Scope:
         method: str,
         fields: Fields,
         on_result: Callable[[Reply], object] | None = None,
+        descriptor: Descriptor | None = None,
     ) -> Reply:
         patience = None
         if self.frame and not self.frame._ended:  # a task may outlive the kernel that made it
@@ -43,7 +44,7 @@ class Scope:
         if self.timeout is not None:
             fields["timeout_ms"] = math.ceil(self.timeout * 1000)
             patience = self.timeout + _GRACE_SECONDS
-        return connection.request(method, fields, Reply(on_result, patience))
+        return connection.request(method, fields, Reply(on_result, patience), descriptor)
 
 
 _PLAIN = Scope()

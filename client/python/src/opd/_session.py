@@ -7,16 +7,17 @@ gone, the connection closes.
 from __future__ import annotations
 
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from . import _arrays, _schema, _scope, _transfer
-from ._arrays import STORED, Elements
+from ._arrays import STORED, Array, Elements
 from ._connection import Connection, Fields
 from ._errors import FailedPrecondition, InvalidArgument
-from ._keys import DEVICES
+from ._parcel import Parcel
+from ._segments import Segments
 from ._steps import Steps, T, run
 from ._tensor import Tensor
 
@@ -24,8 +25,6 @@ if TYPE_CHECKING:
     from ._frame import Frame
 
 PROTOCOL = 1
-_PLAIN_TYPES = frozenset({type(None), bool, int, float, str})
-_DEEPEST_LIST = 32
 
 _Written = tuple[int | None, str]  # an argument's position, unless it is keyword-only, and its name
 
@@ -41,6 +40,8 @@ class Session:
         self.connection = connection
         self.limits: dict[str, int] = info["limits"]
         self.piece_bytes = max(8, min(_transfer.PIECE_BYTES, self.limits["max_message"] // 2))
+        self.segments = Segments(connection)
+        self._transfers = _transfer.Transfers(connection, self.segments, self.piece_bytes)
         self._methods: frozenset[str] = frozenset()
         self._written: dict[str, list[_Written]] = {}
 
@@ -88,7 +89,7 @@ class Session:
             raise InvalidArgument(f"{fields.get('op', method)}: {error}") from None
         if parcel.has_arrays:
             op = scope.frame.op if scope.frame and "op" not in fields else fields["op"]
-            yield from self._check_no_write_is_lost(op, args, kwargs)
+            yield from self._prepare_writes(op, parcel, args, kwargs)
             yield from parcel.upload()
         frame = scope.frame or parcel.lender  # a kernel's own threads have no frame in scope
         if frame:
@@ -102,17 +103,18 @@ class Session:
         results = self.decode(reply.result())
         return results[0] if len(results) == 1 else tuple(results) or None
 
-    def _check_no_write_is_lost(
-        self, op: str, args: Sequence[Any], kwargs: Mapping[str, Any]
+    def _prepare_writes(
+        self, op: str, parcel: Parcel, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> Steps[None]:
-        """An array is copied to the daemon, so an operator would write only the copy."""
+        """An array that is not shared is copied, so an operator would write only the copy."""
         for place, name in (yield from self._written_arguments(op)):
             value = args[place] if place is not None and place < len(args) else kwargs.get(name)
             items = value if isinstance(value, list | tuple) else [value]
-            if any(_arrays.is_array(x) and not isinstance(x, Tensor) for x in items):
+            if not all(map(parcel.expose, items)):
                 raise InvalidArgument(
-                    f"{op}: argument '{name}': the operator writes it, so it must be a Tensor; "
-                    "an array would be left unchanged"
+                    f"{op}: argument '{name}': the operator writes it, so it must be a Tensor "
+                    "or a writable shared array with no negative stride; "
+                    "any other array would be left unchanged"
                 )
 
     def _written_arguments(self, op: str) -> Steps[list[_Written]]:
@@ -155,11 +157,32 @@ class Session:
         yield reply
         return Tensor(self, reply.result())
 
-    def tensor(self, data: Any, dtype: Any, device: str | None) -> Steps[Tensor]:
+    def tensor(
+        self, data: Any, dtype: Any, device: str | None, share: bool = False
+    ) -> Steps[Tensor]:
+        if share:
+            return self.alias(data, dtype, device)
         if not isinstance(data, Tensor):
             return self.put(_arrays.elements_of(data, dtype), device or "cpu")
         options = {"dtype": dtype and _arrays.dtype_name(dtype), "device": device}
         return self.call("aten::_to_copy", [data], options)
+
+    def alias(self, data: Any, dtype: Any, device: str | None) -> Steps[Tensor]:
+        """A tensor on a shared array's own memory."""
+        elements = _arrays.elements_of(data, dtype)
+        place = self.segments.describe(elements)
+        if not place or not elements.array.flags.writeable or device not in (None, "cpu"):
+            raise InvalidArgument(
+                "tensor: share=True needs a writable array from this client's shared_array(), "
+                "with no negative stride and no change of dtype or device"
+            )
+        return (yield from self.bind("put", {"tensor": place, "share": True}))
+
+    def shared_array(self, shape: int | Iterable[int], dtype: Any) -> Steps[Array]:
+        name = _arrays.dtype_name(dtype)
+        typed = _arrays.numpy_dtype(name)
+        sizes = tuple(map(operator.index, shape if isinstance(shape, Iterable) else [shape]))
+        return (yield from self.segments.new_array(name, sizes)).view(typed)
 
     def put(self, elements: Elements, device: str) -> Steps[Tensor]:
         dtype, array = elements
@@ -171,7 +194,7 @@ class Session:
         return tensor
 
     def send_elements(self, tensor: Tensor, elements: Elements) -> Steps[None]:
-        return _transfer.write(self.connection, tensor._handle(self), elements, self.piece_bytes)
+        return self._transfers.write(tensor._handle(self), elements)
 
     def fetch_elements(self, tensor: Tensor) -> Steps[Elements]:
         handle = tensor._handle(self)
@@ -180,7 +203,7 @@ class Session:
         shape = yield from self.shape(tensor)
         array = np.empty(shape, STORED[tensor._dtype])
         if tensor._snapshot is None:
-            yield from _transfer.read(self.connection, handle, array, self.piece_bytes)
+            yield from self._transfers.read(handle, Elements(tensor._dtype, array))
         else:
             array.reshape(-1)[:] = np.frombuffer(tensor._snapshot, array.dtype)
         return Elements(tensor._dtype, array)
@@ -199,6 +222,9 @@ class Session:
         shape = yield from self.shape(tensor)
         if elements.array.shape != shape:
             raise InvalidArgument(f"write: expected shape {shape}, got {elements.array.shape}")
+        if self.segments.holding(elements.array) and not self._transfers.place_of(elements):
+            # The tensor may be the same memory, where one range would overwrite the next.
+            elements = Elements(elements.dtype, elements.array.copy())
         frame = tensor._frame or _scope.current(self.connection).frame
         if frame:
             yield from frame._push()
@@ -223,55 +249,3 @@ def _forget_shapes(value: object) -> None:
     elif isinstance(value, list | tuple):
         for item in value:
             _forget_shapes(item)
-
-
-class Parcel:
-    """The values of one message. Arrays go inside it while they fit. The rest go ahead of it as
-    handles, which last as long as the parcel."""
-
-    __slots__ = ("_device", "_large", "_room", "_session", "_uploaded", "has_arrays", "lender")
-
-    def __init__(self, session: Session, device: str = "cpu") -> None:
-        self._session = session
-        self._device = device
-        self._room = session.piece_bytes
-        self._uploaded: list[Tensor] = []
-        self._large: list[tuple[Fields, Elements]] = []
-        self.has_arrays = False
-        self.lender: Frame | None = None  # the frame, if any, that may write one of the tensors
-
-    def add(self, value: Any, depth: int = 0) -> Any:
-        """Gives the value's form on the wire, which `upload` may have yet to fill in."""
-        if isinstance(value, Tensor):
-            if value._is_written():
-                self.lender = value._frame
-            return {"id": value._handle(self._session)}
-        if type(value) in _PLAIN_TYPES or isinstance(value, str | int | float):
-            return value
-        if isinstance(value, list | tuple | range) and depth < _DEEPEST_LIST:
-            return [self.add(item, depth + 1) for item in value]
-        if _arrays.is_dtype(value):
-            return _arrays.dtype_name(value)
-        if isinstance(value, np.generic):
-            if type(item := value.item()) in _PLAIN_TYPES:
-                return item
-        elif _arrays.is_array(value):
-            return self._add_array(_arrays.elements_of(value))
-        elif hasattr(value, "__index__"):
-            return operator.index(value)
-        elif str(value) in DEVICES:  # such as a torch.device
-            return str(value)
-        raise InvalidArgument(f"cannot send a value of type {type(value).__name__}")
-
-    def _add_array(self, elements: Elements) -> Fields:
-        self.has_arrays = True
-        if elements.array.nbytes <= self._room:
-            self._room -= elements.array.nbytes
-            return _transfer.inline(elements, self._device)
-        self._large.append(({}, elements))
-        return self._large[-1][0]
-
-    def upload(self) -> Steps[None]:
-        for place, elements in self._large:
-            self._uploaded.append((yield from self._session.put(elements, self._device)))
-            place["id"] = self._uploaded[-1]._id
