@@ -18,6 +18,7 @@ from harness.agents import agent_command
 from harness.peer import PATIENCE
 from harness.ring_peer import RingPeer
 
+from . import shared
 from .report import Report, duration
 from .timing import Turn, interleave, program_figure
 
@@ -28,7 +29,7 @@ OPEN_LOOP_RATE, OPEN_LOOP_SECONDS, STALL_SECONDS = 1000, 4, 1
 
 MOST_OF_FLOOR, HOSTED_MOST_OF_FLOOR, LEAST_OF_REDIS = 0.35, 2.5, 1.5
 NOISE, MOST_OF_UNPOLLED, MOST_IDLE = 1.05, 1.1, 0.001
-LEAST_STALLED_P99 = 0.8
+LEAST_STALLED_P99, MOST_OF_TORCH_OUT = 0.8, 1.1
 
 # Redis and PyTorch work on values that they hold already, so they face opd both ways.
 FORMS = {"add": [], "add of handles": ["--held"]}
@@ -179,6 +180,17 @@ def fallthroughs(bench: Bench) -> None:
         bench.compare("a fallthrough at every key", turns, NOISE, times=8)
 
 
+def shared_memory(bench: Bench) -> None:
+    """Neither side is pinned, since two threads need both cores."""
+    for threads in 1, 2:
+        work = f"add.out on {shared.MEGABYTES} MB, {threads} thread{'s' * (threads > 1)}"
+        with (
+            Daemon("--threads", threads, opd=bench.options.build / "opd") as daemon,
+            shared.add_out(daemon.socket, threads) as turns,
+        ):
+            bench.compare(work, turns, MOST_OF_TORCH_OUT, times=4)
+
+
 def against_no_polling(bench: Bench, work: str, cpus: list[int], clients: int) -> None:
     words = "rate", 1, RATE_SECONDS, clients
     with bench.daemon(*cpus, polls=False) as sleeper, bench.daemon(*cpus) as poller:
@@ -265,6 +277,7 @@ ROWS = {
     "pipelined": pipelined,
     "hosted": hosted,
     "fallthroughs": fallthroughs,
+    "shared memory": shared_memory,
     "crowd": crowd,
     "one core": one_core,
     "ring": ring,
