@@ -5,6 +5,7 @@
 #include "exchange.h"
 #include "greeting.h"
 #include "host.h"
+#include "staging.h"
 
 /* A child shares its parent's socket, and one byte from it would derail both. */
 static unsigned forks;
@@ -117,4 +118,5 @@ void opd_client_lose(opd_client *client, const char *why) {
   opd_transport_shut(&client->transport);
   if (!client->sleeping) opd_transport_hang_up(&client->transport);
   opd_exchange_abandon(client);
+  opd_staging_end(client);
 }

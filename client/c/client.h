@@ -16,6 +16,7 @@
 
 typedef struct opd_handle opd_handle;
 typedef struct opd_frame opd_frame;
+typedef struct opd_place opd_place;
 
 /* An `invoke` that has been read and not yet served. It lives in its message's arena. */
 typedef struct opd_invoke {
@@ -26,6 +27,8 @@ typedef struct opd_invoke {
 
 /* What a client lets itself send, within the daemon's limits. All are in bytes. */
 typedef struct {
+  size_t small;        /* a larger tensor crosses in shared memory */
+  size_t modest;       /* a larger one does so even if that takes another round trip */
   size_t piece;        /* a larger tensor moves in ranges of this size */
   size_t inline_bytes; /* of all the tensors in one message */
   size_t window;       /* this and the next: see Note [Windows] */
@@ -51,6 +54,12 @@ struct opd_client {
   atomic_bool released_much;      /* one of them is too large to wait for the next request */
   opd_handle *spare;              /* freed handles, whose ids can be used again */
   int64_t last_handle;
+
+  struct {
+    bool tried;
+    opd_handle *segment;
+    LIST_HEAD(, opd_place) places;
+  } staging; /* see Note [Staging] */
 
   TAILQ_HEAD(opd_invokes, opd_invoke) invokes;
   uint64_t arrivals;

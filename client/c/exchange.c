@@ -124,6 +124,13 @@ static void make_room(opd_client *client) {
   while (client->load > outside + window / 2) advance(client);
 }
 
+/* For a request that is queued already, and would take a later one's descriptor without its own. */
+static opd_status pass(opd_client *client, int *descriptor, opd_error *err) {
+  if (!opd_transport_pass(&client->transport, *descriptor)) opd_client_starve(client);
+  *descriptor = -1;
+  return opd_client_check(client, err);
+}
+
 static opd_status queue(opd_draft *draft, const char *method, opd_pending *pending) {
   opd_client *client = draft->client;
   if (client->frame) opd_draft_set(draft, "parent", opd_value_int(client->frame->id));
@@ -137,6 +144,7 @@ static opd_status queue(opd_draft *draft, const char *method, opd_pending *pendi
                          .body = draft->fields};
   size_t queued = client->writer.size;
   OPD_TRY(opd_rpc_write(&client->writer, &request, draft->err));
+  if (draft->descriptor) OPD_TRY(pass(client, draft->descriptor, draft->err));
   size_t size = client->writer.size - queued;
   pending->load = size > OPD_MIN_LOAD ? size : OPD_MIN_LOAD;
   client->load += pending->load;

@@ -133,7 +133,7 @@ static opd_status run(opd_frame *frame, const opd_message *invoke) {
 static opd_status queue_results(opd_frame *frame, opd_message *reply) {
   opd_draft draft = opd_draft_new(frame->client, 1, &frame->err);
   opd_value results = opd_value_list(frame->results, frame->cx.nresults);
-  draft.no_numbers = true;
+  draft.is_reply = true;
   if (frame->passes) {
     opd_draft_set(&draft, "redispatch", opd_value_bool(true));
     reply->body = draft.fields;

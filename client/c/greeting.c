@@ -5,6 +5,9 @@
 #include "coerce.h"
 #include "exchange.h"
 
+/* About where shared memory was measured to draw level with the socket or the ring. */
+enum { SMALL = 16 << 10, MODEST = 64 << 10 };
+
 enum { PIECE = 1 << 20, MOST_PENDING = 4000, MOST_PENDING_IN_KERNEL = 128 };
 
 static size_t least(size_t a, size_t b) { return a < b ? a : b; }
@@ -24,6 +27,8 @@ static opd_allowance allowance_in(const opd_value *info) {
   opd_allowance allowed = {.inline_bytes = least(limit(info, "max_message") / 2, memory)};
   allowed.piece = least(PIECE, allowed.inline_bytes);
   if (allowed.piece < sizeof(int64_t)) allowed.piece = sizeof(int64_t);
+  allowed.small = least(SMALL, allowed.piece);
+  allowed.modest = least(MODEST, allowed.piece);
   allowed.window = least(least(requests, MOST_PENDING) * OPD_MIN_LOAD, memory);
   allowed.kernel_window = least(allowed.window / 2, (size_t)MOST_PENDING_IN_KERNEL * OPD_MIN_LOAD);
   return allowed;

@@ -4,6 +4,7 @@
 
 #include "keyset.h"
 #include "spare.h"
+#include "staging.h"
 
 enum { LARGE = 65536, IDS_PER_FREE = 512 };
 
@@ -11,6 +12,7 @@ static void end_handle(opd_storage *storage) {
   opd_handle *handle = OPD_CONTAINER(storage, opd_handle, storage);
   opd_client *client = handle->client;
   bool large = handle->large;
+  opd_segment_unmap(&(opd_segment){storage->data, storage->size});
   if (handle->id < 0) { /* borrowed: it ends with its frame */
     free(handle);
   } else {
@@ -63,10 +65,11 @@ opd_handle *opd_handle_of(const opd_tensor *tensor) {
   return OPD_CONTAINER(tensor->storage, opd_handle, storage);
 }
 
-static void queue_free(opd_client *client, const int64_t *ids, size_t count) {
-  opd_value fields[] = {opd_value_string("ids"), opd_value_ints(ids, count)};
-  opd_message message = {
-      .type = OPD_NOTIFICATION, .method = {"free", 4}, .body = OPD_VALUE_PAIRS(fields)};
+static void notify(opd_client *client, const char *method, const char *field, opd_value value) {
+  opd_value fields[] = {opd_value_string(field), value};
+  opd_message message = {.type = OPD_NOTIFICATION,
+                         .method = {method, strlen(method)},
+                         .body = OPD_VALUE_PAIRS(fields)};
   opd_error err;
   if (!client->lost && opd_rpc_write(&client->writer, &message, &err) != OPD_OK)
     opd_client_starve(client);
@@ -80,7 +83,10 @@ void opd_handle_collect(opd_client *client) {
   for (opd_handle *handle = atomic_exchange(&client->released, NULL), *next; handle;
        handle = next) {
     next = handle->next;
-    ids[count++] = handle->id;
+    if (handle->storage.foreign)
+      notify(client, "detach", "id", opd_value_int(handle->id));
+    else
+      ids[count++] = handle->id;
     if (handle->id <= INT32_MAX) {
       handle->next = client->spare;
       client->spare = handle;
@@ -88,7 +94,7 @@ void opd_handle_collect(opd_client *client) {
       free(handle);
     }
     if (count < IDS_PER_FREE && next) continue;
-    queue_free(client, ids, count);
+    if (count) notify(client, "free", "ids", opd_value_ints(ids, count));
     count = 0;
   }
 }
@@ -132,6 +138,7 @@ opd_handle *opd_handles_find(opd_handles *set, int64_t id) {
 }
 
 void opd_handles_clear(opd_handles *set) {
+  if (set->places) opd_staging_give(set->places);
   for (size_t i = 0; i < set->len; i++) opd_storage_release(&set->at[i]->storage);
   if (set->at) opd_spare_give(set->at, set->capacity * sizeof(opd_handle *));
   *set = (opd_handles){0};

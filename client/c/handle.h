@@ -12,7 +12,7 @@
 #include "client.h"
 
 struct opd_handle {
-  opd_storage storage;
+  opd_storage storage; /* `foreign` if it holds a segment, not a tensor; see shared.h */
   opd_client *client;
   int64_t id;
   size_t bytes; /* of its elements, when it was last described; SIZE_MAX for a promise */
@@ -28,22 +28,23 @@ opd_status opd_handle_new(opd_client *client, int64_t id, opd_handle **out, opd_
 opd_status opd_handle_tensor(opd_handle *handle, const opd_tensor *like, opd_tensor **out,
                              opd_error *err);
 
-/* NULL for a local tensor. */
+/* NULL for a local tensor, unless it is in a segment. */
 opd_handle *opd_handle_of(const opd_tensor *tensor);
 
-/* Queues a `free` for the handles that have been released. */
+/* Queues a `free` or `detach` for the handles that have been released. */
 void opd_handle_collect(opd_client *client);
 
 /* Frees what is left when the client ends. */
 void opd_handle_clear(opd_client *client);
 
-/* The handles that a message names. They are held until it is answered, since the answer may name
- * them too. All zeros is an empty set. */
+/* The handles and places that a message names. They are held until it is answered, since the answer
+ * may name them too. All zeros is an empty set. */
 typedef struct {
   opd_handle **at;
   size_t len;
   size_t capacity;
   size_t last_found;
+  opd_place *places;
   bool rest_stand_in; /* any other handle in the answer is borrowed, or a stand-in */
 } opd_handles;
 

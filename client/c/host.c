@@ -128,7 +128,7 @@ static opd_status send_registration(opd_client *client, const opd_registration *
   if (r->override) opd_draft_set(&draft, "override", opd_value_bool(true));
   if (hosted && r->handles_only) opd_draft_set(&draft, "data", opd_value_bool(false));
   if (hosted)
-    opd_draft_set(&draft, "inline_limit", opd_value_int((int64_t)client->allowance.piece));
+    opd_draft_set(&draft, "inline_limit", opd_value_int((int64_t)client->allowance.modest));
   return enrol(&draft, "register", hosted, id);
 }
 

@@ -3,6 +3,8 @@
 #include "coerce.h"
 #include "local.h"
 #include "mirror.h"
+#include "shared.h"
+#include "staging.h"
 #include "transfer.h"
 #include "wire_tensor.h"
 
@@ -40,10 +42,41 @@ static opd_status marshal_inline(opd_draft *draft, const opd_tensor *tensor, opd
   return opd_wire_write_tensor(draft->arena, tensor, 0, contents, out, draft->err);
 }
 
+/* `flag` names a field to set, or is NULL. */
+static opd_status marshal_placed(opd_draft *draft, const opd_tensor *tensor, const char *flag,
+                                 opd_value *out) {
+  opd_handle *segment = opd_handle_of(tensor);
+  if (segment->client != draft->client)
+    return opd_invalid(draft->err, "the tensor's shared memory belongs to another connection");
+  OPD_TRY(hold(draft, segment));
+  OPD_TRY(
+      opd_wire_write_placed(draft->arena, tensor, segment->id, tensor->offset, out, draft->err));
+  if (!flag) return OPD_OK;
+  opd_value *pair = &out->list.at[2 * out->list.len++];
+  pair[0] = opd_value_string(flag);
+  pair[1] = opd_value_bool(true);
+  return OPD_OK;
+}
+
+/* Gives a copy in the segment, which lasts until the draft is answered, or NULL. */
+static const opd_tensor *stage(opd_draft *draft, const opd_tensor *local) {
+  opd_place *place = opd_staging_copy(draft->client, local);
+  if (!place) return NULL;
+  place->next = draft->handles.places;
+  draft->handles.places = place;
+  return place->tensor;
+}
+
 static opd_status marshal_local(opd_draft *draft, const opd_tensor *tensor, opd_value *out) {
   opd_client *client = draft->client;
-  size_t total = draft->inline_bytes + (tensor->data ? opd_tensor_bytes(tensor) : 0);
-  if (total <= client->allowance.inline_bytes && !opd_transfer_is_large(client, tensor)) {
+  size_t bytes = tensor->data ? opd_tensor_bytes(tensor) : 0;
+  if (!draft->is_reply) {
+    if (opd_shared_segment_of(tensor)) return marshal_placed(draft, tensor, "share", out);
+    const opd_tensor *staged = opd_staging_pays(client, bytes) ? stage(draft, tensor) : NULL;
+    if (staged) return marshal_placed(draft, staged, "temporary", out);
+  }
+  size_t total = draft->inline_bytes + bytes;
+  if (total <= client->allowance.inline_bytes && bytes <= client->allowance.modest) {
     draft->inline_bytes = total;
     return marshal_inline(draft, tensor, out);
   }
@@ -55,7 +88,7 @@ static opd_status marshal_local(opd_draft *draft, const opd_tensor *tensor, opd_
 }
 
 static opd_status marshal_tensor(opd_draft *draft, const opd_tensor *tensor, opd_value *out) {
-  if (!tensor || (tensor->is_number && !draft->no_numbers)) {
+  if (!tensor || (tensor->is_number && !draft->is_reply)) {
     *out = tensor ? opd_wire_number(tensor) : opd_value_none();
     return OPD_OK;
   }
@@ -135,7 +168,7 @@ void opd_draft_text(opd_draft *draft, const char *name, const char *text) {
 }
 
 void opd_draft_limit_results(opd_draft *draft) {
-  opd_draft_set(draft, "inline_limit", opd_value_int((int64_t)draft->client->allowance.piece));
+  opd_draft_set(draft, "inline_limit", opd_value_int((int64_t)draft->client->allowance.modest));
   draft->handles.rest_stand_in = true;
 }
 
@@ -174,7 +207,33 @@ void opd_draft_bytes(opd_draft *draft, const char *name, const opd_tensor *tenso
   set_made(draft, name, status, opd_value_tensor(contents));
 }
 
+void opd_draft_placed(opd_draft *draft, const char *name, const opd_tensor *tensor) {
+  if (draft->status != OPD_OK) return;
+  opd_value wire = opd_value_none();
+  opd_status status = marshal_placed(draft, tensor, NULL, &wire);
+  set_made(draft, name, status, wire);
+}
+
+bool opd_draft_try_placed(opd_draft *draft, const char *name, const opd_tensor *local) {
+  if (draft->status != OPD_OK) return false;
+  const opd_handle *segment = opd_shared_segment_of(local);
+  bool in_place = segment && segment->client == draft->client && opd_tensor_is_contiguous(local);
+  const opd_tensor *placed = in_place ? local : stage(draft, local);
+  if (placed) opd_draft_placed(draft, name, placed);
+  return placed;
+}
+
 /* Values on their way in */
+
+/* A tensor in a segment comes back only if the request named that segment. */
+static opd_status read_placed(opd_handles *known, const opd_value *map, opd_tensor **out,
+                              opd_error *err) {
+  const opd_value *id = opd_value_get(map, "segment");
+  opd_handle *segment = id->kind == OPD_VALUE_INT ? opd_handles_find(known, id->integer) : NULL;
+  if (segment && segment->storage.foreign)
+    return opd_wire_read_placed(&segment->storage, map, out, err);
+  return opd_fail(err, OPD_INTERNAL, "the daemon described a tensor in an unknown segment");
+}
 
 /* A description is read as a meta tensor, which likewise has geometry and no elements. */
 static opd_status read_description(opd_ctx *cx, opd_value *map, opd_handle *handle,
@@ -195,6 +254,7 @@ static opd_status unmarshal_tensor(opd_client *client, opd_handles *known, opd_v
                                    opd_tensor **out, opd_error *err) {
   opd_ctx cx = opd_local_context(err);
   const opd_value *id = opd_value_get(map, "id");
+  if (known->len && opd_value_get(map, "segment")) return read_placed(known, map, out, err);
   if (!id || id->kind != OPD_VALUE_INT) return opd_wire_read_tensor(&cx, map, out);
 
   opd_handle *handle = opd_handles_find(known, id->integer);

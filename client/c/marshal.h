@@ -14,7 +14,10 @@ typedef struct {
   opd_value fields;
   opd_handles handles;
   size_t inline_bytes; /* of the tensors so far */
-  bool no_numbers;     /* a tensor that stands for a bare number goes as a tensor all the same */
+  int *descriptor;     /* NULL, or one that goes with the request, which then sets it to -1 */
+  /* A tensor that stands for a bare number goes as a tensor all the same. And none goes in a
+   * segment, since no answer would say when the daemon has read it. */
+  bool is_reply;
 } opd_draft;
 
 /* Has room for `nfields`, and for `parent`. */
@@ -37,6 +40,12 @@ void opd_draft_handle(opd_draft *draft, const char *name, opd_handle *handle);
 /* Adds a field that holds a local tensor: whole, or only the bytes of its elements. */
 void opd_draft_tensor(opd_draft *draft, const char *name, const opd_tensor *tensor);
 void opd_draft_bytes(opd_draft *draft, const char *name, const opd_tensor *tensor);
+
+/* Adds a field that holds a tensor in one of this client's segments, for the daemon to copy. */
+void opd_draft_placed(opd_draft *draft, const char *name, const opd_tensor *tensor);
+/* The same with a staged copy of a local tensor, unless that is contiguous in a segment already.
+ * False, with nothing added, if it is not staged. */
+bool opd_draft_try_placed(opd_draft *draft, const char *name, const opd_tensor *local);
 
 /* Has a call's results come as stand-ins if they are too large for its reply. */
 void opd_draft_limit_results(opd_draft *draft);

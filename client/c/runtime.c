@@ -72,7 +72,7 @@ static opd_status fetch(opd_frame *frame, opd_value *result, bool aliases) {
   opd_tensor *remote = result->tensor;
   if (!remote->handle || remote->device == OPD_META) return OPD_OK;
   opd_handle *handle = opd_handle_of(remote);
-  OPD_TRY(opd_transfer_get(frame->client, handle, &result->tensor, &frame->err));
+  OPD_TRY(opd_transfer_get_described(remote, &result->tensor, &frame->err));
   opd_status status = aliases ? opd_mirror_add(frame, result->tensor, handle, &frame->err) : OPD_OK;
   opd_tensor_release(remote);
   return status;

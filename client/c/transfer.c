@@ -61,14 +61,15 @@ static opd_status pin(opd_client *client, opd_handle *handle, opd_tensor **out, 
 
 /* To the daemon */
 
-bool opd_transfer_is_large(const opd_client *client, const opd_tensor *local) {
+static bool is_large(const opd_client *client, const opd_tensor *local) {
   return local->data && opd_tensor_bytes(local) > client->allowance.piece;
 }
 
 opd_status opd_transfer_put(opd_client *client, const opd_tensor *local, bool stand_in,
                             opd_tensor **out, opd_error *err) {
   opd_draft draft = draft_binding(client, stand_in, err);
-  if (!opd_transfer_is_large(client, local)) {
+  if (opd_draft_try_placed(&draft, "tensor", local)) return ask_for_handle(&draft, "put", out);
+  if (!is_large(client, local)) {
     opd_draft_tensor(&draft, "tensor", local);
     return ask_for_handle(&draft, "put", out);
   }
@@ -82,11 +83,13 @@ opd_status opd_transfer_put(opd_client *client, const opd_tensor *local, bool st
 
 opd_status opd_transfer_write(opd_client *client, opd_handle *handle, const opd_tensor *local,
                               opd_error *err) {
-  if (!opd_transfer_is_large(client, local)) {
-    opd_draft draft = opd_draft_about(client, handle, 1, err);
+  opd_draft draft = opd_draft_about(client, handle, 1, err);
+  if (opd_draft_try_placed(&draft, "from", local)) return opd_exchange_ask(&draft, "write", NULL);
+  if (!is_large(client, local)) {
     opd_draft_bytes(&draft, "data", local);
     return opd_exchange_ask(&draft, "write", NULL);
   }
+  opd_draft_end(&draft);
   opd_tensor *remote;
   OPD_TRY(pin(client, handle, &remote, err));
   opd_status status = expect_elements(local, remote->dtype, (size_t)remote->numel, err);
@@ -103,7 +106,7 @@ static opd_status get_whole(opd_client *client, opd_handle *handle, opd_tensor *
   return ask_for_tensor(&draft, "get", out);
 }
 
-static opd_status get_in_ranges(const opd_tensor *remote, opd_tensor **out, opd_error *err) {
+opd_status opd_transfer_get_described(const opd_tensor *remote, opd_tensor **out, opd_error *err) {
   opd_ctx cx = opd_local_context(err);
   opd_tensor *local;
   OPD_TRY(opd_tensor_new_strided(&cx, remote->dtype, remote->device, (size_t)remote->ndim,
@@ -113,13 +116,13 @@ static opd_status get_in_ranges(const opd_tensor *remote, opd_tensor **out, opd_
 
 opd_status opd_transfer_get(opd_client *client, opd_handle *handle, opd_tensor **out,
                             opd_error *err) {
-  if (handle->bytes <= client->allowance.piece) {
+  if (handle->bytes <= client->allowance.modest) {
     opd_status status = get_whole(client, handle, out, err);
     if (status != OPD_RESOURCE_EXHAUSTED) return status; /* else it may have been resized */
   }
   opd_tensor *remote;
   OPD_TRY(pin(client, handle, &remote, err));
-  opd_status status = get_in_ranges(remote, out, err);
+  opd_status status = opd_transfer_get_described(remote, out, err);
   opd_tensor_release(remote);
   return status;
 }
@@ -131,7 +134,7 @@ opd_status opd_transfer_fetch(opd_value *value, opd_error *err) {
   opd_tensor *remote = value->tensor;
   opd_handle *handle = opd_handle_of(remote);
   if (!handle->stand_in) return OPD_OK;
-  OPD_TRY(opd_transfer_get(handle->client, handle, &value->tensor, err));
+  OPD_TRY(opd_transfer_get_described(remote, &value->tensor, err));
   opd_tensor_release(remote);
   return OPD_OK;
 }
@@ -179,7 +182,7 @@ opd_status opd_tensor_to_array(const opd_tensor *tensor, opd_dtype dtype, size_t
   opd_client *client = handle->client;
   opd_tensor *source = NULL;
   opd_client_enter(client);
-  opd_status status = count > client->allowance.piece / sizeof(int64_t)
+  opd_status status = count > client->allowance.modest / sizeof(int64_t)
                           ? pin(client, handle, &source, err)
                           : get_whole(client, handle, &source, err);
   if (status == OPD_OK) status = copy_out(source, dtype, count, elements, err);

@@ -1,18 +1,17 @@
-/* transfer.h: moves a tensor's elements between this process and a handle: in one message if they
- * are few, and else in ranges. The caller has entered the client. */
+/* transfer.h: moves a tensor's elements between this process and a handle: in one request if they
+ * fit in a message or in the segment, and else in ranges. The caller has entered the client. */
 #ifndef OPD_TRANSFER_H
 #define OPD_TRANSFER_H
 
 #include "handle.h"
-
-/* Whether a local tensor is too large for one message. */
-bool opd_transfer_is_large(const opd_client *client, const opd_tensor *local);
 
 /* For `stand_in`, see Note [Stand-ins]. */
 opd_status opd_transfer_put(opd_client *client, const opd_tensor *local, bool stand_in,
                             opd_tensor **out, opd_error *err);
 opd_status opd_transfer_get(opd_client *client, opd_handle *handle, opd_tensor **out,
                             opd_error *err);
+/* The same for a handle that nothing can have resized since `remote` described it. */
+opd_status opd_transfer_get_described(const opd_tensor *remote, opd_tensor **out, opd_error *err);
 opd_status opd_transfer_write(opd_client *client, opd_handle *handle, const opd_tensor *local,
                               opd_error *err);
 

@@ -35,14 +35,24 @@ OPD_API void opd_disconnect(opd_client *client);
  * `handle` set and no `data`. Either may be an argument. A local tensor is sent by value, so an
  * operator that writes to one returns the new elements and leaves yours alone.
  *
- * Large tensors move in ranges, with no second copy, so they may be past the daemon's limit on one
- * message. A read or write of one is not a single step to other clients, and may fail halfway.
+ * Large tensors cross in shared memory, so they may be past the daemon's limit on one message.
+ * A read or write of one is not a single step to other clients, and may fail halfway.
  *
  * Releasing a handle frees it in the daemon: at once if it is large, else with the next request. */
 
 /* Makes a local tensor from a copy of row-major `elements`, or of zeros if that is NULL. */
 OPD_API opd_status opd_tensor_from_array(opd_dtype dtype, size_t ndim, const int64_t *size,
                                          const void *elements, opd_tensor **out, opd_error *err);
+
+/* Makes a local tensor of zeros in memory that this client shares with the daemon. It and its views
+ * are passed with no copy, and an operator that writes to one does so in place. A kept result that
+ * is a view of it shares that memory; any other result is a copy, as is opd_put's. Leave its
+ * elements alone until the calls that use it have finished.
+ *
+ * Each takes a segment, of which a client has a limited number, and fresh pages: reuse it. It is
+ * refused in other clients' calls. The child of a fork shares its memory. */
+OPD_API opd_status opd_tensor_new_shared(opd_client *client, opd_dtype dtype, size_t ndim,
+                                         const int64_t *size, opd_tensor **out, opd_error *err);
 
 /* Copies out the elements of a local tensor or a handle, in row-major order. Refuses a tensor that
  * does not have exactly `count` elements of `dtype`. */
