@@ -1,6 +1,7 @@
 """A client whose messages go through a ring, written from docs/protocol.md."""
 
 import contextlib
+import ctypes
 import fcntl
 import mmap
 import os
@@ -16,11 +17,14 @@ REQUESTS, REPLIES = 0, 128
 WRITTEN, READ, READER_SLEEPS, WRITER_SLEEPS = 0, 32, 64, 96
 """A queue and one of its words add up to an index in `RingPeer.words`."""
 
+# The Python that runs the benchmarks may have neither os.memfd_create nor these numbers.
+MFD_CLOEXEC, MFD_ALLOW_SEALING, F_ADD_SEALS, F_SEAL_SHRINK = 1, 2, 1033, 2
 
-def memfd(size: int, seals: int = fcntl.F_SEAL_SHRINK) -> int:
-    fd = os.memfd_create("ring", os.MFD_ALLOW_SEALING)
+
+def memfd(size: int, seals: int = F_SEAL_SHRINK) -> int:
+    fd: int = ctypes.CDLL(None).memfd_create(b"ring", MFD_CLOEXEC | MFD_ALLOW_SEALING)
     os.ftruncate(fd, size)
-    fcntl.fcntl(fd, fcntl.F_ADD_SEALS, seals)
+    fcntl.fcntl(fd, F_ADD_SEALS, seals)
     return fd
 
 
