@@ -39,6 +39,20 @@ add_subdirectory(kernels)
 add_subdirectory(server)
 add_subdirectory(client)
 
+# A small call passes through some hundred short functions in many files, so the daemon and libopd
+# are optimised whole. The objects hold plain code too, which keeps the tests' links quick. The
+# inner loops gain nothing by it, and are left out.
+if(CMAKE_C_COMPILER_ID STREQUAL GNU AND NOT CMAKE_BUILD_TYPE STREQUAL Debug AND NOT OPD_SANITIZE)
+  foreach(part proto kernels base dispatch peer remote api net client_objects)
+    target_compile_options(opd_${part} PRIVATE -flto -ffat-lto-objects -fno-semantic-interposition
+                                               -fno-plt)
+  endforeach()
+  foreach(product opd opd_client opctl)
+    target_link_options(${product} PRIVATE -flto=auto)
+  endforeach()
+  add_link_options(-fno-lto) # for the tests, which follow
+endif()
+
 if(OPD_TESTS)
   enable_testing()
   add_subdirectory(tests)
