@@ -275,15 +275,16 @@ static inline void put(opd_value *map, int field, opd_value value) {
   pair[1] = value;
 }
 
-opd_status opd_wire_write_tensor(opd_arena *arena, const opd_tensor *tensor, int64_t id,
-                                 const opd_tensor *contents, opd_value *out, opd_error *err) {
+static opd_status write_map(opd_arena *arena, const opd_tensor *tensor, int64_t id,
+                            bool names_device, const opd_tensor *contents, opd_value *out,
+                            opd_error *err) {
   opd_value *pairs = opd_arena_alloc(arena, MOST_WRITTEN, 2 * sizeof *pairs);
   if (!pairs) return opd_no_memory(err);
   *out = opd_value_map(pairs, 0);
   if (id) put(out, ID, opd_value_int(id));
   put(out, DTYPE, opd_value_string(opd_dtype_name(tensor->dtype)));
   put(out, SHAPE, opd_value_ints(tensor->size, (size_t)tensor->ndim));
-  put(out, DEVICE, opd_value_string(opd_device_name(tensor->device)));
+  if (names_device) put(out, DEVICE, opd_value_string(opd_device_name(tensor->device)));
   if (contents) {
     put(out, DATA, opd_value_tensor(contents));
   } else if (id || tensor->device != OPD_META) {
@@ -291,6 +292,16 @@ opd_status opd_wire_write_tensor(opd_arena *arena, const opd_tensor *tensor, int
     put(out, OFFSET, opd_value_int(tensor->offset));
   }
   return OPD_OK;
+}
+
+opd_status opd_wire_write_tensor(opd_arena *arena, const opd_tensor *tensor, int64_t id,
+                                 const opd_tensor *contents, opd_value *out, opd_error *err) {
+  return write_map(arena, tensor, id, true, contents, out, err);
+}
+
+opd_status opd_wire_write_brief(opd_arena *arena, const opd_tensor *tensor,
+                                const opd_tensor *contents, opd_value *out, opd_error *err) {
+  return write_map(arena, tensor, 0, tensor->device != OPD_CPU, contents, out, err);
 }
 
 opd_status opd_wire_write_placed(opd_arena *arena, const opd_tensor *tensor, int64_t segment,

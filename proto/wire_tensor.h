@@ -20,6 +20,11 @@ opd_status opd_wire_read_zeros(opd_ctx *cx, opd_value *dtype, opd_value *shape, 
 opd_status opd_wire_write_tensor(opd_arena *arena, const opd_tensor *tensor, int64_t id,
                                  const opd_tensor *contents, opd_value *out, opd_error *err);
 
+/* The same with no id, for the daemon alone, which takes a tensor that names no device to be on the
+ * CPU. */
+opd_status opd_wire_write_brief(opd_arena *arena, const opd_tensor *tensor,
+                                const opd_tensor *contents, opd_value *out, opd_error *err);
+
 /* The form of a tensor in a segment: a MAP with `segment`, and the geometry. Reading makes a tensor
  * on `storage`, which stands for the whole segment; `segment` and the flags are the caller's to
  * deal with. Writing borrows as above, and leaves room in the map for one more pair. */

@@ -39,7 +39,7 @@ static opd_status contents_of(opd_draft *draft, const opd_tensor *tensor, opd_te
 static opd_status marshal_inline(opd_draft *draft, const opd_tensor *tensor, opd_value *out) {
   opd_tensor *contents = NULL;
   if (tensor->device != OPD_META) OPD_TRY(contents_of(draft, tensor, &contents));
-  return opd_wire_write_tensor(draft->arena, tensor, 0, contents, out, draft->err);
+  return opd_wire_write_brief(draft->arena, tensor, contents, out, draft->err);
 }
 
 /* `flag` names a field to set, or is NULL. */
