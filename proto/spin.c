@@ -11,7 +11,7 @@ enum { FULL_CREDIT = 2 };
 enum { CROWDED_NS = 100000, COST = 16, SAVINGS_NS = 100000000, LONGEST_PAUSE_NS = 200000000 };
 
 /* Watching closely lasts about as long as a switch to another process and back. */
-enum { CLOSE_NS = 5000, LOOKS_PER_CLOCK = 8, MAX_PENALTY = 255 };
+enum { CLOSE_NS = 10000, LOOKS_PER_CLOCK = 8, MAX_PENALTY = 255 };
 
 static int64_t now_ns(void) {
   struct timespec now;
