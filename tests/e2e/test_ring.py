@@ -90,6 +90,26 @@ def test_after_a_half_close_replies_larger_than_the_ring_still_come(ring):
     ring.await_close()
 
 
+def test_requests_find_their_descriptors_although_the_socket_is_unread(daemon, ring):
+    """One poll of the socket brings only the first descriptor, and the ring has four requests."""
+    daemon.process.send_signal(signal.SIGSTOP)
+    try:
+        for number in (1, 2, 3):
+            fd = memfd(4096)
+            os.write(fd, bytes([number]))
+            ring.pass_descriptor(fd)
+            os.close(fd)
+        *attached, lacking = [ring.send("attach", id=id_, size=4096) for id_ in (1, 2, 3, 4)]
+    finally:
+        daemon.process.send_signal(signal.SIGCONT)
+    for number, request in enumerate(attached, 1):
+        ring.result(request)
+        first_byte = {"segment": number, "offset": 0, "dtype": "int8", "shape": [1]}
+        assert values(ring.call("neg", first_byte)) == [-number]
+    with refused(Code.INVALID_ARGUMENT, "descriptor"):
+        ring.result(lacking)
+
+
 def test_a_quiet_ring_dozes_even_while_the_daemon_is_busy(ring, peer):
     ring.ask("info")
     eventually(lambda: ring.words[REQUESTS + READER_SLEEPS])

@@ -9,6 +9,7 @@ import select
 import socket
 import threading
 from pathlib import Path
+from typing import Any
 
 from harness.peer import Peer
 
@@ -53,6 +54,13 @@ class RingPeer(Peer):
     def wake(self) -> None:
         with contextlib.suppress(BlockingIOError, BrokenPipeError):
             self.socket.send(b"\0")
+
+    def pass_descriptor(self, descriptor: int) -> None:
+        socket.send_fds(self.socket, [b"\0"], [descriptor])
+
+    def ask_with(self, descriptor: int, method: str, **fields: Any) -> Any:
+        self.pass_descriptor(descriptor)
+        return self.ask(method, **fields)
 
     def send_bytes(self, data: bytes) -> None:
         rest = memoryview(data)
