@@ -14,16 +14,18 @@ from typing import Any, Self, overload
 
 from . import _scope
 from ._arrays import Array
-from ._connection import Connection, Fields, Reply
+from ._connection import Connection
 from ._daemon import PrivateDaemon, default_socket
 from ._errors import InvalidArgument, Unavailable
 from ._frame import Frame
 from ._host import Host, Kernel, Registration
 from ._keys import KeySet
 from ._ops import Ops
+from ._reply import Reply
 from ._session import Session
 from ._steps import Steps, T, run_async
 from ._tensor import Tensor
+from ._wire import Fields
 
 Function = Callable[..., Any]
 Decorator = Callable[[Function], Registration]

@@ -17,13 +17,13 @@ import numpy as np
 
 from . import _scope
 from ._arrays import Array, Elements
-from ._connection import Fields
 from ._errors import FailedPrecondition, NotFound
 from ._keys import KeySet
 from ._schema import Signature
 from ._session import Session
 from ._steps import Steps, run_async
 from ._tensor import Tensor
+from ._wire import Fields
 
 
 class _Mirror(NamedTuple):

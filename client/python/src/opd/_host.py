@@ -14,12 +14,14 @@ from typing import Any, Self
 import numpy as np
 
 from . import _schema, _scope
-from ._connection import Connection, Fields, Reply
+from ._connection import Connection
 from ._errors import Error, Internal, InvalidArgument, NotFound, ResourceExhausted, Unknown
 from ._frame import Frame
 from ._keys import DEVICES
 from ._parcel import Parcel
+from ._reply import Reply
 from ._session import Session
+from ._wire import Fields
 from ._workers import Home, Workers, await_result, current_home
 
 Kernel = Callable[[Frame], Any]

@@ -9,11 +9,11 @@ import numpy as np
 
 from . import _arrays, _transfer
 from ._arrays import Array, Elements
-from ._connection import Fields
 from ._errors import InvalidArgument
 from ._keys import DEVICES
 from ._steps import Steps
 from ._tensor import Tensor
+from ._wire import Fields
 
 if TYPE_CHECKING:
     from ._frame import Frame

@@ -10,9 +10,11 @@ from contextvars import ContextVar
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
-from ._connection import Connection, Descriptor, Fields, Reply
+from ._connection import Connection
 from ._keys import KeySet
+from ._reply import Reply
 from ._steps import Steps
+from ._wire import Descriptor, Fields
 
 if TYPE_CHECKING:
     from ._frame import Frame

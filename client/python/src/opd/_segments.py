@@ -20,9 +20,11 @@ import numpy as np
 
 from . import _scope
 from ._arrays import STORED, Array, Elements
-from ._connection import Connection, Descriptor, Fields, Reply
+from ._connection import Connection
 from ._errors import InvalidArgument, ResourceExhausted
+from ._reply import Reply
 from ._steps import Steps
+from ._wire import Descriptor, Fields
 
 BUFFER_BYTES = 4 << 20
 _MOST_BUFFERS = 8
@@ -104,7 +106,7 @@ class Segments:
         """With the lock held, once `_may_attach`."""
         connection = self._connection
         segment, descriptor = _create(size)
-        segment.id = connection.claim_segment(segment)
+        segment.id = connection.claims.claim_segment(segment)
         fields = {"id": segment.id, "size": size}
         reply = _scope.current(connection).send(connection, "attach", fields, None, descriptor)
         self._attaching.append(reply)
@@ -185,7 +187,7 @@ class Segments:
     def discard(self, buffer: Segment) -> None:
         """Detaches it now, since a traceback may keep it from being collected."""
         self._buffers.discard(buffer)
-        self._connection.free(buffer.id)
+        self._connection.claims.free(buffer.id)
 
     def drop_buffers(self) -> None:
         self._idle.clear()

@@ -14,12 +14,13 @@ import numpy as np
 
 from . import _arrays, _schema, _scope, _transfer
 from ._arrays import STORED, Array, Elements
-from ._connection import Connection, Fields
+from ._connection import Connection
 from ._errors import FailedPrecondition, InvalidArgument
 from ._parcel import Parcel
 from ._segments import Segments
 from ._steps import Steps, T, run
 from ._tensor import Tensor
+from ._wire import Fields
 
 if TYPE_CHECKING:
     from ._frame import Frame
@@ -94,7 +95,7 @@ class Session:
         frame = scope.frame or parcel.lender  # a kernel's own threads have no frame in scope
         if frame:
             yield from frame._push()
-        reply = scope.send(self.connection, method, fields, self.connection.claim_results)
+        reply = scope.send(self.connection, method, fields, self.connection.claims.claim_results)
         for value in kwargs.values():
             _forget_shapes(value)
         yield reply
@@ -150,9 +151,9 @@ class Session:
     def bind(self, method: str, fields: Fields) -> Steps[Tensor]:
         """Sends a request that makes a handle."""
         connection = self.connection
-        fields["id"] = connection.new_handle_id()
+        fields["id"] = connection.claims.new_handle_id()
         reply = _scope.current(connection).send(
-            connection, method, fields, connection.claim_results
+            connection, method, fields, connection.claims.claim_results
         )
         yield reply
         return Tensor(self, reply.result())

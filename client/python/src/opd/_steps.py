@@ -8,7 +8,8 @@ import contextlib
 from collections.abc import Generator
 from typing import TypeVar
 
-from ._connection import Connection, Reply
+from ._connection import Connection
+from ._reply import Reply
 
 T = TypeVar("T")
 Steps = Generator[Reply, None, T]

@@ -12,9 +12,9 @@ import numpy as np
 
 from . import _arrays, _indexing, _printing
 from ._arrays import Array, Elements
-from ._connection import Fields
 from ._errors import InvalidArgument, NotFound
 from ._keys import DEVICES
+from ._wire import Fields
 
 if TYPE_CHECKING:
     from ._frame import Frame
@@ -98,7 +98,7 @@ class Tensor:
         self._strides: list[int] | None = description.get("strides")
         self._snapshot: bytes | None = description.get("data")
         if frame is None:
-            session.connection.claim(self._id, self)
+            session.connection.claims.claim(self._id, self)
 
     def _handle(self, session: Session) -> int:
         if session is not self._session:
@@ -187,7 +187,7 @@ class Tensor:
 
     def free(self) -> None:
         """Lets go of the tensor before it is collected. Its views live on."""
-        self._session.connection.free(self._id)
+        self._session.connection.claims.free(self._id)
         self._id = 0
 
     def __enter__(self) -> Self:

@@ -9,9 +9,11 @@ import numpy as np
 
 from . import _scope
 from ._arrays import STORED, Array, Elements
-from ._connection import Connection, Fields, Reply
+from ._connection import Connection
+from ._reply import Reply
 from ._segments import BUFFER_BYTES, Segment, Segments
 from ._steps import Steps
+from ._wire import Fields
 
 PIECE_BYTES = 1 << 18
 _WINDOW = 4

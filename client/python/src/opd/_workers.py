@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable
 from queue import SimpleQueue
 from typing import Any, Generic, NamedTuple
 
-from ._connection import sleepers
+from ._reply import sleepers
 from ._steps import T
 
 _MOST_IDLE = 8
