@@ -28,12 +28,13 @@ typedef struct {
     size_t held_capacity;
   } at;
   uint64_t closes_at[OPD_MAX_NESTING]; /* `owed` when each container ends; the last may have */
+  char head[40]; /* of a refused message: room for its array header, type, id and a short method */
 } opd_rpc_reader;
 
 /* Consumes `input`, split anywhere, up to the end of one message; call it until `input` is empty.
  * - OPD_OK: `out` is a message, whose arena the caller frees, or of type OPD_NO_MESSAGE.
- * - A failure with `out->type` set: that message is refused, and reading can go on. Only its `id`
- *   is valid, and it has no arena.
+ * - A failure with `out->type` set: that message is refused, and reading can go on. It has no
+ *   arena. Only its `id` is valid, and until the next read its `method`, which may be empty.
  * - A failure with OPD_NO_MESSAGE: the bytes are not msgpack-RPC, and the connection is lost. */
 opd_status opd_rpc_read(opd_rpc_reader *reader, opd_bytes *input, opd_message *out, opd_error *err);
 void opd_rpc_reader_clear(opd_rpc_reader *reader);

@@ -8,7 +8,6 @@
 
 typedef struct opd_rpc_progress progress;
 
-enum { HEAD_SIZE = 32 }; /* holds any message's array header, type and id */
 enum { SHORT_MESSAGE = 512 };
 
 /* Scanning */
@@ -16,6 +15,9 @@ enum { SHORT_MESSAGE = 512 };
 static bool is_array(uint8_t tag) { return tag >> 4 == 0x9 || tag == 0xdc || tag == 0xdd; }
 static bool is_map(uint8_t tag) { return tag >> 4 == 0x8 || tag == 0xde || tag == 0xdf; }
 static bool is_fixstr(uint8_t tag) { return tag >> 5 == 0xa0 >> 5; }
+static bool is_text(uint8_t tag) {
+  return is_fixstr(tag) || (tag >= 0xc4 && tag <= 0xc6) || (tag >= 0xd9 && tag <= 0xdb);
+}
 static bool is_fixint(uint8_t tag) { return tag < 0x80 || tag >= 0xe0; }
 static bool is_integer(uint8_t tag) { return is_fixint(tag) || (tag >= 0xcc && tag <= 0xd3); }
 
@@ -170,8 +172,10 @@ static void identify(const opd_value *type, const opd_value *id, opd_message *ou
 }
 
 /* Identifies a message that won't be decoded, from what is held of it and the piece after that. */
-static void identify_refused(const progress *at, opd_bytes piece, opd_message *out) {
-  char head[HEAD_SIZE + 1] = {0};
+static void identify_refused(opd_rpc_reader *reader, opd_bytes piece, opd_message *out) {
+  enum { HEAD_SIZE = sizeof reader->head - 1 };
+  const progress *at = &reader->at;
+  char *head = reader->head;
   size_t len = at->held_len < HEAD_SIZE ? at->held_len : HEAD_SIZE;
   if (len) memcpy(head, at->held, len);
   size_t more = piece.len < HEAD_SIZE - len ? piece.len : HEAD_SIZE - len;
@@ -187,6 +191,10 @@ static void identify_refused(const progress *at, opd_bytes piece, opd_message *o
     offset += number.size;
   }
   identify(&first[0], &first[1], out);
+  opd_unpacked method;
+  if (offset < len && is_text((uint8_t)head[offset]) &&
+      opd_rpc_unpack(head + offset, len - offset, 0, NULL, &method))
+    out->method = method.root.string;
 }
 
 /* The map in `params`, an empty one if there is nothing in it, or else None. */
@@ -220,7 +228,9 @@ static opd_status open_envelope(const opd_unpacked *whole, opd_message *out, opd
 }
 
 /* Decodes the message that ends with `piece`, into an arena that takes over what is held. */
-static opd_status decode(progress *at, opd_bytes piece, opd_message *out, opd_error *err) {
+static opd_status decode(opd_rpc_reader *reader, opd_bytes piece, opd_message *out,
+                         opd_error *err) {
+  progress *at = &reader->at;
   bool in_pieces = at->held_len > 0;
   char *bytes = NULL;
   out->arena = opd_arena_new();
@@ -228,12 +238,14 @@ static opd_status decode(progress *at, opd_bytes piece, opd_message *out, opd_er
   if (out->arena && in_pieces && hold(at, piece.at, piece.len)) bytes = at->held;
   opd_unpacked whole;
   if (!bytes || !opd_rpc_unpack(bytes, at->size, at->objects, out->arena, &whole)) {
-    identify_refused(at, piece, out);
+    identify_refused(reader, piece, out);
     return opd_no_memory(err);
   }
   OPD_TRY(open_envelope(&whole, out, err));
   at->held = NULL;
-  return in_pieces ? opd_arena_defer(out->arena, free, bytes, err) : OPD_OK;
+  opd_status status = in_pieces ? opd_arena_defer(out->arena, free, bytes, err) : OPD_OK;
+  if (status != OPD_OK) out->method = (opd_bytes){0}; /* it lay in those bytes */
+  return status;
 }
 
 static size_t least(size_t a, size_t b) { return a < b ? a : b; }
@@ -264,12 +276,12 @@ static opd_status scan_and_decode(opd_rpc_reader *reader, opd_bytes *input, opd_
   if (status == OPD_OK && !at->discarding && !is_complete(at) && !hold(at, piece.at, piece.len))
     status = opd_no_memory(err);
   if (status != OPD_OK) {
-    identify_refused(at, piece, out);
+    identify_refused(reader, piece, out);
     drop_held(at);
     at->discarding = true;
   }
   if (!is_complete(at)) return status;
-  if (!at->discarding) status = decode(at, piece, out, err);
+  if (!at->discarding) status = decode(reader, piece, out, err);
   opd_rpc_reader_clear(reader);
   return status;
 }

@@ -119,8 +119,15 @@ void opd_api_receive(opd_client *client, const opd_message *message) {
 }
 
 void opd_api_refuse(opd_client *client, const opd_message *message, opd_error *err) {
-  if (message->type == OPD_RESPONSE)
+  if (message->type == OPD_RESPONSE) {
     opd_frames_refuse(client, message, err);
-  else
-    opd_client_answer(client, message, NULL, err);
+    return;
+  }
+  /* A descriptor that was left would go to the next request. */
+  opd_wire *wire = client->wire;
+  const opd_method *method = message->method.len ? find_method(message->method) : NULL;
+  bool takes = method && method->with_descriptor && wire && wire->take_descriptor;
+  int fd = takes ? wire->take_descriptor(wire) : -1;
+  if (fd >= 0) close(fd);
+  opd_client_answer(client, message, NULL, err);
 }
