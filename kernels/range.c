@@ -2,6 +2,7 @@
  * A run is a few whole blocks: at most two for each dimension, as it climbs from the first element
  * to coarser borders and comes down again to the last. */
 #include "kernels.h"
+#include "overlap.h"
 
 /* The largest block of `tensor` that starts at element `at` and has no more than `most` elements.
  */
@@ -26,8 +27,8 @@ static opd_status block_at(const opd_tensor *tensor, int64_t at, int64_t most, o
                          tensor->stride + outermost, offset, out, err);
 }
 
-opd_status opd_copy_range(opd_ctx *cx, const opd_tensor *tensor, int64_t start,
-                          const opd_tensor *run, bool into_run) {
+static opd_status copy_blocks(opd_ctx *cx, const opd_tensor *tensor, int64_t start,
+                              const opd_tensor *run, bool into_run) {
   opd_status status = OPD_OK;
   for (int64_t done = 0; status == OPD_OK && done < run->numel;) {
     opd_tensor *block;
@@ -40,5 +41,19 @@ opd_status opd_copy_range(opd_ctx *cx, const opd_tensor *tensor, int64_t start,
     opd_tensor_release(part);
     opd_tensor_release(block);
   }
+  return status;
+}
+
+opd_status opd_copy_range(opd_ctx *cx, const opd_tensor *tensor, int64_t start,
+                          const opd_tensor *run, bool into_run) {
+  if (opd_overlap_between(tensor, run) == OPD_APART)
+    return copy_blocks(cx, tensor, start, run, into_run);
+  /* One block would overwrite what the next has yet to read. */
+  opd_tensor *between;
+  OPD_TRY(opd_tensor_new(cx, run->dtype, 1, &run->numel, &between));
+  opd_status status = copy_blocks(cx, into_run ? tensor : run, into_run ? start : 0, between, true);
+  if (status == OPD_OK)
+    status = copy_blocks(cx, into_run ? run : tensor, into_run ? 0 : start, between, false);
+  opd_tensor_release(between);
   return status;
 }
