@@ -95,6 +95,7 @@ opd_status opd_options_read(int argc, char **argv, opd_options *out, opd_error *
                        .poll_us = OPD_SPIN_DEFAULT_US};
   opd_limit.max_memory = machine.memory / 2;
   opd_limit.max_snapshot_memory = machine.memory / 4;
+  opd_limit.max_segment_memory = machine.memory / 4; /* even reading a hole fills it */
 
   enum { PLAIN = 6 };
   struct option options[PLAIN + OPD_LIMIT_COUNT + 1] = {

@@ -28,7 +28,7 @@
     "mapped segments of one client") \
   X(max_all_segments, "max-all-segments", "N", 16384, INT32_MAX, \
     "mapped segments of all clients") \
-  X(max_segment_memory, "max-segment-memory", "BYTES", OPD_MIB << 22, INT64_MAX, \
+  X(max_segment_memory, "max-segment-memory", "BYTES", 0, INT64_MAX, \
     "bytes in the mapped segments of all clients") \
   X(max_registrations, "max-registrations", "N", 65536, INT32_MAX, \
     "definitions and registrations of one client") \

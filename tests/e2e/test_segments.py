@@ -315,3 +315,35 @@ def test_bytes_that_change_or_vanish_during_calls_do_no_harm(peer):
     finally:
         done.set()
         thread.join()
+
+
+def test_a_sparse_segment_cannot_be_larger_than_the_memory(peer):
+    """Reading a hole fills it, so one `sum` of this would leave the machine none."""
+    size = os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE
+    with memfd(size) as file, refused(Code.RESOURCE_EXHAUSTED, "--max-segment-memory"):
+        peer.ask_with(file.fileno(), "attach", id=1, size=size)
+
+
+@pytest.mark.flags("--max-message=4096")
+def test_only_an_attach_that_is_too_large_to_read_consumes_its_descriptor(peer):
+    with memfd(4) as file, refused(Code.RESOURCE_EXHAUSTED, "--max-message"):
+        peer.ask_with(file.fileno(), "attach", id=1, size=4, padding=bytes(5000))
+    with memfd(64) as file:
+        with refused(Code.RESOURCE_EXHAUSTED, "--max-message"):
+            peer.ask_with(file.fileno(), "call", padding=bytes(5000))
+        peer.ask("attach", id=1, size=64)
+
+
+@pytest.mark.parametrize("method", ["write", "get"])
+def test_a_range_may_overlap_its_own_tensor(peer, method):
+    elements = attach(peer)
+    peer.ask("put", id=1, tensor=at(0, 4, 4, strides=[1, 4]), share=True)
+    expected = elements.copy()
+    tensor = expected.reshape(4, 4).T
+    if method == "write":
+        peer.ask("write", id=1, start=1, **{"from": at(0, 10)})
+        tensor.flat[1:11] = expected[:10].copy()
+    else:
+        peer.ask("get", id=1, start=1, count=10, into=at(0, 10))
+        expected[:10] = tensor.flat[1:11]
+    assert elements.tolist() == expected.tolist()
