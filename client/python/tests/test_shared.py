@@ -130,7 +130,7 @@ def test_a_copy_stays_a_copy_unless_sharing_is_asked_for(c, count):
 
 
 @pytest.mark.parametrize("side", [4, 1500])
-def test_a_write_from_a_tensors_own_memory_is_right_or_refused(c, side):
+def test_a_write_from_a_tensors_own_memory_is_right(c, side):
     grid = np.arange(side * side, dtype="float32").reshape(side, side)
     a = c.shared_array(grid.shape)
     x = c.tensor(a, share=True)
@@ -139,9 +139,8 @@ def test_a_write_from_a_tensors_own_memory_is_right_or_refused(c, side):
         x.write(view(a))
         assert np.array_equal(a, view(grid))
     x[:0].write(a[:0])
-    with pytest.raises(opd.InvalidArgument, match="overlaps"):
-        x[1:].write(a[:-1])
-    assert np.array_equal(a, grid.T)
+    x[1:].write(a[:-1])
+    assert np.array_equal(a[1:], grid.T[:-1])
 
 
 def test_a_view_outlives_its_array_and_no_later_array_takes_its_place(c):
