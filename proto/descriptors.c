@@ -48,6 +48,15 @@ ssize_t opd_descriptors_send(opd_descriptors *queue, int socket, struct iovec *v
   return sent;
 }
 
+/* Closes `fd` if it is a socket. Holding one could keep its sender's own connection open after its
+ * death, and closing one that lingers would block. */
+static bool drop_socket(int fd) {
+  if (setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){0}, sizeof(struct linger)) != 0)
+    return false;
+  close(fd);
+  return true;
+}
+
 ssize_t opd_descriptors_receive(opd_descriptors *queue, int socket, void *buffer, size_t size) {
   control extra;
   struct iovec vector = {buffer, size};
@@ -61,7 +70,7 @@ ssize_t opd_descriptors_receive(opd_descriptors *queue, int socket, void *buffer
     for (size_t at = 0; CMSG_LEN(at) < header->cmsg_len; at += sizeof(int)) {
       int fd;
       memcpy(&fd, CMSG_DATA(header) + at, sizeof fd);
-      whole &= opd_descriptors_add(queue, fd);
+      whole &= !drop_socket(fd) && opd_descriptors_add(queue, fd);
     }
   }
   if (whole) return len;

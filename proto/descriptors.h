@@ -28,7 +28,8 @@ ssize_t opd_descriptors_send(opd_descriptors *queue, int socket, struct iovec *v
                              size_t count);
 
 /* recv, without blocking, which queues the descriptors that come. If one is lost, to a full queue
- * or the process's limit, later messages would take the wrong ones: that fails with EMFILE. */
+ * or the process's limit or for being a socket, later messages would take the wrong ones: that
+ * fails with EMFILE. */
 ssize_t opd_descriptors_receive(opd_descriptors *queue, int socket, void *buffer, size_t size);
 
 #endif

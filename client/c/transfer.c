@@ -5,6 +5,7 @@
 #include "exchange.h"
 #include "local.h"
 #include "ranges.h"
+#include "shared.h"
 
 static opd_status ask_for_tensor(opd_draft *draft, const char *method, opd_tensor **out) {
   opd_pending pending = {0};
@@ -91,9 +92,12 @@ opd_status opd_transfer_write(opd_client *client, opd_handle *handle, const opd_
   }
   opd_draft_end(&draft);
   opd_tensor *remote;
+  opd_tensor *copy = NULL; /* the handle may share the memory, and one range overwrite the next */
   OPD_TRY(pin(client, handle, &remote, err));
   opd_status status = expect_elements(local, remote->dtype, (size_t)remote->numel, err);
-  if (status == OPD_OK) status = opd_ranges_write(remote, local, err);
+  if (status == OPD_OK && opd_shared_segment_of(local)) status = opd_local_clone(local, &copy, err);
+  if (status == OPD_OK) status = opd_ranges_write(remote, copy ? copy : local, err);
+  opd_tensor_release(copy);
   opd_tensor_release(remote);
   return status;
 }

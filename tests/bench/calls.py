@@ -289,7 +289,7 @@ ROWS = {
 
 def run(options: argparse.Namespace, report: Report) -> None:
     bench = Bench(options, report)
-    report.table("Small calls", "Time for each call", "Baseline", "opd", "Ratio", first_width=52)
+    report.table("Small calls", "Time for each call", "Baseline", "opd", "Ratio", first_width=60)
     for name, row in ROWS.items():
         if report.wants(name):
             row(bench)

@@ -3,6 +3,7 @@
 import fcntl
 import mmap
 import os
+import socket
 import threading
 from pathlib import Path
 
@@ -241,6 +242,13 @@ def test_a_refused_attach_consumes_its_descriptor(daemon, peer):
     with refused(Code.INVALID_ARGUMENT, "no file descriptor"):
         peer.ask("attach", id=2, size=64)
     assert (descriptors(daemon), mappings(daemon)) == (before, 1)
+
+
+def test_a_client_that_passes_its_own_socket_cannot_outlive_itself(peer, host):
+    attach(host)
+    socket.send_fds(host.socket, [b"\x94"], [host.socket.fileno()])
+    host.close()
+    await_stats(peer, segments=0)
 
 
 def test_grpc_cannot_attach(daemon):

@@ -171,6 +171,18 @@ TEST(a_segment_ends_with_its_last_tensor_and_outlasts_its_client) {
   assert_floats(rig_own(x), 0);
 }
 
+TEST(a_shared_tensor_past_the_size_of_the_segment_is_written_over_itself) {
+  const int64_t side = 4100;
+  opd_value x = shared(side * side);
+  opd_tensor *transposed;
+  assert_ok(opd_tensor_view(x.tensor, 2, ARRAY(int64_t, side, side), ARRAY(int64_t, 1, side), 0,
+                            &transposed, &err));
+  assert_ok(opd_write(client, KEEP("view", x, INTS(-1)).tensor, rig_own(transposed).tensor, &err));
+  const float *elements = x.tensor->data;
+  assert_true(elements[1] == (float)side);
+  assert_true(elements[(side - 1) * side] == (float)(side - 1));
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       RIG_TEST(large_tensors_cross_in_one_segment_and_stay_copies),
@@ -180,6 +192,7 @@ int main(void) {
       RIG_TEST(a_result_is_not_shared_with_a_forked_child),
       RIG_TEST(a_kernel_writes_a_shared_argument_and_its_own_shared_result_is_copied),
       RIG_TEST(a_shared_tensor_is_written_in_place),
+      RIG_TEST(a_shared_tensor_past_the_size_of_the_segment_is_written_over_itself),
       RIG_TEST(only_a_kept_view_follows_a_shared_tensor),
       RIG_TEST(a_segment_ends_with_its_last_tensor_and_outlasts_its_client),
   };
