@@ -19,8 +19,8 @@
 /* What one connection may read and write in one turn of the loop. */
 enum { READ_SIZE = 128 << 10, WRITE_BUDGET = 1 << 20, MAX_VECTORS = 64 };
 
-/* Busy rings keep the loop from its poll for LINGER_NS at most, and not at all until sockets have
- * brought no message for QUIET_TURNS. */
+/* Busy rings keep the loop from its poll for LINGER_NS and one close watch at most, and not at all
+ * until sockets have brought no message for QUIET_TURNS. */
 enum { LINGER_NS = 20000, QUIET_TURNS = 64 };
 
 typedef struct connection {

@@ -26,6 +26,7 @@ typedef struct opd_client opd_client;
 OPD_API opd_status opd_connect(const char *path, opd_client **out, opd_error *err);
 
 /* Ends the client, with its handles and registrations in the daemon, and cancels pending calls.
+ * It doesn't wait for the daemon, so other clients may see those registrations a moment longer.
  * Its handles and pending calls remain safe to use, and fail. NULL is fine. */
 OPD_API void opd_disconnect(opd_client *client);
 
