@@ -148,16 +148,20 @@ def pipelined(bench: Bench) -> None:
 
 
 def hosted(bench: Bench) -> None:
-    with bench.daemon(bench.server) as daemon:
-        agent = agent_command("c", daemon.socket, "host", build=bench.options.build)
-        command = ["env", "OPD_TRANSPORT=socket", *pinned(*bench.both), *agent]
-        pipe = subprocess.PIPE
-        with subprocess.Popen(command, stdin=pipe, stdout=pipe) as host:
-            if not (host.stdout and host.stdout.readline()):
-                raise RuntimeError("the kernel's host did not start")
-            twice = bench.caller(daemon, [bench.client], "latency", "twice", ROUND_TRIPS)
-            turns = {"a ping-pong": bench.ping_pong, "opd": twice}
-            bench.compare("a C kernel in a third process", turns, HOSTED_MOST_OF_FLOOR)
+    for transport in "ring", "socket":
+        with bench.daemon(bench.server) as daemon:
+            agent = agent_command("c", daemon.socket, "host", build=bench.options.build)
+            command = ["env", f"OPD_TRANSPORT={transport}", *pinned(*bench.both), *agent]
+            pipe = subprocess.PIPE
+            with subprocess.Popen(command, stdin=pipe, stdout=pipe) as host:
+                if not (host.stdout and host.stdout.readline()):
+                    raise RuntimeError("the kernel's host did not start")
+                words = "latency", "twice", ROUND_TRIPS
+                twice = bench.caller(daemon, [bench.client], *words, ring=transport == "ring")
+                turns = {"a ping-pong": bench.ping_pong, "opd": twice}
+                bench.compare(
+                    f"a hosted C kernel over the {transport}", turns, HOSTED_MOST_OF_FLOOR
+                )
 
 
 def fallthroughs(bench: Bench) -> None:
