@@ -3,6 +3,7 @@ project(opd VERSION 0.1.0 LANGUAGES C DESCRIPTION "PyTorch's operator dispatcher
 
 option(OPD_TESTS "Build the tests and benchmarks (needs cmocka)" OFF)
 option(OPD_WERROR "Treat compiler warnings as errors" OFF)
+option(OPD_LTO "Optimise at link time, in gcc builds without debugging or sanitizers" ON)
 set(OPD_SANITIZE "" CACHE STRING "Sanitizers to build with, as in address,undefined")
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -41,9 +42,10 @@ add_subdirectory(client)
 
 # A small call passes through some hundred short functions in many files, so the daemon and libopd
 # are optimised whole. The objects hold plain code too, which keeps the tests' links quick. The
-# inner loops gain nothing by it, and are left out.
-if(CMAKE_C_COMPILER_ID STREQUAL GNU AND NOT CMAKE_BUILD_TYPE STREQUAL Debug AND NOT OPD_SANITIZE)
-  foreach(part proto kernels base dispatch peer remote api net client_objects)
+# kernels gain little by it for their size, and are left out.
+if(OPD_LTO AND CMAKE_C_COMPILER_ID STREQUAL GNU
+   AND NOT CMAKE_BUILD_TYPE STREQUAL Debug AND NOT OPD_SANITIZE)
+  foreach(part proto base dispatch peer remote api net client_objects)
     target_compile_options(opd_${part} PRIVATE -flto -ffat-lto-objects -fno-semantic-interposition
                                                -fno-plt)
   endforeach()

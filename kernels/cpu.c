@@ -4,46 +4,53 @@
 
 #include "kernels.h"
 
-static bool has_portable(void) { return true; }
+/* Only the families whose files CMakeLists.txt calls products have a build `own` for a capability
+ * that adds no more than a dot instruction. The rest share that of its `base`. */
+/* clang-format off */
+#define FAMILIES(X, own, base) \
+  X(binary, base) \
+  X(compare, base) \
+  X(fold, base) \
+  X(gemm, own) \
+  X(layer_norm, base) \
+  X(move, base) \
+  X(softmax, base) \
+  X(unary, base) \
+  /* one row each */
+/* clang-format on */
 
-#ifdef __x86_64__
 /* These builtins also check that the OS saves the registers. Every CPU with AVX2 has F16C. */
-static bool has_avx2(void) {
-  return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-}
+#define HAS(feature) __builtin_cpu_supports(feature)
+#define RUNS_portable true
+#define RUNS_avx2 (HAS("avx2") && HAS("fma"))
+#define RUNS_avx512 \
+  (RUNS_avx2 && HAS("avx512f") && HAS("avx512bw") && HAS("avx512dq") && HAS("avx512vl"))
+#define RUNS_avx512_bf16 (RUNS_avx512 && HAS("avx512bf16"))
 
-static bool has_avx512(void) {
-  return has_avx2() && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
-         __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
-}
+#define STUB(family, cap) const struct opd_cpu_##family *opd_cpu_##family;
+FAMILIES(STUB, , )
 
-static bool has_avx512_bf16(void) { return has_avx512() && __builtin_cpu_supports("avx512bf16"); }
+#define DECLARE(family, cap) extern const struct opd_cpu_##family opd_cpu_##family##_##cap;
+#define POINT(family, cap) opd_cpu_##family = &opd_cpu_##family##_##cap;
+#define DEFINE_BUILD(own, base)                           \
+  FAMILIES(DECLARE, own, base)                            \
+  static bool supports_##own(void) { return RUNS_##own; } \
+  static void select_##own(void) { FAMILIES(POINT, own, base) }
+OPD_BUILDS(DEFINE_BUILD)
 
-#define CAPABILITIES(X) X(portable) X(avx2) X(avx512) X(avx512_bf16)
-#else
-#define CAPABILITIES(X) X(portable)
-#endif
-
-#define DECLARE_FAMILY(family, cap) extern const struct opd_cpu_##family opd_cpu_##family##_##cap;
-#define DECLARE_BUILD(cap) OPD_CPU_FAMILIES(DECLARE_FAMILY, cap)
-CAPABILITIES(DECLARE_BUILD)
-
-#define STUB(family, cap) .family = &opd_cpu_##family##_##cap,
-#define STUBS(cap) \
-  { .name = #cap, OPD_CPU_FAMILIES(STUB, cap) }
-#define BUILD(cap) {has_##cap, STUBS(cap)},
-
-/* Each needs all that the one before it needs. */
+/* CMakeLists.txt lists them. Each needs all that the one before it needs. */
+#define BUILD(own, base) {#own, supports_##own, select_##own},
 static const struct {
+  const char *name;
   bool (*is_supported)(void);
-  opd_cpu_stubs stubs;
-} builds[] = {CAPABILITIES(BUILD)};
+  void (*select)(void);
+} builds[] = {OPD_BUILDS(BUILD)};
 enum { BUILD_COUNT = sizeof builds / sizeof *builds };
 
-opd_cpu_stubs opd_cpu = STUBS(portable);
+static const char *selected;
 
 const char *opd_cpu_supported(int index) {
-  return index < BUILD_COUNT && builds[index].is_supported() ? builds[index].stubs.name : NULL;
+  return index < BUILD_COUNT && builds[index].is_supported() ? builds[index].name : NULL;
 }
 
 opd_status opd_cpu_select(const char *name, opd_error *err) {
@@ -51,15 +58,16 @@ opd_status opd_cpu_select(const char *name, opd_error *err) {
   int len = 0;
   int chosen = -1;
   for (int i = 0; opd_cpu_supported(i); i++) {
-    const char *candidate = builds[i].stubs.name;
+    const char *candidate = builds[i].name;
     if (!name || strcmp(name, candidate) == 0) chosen = i;
     len += snprintf(choices + len, sizeof choices - (size_t)len, "%s%s", i ? ", " : "", candidate);
   }
   if (chosen < 0)
-    return opd_invalid(err, "CPU capability '%s' is not one that this machine supports: %s", name,
-                       choices);
-  opd_cpu = builds[chosen].stubs;
+    return opd_invalid(err, "CPU capability '%s' is not one that this machine supports: %s",
+                       name ? name : builds[0].name, choices);
+  builds[chosen].select();
+  selected = builds[chosen].name;
   return OPD_OK;
 }
 
-const char *opd_cpu_capability(void) { return opd_cpu.name; }
+const char *opd_cpu_capability(void) { return selected; }

@@ -1,37 +1,23 @@
 /* cpu.h: the stubs through which operators reach the inner loops of the chosen capability.
  *
- * Note [One source, many builds]: every file in cpu/ is compiled once for each capability. A family
- * of loops declares `struct opd_cpu_NAME`, of function pointers, in a header of its own, has a row
- * below, and ends its source with
+ * Note [One source, many builds]: the files in cpu/ are compiled once for each capability. A family
+ * of loops has a row in cpu.c, lists its function pointers in a header of its own,
+ *
+ *   OPD_CPU_FAMILY(NAME) { opd_loop *add; ... };
+ *
+ * and ends its source with
  *
  *   OPD_CPU_EXPORT(NAME) = {.add = add, ...};
  *
- * An operator then calls `opd_cpu.NAME->add(...)`. Within a build, loops call each other directly:
+ * An operator then calls `opd_cpu_NAME->add(...)`. Within a family, loops call each other directly:
  * they are static, or named with OPD_CAP_NAME. */
 #ifndef OPD_CPU_H
 #define OPD_CPU_H
 
-/* clang-format off */
-#define OPD_CPU_FAMILIES(X, cap) \
-  X(binary, cap) \
-  X(compare, cap) \
-  X(fold, cap) \
-  X(gemm, cap) \
-  X(layer_norm, cap) \
-  X(move, cap) \
-  X(softmax, cap) \
-  X(unary, cap) \
-  /* one row each: X(NAME, cap) */
-/* clang-format on */
-
-#define OPD_CPU_STUB(family, cap) const struct opd_cpu_##family *family;
-typedef struct {
-  const char *name; /* of the capability */
-  OPD_CPU_FAMILIES(OPD_CPU_STUB, )
-} opd_cpu_stubs;
-
-/* The portable build, until opd_cpu_select chooses. */
-extern opd_cpu_stubs opd_cpu;
+/* Declares the stub, which opd_cpu_select sets, and opens the structure that it points to. */
+#define OPD_CPU_FAMILY(family)                            \
+  extern const struct opd_cpu_##family *opd_cpu_##family; \
+  struct opd_cpu_##family
 
 /* The name of the `index`th capability that this CPU supports, the best last; NULL past the end. */
 const char *opd_cpu_supported(int index);

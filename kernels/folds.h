@@ -35,8 +35,6 @@ typedef struct {
   const opd_fold *of[OPD_DTYPE_END];
 } opd_folds;
 
-struct opd_cpu_fold {
-  opd_folds sum, max, argmax;
-};
+OPD_CPU_FAMILY(fold) { opd_folds sum, max, argmax; };
 
 #endif

@@ -45,13 +45,13 @@ static void convert_loop(int64_t n, void *out, const opd_run in[OPD_MAX_INPUTS],
   opd_dtype to = (opd_dtype)params[0].integer;
   opd_dtype from = (opd_dtype)params[1].integer;
   if (in[0].mask) {
-    opd_cpu.move->convert(n, out, to, in[0].at, from);
+    opd_cpu_move->convert(n, out, to, in[0].at, from);
     return;
   }
   _Alignas(8) char value[8];
   size_t size = opd_dtype_size(to);
-  opd_cpu.move->convert(1, value, to, in[0].at, from);
-  opd_cpu.move->copy_grid(size, 1, n, &(opd_grid){out, 0, (int64_t)size}, &(opd_grid){value});
+  opd_cpu_move->convert(1, value, to, in[0].at, from);
+  opd_cpu_move->copy_grid(size, 1, n, &(opd_grid){out, 0, (int64_t)size}, &(opd_grid){value});
 }
 
 static opd_walk copying(const opd_tensor *to, const opd_tensor *from) {

@@ -1,7 +1,7 @@
 /* iter.h: all that elementwise operators share: broadcasting, promotion, the result's strides,
  * in-place and out= forms, overlap checks and Meta. An operator's body describes itself and runs:
  *
- *   opd_iter it = {&opd_cpu.binary->mul, {{"self", self}, {"other", other}}};
+ *   opd_iter it = {&opd_cpu_binary->mul, {{"self", self}, {"other", other}}};
  *   return opd_iter_run(cx, &it, to);
  *
  * Its overloads differ only in the opd_target that they pass. */

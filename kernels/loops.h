@@ -26,19 +26,17 @@ typedef struct {
   opd_loop *of[OPD_DTYPE_END];
 } opd_loops;
 
-struct opd_cpu_unary {
+OPD_CPU_FAMILY(unary) {
   opd_loops abs, neg, bit_not, relu, square, cube, reciprocal, inverse_square, sqrt, rsqrt, power;
   opd_loops exp, log, sigmoid, tanh, gelu, gelu_tanh;
 };
 
-struct opd_cpu_binary {
+OPD_CPU_FAMILY(binary) {
   opd_loops add, mul, div, mul_by, div_by, floor_div, floor_div_by, remainder, power;
   opd_loops bit_and, bit_or, bit_xor;
 };
 
-struct opd_cpu_compare {
-  opd_loops eq, ne, gt, ge, lt, le, where;
-};
+OPD_CPU_FAMILY(compare) { opd_loops eq, ne, gt, ge, lt, le, where; };
 
 /* Rows and columns of elements. The steps count bytes, and may be 0 in a source. */
 typedef struct {
@@ -46,7 +44,7 @@ typedef struct {
   int64_t row_step, column_step;
 } opd_grid;
 
-struct opd_cpu_move {
+OPD_CPU_FAMILY(move) {
   /* Converts a dense run to one that doesn't overlap it. See Note [Conversions] in cpu/convert.c.
    */
   void (*convert)(int64_t n, void *to, opd_dtype to_dtype, const void *from, opd_dtype from_dtype);

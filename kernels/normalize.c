@@ -1,6 +1,7 @@
 #include "normalize.h"
 
 #include "iter.h"
+#include "sizes.h"
 
 enum {
   PIECE = 1 << 14, /* elements between chances to pause, and in a segment of a long row */
@@ -19,9 +20,6 @@ typedef struct {
   /* For columns: `rows.count` matrices, with `rows.length` rows of this many elements. */
   int64_t width;
 } job;
-
-static int64_t min(int64_t a, int64_t b) { return a < b ? a : b; }
-static int64_t divide_up(int64_t a, int64_t b) { return (a - 1) / b + 1; }
 
 static const void *skip(const void *elements, int64_t count, opd_dtype dtype) {
   return elements ? (const char *)elements + count * (int64_t)opd_dtype_size(dtype) : NULL;
@@ -49,7 +47,7 @@ static opd_rows segment_at(const job *j, int64_t index) {
   opd_dtype affine_dtype = j->dtype == OPD_F64 ? OPD_F64 : OPD_F32;
   opd_rows segment = rows_from(j, index / j->segments * j->rows.length + first);
   segment.count = 1;
-  segment.length = min(PIECE, j->rows.length - first);
+  segment.length = opd_min(PIECE, j->rows.length - first);
   segment.weight = skip(segment.weight, first, affine_dtype);
   segment.bias = skip(segment.bias, first, affine_dtype);
   return segment;
@@ -63,7 +61,7 @@ static void summarise_segments(void *arg, int64_t begin, int64_t end, void *scra
   }
 }
 
-static int64_t groups_per_row(const job *j) { return divide_up(j->segments, j->gap * FAN_IN); }
+static int64_t groups_per_row(const job *j) { return opd_divide_up(j->segments, j->gap * FAN_IN); }
 
 static void merge_groups(void *arg, int64_t begin, int64_t end, void *scratch) {
   (void)scratch;
@@ -71,7 +69,7 @@ static void merge_groups(void *arg, int64_t begin, int64_t end, void *scratch) {
   for (int64_t i = begin; i < end; i++) {
     opd_summary *row = j->summaries + i / groups_per_row(j) * j->segments;
     int64_t first = i % groups_per_row(j) * j->gap * FAN_IN;
-    for (int64_t s = first + j->gap; s < min(first + j->gap * FAN_IN, j->segments); s += j->gap)
+    for (int64_t s = first + j->gap; s < opd_min(first + j->gap * FAN_IN, j->segments); s += j->gap)
       row[first] = j->norm->merge(row[first], row[s]);
   }
 }
@@ -87,7 +85,7 @@ static void apply_to_segments(void *arg, int64_t begin, int64_t end, void *scrat
 
 static opd_status run_long_rows(opd_ctx *cx, job *j) {
   enum { GROUPS_PER_PIECE = 16 };
-  j->segments = divide_up(j->rows.length, PIECE);
+  j->segments = opd_divide_up(j->rows.length, PIECE);
   int64_t size[] = {j->rows.count * j->segments, sizeof(opd_summary) / sizeof(double)};
   opd_tensor *summaries;
   OPD_TRY(opd_tensor_new(cx, OPD_F64, 2, size, &summaries));
@@ -102,7 +100,8 @@ static opd_status run_long_rows(opd_ctx *cx, job *j) {
 
 static opd_status run_job(opd_ctx *cx, job *j) {
   if (j->rows.length > j->norm->longest) return run_long_rows(cx, j);
-  return opd_parallel(cx, j->rows.count, divide_up(PIECE, j->rows.length + ROW_COST), run_rows, j);
+  return opd_parallel(cx, j->rows.count, opd_divide_up(PIECE, j->rows.length + ROW_COST), run_rows,
+                      j);
 }
 
 /* Points the job at its elements. Those that are strided or of another dtype are copied to `out`,
@@ -127,11 +126,12 @@ opd_status opd_normalize_rows(opd_ctx *cx, const opd_norm *norm, const opd_tenso
 
 static void run_strips(void *arg, int64_t begin, int64_t end, void *scratch) {
   const job *j = arg;
-  int64_t strips = divide_up(j->width, OPD_STRIP_WIDTH);
+  int64_t strips = opd_divide_up(j->width, OPD_STRIP_WIDTH);
   for (int64_t i = begin; i < end; i++) {
     int64_t column = i % strips * OPD_STRIP_WIDTH;
     opd_rows at = rows_from(j, i / strips * j->rows.length * j->width + column);
-    opd_strip strip = {at.out, at.in, min(OPD_STRIP_WIDTH, j->width - column), at.length, j->width};
+    opd_strip strip = {at.out, at.in, opd_min(OPD_STRIP_WIDTH, j->width - column), at.length,
+                       j->width};
     j->norm->columns(&strip, scratch);
   }
 }
@@ -165,6 +165,7 @@ opd_status opd_normalize_along(opd_ctx *cx, const opd_norm *norm, const opd_tens
   job j = {norm, out->dtype, rows, .width = width};
   j.rows.count = out->numel / (rows.length * width);
   OPD_TRY(take_input(cx, &j, out, in));
-  int64_t grain = divide_up(PIECE, OPD_STRIP_WIDTH * rows.length + ROW_COST);
-  return opd_parallel(cx, j.rows.count * divide_up(width, OPD_STRIP_WIDTH), grain, run_strips, &j);
+  int64_t grain = opd_divide_up(PIECE, OPD_STRIP_WIDTH * rows.length + ROW_COST);
+  return opd_parallel(cx, j.rows.count * opd_divide_up(width, OPD_STRIP_WIDTH), grain, run_strips,
+                      &j);
 }

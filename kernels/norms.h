@@ -43,13 +43,9 @@ typedef struct {
 } opd_norm;
 
 /* By dtype, for the floats. */
-struct opd_cpu_softmax {
-  opd_norm of[OPD_DTYPE_END];
-};
+OPD_CPU_FAMILY(softmax) { opd_norm of[OPD_DTYPE_END]; };
 
-struct opd_cpu_layer_norm {
-  opd_norm of[OPD_DTYPE_END];
-};
+OPD_CPU_FAMILY(layer_norm) { opd_norm of[OPD_DTYPE_END]; };
 
 #ifdef OPD_CAP
 /* Elements that a loop may add up in float32 lanes before it moves the sum to a double. */

@@ -49,12 +49,12 @@ static void run_block(const job *j, int64_t index, char *scratch) {
   char *sums = j->slabs ? j->slabs + (slab * j->results + at) * size_of(sum) : NULL;
   opd_gemm_block block = {
       .dtype = p->dtype,
-      .m = opd_gemm_min(plan->m, p->m - row),
-      .n = opd_gemm_min(plan->n, p->n - col),
-      .k = has_chunk ? opd_gemm_min(plan->k, p->k - depth) : 0,
+      .m = opd_min(plan->m, p->m - row),
+      .n = opd_min(plan->n, p->n - col),
+      .k = has_chunk ? opd_min(plan->k, p->k - depth) : 0,
       .a = opd_matrix_at(p->a, row, depth),
       .b = opd_matrix_at(p->b, depth, col),
-      .n_ahead = p->n - col - opd_gemm_min(plan->n, p->n - col),
+      .n_ahead = p->n - col - opd_min(plan->n, p->n - col),
       .b_is_far = plan->b_is_far,
       .bias = j->is_last && p->bias.data ? opd_matrix_at(p->bias, row, col) : (opd_matrix){0},
       .carry = j->chunk ? sums : NULL,

@@ -39,24 +39,24 @@ static int64_t max(int64_t a, int64_t b) { return a > b ? a : b; }
 static int64_t even_side(int64_t whole, int64_t most, int64_t unit) {
   if (whole <= most) return whole;
   int64_t side = ceil_div(whole, ceil_div(whole, max(unit, most / unit * unit)));
-  return opd_gemm_min(whole, round_up(side, unit));
+  return opd_min(whole, round_up(side, unit));
 }
 
 /* The size of the second-level cache, within what the loops can use. */
 static int64_t cache_bytes(void) {
   static _Atomic int64_t bytes; /* asking takes microseconds in a virtual machine */
   if (!bytes) bytes = max(sysconf(_SC_LEVEL2_CACHE_SIZE), 512 << 10);
-  return opd_gemm_min(bytes, 2 * (int64_t)OPD_GEMM_MAX_A);
+  return opd_min(bytes, 2 * (int64_t)OPD_GEMM_MAX_A);
 }
 
 static int64_t sum_size(const opd_product *p) {
   return (int64_t)opd_dtype_size(opd_gemm_sum_type(p->dtype));
 }
 
-static int64_t lane_count(const opd_product *p) { return opd_cpu.gemm->vector_bytes / sum_size(p); }
+static int64_t lane_count(const opd_product *p) { return opd_cpu_gemm->vector_bytes / sum_size(p); }
 
 static method choose_method(const opd_product *p) {
-  const struct opd_cpu_gemm *cpu = opd_cpu.gemm;
+  const struct opd_cpu_gemm *cpu = opd_cpu_gemm;
   int64_t size = (int64_t)opd_dtype_size(p->dtype);
   int64_t lanes = lane_count(p);
   int64_t run = OPD_GEMM_RUN * lanes;
@@ -91,7 +91,7 @@ static double read_cost(const opd_product *p, opd_matrix x) {
 /* Of multiplying and adding one vector. The portable build has no fused instruction for that, and
  * none to widen float16. */
 static double product_cost(const opd_product *p) {
-  bool is_portable = opd_cpu.gemm->vector_bytes == 16;
+  bool is_portable = opd_cpu_gemm->vector_bytes == 16;
   if (!opd_dtype_is_float(p->dtype)) return is_portable ? 6 : 4;
   if (!is_portable) return 1;
   return p->dtype == OPD_F16 ? 6 : 2;
@@ -110,14 +110,14 @@ static void cut_k(const opd_product *p, method how, int64_t results, opd_product
   plan->chunks = ceil_div(p->k, plan->k);
   plan->slabs = 1;
   if (plan->chunks > 1 && results <= SMALL_RESULT)
-    plan->slabs = opd_gemm_min(plan->chunks, opd_gemm_min(ALL_SLABS / results, MOST_SLABS));
+    plan->slabs = opd_min(plan->chunks, opd_min(ALL_SLABS / results, MOST_SLABS));
 }
 
 /* As many rows as fill half of the cache, and as fit a piece along with the fewest columns. */
 static int64_t block_rows(const opd_product *p, method how, int64_t k) {
-  int64_t n = opd_gemm_min(p->n, how.least_n);
-  int64_t m = opd_gemm_min(cache_bytes() / 2 / (max(k, 64) * sum_size(p)), p->m);
-  m = opd_gemm_min(m, how.most_out / (max(n, 16) * sum_size(p)));
+  int64_t n = opd_min(p->n, how.least_n);
+  int64_t m = opd_min(cache_bytes() / 2 / (max(k, 64) * sum_size(p)), p->m);
+  m = opd_min(m, how.most_out / (max(n, 16) * sum_size(p)));
   while (m > how.m_unit && block_cost(p, m, n, k) > MOST_PIECE) m -= max(m / 8, 1);
   return even_side(p->m, m, how.m_unit);
 }
@@ -125,7 +125,7 @@ static int64_t block_rows(const opd_product *p, method how, int64_t k) {
 static int64_t block_cols(const opd_product *p, method how, int64_t m, int64_t k, double piece) {
   double fixed = block_cost(p, m, 0, k);
   int64_t n = (int64_t)((piece - fixed) / (block_cost(p, m, 1, k) - fixed));
-  n = opd_gemm_min(max(n, how.least_n), how.most_out / (m * sum_size(p)));
+  n = opd_min(max(n, how.least_n), how.most_out / (m * sum_size(p)));
   return even_side(p->n, n, how.n_unit);
 }
 

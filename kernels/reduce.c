@@ -12,6 +12,7 @@
 #include "reduce.h"
 
 #include "loops.h"
+#include "sizes.h"
 
 enum {
   PIECE = 1 << 17,     /* dense elements between chances to pause, or the like in time */
@@ -65,9 +66,6 @@ typedef struct {
   int64_t width;
 } block;
 
-static int64_t min(int64_t a, int64_t b) { return a < b ? a : b; }
-static int64_t max(int64_t a, int64_t b) { return a > b ? a : b; }
-static int64_t divide_up(int64_t a, int64_t b) { return a / b + (a % b != 0); }
 static int64_t size_of(opd_dtype dtype) { return (int64_t)opd_dtype_size(dtype); }
 
 /* Planning. */
@@ -134,14 +132,15 @@ static void choose_tiles(plan *p) {
   p->gathers = line->in != size_of(stored);
   if (p->by_columns) {
     bool staged = p->gathers || stored != p->dtype || stored != p->fold->reads;
-    p->width = min(kept->size, WIDEST);
-    p->run = min(min(reduced->size, COLUMN_LENGTH), staged ? STAGED_TILE / p->width : INT64_MAX);
+    p->width = opd_min(kept->size, WIDEST);
+    p->run =
+        opd_min(opd_min(reduced->size, COLUMN_LENGTH), staged ? STAGED_TILE / p->width : INT64_MAX);
   } else {
-    p->width = min(kept->size, kept_is_denser ? WIDEST : max(ROW_TILE / reduced->size, 1));
-    p->width = min(p->width, WIDEST);
-    p->run = min(reduced->size, ROW_TILE / p->width);
+    p->width = opd_min(kept->size, kept_is_denser ? WIDEST : opd_max(ROW_TILE / reduced->size, 1));
+    p->width = opd_min(p->width, WIDEST);
+    p->run = opd_min(reduced->size, ROW_TILE / p->width);
   }
-  p->blocks_per_row = divide_up(kept->size, p->width);
+  p->blocks_per_row = opd_divide_up(kept->size, p->width);
   p->blocks = p->blocks_per_row * (p->out->numel / kept->size);
 }
 
@@ -170,7 +169,7 @@ static block block_at(const plan *p, int64_t index) {
   int64_t first = index % p->blocks_per_row * p->width;
   return (block){(const char *)p->reduction->self->data + offset.in + first * row->in,
                  (char *)p->out->data + offset.out + first * row->out,
-                 min(p->width, row->size - first)};
+                 opd_min(p->width, row->size - first)};
 }
 
 static void cast_tile(opd_fold_tile *tile, int64_t lines, int64_t length, void *buffer,
@@ -178,7 +177,7 @@ static void cast_tile(opd_fold_tile *tile, int64_t lines, int64_t length, void *
   int64_t step = length * size_of(to);
   bool one_run = tile->step == length * size_of(from);
   for (int64_t i = 0; i < (one_run ? 1 : lines); i++) {
-    opd_cpu.move->convert(one_run ? lines * length : length, (char *)buffer + i * step, to,
+    opd_cpu_move->convert(one_run ? lines * length : length, (char *)buffer + i * step, to,
                           tile->at + i * tile->step, from);
   }
   tile->at = buffer;
@@ -194,7 +193,7 @@ static void stage(const plan *p, opd_fold_tile *tile, workspace *space) {
     opd_grid from = {(char *)tile->at, tile->step,
                      (p->by_columns ? &p->kept : &p->reduced)->at[0].in};
     opd_grid to = {(char *)space->staged[0], length * size_of(stored), size_of(stored)};
-    opd_cpu.move->copy_grid(opd_dtype_size(stored), lines, length, &to, &from);
+    opd_cpu_move->copy_grid(opd_dtype_size(stored), lines, length, &to, &from);
     tile->at = to.at;
     tile->step = to.row_step;
   }
@@ -212,15 +211,15 @@ static void fold_chunk(const plan *p, const block *b, int64_t chunk, int64_t *to
   const opd_fold *fold = p->fold;
   const axis *line = &p->reduced.at[0];
   int64_t at = chunk * p->chunk;
-  int64_t end = at + min(p->chunk, p->length - at);
+  int64_t end = at + opd_min(p->chunk, p->length - at);
   do {
     int64_t along = at % line->size;
     opd_fold_tile tile = {b->in + locate(&p->reduced, at / line->size).in + along * line->in,
                           p->by_columns ? line->in : p->kept.at[0].in, b->width,
-                          min(min(p->run, line->size - along), end - at), at};
+                          opd_min(opd_min(p->run, line->size - along), end - at), at};
     if (tile.length > 0) stage(p, &tile, space);
     (p->by_columns ? fold->columns : fold->rows)(space->partials, &tile);
-    opd_cpu.move->convert(b->width * fold->words, fresh ? totals : space->widened, p->total_dtype,
+    opd_cpu_move->convert(b->width * fold->words, fresh ? totals : space->widened, p->total_dtype,
                           space->partials, fold->gives);
     if (!fresh) fold->merge(b->width, totals, space->widened);
     fresh = false;
@@ -236,8 +235,8 @@ static void store_answers(const plan *p, const block *b, int64_t *totals, worksp
   opd_grid to = {b->out, 0, p->kept.at[0].out};
   opd_grid from = {(char *)space->widened, 0, size_of(dtype)};
   bool dense = b->width == 1 || to.column_step == from.column_step;
-  opd_cpu.move->convert(b->width, dense ? to.at : from.at, dtype, totals, p->total_dtype);
-  if (!dense) opd_cpu.move->copy_grid(opd_dtype_size(dtype), 1, b->width, &to, &from);
+  opd_cpu_move->convert(b->width, dense ? to.at : from.at, dtype, totals, p->total_dtype);
+  if (!dense) opd_cpu_move->copy_grid(opd_dtype_size(dtype), 1, b->width, &to, &from);
 }
 
 static void run_whole_blocks(void *arg, int64_t begin, int64_t end, void *scratch) {
@@ -276,8 +275,8 @@ static void merge_splits(void *arg, int64_t begin, int64_t end, void *scratch) {
 }
 
 static opd_status run_in_waves(opd_ctx *cx, plan *p) {
-  p->waves = divide_up(p->chunks, divide_up(ITEMS_PER_WAVE, p->blocks));
-  p->splits = divide_up(p->chunks, p->waves);
+  p->waves = opd_divide_up(p->chunks, opd_divide_up(ITEMS_PER_WAVE, p->blocks));
+  p->splits = opd_divide_up(p->chunks, p->waves);
   int64_t size[] = {p->splits, p->blocks, p->width, p->fold->words};
   opd_tensor *totals;
   OPD_TRY(opd_tensor_new(cx, p->total_dtype, 4, size, &totals));
@@ -285,7 +284,8 @@ static opd_status run_in_waves(opd_ctx *cx, plan *p) {
   opd_status status = OPD_OK;
   for (p->wave = 0; p->wave < p->waves && status == OPD_OK; p->wave++)
     status = opd_parallel(cx, p->splits * p->blocks, 1, run_wave, p);
-  int64_t grain = divide_up(PIECE, p->splits * (p->width * RESULT_COST + LINE_COST) + TILE_COST);
+  int64_t grain =
+      opd_divide_up(PIECE, p->splits * (p->width * RESULT_COST + LINE_COST) + TILE_COST);
   if (status == OPD_OK) status = opd_parallel(cx, p->blocks, grain, merge_splits, p);
   opd_tensor_release(totals);
   return status;
@@ -298,11 +298,11 @@ static opd_status compute(opd_ctx *cx, const opd_reduction *r, opd_dtype dtype,
   list_axes(&p, is_reduced);
   choose_tiles(&p);
   int64_t piece = piece_size(&p);
-  p.chunk = divide_up(piece, p.width);
+  p.chunk = opd_divide_up(piece, p.width);
   p.chunk -= p.chunk > p.run ? p.chunk % p.run : 0;
-  p.chunks = divide_up(p.length, p.chunk);
+  p.chunks = opd_divide_up(p.length, p.chunk);
   if (p.chunks > 1) return run_in_waves(cx, &p);
-  int64_t grain = max(piece / (p.width * max(p.length, 1)), 1);
+  int64_t grain = opd_max(piece / (p.width * opd_max(p.length, 1)), 1);
   return opd_parallel(cx, p.blocks, grain, run_whole_blocks, &p);
 }
 

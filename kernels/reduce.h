@@ -1,7 +1,7 @@
 /* reduce.h: all that reductions share: the choice of dimensions, the result's shape, Meta, casts,
  * strides and threads. An operator's body describes itself and runs:
  *
- *   opd_reduction sum = {&opd_cpu.fold->sum, self, .dims = dim, .keepdim = keepdim};
+ *   opd_reduction sum = {&opd_cpu_fold->sum, self, .dims = dim, .keepdim = keepdim};
  *   return opd_reduce(cx, &sum, out);
  */
 #ifndef OPD_REDUCE_H

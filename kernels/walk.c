@@ -1,6 +1,7 @@
 #include "walk.h"
 
 #include "layout.h"
+#include "sizes.h"
 
 /* Counts of elements. */
 enum {
@@ -43,7 +44,6 @@ typedef struct {
   axis axes[OPD_MAX_DIMS];
 } plan;
 
-static int64_t min(int64_t a, int64_t b) { return a < b ? a : b; }
 static int64_t size_of(opd_dtype dtype) { return (int64_t)opd_dtype_size(dtype); }
 static int64_t tiles_along(const axis *a) { return (a->size - 1) / a->tile + 1; }
 
@@ -129,10 +129,10 @@ static void choose_tiles(plan *p) {
   int64_t width = area;
   if (transposed_axis) {
     area = PIECE;
-    width = PIECE / min(rows->size, TRANSPOSED_ROWS);
+    width = PIECE / opd_min(rows->size, TRANSPOSED_ROWS);
   }
-  columns->tile = min(columns->size, width);
-  rows->tile = min(rows->size, area / columns->tile);
+  columns->tile = opd_min(columns->size, width);
+  rows->tile = opd_min(rows->size, area / columns->tile);
 }
 
 /* Running. */
@@ -161,10 +161,10 @@ static void stage_in(const plan *p, const tile *t, int k, char *buffer, char *sp
   bool casts = o->stored != o->seen;
   if (!casts || !is_one_run(&from, t, size_of(o->stored))) {
     opd_grid to = dense_grid(casts ? spare : buffer, t, o->stored);
-    opd_cpu.move->copy_grid(opd_dtype_size(o->stored), t->rows, t->columns, &to, &from);
+    opd_cpu_move->copy_grid(opd_dtype_size(o->stored), t->rows, t->columns, &to, &from);
     from = to;
   }
-  if (casts) opd_cpu.move->convert(t->rows * t->columns, buffer, o->seen, from.at, o->stored);
+  if (casts) opd_cpu_move->convert(t->rows * t->columns, buffer, o->seen, from.at, o->stored);
 }
 
 /* Sends a tile of the output from `buffer` to its place. */
@@ -174,10 +174,10 @@ static void stage_out(const plan *p, const tile *t, char *buffer, char *spare) {
   bool casts = o->stored != o->seen;
   bool direct = casts && is_one_run(&to, t, size_of(o->stored));
   if (casts)
-    opd_cpu.move->convert(t->rows * t->columns, direct ? to.at : spare, o->stored, buffer, o->seen);
+    opd_cpu_move->convert(t->rows * t->columns, direct ? to.at : spare, o->stored, buffer, o->seen);
   if (direct) return;
   opd_grid from = dense_grid(casts ? spare : buffer, t, o->stored);
-  opd_cpu.move->copy_grid(opd_dtype_size(o->stored), t->rows, t->columns, &to, &from);
+  opd_cpu_move->copy_grid(opd_dtype_size(o->stored), t->rows, t->columns, &to, &from);
 }
 
 /* Where the loop finds operand `k`. `held` is the tile before, which is still staged in `scratch`.
@@ -214,8 +214,8 @@ static void run_tile(const plan *p, const tile *t, const tile *held, char *scrat
 
 static tile tile_at(const plan *p, const int64_t *index) {
   const axis *rows = &p->axes[p->row_axis];
-  tile t = {.rows = min(rows->tile, rows->size - index[p->row_axis]),
-            .columns = min(p->axes[0].tile, p->axes[0].size - index[0])};
+  tile t = {.rows = opd_min(rows->tile, rows->size - index[p->row_axis]),
+            .columns = opd_min(p->axes[0].tile, p->axes[0].size - index[0])};
   for (int k = 0; k < p->count; k++) {
     t.at[k] = p->operands[k].data;
     for (int i = 0; i < p->naxes; i++) t.at[k] += index[i] * p->axes[i].step[k];

@@ -6,7 +6,9 @@
 #ifndef OPD_CPU_GEMM_H
 #define OPD_CPU_GEMM_H
 
+#include "cpu.h"
 #include "ops/checks.h"
+#include "sizes.h"
 
 /* Strides count bytes. */
 typedef struct {
@@ -48,8 +50,6 @@ static inline bool opd_matrix_is_scattered(opd_matrix x, int64_t element_size) {
   return x.row != element_size && x.col != element_size;
 }
 
-static inline int64_t opd_gemm_min(int64_t a, int64_t b) { return a < b ? a : b; }
-
 enum {
   OPD_GEMM_TILE_ROWS = 6,
   OPD_GEMM_BAND_BYTES = 256, /* of a row of sums: how much of b `tiles` packs at once */
@@ -63,7 +63,7 @@ enum {
 typedef void opd_gemm_loop(const opd_gemm_block *block, char *scratch);
 
 /* Each takes any strides unless it says otherwise. */
-struct opd_cpu_gemm {
+OPD_CPU_FAMILY(gemm) {
   opd_gemm_loop *tiles; /* for floats: repacks b, and keeps tiles of the result in registers */
   opd_gemm_loop *rows;  /* for floats, where b's rows are contiguous: adds up multiples of them */
   opd_gemm_loop *dots;  /* dot products, best where a's rows and b's columns are contiguous */

@@ -11,7 +11,7 @@ typedef struct {
 } vectors;
 
 OPD_INLINE const char *vector_at(vectors v, int64_t index) {
-  return v.data + opd_gemm_min(index, v.count - 1) * v.stride;
+  return v.data + opd_min(index, v.count - 1) * v.stride;
 }
 
 OPD_INLINE vectors vectors_from(vectors v, int64_t index) {
@@ -91,7 +91,7 @@ OPD_INLINE void dot_tile(opd_dtype type, int rows, vectors as, vectors bs, vecto
       step(type, rows, a, b, at + i, length, sums);
     }
   }
-  for (; at < k; at += length) step(type, rows, a, b, at, opd_gemm_min(length, k - at), sums);
+  for (; at < k; at += length) step(type, rows, a, b, at, opd_min(length, k - at), sums);
   OPD_UNROLL for (int r = 0; r < rows; r++) store_totals(type, sums[r], to + r * pitch);
 }
 
@@ -119,7 +119,7 @@ OPD_INLINE void dot_columns(opd_dtype type, vectors as, vectors bs, vectors next
   int64_t share = as.count <= ROWS ? COLS : as.count <= 3 * (int64_t)ROWS ? COLS / 2 : 1;
   for (int64_t i = 0; i < as.count; i += ROWS, to += ROWS * pitch) {
     vectors some = vectors_from(as, i);
-    vectors ahead = {next.data, next.stride, opd_gemm_min(share, next.count)};
+    vectors ahead = {next.data, next.stride, opd_min(share, next.count)};
     if (next.count > 0) next = vectors_from(next, ahead.count);
     if (as_are_new && ahead.count == 0 && some.count >= 2 * (int64_t)ROWS)
       ahead = (vectors){vector_at(some, ROWS), some.stride, ROWS};
@@ -139,7 +139,7 @@ OPD_INLINE void dots_as(opd_dtype type, const opd_gemm_block *b, char *scratch) 
   vectors as = rows_as(type_of_a(type), b, b->a, b->m, scratch);
   bool fetches = b->b_is_far && type == b->dtype && columns.col == opd_lanes_size(type);
   for (int64_t j = 0; j < b->n; j += COLS) {
-    vectors bs = rows_as(type, b, opd_matrix_at(columns, j, 0), opd_gemm_min(COLS, b->n - j),
+    vectors bs = rows_as(type, b, opd_matrix_at(columns, j, 0), opd_min(COLS, b->n - j),
                          scratch + OPD_SCRATCH_B);
     vectors next = {0};
     if (fetches && b->n + b->n_ahead - j - COLS >= COLS)
@@ -166,7 +166,7 @@ OPD_INLINE void dot_as(opd_dtype type, const opd_gemm_block *b, char *scratch) {
   }
   OPD_UNROLL for (int c = 1; c < CHAINS; c++) sums[0] = opd_lanes_add(type, sums[0], sums[c]);
   for (; at < b->k; at += length) {
-    int64_t count = opd_gemm_min(length, b->k - at);
+    int64_t count = opd_min(length, b->k - at);
     sums[0] = opd_lanes_madd(type, load(type, x, at, count), load(type, y, at, count), sums[0]);
   }
   opd_lanes total = {0};

@@ -23,7 +23,7 @@ OPD_INLINE opd_lanes fetch(opd_dtype dtype, lane_form form, bool whole, lines fr
   if (form == ALONG) at *= 2;
   if (form == ACROSS) line *= 2;
   if (!whole && line >= from.count) return opd_vf32_zero();
-  int64_t count = whole ? most : opd_gemm_min(most, from.length - at);
+  int64_t count = whole ? most : opd_min(most, from.length - at);
   const char *first = from.data + line * from.stride + at * opd_lanes_size(dtype);
   if (form == SINGLE) return opd_lanes_load(dtype, first, count);
   if (form == ALONG) return (opd_lanes)opd_vu32_load_pairs(first, count);

@@ -58,7 +58,7 @@ OPD_INLINE void add_rows(opd_dtype dtype, int depth, operands o, int64_t p, bool
     }
     add_patch(dtype, depth, VECTORS, o, p, j, lanes);
   }
-  for (; j < o.n; j += lanes) add_patch(dtype, depth, 1, o, p, j, opd_gemm_min(lanes, o.n - j));
+  for (; j < o.n; j += lanes) add_patch(dtype, depth, 1, o, p, j, opd_min(lanes, o.n - j));
 }
 
 OPD_INLINE void rows_as(opd_dtype dtype, const opd_gemm_block *b, char *scratch) {

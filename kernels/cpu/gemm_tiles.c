@@ -151,7 +151,7 @@ static void pack_band(const operands *o, int64_t j, int64_t cols) {
   char *panel = o->band;
   for (int64_t c = 0; c < cols; c += width, panel += o->panel_pitch)
     opd_gemm_pack(b->dtype, o->pairing, opd_matrix_at(b->b, 0, j + c), b->k,
-                  opd_gemm_min(width, cols - c), panel, PANEL_BYTES);
+                  opd_min(width, cols - c), panel, PANEL_BYTES);
 }
 
 /* Runs the strips of `a` past the packed band, which holds `cols` columns from `j` on. */
@@ -169,12 +169,12 @@ static void multiply_band(const operands *o, int64_t j, int64_t cols, fetch_list
             .ahead = ahead};
   for (int64_t i = 0; i < b->m; i += t.rows) {
     /* Two tiles of four rows keep the core busier than one of six and one of two. */
-    t.rows = b->m - i == 7 || b->m - i == 8 ? 4 : opd_gemm_min(ROWS, b->m - i);
+    t.rows = b->m - i == 7 || b->m - i == 8 ? 4 : opd_min(ROWS, b->m - i);
     t.a = o->a.data + i * o->a.row;
     t.panel = o->band;
     char *out = direct ? b->out + (i * b->pitch + j) * size : (char *)sums;
     for (int64_t c = 0; c < cols; c += width, t.panel += o->panel_pitch) {
-      t.cols = opd_gemm_min(width, cols - c);
+      t.cols = opd_min(width, cols - c);
       t.addend = direct && addend.data ? opd_matrix_at(addend, i, j + c).data : NULL;
       t.out = out + c * size;
       o->multiply(&t);
@@ -200,8 +200,8 @@ static void tiles(const opd_gemm_block *b, char *scratch) {
   const char **list = (const char **)(scratch + OPD_SCRATCH_SUMS);
   int64_t width = BAND_BYTES / opd_lanes_size(sum);
   for (int64_t j = 0; j < b->n; j += width) {
-    int64_t cols = opd_gemm_min(width, b->n - j);
-    int64_t next_cols = b->b_is_far ? opd_gemm_min(width, b->n + b->n_ahead - j - cols) : 0;
+    int64_t cols = opd_min(width, b->n - j);
+    int64_t next_cols = b->b_is_far ? opd_min(width, b->n + b->n_ahead - j - cols) : 0;
     pack_band(&o, j, cols);
     multiply_band(&o, j, cols, list_lines(b, j + cols, next_cols, list));
   }

@@ -14,7 +14,7 @@ static opd_status check_alpha(const opd_value *alpha, opd_dtype dtype, opd_error
 
 static opd_status add_to(opd_ctx *cx, const opd_tensor *self, const opd_tensor *other,
                          const opd_value *alpha, opd_target to) {
-  opd_iter it = {&opd_cpu.binary->add, {{"self", self}, {"other", other}}};
+  opd_iter it = {&opd_cpu_binary->add, {{"self", self}, {"other", other}}};
   opd_dtype dtype = opd_iter_promote(&it);
   OPD_TRY(check_alpha(alpha, dtype, cx->err));
   OPD_TRY(opd_scalar_cast("alpha", alpha, dtype, &it.params[0], cx->err));
@@ -78,7 +78,7 @@ OPD_BOX(sub_in_place, MutTensor, Tensor, Scalar, RetTensor);
 #define BINARY(name, other_name)                                                            \
   static opd_status name##_to(opd_ctx *cx, const opd_tensor *self, const opd_tensor *other, \
                               opd_target to) {                                              \
-    opd_iter it = {&opd_cpu.binary->name, {{"self", self}, {other_name, other}}};           \
+    opd_iter it = {&opd_cpu_binary->name, {{"self", self}, {other_name, other}}};           \
     return opd_iter_run(cx, &it, to);                                                       \
   }                                                                                         \
   NEW_AND_IN_PLACE(name)
@@ -92,7 +92,7 @@ BINARY(power, "exponent");
 static opd_status power_of_scalar(opd_ctx *cx, const opd_value *self, const opd_tensor *exponent,
                                   opd_tensor **result) {
   opd_number number;
-  opd_iter it = {&opd_cpu.binary->power,
+  opd_iter it = {&opd_cpu_binary->power,
                  {{"self", opd_number_of(self, &number)}, {"exponent", exponent}}};
   opd_tensor *out;
   OPD_TRY(opd_tensor_new(cx, opd_iter_promote(&it), (size_t)exponent->ndim, exponent->size, &out));
@@ -107,7 +107,7 @@ OPD_BOX(power_of_scalar, Scalar, Tensor, RetTensor);
 static opd_status scale(opd_ctx *cx, opd_iter *it, const opd_tensor *other, const opd_loops *by_one,
                         opd_target to) {
   if (other->numel == 1 && other->data && opd_dtype_is_float(opd_iter_promote(it))) {
-    opd_cpu.move->convert(1, &it->params[0].real, OPD_F64, other->data, other->dtype);
+    opd_cpu_move->convert(1, &it->params[0].real, OPD_F64, other->data, other->dtype);
     it->loops = by_one;
   }
   return opd_iter_run(cx, it, to);
@@ -115,15 +115,15 @@ static opd_status scale(opd_ctx *cx, opd_iter *it, const opd_tensor *other, cons
 
 static opd_status mul_to(opd_ctx *cx, const opd_tensor *self, const opd_tensor *other,
                          opd_target to) {
-  opd_iter it = {&opd_cpu.binary->mul, {{"self", self}, {"other", other}}};
-  return scale(cx, &it, other, &opd_cpu.binary->mul_by, to);
+  opd_iter it = {&opd_cpu_binary->mul, {{"self", self}, {"other", other}}};
+  return scale(cx, &it, other, &opd_cpu_binary->mul_by, to);
 }
 NEW_AND_IN_PLACE(mul);
 
 static opd_status div_to(opd_ctx *cx, const opd_tensor *self, const opd_tensor *other,
                          opd_target to) {
-  opd_iter it = {&opd_cpu.binary->div, {{"self", self}, {"other", other}}, .to_float = true};
-  return scale(cx, &it, other, &opd_cpu.binary->div_by, to);
+  opd_iter it = {&opd_cpu_binary->div, {{"self", self}, {"other", other}}, .to_float = true};
+  return scale(cx, &it, other, &opd_cpu_binary->div_by, to);
 }
 NEW_AND_IN_PLACE(div);
 
@@ -134,7 +134,7 @@ static opd_status check_divisor(opd_ctx *cx, opd_iter *division) {
     return OPD_OK;
   opd_value zero = opd_value_int(0);
   opd_number number;
-  opd_iter it = {&opd_cpu.compare->eq,
+  opd_iter it = {&opd_cpu_compare->eq,
                  {division->in[1], {"zero", opd_number_of(&zero, &number)}},
                  .dtype = dtype,
                  .result_dtype = OPD_BOOL};
@@ -148,15 +148,15 @@ static opd_status check_divisor(opd_ctx *cx, opd_iter *division) {
 
 static opd_status floor_div_to(opd_ctx *cx, const opd_tensor *self, const opd_tensor *other,
                                opd_target to) {
-  opd_iter it = {&opd_cpu.binary->floor_div, {{"self", self}, {"other", other}}};
+  opd_iter it = {&opd_cpu_binary->floor_div, {{"self", self}, {"other", other}}};
   OPD_TRY(check_divisor(cx, &it));
-  return scale(cx, &it, other, &opd_cpu.binary->floor_div_by, to);
+  return scale(cx, &it, other, &opd_cpu_binary->floor_div_by, to);
 }
 NEW_AND_IN_PLACE(floor_div);
 
 static opd_status remainder_to(opd_ctx *cx, const opd_tensor *self, const opd_tensor *other,
                                opd_target to) {
-  opd_iter it = {&opd_cpu.binary->remainder, {{"self", self}, {"other", other}}};
+  opd_iter it = {&opd_cpu_binary->remainder, {{"self", self}, {"other", other}}};
   OPD_TRY(check_divisor(cx, &it));
   return opd_iter_run(cx, &it, to);
 }

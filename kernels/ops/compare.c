@@ -12,7 +12,7 @@ static opd_status compare(opd_ctx *cx, const opd_loops *loops, const opd_tensor 
 #define COMPARISON(name)                                                                        \
   static opd_status name##_tensor(opd_ctx *cx, const opd_tensor *self, const opd_tensor *other, \
                                   opd_tensor **out) {                                           \
-    return compare(cx, &opd_cpu.compare->name, self, other, opd_to_new(out));                   \
+    return compare(cx, &opd_cpu_compare->name, self, other, opd_to_new(out));                   \
   }                                                                                             \
   static opd_status name##_scalar(opd_ctx *cx, const opd_tensor *self, const opd_value *other,  \
                                   opd_tensor **out) {                                           \
@@ -33,7 +33,7 @@ static opd_status where(opd_ctx *cx, const opd_tensor *condition, const opd_tens
                         const opd_tensor *other, opd_tensor **out) {
   if (condition->dtype != OPD_U8) /* which PyTorch still takes */
     OPD_TRY(opd_expect_dtype("condition", condition, OPD_BOOL, cx->err));
-  opd_iter it = {&opd_cpu.compare->where,
+  opd_iter it = {&opd_cpu_compare->where,
                  {{"condition", condition, OPD_BOOL}, {"self", self}, {"other", other}}};
   return opd_iter_run(cx, &it, opd_to_new(out));
 }

@@ -134,7 +134,7 @@ static void write_progression(void *arg, int64_t begin, int64_t end, void *scrat
       ((uint64_t *)scratch)[i] =
           (uint64_t)p.start.integer + (uint64_t)p.step.integer * (uint64_t)(begin + i);
   }
-  opd_cpu.move->convert(count, (char *)p.out->data + begin * opd_dtype_size(dtype), dtype, scratch,
+  opd_cpu_move->convert(count, (char *)p.out->data + begin * opd_dtype_size(dtype), dtype, scratch,
                         is_float ? OPD_F64 : OPD_I64);
 }
 

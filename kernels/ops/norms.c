@@ -11,7 +11,7 @@ static opd_status softmax(opd_ctx *cx, const opd_tensor *self, int64_t dim, opd_
   /* PyTorch lets an empty tensor have any dtype. */
   if (self->numel > 0) OPD_TRY(opd_reduce_float_dtype(self, &dtype, cx->err));
   OPD_TRY(opd_tensor_new(cx, dtype ? dtype : self->dtype, (size_t)self->ndim, self->size, out));
-  return opd_normalize_along(cx, &opd_cpu.softmax->of[dtype], *out, self, d);
+  return opd_normalize_along(cx, &opd_cpu_softmax->of[dtype], *out, self, d);
 }
 OPD_BOX(softmax, Tensor, Int, OptScalarType, RetTensor);
 
@@ -71,7 +71,7 @@ static opd_status layer_norm(opd_ctx *cx, const opd_tensor *input, opd_ints norm
   opd_status status = affine_elements(cx, weight, &copies[0], &rows.weight);
   if (status == OPD_OK) status = affine_elements(cx, bias, &copies[1], &rows.bias);
   if (status == OPD_OK)
-    status = opd_normalize_rows(cx, &opd_cpu.layer_norm->of[input->dtype], *out, input, rows);
+    status = opd_normalize_rows(cx, &opd_cpu_layer_norm->of[input->dtype], *out, input, rows);
   opd_tensor_release(copies[0]);
   opd_tensor_release(copies[1]);
   return status;

@@ -6,7 +6,7 @@
 static opd_status sum_dims(opd_ctx *cx, const opd_tensor *self, const opd_ints *dim, bool keepdim,
                            opd_dtype dtype, opd_tensor **out) {
   if (!dtype && !opd_dtype_is_float(self->dtype)) dtype = OPD_I64;
-  opd_reduction r = {&opd_cpu.fold->sum, self, dim, keepdim, .dtype = dtype};
+  opd_reduction r = {&opd_cpu_fold->sum, self, dim, keepdim, .dtype = dtype};
   return opd_reduce(cx, &r, out);
 }
 OPD_BOX(sum_dims, Tensor, OptIntList, Bool, OptScalarType, RetTensor);
@@ -25,7 +25,7 @@ static opd_status mean(opd_ctx *cx, const opd_tensor *self, const opd_ints *dim,
                        opd_dtype dtype, opd_tensor **out) {
   OPD_TRY(opd_reduce_float_dtype(self, &dtype, cx->err));
   opd_reduction r = {
-      &opd_cpu.fold->sum,       self, dim, keepdim, .dtype = dtype, .result_dtype = dtype,
+      &opd_cpu_fold->sum,       self, dim, keepdim, .dtype = dtype, .result_dtype = dtype,
       .finish = divide_by_count};
   /* Unlike its sum, PyTorch's mean doesn't round the elements to 16 bits first. */
   if (dtype != self->dtype && (dtype == OPD_F16 || dtype == OPD_BF16)) r.dtype = OPD_F32;
@@ -41,7 +41,7 @@ OPD_BOX(mean_of_all, Tensor, OptScalarType, RetTensor);
 
 static opd_status amax(opd_ctx *cx, const opd_tensor *self, opd_ints dim, bool keepdim,
                        opd_tensor **out) {
-  opd_reduction r = {&opd_cpu.fold->max, self, &dim, keepdim, .needs_elements = true};
+  opd_reduction r = {&opd_cpu_fold->max, self, &dim, keepdim, .needs_elements = true};
   return opd_reduce(cx, &r, out);
 }
 OPD_BOX(amax, Tensor, IntList, Bool, RetTensor);
@@ -50,7 +50,7 @@ static opd_status argmax(opd_ctx *cx, const opd_tensor *self, const int64_t *dim
                          opd_tensor **out) {
   OPD_TRY(opd_expect_not_bool("self", self, cx->err));
   opd_ints dims = {dim, dim != NULL};
-  opd_reduction r = {&opd_cpu.fold->argmax,  self, &dims, keepdim, .needs_elements = true,
+  opd_reduction r = {&opd_cpu_fold->argmax,  self, &dims, keepdim, .needs_elements = true,
                      .result_dtype = OPD_I64};
   return opd_reduce(cx, &r, out);
 }

@@ -7,7 +7,7 @@
 /* Defines NAME_op_kernel for an operator that is no more than the loops called NAME. */
 #define UNARY(name, ...)                                                               \
   static opd_status name##_op(opd_ctx *cx, const opd_tensor *self, opd_tensor **out) { \
-    opd_iter it = {&opd_cpu.unary->name, {{"self", self}}, __VA_ARGS__};               \
+    opd_iter it = {&opd_cpu_unary->name, {{"self", self}}, __VA_ARGS__};               \
     return opd_iter_run(cx, &it, opd_to_new(out));                                     \
   }                                                                                    \
   OPD_BOX(name##_op, Tensor, RetTensor)
@@ -29,14 +29,14 @@ static opd_status gelu(opd_ctx *cx, const opd_tensor *self, const char *approxim
     return opd_bad_argument(cx->err, "approximate", "expected 'none' or 'tanh', got '%s'",
                             approximate);
   OPD_TRY(opd_expect_float("self", self, cx->err));
-  opd_iter it = {by_tanh ? &opd_cpu.unary->gelu_tanh : &opd_cpu.unary->gelu, {{"self", self}}};
+  opd_iter it = {by_tanh ? &opd_cpu_unary->gelu_tanh : &opd_cpu_unary->gelu, {{"self", self}}};
   return opd_iter_run(cx, &it, opd_to_new(out));
 }
 OPD_BOX(gelu, Tensor, Str, RetTensor);
 
 /* The exponents that PyTorch treats apart. A root differs from pow at -0 and minus infinity. */
 static const opd_loops *loops_for_exponent(double exponent, opd_dtype dtype) {
-  const struct opd_cpu_unary *loops = opd_cpu.unary;
+  const struct opd_cpu_unary *loops = opd_cpu_unary;
   if (exponent == 2) return &loops->square;
   if (!opd_dtype_is_float(dtype)) return &loops->power;
   if (exponent == 3) return &loops->cube;

@@ -16,11 +16,11 @@ from harness import Daemon, Peer, build_folder
 from . import remote
 from .cases import Case, Operator, make_case
 from .compare import MismatchError, check_cpu, check_meta, expect, expect_same
-from .hints import Values
+from .hint import Values
 from .oracle import Answer
 
 CAPABILITIES = ["portable", "avx2", "avx512", "avx512_bf16", "neon"]
-LEAST_ACCEPTED = 0.3  # of an operator's cases; below that, it needs a row in hints.py
+LEAST_ACCEPTED = 0.3  # of an operator's cases; below that, it needs a row in hints/
 MOST_SHOWN = 3  # failures of one operator
 
 
@@ -49,16 +49,16 @@ def parse_options() -> argparse.Namespace:
 
 
 def start_targets(options: argparse.Namespace, stack: contextlib.ExitStack) -> list[Target]:
-    targets = []
+    targets: list[Target] = []
     for capability in options.cpu_capability or CAPABILITIES:
         for threads in options.threads or [1, 2]:
             try:
                 flags = ["--cpu-capability", capability, "--threads", threads]
                 daemon = stack.enter_context(Daemon(*flags, opd=options.opd))
             except RuntimeError:
-                if options.cpu_capability or capability == "portable":
+                if options.cpu_capability or (capability == CAPABILITIES[-1] and not targets):
                     raise
-                break  # this CPU lacks it
+                break  # this CPU or this build lacks it
             targets.append(Target(capability, threads, daemon, daemon.connect()))
     return targets
 

@@ -11,7 +11,8 @@ import torch
 from harness.torch_wire import name_of, storage_of
 
 from .draw import Draw, Shape
-from .hints import HINTS, Arguments, Hint, Values
+from .hint import Arguments, Hint, Values
+from .hints import HINTS
 
 FORMATS = [torch.contiguous_format, torch.preserve_format, torch.channels_last]
 REFUSALS = (RuntimeError, IndexError, ValueError, TypeError, OverflowError)

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from .cases import REFUSALS, Case, map_leaves, tensors_in
-from .hints import Values
+from .hint import Values
 
 # Relative and absolute.
 TOLERANCES = {

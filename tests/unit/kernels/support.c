@@ -33,6 +33,7 @@ opd_ctx *test_ctx_new(int threads) {
   rig *r = calloc(1, sizeof *r);
   if (!r) abort();
   r->cx = (opd_ctx){&runtime, &r->err, "test", "CPU", .device = OPD_CPU, .threads = threads};
+  assert_int_equal(opd_cpu_select(NULL, &r->err), OPD_OK);
   r->allocator = opd_allocator_new((size_t)4 << 30, "--max-memory");
   assert_non_null(r->allocator);
   assert_int_equal(opd_pool_new(threads, &r->pool, &r->err), OPD_OK);

@@ -102,8 +102,8 @@ static void check_reals(opd_ctx *cx, const reference *r, opd_dtype dtype, int64_
     if (isnan(want) ? isnan(got) : fabs(got - want) <= tolerance[dtype] * fmax(fabs(want), 1))
       continue;
     if (dtype == OPD_F16 && fabs(want) > 65504 && isinf(got)) continue;
-    fail_msg("%s, %s, %s: got %g, expected %g", r->op, opd_dtype_name(dtype), opd_cpu.name, got,
-             want);
+    fail_msg("%s, %s, %s: got %g, expected %g", r->op, opd_dtype_name(dtype), opd_cpu_capability(),
+             got, want);
   }
 }
 

@@ -31,7 +31,7 @@ static void assert_within(const bound *b, float x, float got) {
     if (x < 0 && b->of_negative_x > 0) allowed = fmax(-x * b->of_negative_x, FLT_TRUE_MIN);
     right = fabs(got - want) <= (isinf(x) ? 0 : allowed);
   }
-  if (!right) fail_msg("%s at %a: got %a, expected %a", opd_cpu.name, x, got, want);
+  if (!right) fail_msg("%s at %a: got %a, expected %a", opd_cpu_capability(), x, got, want);
 }
 
 static void check_block(opd_loop *loop, const bound *b, const float *x, int count) {
@@ -53,7 +53,7 @@ static void check(opd_loop *loop, bound b) {
 }
 
 #define CHECK(name, ...) \
-  FOR_EACH_CAPABILITY() check(opd_cpu.unary->name.of[OPD_F32], (bound){name, __VA_ARGS__})
+  FOR_EACH_CAPABILITY() check(opd_cpu_unary->name.of[OPD_F32], (bound){name, __VA_ARGS__})
 
 static void exp_keeps_its_bound(void **state) {
   (void)state;

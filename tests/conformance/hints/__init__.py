@@ -1,0 +1,6 @@
+"""The hints by operator name, from the `ROWS` of each module here."""
+
+from conformance.hint import Hint
+from harness.tables import gather_rows
+
+HINTS: dict[str, Hint] = gather_rows(__name__)
