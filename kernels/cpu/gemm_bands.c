@@ -1,0 +1,117 @@
+/* gemm_bands.c: the general product. It packs b one band of columns at a time, as panels that are
+ * each as wide as a tile, and runs every strip of a's rows past the band. Elements of a are only
+ * broadcast, so it is read where it lies if it needs no conversion. */
+#include "cpu/gemm_tile.h"
+
+enum {
+  ROWS = OPD_TILE_ROWS,
+  VECTORS = OPD_TILE_VECTORS,
+  PANEL_BYTES = OPD_TILE_BYTES,
+  BAND_BYTES = OPD_GEMM_BAND_BYTES,
+};
+
+/* Lists the lines of `cols` columns of b from `j` on, if they are contiguous either way. */
+static opd_fetch_list list_lines(const opd_gemm_block *b, int64_t j, int64_t cols,
+                                 const char **list) {
+  opd_fetch_list ahead = {list, list};
+  int64_t size = opd_lanes_size(b->dtype);
+  if (cols == 0 || opd_matrix_is_scattered(b->b, size)) return ahead;
+  bool by_rows = b->b.col == size;
+  const char *first = opd_matrix_at(b->b, 0, j).data;
+  int64_t stride = by_rows ? b->b.row : b->b.col;
+  int64_t bytes = (by_rows ? cols : b->k) * size;
+  bool straddles = ((uintptr_t)first | (uintptr_t)stride) % OPD_CACHE_LINE != 0;
+  for (int64_t i = 0, count = by_rows ? b->k : cols; i < count; i++) {
+    for (int64_t at = 0; at < bytes; at += OPD_CACHE_LINE) *ahead.end++ = first + i * stride + at;
+    if (straddles) *ahead.end++ = first + i * stride + bytes - 1;
+  }
+  return ahead;
+}
+
+/* Whether a tile can write results itself, which it can with one addend and no scaling. */
+static bool tiles_finish(const opd_gemm_block *b) {
+  if (b->out_dtype != opd_gemm_sum_type(b->dtype) || b->alpha.real != 1) return false;
+  return !b->bias.data ||
+         (!b->carry && b->beta.real == 1 && b->bias.col == opd_lanes_size(b->dtype));
+}
+
+/* A block, with `a` and a band of b in the form that the tiles read. */
+typedef struct {
+  const opd_gemm_block *block;
+  opd_dtype type;      /* of the tiles */
+  opd_pairing pairing; /* of b */
+  int64_t steps;
+  opd_matrix a;
+  char *band;
+  int64_t panel_pitch;
+} operands;
+
+static void pack_band(const operands *o, int64_t j, int64_t cols) {
+  const opd_gemm_block *b = o->block;
+  int64_t width = VECTORS * opd_lanes_count(b->dtype);
+  char *panel = o->band;
+  for (int64_t c = 0; c < cols; c += width, panel += o->panel_pitch)
+    opd_gemm_pack(b->dtype, o->pairing, opd_matrix_at(b->b, 0, j + c), b->k,
+                  opd_min(width, cols - c), panel, PANEL_BYTES);
+}
+
+/* Runs the strips of `a` past the packed band, which holds `cols` columns from `j` on. */
+static void multiply_band(const operands *o, int64_t j, int64_t cols, opd_fetch_list ahead) {
+  const opd_gemm_block *b = o->block;
+  int64_t size = opd_lanes_size(opd_gemm_sum_type(b->dtype));
+  int64_t width = VECTORS * opd_lanes_count(b->dtype);
+  opd_lanes sums[ROWS][BAND_BYTES / OPD_VEC_BYTES];
+  bool direct = tiles_finish(b);
+  opd_matrix addend = b->carry ? (opd_matrix){b->carry, b->pitch * size, size} : b->bias;
+  opd_tile t = {.steps = o->steps,
+                .a_step = size,
+                .b_step = PANEL_BYTES,
+                .addend_row = addend.row,
+                .out_row = direct ? b->pitch * size : BAND_BYTES,
+                .ahead = ahead};
+  for (int64_t i = 0; i < b->m; i += t.rows) {
+    opd_tile_set_rows(&t, o->a.data + i * o->a.row, o->a.row, opd_tile_next_rows(b->m - i));
+    t.b = o->band;
+    char *out = direct ? b->out + (i * b->pitch + j) * size : (char *)sums;
+    for (int64_t c = 0; c < cols; c += width, t.b += o->panel_pitch) {
+      t.cols = opd_min(width, cols - c);
+      t.addend = direct && addend.data ? opd_matrix_at(addend, i, j + c).data : NULL;
+      t.out = out + c * size;
+      opd_tile_multiply(o->type, &t);
+    }
+    if (!direct) opd_gemm_finish(b, i, j, t.rows, cols, (opd_matrix){out, BAND_BYTES, size});
+  }
+}
+
+static void tiles(const opd_gemm_block *b, char *scratch) {
+  int64_t size = opd_lanes_size(b->dtype);
+  bool paired = OPD_VEC_HAS_DOT_PAIRS && b->dtype == OPD_BF16 &&
+                !opd_matrix_is_scattered(b->a, size) && !opd_matrix_is_scattered(b->b, size);
+  operands o = {b, opd_gemm_sum_type(b->dtype), OPD_UNPAIRED, b->k, b->a};
+  if (paired) o = (operands){b, OPD_BF16, OPD_PAIR_ROWS, (b->k + 1) / 2, b->a};
+  o.band = scratch + OPD_SCRATCH_B;
+  o.panel_pitch = (o.steps + OPD_VF32_LANES) * PANEL_BYTES; /* with room for scribbles */
+  opd_dtype sum = opd_gemm_sum_type(b->dtype);
+  if (b->a.col != size || !(paired ? b->k % 2 == 0 : b->dtype == sum)) {
+    o.a = (opd_matrix){scratch, opd_lanes_pitch(b->dtype, o.steps)};
+    opd_gemm_pack(b->dtype, paired ? OPD_PAIR_COLS : OPD_UNPAIRED, b->a, b->m, b->k, scratch,
+                  o.a.row);
+  }
+  const char **list = (const char **)(scratch + OPD_SCRATCH_SUMS);
+  int64_t width = BAND_BYTES / opd_lanes_size(sum);
+  for (int64_t j = 0; j < b->n; j += width) {
+    int64_t cols = opd_min(width, b->n - j);
+    int64_t next_cols = b->b_is_far ? opd_min(width, b->n + b->n_ahead - j - cols) : 0;
+    pack_band(&o, j, cols);
+    multiply_band(&o, j, cols, list_lines(b, j + cols, next_cols, list));
+  }
+}
+
+OPD_CPU_EXPORT(gemm) = {
+    .tiles = tiles,
+    .rows = opd_gemm_rows,
+    .dots = opd_gemm_dots,
+    .dot = opd_gemm_dot,
+    .vector_bytes = OPD_VEC_BYTES,
+    .pairs_bf16 = OPD_VEC_HAS_DOT_PAIRS,
+};
