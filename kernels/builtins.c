@@ -9,6 +9,8 @@
   X(factory) \
   X(matmul) \
   X(norms) \
+  X(parts) \
+  X(query) \
   X(reductions) \
   X(unary) \
   X(view) \

@@ -15,6 +15,14 @@ typedef struct opd_ctx opd_ctx;
 typedef void opd_work(void *arg, int64_t begin, int64_t end, void *scratch);
 enum { OPD_SCRATCH_SIZE = 4 << 20 };
 
+/* Note [Series of counters]: random bits are a function of a key and a 128-bit counter, so any
+ * thread can make any part of a result. A generator is a key and a count of the series that it has
+ * given out. A series is the 2^64 counters whose high half is its number. */
+typedef struct {
+  uint64_t key;
+  uint64_t number;
+} opd_series;
+
 /* Use these through the functions below. */
 typedef struct {
   opd_status (*allocate)(opd_ctx *cx, size_t size, opd_storage **out);
@@ -22,6 +30,7 @@ typedef struct {
   opd_status (*call)(opd_ctx *cx, const char *op, const opd_value *args, size_t nargs,
                      opd_value *results, size_t nresults);
   opd_status (*redispatch)(opd_ctx *cx, const opd_value *args, opd_value *results);
+  opd_status (*reserve)(opd_ctx *cx, opd_series *out);
 } opd_runtime;
 
 struct opd_ctx {
@@ -82,8 +91,35 @@ static inline opd_status opd_ctx_redispatch(opd_ctx *cx, const opd_value *args,
   return cx->runtime->redispatch(cx, args, results);
 }
 
+/* Takes the next series from the generator of the client that this call works for. */
+static inline opd_status opd_ctx_reserve(opd_ctx *cx, opd_series *out) {
+  return cx->runtime->reserve(cx, out);
+}
+
+/* The 128 random bits at counter `index` of a series, by Philox4x32-10. */
+static inline void opd_series_at(opd_series series, uint64_t index, uint32_t bits[4]) {
+  uint32_t a = (uint32_t)index;
+  uint32_t b = (uint32_t)(index >> 32);
+  uint32_t c = (uint32_t)series.number;
+  uint32_t d = (uint32_t)(series.number >> 32);
+#pragma GCC unroll 10
+  for (uint32_t round = 0; round < 10; round++) {
+    uint64_t left = (uint64_t)a * 0xD2511F53U;
+    uint64_t right = (uint64_t)c * 0xCD9E8D57U;
+    a = (uint32_t)(right >> 32) ^ b ^ ((uint32_t)series.key + round * 0x9E3779B9U);
+    b = (uint32_t)right;
+    c = (uint32_t)(left >> 32) ^ d ^ ((uint32_t)(series.key >> 32) + round * 0xBB67AE85U);
+    d = (uint32_t)left;
+  }
+  bits[0] = a;
+  bits[1] = b;
+  bits[2] = c;
+  bits[3] = d;
+}
+
 /* Allocates a tensor on `device`, contiguous if there is no `stride`. On Meta it has no bytes.
- * The elements are uninitialised: a kernel must write all of them or fail. */
+ * The storage is uninitialised, and as_strided can show any of it: a kernel that returns a tensor
+ * must write all of its storage, between the elements too. */
 OPD_API opd_status opd_tensor_new_strided(opd_ctx *cx, opd_dtype dtype, opd_device device,
                                           size_t ndim, const int64_t *size, const int64_t *stride,
                                           opd_tensor **out);
