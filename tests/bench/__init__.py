@@ -6,10 +6,15 @@ those are made here.
 
 import ctypes
 import os
+import sys
 
 for _name in list(os.environ):
     if _name.startswith(("OPENBLAS_", "OMP_", "MKL_")):
         del os.environ[_name]
+
+if {"avx2", "--cpu-capability=avx2"} & set(sys.argv):
+    os.environ["ATEN_CPU_CAPABILITY"] = "avx2"
+    os.environ["ONEDNN_MAX_CPU_ISA"] = os.environ["MKL_ENABLE_INSTRUCTIONS"] = "AVX2"
 
 # Intel's and LLVM's OpenMP workers spin for 200 ms after a job, which opd's turn has to wait out.
 # The calls of one turn are microseconds apart, so with this they still never sleep within it.

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from harness import build_folder
 
-from . import calls, clients, kernels
+from . import calls, clients, kernels, peaks, sweep
 from .report import Report
 
-SUITES = {"kernels": kernels, "calls": calls, "clients": clients}
+SUITES = {"kernels": kernels, "peaks": peaks, "sweep": sweep, "calls": calls, "clients": clients}
 
 
 def main() -> int:

@@ -1,75 +1,120 @@
-"""One call on handles, repeated through the socket with next to no work in the client."""
+"""One call on handles, repeated through libopd as a C program would make it."""
 
-import os
-import socket
-import time
-from collections.abc import Sequence
-from typing import Any, Self
+import ctypes
+from collections.abc import Mapping
+from ctypes import POINTER, byref, c_char_p, c_double, c_int, c_int64, c_size_t, c_void_p
+from pathlib import Path
+from typing import Any, ClassVar, Self
 
-import msgpack
 import torch
 
 from harness import Daemon
-from harness.peer import NOTIFICATION, REQUEST, RESPONSE
-from harness.torch_wire import from_wire, to_wire
+from harness.torch_wire import name_of, storage_of
 
-POLL_SECONDS = 200e-6  # libopd's window; after that the client sleeps
-RESULT_ID = 1000
+NONE, BOOL, INT, FLOAT, STRING, _, LIST, TENSOR = range(8)  # opd_value_kind
+
+
+class Payload(ctypes.Union):
+    _fields_: ClassVar = [("integer", c_int64), ("real", c_double), ("at", c_void_p)]
+
+
+class Value(ctypes.Structure):
+    _fields_: ClassVar = [("kind", c_int), ("payload", Payload), ("len", c_size_t)]
+
+
+class Kwarg(ctypes.Structure):
+    _fields_: ClassVar = [("name", c_char_p), ("value", Value)]
+
+
+class Repeat(ctypes.Structure):
+    _fields_: ClassVar = [
+        ("client", c_void_p),
+        ("op", c_char_p),
+        ("kwargs", POINTER(Kwarg)),
+        ("nkwargs", c_size_t),
+        ("nresults", c_size_t),
+        ("results", Value * 8),
+    ]
+
+
+def check(failure: bytes | None) -> None:
+    if failure:
+        raise RuntimeError(failure.decode())
 
 
 class RepeatedCall:
-    """Puts the tensors in the daemon, where they stay until the end of the `with`.
+    """Puts the tensors in the daemon, with their strides, until the end of the `with`.
 
-    Each repeat frees the last result by a notification and keeps the new one. Its bytes are encoded
-    ahead, and its reply has to be the same as the first.
+    Each repeat releases the last results and keeps the new ones there.
     """
 
-    def __init__(self, daemon: Daemon, op: str, arguments: Sequence[Any]) -> None:
-        self._peer = daemon.connect()
-        args = [
-            {"id": self._peer.ask("put", id=place, tensor=to_wire(value))["id"]}
-            if isinstance(value, torch.Tensor)
-            else value
-            for place, value in enumerate(arguments, 1)
-        ]
-        call = {"op": op, "args": args, "keep": [RESULT_ID]}
-        self._peer.ask("call", **call)
-        free = [NOTIFICATION, "free", [{"ids": [RESULT_ID]}]]
-        self._request = msgpack.packb(free) + msgpack.packb([REQUEST, 0, "call", [call]])
-        self._socket: socket.socket = self._peer.socket
-        self._socket.setblocking(True)
-        self._socket.sendall(self._request)
-        self._reply = self._receive()
-        if msgpack.unpackb(self._reply)[:3] != [RESPONSE, 0, None]:
-            raise RuntimeError(f"{op} failed when repeated: {self._reply!r}")
+    def __init__(
+        self, build: Path, daemon: Daemon, op: str, arguments: Mapping[str, Any], returns: int = 1
+    ) -> None:
+        self._library = ctypes.CDLL(str(build.resolve() / "libbench_repeat.so"))
+        for name in "open", "put", "read", "call":
+            getattr(self._library, f"repeat_{name}").restype = c_char_p
+        self._repeat = Repeat()
+        self._pointer = byref(self._repeat)
+        self._borrowed: list[object] = []  # what the values point to
+        self._handles: dict[int, Value] = {}
+        check(self._library.repeat_open(self._pointer, bytes(daemon.socket)))
+        self._set(op, arguments, returns)
 
-    def _receive(self) -> bytes:
-        sleep_at = time.perf_counter() + POLL_SECONDS
-        while time.perf_counter() < sleep_at:
-            try:
-                return self._socket.recv(1 << 12, socket.MSG_DONTWAIT)
-            except BlockingIOError:
-                os.sched_yield()
-        return self._socket.recv(1 << 12)
+    def _set(self, op: str, arguments: Mapping[str, Any], returns: int) -> None:
+        kwargs = [Kwarg(name.encode(), self._value(value)) for name, value in arguments.items()]
+        self._repeat.op, self._repeat.nresults = op.encode(), returns
+        self._repeat.kwargs, self._repeat.nkwargs = (Kwarg * len(kwargs))(*kwargs), len(kwargs)
+
+    def _pointing(self, kind: int, array: Any, length: int) -> Value:
+        self._borrowed.append(array)
+        return Value(kind, Payload(at=ctypes.addressof(array)), length)
+
+    def _value(self, value: Any) -> Value:
+        match value:
+            case Value():
+                return value
+            case None:
+                return Value(NONE)
+            case bool() | int():
+                return Value(BOOL if isinstance(value, bool) else INT, Payload(integer=value))
+            case float():
+                return Value(FLOAT, Payload(real=value))
+            case list() | tuple():
+                items = (Value * len(value))(*map(self._value, value))
+                return self._pointing(LIST, items, len(value))
+            case torch.Tensor():
+                if id(value) not in self._handles:
+                    self._handles[id(value)] = self._put(value)
+                return self._handles[id(value)]
+        text = name_of(value).encode()
+        return self._pointing(STRING, ctypes.create_string_buffer(text), len(text))
+
+    def _put(self, tensor: torch.Tensor) -> Value:
+        flat, handle = storage_of(tensor), c_void_p()
+        elements = name_of(flat.dtype).encode(), c_int64(flat.numel()), c_void_p(flat.data_ptr())
+        check(self._library.repeat_put(self._pointer, *elements, byref(handle)))
+        geometry = {"self": Value(TENSOR, Payload(at=handle)), "size": tensor.shape}
+        geometry |= {"stride": tensor.stride(), "storage_offset": tensor.storage_offset()}
+        self._set("as_strided", geometry, 1)
+        self.blocking()
+        view = Value.from_buffer_copy(self._repeat.results[0])
+        self._repeat.results[0] = Value(NONE)
+        self._library.opd_tensor_release(handle)
+        return view
 
     def blocking(self) -> None:
-        self._socket.sendall(self._request)
-        self._expect(self._receive(), 1)
+        check(self._library.repeat_call(self._pointer))
 
-    def pipelined(self, count: int) -> None:
-        self._socket.sendall(self._request * count)
-        self._expect(self._socket.recv(len(self._reply) * count, socket.MSG_WAITALL), count)
-
-    def _expect(self, replies: bytes, count: int) -> None:
-        if replies != self._reply * count:
-            raise RuntimeError(f"unexpected reply: {replies!r}")
-
-    def result(self) -> torch.Tensor:
-        """That of the latest repeat."""
-        return from_wire(self._peer.ask("get", id=RESULT_ID))
+    def result(self, like: torch.Tensor) -> torch.Tensor:
+        """The first of the latest repeat, which must have as many elements of a dtype."""
+        got = torch.empty(like.shape, dtype=like.dtype)
+        elements = name_of(got.dtype).encode(), c_size_t(got.numel()), c_void_p(got.data_ptr())
+        check(self._library.repeat_read(c_void_p(self._repeat.results[0].payload.at), *elements))
+        return got
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._peer.close()
+        self._library.opd_disconnect(c_void_p(self._repeat.client))
