@@ -47,6 +47,11 @@ OPD_INLINE opd_lanes opd_lanes_splat(opd_dtype dtype, const char *from) {
     memcpy(&wide, from, sizeof wide);
     return (opd_lanes)opd_vf64_splat(wide);
   }
+  if (dtype == OPD_F32) {
+    float x;
+    memcpy(&x, from, sizeof x);
+    return opd_vf32_splat(x);
+  }
   int32_t bits;
   memcpy(&bits, from, sizeof bits);
   return (opd_lanes)opd_vi32_splat(bits);
@@ -65,6 +70,20 @@ OPD_INLINE opd_lanes opd_lanes_madd(opd_dtype dtype, opd_lanes a, opd_lanes b, o
     case OPD_BF16: return opd_vf32_dot_pairs((opd_vu32)a, (opd_vu32)b, sum);
     default: return opd_vf32_fma(a, b, sum);
   }
+}
+
+/* The same, for a sum that lives in a register. */
+OPD_INLINE opd_lanes opd_lanes_accumulate(opd_dtype dtype, opd_lanes a, opd_lanes b,
+                                          opd_lanes sum) {
+  if (dtype == OPD_F64)
+    return (opd_lanes)opd_vf64_accumulate((opd_vf64)a, (opd_vf64)b, (opd_vf64)sum);
+  if (dtype == OPD_F32 || dtype == OPD_F16) return opd_vf32_accumulate(a, b, sum);
+  return opd_vf32_settle(opd_lanes_madd(dtype, a, b, sum));
+}
+
+/* Widens the first or the second bfloat16 of each pair. */
+OPD_INLINE opd_lanes opd_lanes_of_pairs(opd_lanes pairs, bool second) {
+  return (opd_lanes)(second ? (opd_vu32)pairs & 0xffff0000U : (opd_vu32)pairs << 16);
 }
 
 /* Which neighbours of a bfloat16 matrix share a lane, in place of being widened. */

@@ -20,11 +20,13 @@ OPD_INLINE int64_t element_size(opd_dtype type) { return opd_lanes_size(opd_gemm
 OPD_INLINE void step(form f, const char *const a[ROWS], int64_t at, const char *b,
                      opd_lanes sums[ROWS][VECTORS]) {
   opd_lanes y[VECTORS];
-  OPD_UNROLL for (int64_t v = 0; v < f.vectors; v++) y[v] = opd_vf32_load(b + v * OPD_VEC_BYTES);
+  OPD_UNROLL for (int64_t v = 0; v < f.vectors; v++) {
+    y[v] = opd_vf32_settle(opd_vf32_load(b + v * OPD_VEC_BYTES));
+  }
   OPD_UNROLL for (int r = 0; r < f.rows; r++) {
     opd_lanes x = opd_lanes_splat(f.type, a[r] + at);
     OPD_UNROLL for (int v = 0; v < f.vectors; v++) {
-      sums[r][v] = opd_vf32_settle(opd_lanes_madd(f.type, x, y[v], sums[r][v]));
+      sums[r][v] = opd_lanes_accumulate(f.type, x, y[v], sums[r][v]);
     }
   }
 }
@@ -87,35 +89,39 @@ OPD_INLINE void multiply(form f, opd_tile *t) {
   }
 }
 
-OPD_INLINE void multiply_rows(opd_dtype type, int rows, opd_tile *t) {
-  int64_t vectors = opd_lanes_bytes(type, t->cols) / OPD_VEC_BYTES;
-  bool is_packed = !t->runs && t->a_step == element_size(type) && t->b_step == OPD_TILE_BYTES;
-  if (vectors == VECTORS && rows > 2 && is_packed)
-    multiply((form){type, rows, VECTORS, true}, t);
-  else if (vectors == VECTORS)
-    multiply((form){type, rows, VECTORS}, t);
-  else if (VECTORS > 3 && vectors == 3)
-    multiply((form){type, rows, VECTORS - 1}, t);
-  else if (VECTORS > 2 && vectors == 2)
-    multiply((form){type, rows, 2}, t);
-  else
-    multiply((form){type, rows, 1}, t);
-}
+/* Each form is a function of its own, since GCC allots registers badly in one that holds them all.
+ * The last of a type's forms is the packed one. */
+typedef void tile_loop(opd_tile *t);
+#if OPD_VEC_REGISTERS == 32
+#define EACH_WIDTH(X, ...) X(1, __VA_ARGS__) X(2, __VA_ARGS__) X(3, __VA_ARGS__) X(4, __VA_ARGS__)
+#else
+#define EACH_WIDTH(X, ...) X(1, __VA_ARGS__) X(2, __VA_ARGS__)
+#endif
+#define EACH_HEIGHT(X, width, ...) \
+  X(width, 2, __VA_ARGS__) X(width, 4, __VA_ARGS__) X(width, 6, __VA_ARGS__)
+#define HEIGHTS(width, X, type) EACH_HEIGHT(X, width, type, 0)
+#define EACH_FORM(X, type) EACH_WIDTH(HEIGHTS, X, type) EACH_HEIGHT(X, VECTORS, type, 1)
 
-OPD_INLINE void multiply_as(opd_dtype type, opd_tile *t) {
-  if (t->rows > 4)
-    multiply_rows(type, 6, t);
-  else if (t->rows > 2)
-    multiply_rows(type, 4, t);
-  else
-    multiply_rows(type, 2, t);
-}
+#define NAME(vectors, rows, type, is_packed) multiply_##type##_##rows##_##vectors##_##is_packed
+#define DEFINE(vectors, rows, type, is_packed)                     \
+  static void NAME(vectors, rows, type, is_packed)(opd_tile * t) { \
+    multiply((form){OPD_##type, rows, vectors, is_packed}, t);     \
+  }
+#define LIST(vectors, rows, type, is_packed) NAME(vectors, rows, type, is_packed),
+EACH_FORM(DEFINE, F32)
+EACH_FORM(DEFINE, F64)
+EACH_FORM(DEFINE, BF16)
 
-void opd_tile_multiply(opd_dtype type, opd_tile *tile) {
-  if (OPD_VEC_HAS_DOT_PAIRS && type == OPD_BF16)
-    multiply_as(OPD_BF16, tile);
-  else if (type == OPD_F64)
-    multiply_as(OPD_F64, tile);
-  else
-    multiply_as(OPD_F32, tile);
+void opd_tile_multiply(opd_dtype type, opd_tile *t) {
+  static tile_loop *const floats[] = {EACH_FORM(LIST, F32)};
+  static tile_loop *const doubles[] = {EACH_FORM(LIST, F64)};
+  static tile_loop *const pairs[] = {EACH_FORM(LIST, BF16)};
+  int64_t size = type == OPD_F64 ? 8 : 4;
+  int64_t vectors = opd_divide_up(t->cols * size, OPD_VEC_BYTES);
+  bool is_packed =
+      vectors == VECTORS && !t->runs && t->a_step == size && t->b_step == OPD_TILE_BYTES;
+  int64_t index = (vectors - 1 + is_packed) * (ROWS / 2) + (t->rows - 1) / 2;
+  (OPD_VEC_HAS_DOT_PAIRS && type == OPD_BF16 ? pairs
+   : type == OPD_F64                         ? doubles
+                                             : floats)[index](t);
 }

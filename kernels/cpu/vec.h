@@ -269,6 +269,8 @@ OPD_INLINE opd_vu32 opd_vu16_widen(opd_vu16 v) {
   return (opd_vu32)_mm512_cvtepu16_epi32((__m256i)v);
 #elif OPD_VEC_BYTES == 32
   return (opd_vu32)_mm256_cvtepu16_epi32((__m128i)v);
+#elif defined(OPD_X86)
+  return (opd_vu32)_mm_unpacklo_epi16(_mm_cvtsi64_si128((long long)v), _mm_setzero_si128());
 #else
   return __builtin_convertvector(v, opd_vu32);
 #endif
@@ -340,6 +342,27 @@ OPD_INLINE opd_vf32 opd_vf32_settle(opd_vf32 v) {
   return v;
 }
 
+/* a * b + sum, here and now, for a sum that lives in a register. With only 16 of them, GCC would
+ * move the sums about and load the factors again for each use, which costs a quarter of the speed.
+ */
+#if OPD_VEC_BYTES == 32
+OPD_INLINE opd_vf32 opd_vf32_accumulate(opd_vf32 a, opd_vf32 b, opd_vf32 sum) {
+  __asm__ volatile("vfmadd231ps %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b));
+  return sum;
+}
+OPD_INLINE opd_vf64 opd_vf64_accumulate(opd_vf64 a, opd_vf64 b, opd_vf64 sum) {
+  __asm__ volatile("vfmadd231pd %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b));
+  return sum;
+}
+#else
+OPD_INLINE opd_vf32 opd_vf32_accumulate(opd_vf32 a, opd_vf32 b, opd_vf32 sum) {
+  return opd_vf32_settle(opd_vf32_fma(a, b, sum));
+}
+OPD_INLINE opd_vf64 opd_vf64_accumulate(opd_vf64 a, opd_vf64 b, opd_vf64 sum) {
+  return (opd_vf64)opd_vf32_settle((opd_vf32)opd_vf64_fma(a, b, sum));
+}
+#endif
+
 /* Pairs of bfloat16, two to a lane. */
 
 /* `count` is of elements, up to twice the lanes. */
@@ -389,6 +412,29 @@ OPD_INLINE void opd_vf32_transpose(opd_vf32 *v, int width) {
     v[at] = lows;                                             \
   }
   OPD_EACH_DISTANCE(OPD_TRANSPOSE_STEP)
+}
+
+/* Loads the columns of a square of 32-bit elements, whose rows are `stride` bytes apart. */
+OPD_INLINE void opd_vf32_load_transposed(opd_vf32 v[OPD_VF32_LANES], const char *from,
+                                         int64_t stride) {
+#if OPD_VEC_BYTES == 32 /* The loads move halves for less than a shuffle does. */
+  OPD_UNROLL for (int64_t half = 0; half < 2; half++, v += 4, from += 16) {
+    __m256 row[4];
+    OPD_UNROLL for (int64_t i = 0; i < 4; i++) {
+      row[i] = (__m256)_mm256_loadu2_m128i((const __m128i_u *)(from + (i + 4) * stride),
+                                           (const __m128i_u *)(from + i * stride));
+    }
+    __m256 lows[] = {_mm256_unpacklo_ps(row[0], row[1]), _mm256_unpacklo_ps(row[2], row[3])};
+    __m256 highs[] = {_mm256_unpackhi_ps(row[0], row[1]), _mm256_unpackhi_ps(row[2], row[3])};
+    v[0] = _mm256_shuffle_ps(lows[0], lows[1], 0x44);
+    v[1] = _mm256_shuffle_ps(lows[0], lows[1], 0xee);
+    v[2] = _mm256_shuffle_ps(highs[0], highs[1], 0x44);
+    v[3] = _mm256_shuffle_ps(highs[0], highs[1], 0xee);
+  }
+#else
+  OPD_UNROLL for (int i = 0; i < OPD_VF32_LANES; i++) v[i] = opd_vf32_load(from + i * stride);
+  opd_vf32_transpose(v, 1);
+#endif
 }
 
 /* The sums of four vectors, in the first four lanes. */
