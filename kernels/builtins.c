@@ -3,6 +3,7 @@
 
 /* clang-format off */
 #define FAMILIES(X) \
+  X(attention) \
   X(binary) \
   X(compare) \
   X(copy) \

@@ -8,6 +8,7 @@
  * that adds no more than a dot instruction. The rest share that of its `base`. */
 /* clang-format off */
 #define FAMILIES(X, own, base) \
+  X(attention, own) \
   X(binary, base) \
   X(compare, base) \
   X(fold, base) \

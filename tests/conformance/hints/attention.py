@@ -1,0 +1,75 @@
+"""Attention.
+
+Operands hold no NaN or infinity: how far PyTorch spreads those depends on its block sizes.
+"""
+
+import math
+from collections.abc import Callable
+
+import torch
+
+from conformance.draw import Draw, Shape
+from conformance.hint import Arguments, accumulated
+
+
+def operand(draw: Draw, shape: Shape, *, general: bool) -> torch.Tensor:
+    """PyTorch's fused kernel misreads rows that are not contiguous, so it gets none."""
+    if len(shape) > 2 and draw.chance(0.4):  # as models make them
+        tensor = draw.elements(math.prod(shape), draw.dtype)
+        return tensor.view(*shape[:-3], shape[-2], shape[-3], shape[-1]).transpose(-2, -3)
+    tensor = draw.tensor(shape)
+    return tensor if general or tensor.stride(-1) == 1 else tensor.contiguous()
+
+
+def mask(draw: Draw, shape: Shape, *, bools: bool) -> torch.Tensor:
+    """Hides keys at random, or the last ones, or those after each query."""
+    hidden = draw.tensor(shape, torch.bool)
+    if draw.chance(0.6):
+        later = torch.arange(shape[-2])[:, None] * draw.randint(0, 1)
+        hidden = torch.arange(shape[-1]) > later + draw.randint(-2, shape[-1])
+        hidden = hidden.expand(shape)
+    if bools and draw.chance(0.5):
+        return hidden if draw.chance(0.2) else ~hidden
+    narrow = draw.dtype.itemsize == 2 and draw.chance(0.3)
+    bias = draw.tensor(shape, torch.float32 if narrow else draw.dtype)
+    if not bias.is_floating_point() or draw.chance(0.3):
+        return bias
+    return (bias * draw.randint(0, 1)).masked_fill(hidden, -math.inf)
+
+
+def attention(*, general: bool) -> Callable[[Draw], Arguments]:
+    def arguments(draw: Draw) -> Arguments:
+        draw.special = False
+        queries, keys, depth = (max(draw.length(most), 1) for most in (300, 600, 130))
+        if draw.scale != "small" and draw.chance(0.4):
+            queries, keys = draw.randint(1, 4), draw.randint(400, 2500)
+        elif draw.scale == "large" and draw.chance(0.4):
+            queries, keys = draw.randint(500, 800), draw.randint(500, 1300)
+        shared, group = draw.randint(1, 2), draw.choice([1, 1, 2, 3])
+        batch = [draw.randint(1, 2) for _ in range(draw.choice([0, 1, 1, 1, 2]) if general else 1)]
+        width = draw.length(130) if general and draw.chance(0.2) else depth
+        heads = [*batch, shared * group]
+        key_heads = value_heads = [*batch, shared]
+        if general and draw.chance(0.2):
+            key_heads, value_heads = draw.broadcastable(key_heads), draw.broadcastable(value_heads)
+        scores = [1 if draw.chance(0.3) else n for n in [*heads, queries]] + [keys]
+        scores = scores[-2:] if draw.chance(0.3) else scores
+        masked = draw.chance(0.5)
+        return {
+            "query": operand(draw, [*heads, queries, depth], general=general),
+            "key": operand(draw, [*key_heads, keys, depth], general=general),
+            "value": operand(draw, [*value_heads, keys, width], general=general),
+            "attn_mask": mask(draw, scores, bools=general) if masked else None,
+            "dropout_p": 0.0,
+            "is_causal": draw.chance(0.1 if masked else 0.5),
+            "scale": draw.choice([None, None, 0.05, 0.25]),
+            "enable_gqa": group > 1 or draw.chance(0.2),
+        }
+
+    return arguments
+
+
+ROWS = {
+    "_scaled_dot_product_flash_attention_for_cpu": accumulated(attention(general=False)),
+    "scaled_dot_product_attention": accumulated(attention(general=True)),
+}
