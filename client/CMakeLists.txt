@@ -33,6 +33,7 @@ add_executable(opctl ${sources})
 target_include_directories(opctl PRIVATE c cli)
 target_link_libraries(opctl PRIVATE opd_client_objects opd_load opd_pb PkgConfig::JANSSON
                                     PkgConfig::NGHTTP2 m)
+set_target_properties(opctl PROPERTIES ENABLE_EXPORTS ON) # for kernel libraries
 install(TARGETS opctl)
 
 # Each examples/NAME.c becomes examples/NAME in the build folder.
@@ -44,3 +45,7 @@ foreach(source ${examples})
                         RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/examples)
   target_link_libraries(example_${name} PRIVATE opd_client)
 endforeach()
+
+add_library(rotary MODULE examples/rotary/rotary.c)
+set_target_properties(rotary PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/examples)
+target_include_directories(rotary PRIVATE ${PROJECT_SOURCE_DIR}/proto/include)

@@ -6,7 +6,7 @@ file(GLOB sources CONFIGURE_DEPENDS *.c)
 add_library(opd_proto STATIC ${sources})
 target_include_directories(opd_proto PUBLIC include .)
 target_include_directories(opd_proto SYSTEM PRIVATE ${MSGPACK_INCLUDE_DIR})
-target_link_libraries(opd_proto PRIVATE ${MSGPACK_LIBRARY} Threads::Threads m)
+target_link_libraries(opd_proto PRIVATE ${MSGPACK_LIBRARY} Threads::Threads ${CMAKE_DL_LIBS} m)
 
 install(DIRECTORY include/opd DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 

@@ -17,4 +17,5 @@ target_link_libraries(opd_net PUBLIC opd_pb PRIVATE PkgConfig::NGHTTP2)
 
 add_executable(opd main.c options.c)
 target_link_libraries(opd PRIVATE opd_net)
+set_target_properties(opd PROPERTIES ENABLE_EXPORTS ON) # for kernel libraries
 install(TARGETS opd)

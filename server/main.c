@@ -17,6 +17,9 @@ static int complain(const opd_error *err, int exit_code) {
 static opd_status serve(const opd_options *options, opd_error *err) {
   OPD_TRY(opd_runtime_start(options->threads, err));
   OPD_TRY(opd_builtins_register(opd_builtin_families, err));
+  for (int i = 0; i < options->library_count; i++)
+    OPD_TRY_AT(opd_builtins_load(options->libraries[i], err), err, "--load %s",
+               options->libraries[i]);
   opd_connections_poll_for((int64_t)options->poll_us);
   return opd_loop_serve(options->socket, err);
 }

@@ -14,7 +14,7 @@
 #include "spin.h"
 
 enum { MAX_THREADS = 1024, SPARE_DESCRIPTORS = 32 };
-enum { SOCKET = 256, THREADS, CAPABILITY, POLL, VERSION, FIRST_LIMIT, HELP = 'h' };
+enum { SOCKET = 256, THREADS, CAPABILITY, POLL, LOAD, VERSION, FIRST_LIMIT, HELP = 'h' };
 
 static void print_help(const opd_options *defaults) {
   printf(
@@ -25,6 +25,7 @@ static void print_help(const opd_options *defaults) {
       "  --threads N                  threads for large operators (%d)\n"
       "  --cpu-capability NAME        portable, avx2, avx512 or avx512_bf16 (the best one here)\n"
       "  --poll-us N                  microseconds to poll before sleeping; 0 for none (%zu)\n"
+      "  --load FILE                  register the kernels of a library; repeatable\n"
       "  --help, --version\n\n"
       "Limits. BYTES may end in K, M, G or T, which are powers of 1024.\n",
       defaults->threads, defaults->poll_us);
@@ -66,6 +67,11 @@ static opd_status apply(int option, const char *value, opd_options *out, opd_err
       out->threads = (int)threads;
       return OPD_OK;
     case POLL: return read_number("poll-us", value, false, 0, OPD_SPIN_MAX_US, &out->poll_us, err);
+    case LOAD:
+      if (out->library_count == OPD_MAX_LIBRARIES)
+        return opd_invalid(err, "--load: past the limit of %d libraries", OPD_MAX_LIBRARIES);
+      out->libraries[out->library_count++] = value;
+      return OPD_OK;
     case HELP: print_help(out); break;
     case VERSION: puts("opd " OPD_VERSION); break;
     default: {
@@ -97,12 +103,13 @@ opd_status opd_options_read(int argc, char **argv, opd_options *out, opd_error *
   opd_limit.max_snapshot_memory = machine.memory / 4;
   opd_limit.max_segment_memory = machine.memory / 4; /* even reading a hole fills it */
 
-  enum { PLAIN = 6 };
+  enum { PLAIN = 7 };
   struct option options[PLAIN + OPD_LIMIT_COUNT + 1] = {
       {"socket", required_argument, NULL, SOCKET},
       {"threads", required_argument, NULL, THREADS},
       {"cpu-capability", required_argument, NULL, CAPABILITY},
       {"poll-us", required_argument, NULL, POLL},
+      {"load", required_argument, NULL, LOAD},
       {"help", no_argument, NULL, HELP},
       {"version", no_argument, NULL, VERSION},
   };

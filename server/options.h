@@ -7,9 +7,13 @@
 
 #include "opd/status.h"
 
+enum { OPD_MAX_LIBRARIES = 256 };
+
 typedef struct {
   const char *socket;         /* NULL for the default */
   const char *cpu_capability; /* likewise */
+  const char *libraries[OPD_MAX_LIBRARIES];
+  int library_count;
   int threads;
   size_t poll_us;
   bool answered; /* --help or --version has been printed, and there is nothing more to do */

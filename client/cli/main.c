@@ -40,6 +40,9 @@ static const command commands[] = {
      "Keys are in the order that a call meets them.\n"},
     {"info", "", 0, 0, opctl_info, "Print the daemon's version, CPU capability and limits"},
     {"stats", "", 0, 0, opctl_stats, "Print counts of what clients hold in the daemon"},
+    {"host", "LIBRARY...", 1, SIZE_MAX, opctl_host, "Serve the kernels of libraries until stopped",
+     "They run in this process, so a crash or a debugger costs the daemon nothing.\n"
+     "'opd --load LIBRARY' runs the same file inside the daemon.\n"},
     {"bench", "[NAME=VALUE...]", 0, SIZE_MAX, opctl_bench, "Put load on the daemon and measure it",
      "Inputs are made from the operator's schema; NAME=VALUE gives one, as for 'call'. A LIST "
      "such\n"

@@ -34,6 +34,9 @@ typedef struct {
 #define opctl_misuse(session, ...) \
   ((session)->misused = true, opd_invalid((session)->err, __VA_ARGS__))
 
+/* Sets session->client, unless that is set. */
+opd_status opctl_connect(opctl_session *session);
+
 /* Makes a request, connecting first if need be. */
 opd_status opctl_ask(opctl_session *session, const char *method, const opd_kwarg *fields,
                      size_t nfields, const opd_value **result);
@@ -46,6 +49,7 @@ opd_status opctl_find_operators(opctl_session *session, const char *name, opd_li
 
 opd_status opctl_call(opctl_session *session);
 opd_status opctl_bench(opctl_session *session);
+opd_status opctl_host(opctl_session *session);
 opd_status opctl_ops(opctl_session *session);
 opd_status opctl_schema(opctl_session *session);
 opd_status opctl_table(opctl_session *session);

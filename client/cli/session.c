@@ -6,7 +6,7 @@
 #include "opctl.h"
 #include "suggest.h"
 
-static opd_status connect_once(opctl_session *session) {
+opd_status opctl_connect(opctl_session *session) {
   if (session->client) return OPD_OK;
   opd_error *err = session->err;
   opd_status status = opd_connect(session->socket, &session->client, err);
@@ -40,7 +40,7 @@ opd_status opctl_ask(opctl_session *session, const char *method, const opd_kwarg
   if (session->timeout_ms)
     all[nfields++] = (opd_kwarg){"timeout_ms", opd_value_int(session->timeout_ms)};
   watch_daemon(session);
-  opd_status status = connect_once(session);
+  opd_status status = opctl_connect(session);
   if (status == OPD_OK)
     status = opd_request(session->client, method, all, nfields, answer, session->err);
   alarm(0);

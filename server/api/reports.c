@@ -2,6 +2,7 @@
  * None gives way, so their results may borrow from the registry. */
 #include <stdlib.h>
 
+#include "builtin.h"
 #include "frame.h"
 #include "kernels.h"
 #include "limit.h"
@@ -44,7 +45,7 @@ static opd_status stats(opd_request *request, opd_context *context, opd_value *r
       opd_value_string("connections"),   count(opd_client_count()),
       opd_value_string("handles"),       count(opd_handle_count()),
       opd_value_string("tensor_bytes"),  count(opd_runtime_tensor_bytes()),
-      opd_value_string("registrations"), count(opd_registry_client_count()),
+      opd_value_string("registrations"), count(opd_registry_client_count() - opd_builtins_loaded_count()),
       opd_value_string("frames"),        count(opd_frame_count()),
       opd_value_string("segments"),      count(opd_attachment_count()),
       opd_value_string("segment_bytes"), count(opd_attachment_bytes()),

@@ -1,22 +1,29 @@
 #include "builtin.h"
 
+#include "impls.h"
 #include "registry.h"
 
-static opd_status register_impl(const opd_impl *impl, opd_error *err) {
+/* Libraries are held to a client's rules, so that a table means the same in a host. */
+static opd_owner libraries = {TAILQ_HEAD_INITIALIZER(libraries.registrations)};
+
+static opd_status define(void *owner, const char *schema, opd_error *err) {
   opd_registration *added;
-  opd_bytes schema = {impl->schema, strlen(impl->schema)};
-  OPD_TRY(opd_registry_define(opd_registry_daemon(), schema, &added, err));
+  return opd_registry_define(owner, opd_value_string(schema).string, &added, err);
+}
+
+static opd_status add(void *owner, const opd_impl *row, const char *op, const char *key,
+                      opd_error *err) {
+  opd_registration *added;
   opd_proposal proposal = {
-      .op = added->op, .kernel = impl->kernel, .mixes_devices = impl->mixes_devices};
-  for (const char *at = impl->keys; *at; at += strspn(at, " ")) {
-    size_t len = strcspn(at, " ");
-    if (!opd_key_parse(at, len, &proposal.key))
-      return opd_fail(err, OPD_NOT_FOUND, "%s: unknown key '%.*s'", proposal.op->schema->name,
-                      (int)len, at);
-    OPD_TRY(opd_registry_add(opd_registry_daemon(), &proposal, &added, err));
-    at += len;
-  }
-  return OPD_OK;
+      .kernel = row->kernel, .override = row->override, .mixes_devices = row->mixes_devices};
+  OPD_TRY(opd_registry_find(op, &proposal.op, err));
+  if (!opd_key_parse(key, strlen(key), &proposal.key))
+    return opd_fail(err, OPD_NOT_FOUND, "unknown key '%s'", key);
+  return opd_registry_add(owner, &proposal, &added, err);
+}
+
+static opd_status register_table(opd_owner *owner, const opd_impl *table, opd_error *err) {
+  return opd_impls_visit(table, &(opd_impls_visitor){define, add, owner}, err);
 }
 
 opd_status opd_builtins_register(const opd_impl *const *families, opd_error *err) {
@@ -26,9 +33,19 @@ opd_status opd_builtins_register(const opd_impl *const *families, opd_error *err
     if (opd_key_is_runtime(key) && !opd_key_is_backend(key))
       OPD_TRY(opd_registry_add(opd_registry_daemon(), &(opd_proposal){.key = key}, &added, err));
   }
-  for (; *families; families++)
-    for (const opd_impl *impl = *families; impl->schema; impl++) OPD_TRY(register_impl(impl, err));
+  for (; *families; families++) OPD_TRY(register_table(opd_registry_daemon(), *families, err));
   return OPD_OK;
 }
 
-void opd_builtins_drop(void) { opd_owner_drop_all(opd_registry_daemon()); }
+opd_status opd_builtins_load(const char *path, opd_error *err) {
+  const opd_impl *table;
+  OPD_TRY(opd_impls_load(path, &table, err));
+  return register_table(&libraries, table, err);
+}
+
+size_t opd_builtins_loaded_count(void) { return libraries.count; }
+
+void opd_builtins_drop(void) {
+  opd_owner_drop_all(&libraries);
+  opd_owner_drop_all(opd_registry_daemon());
+}

@@ -1,4 +1,4 @@
-/* builtin.h: fills the registry with what the daemon brings itself. */
+/* builtin.h: fills the registry with what the daemon brings itself, or loads as it starts. */
 #ifndef OPD_BUILTIN_H
 #define OPD_BUILTIN_H
 
@@ -6,6 +6,12 @@
 
 /* Registers the fallthroughs, then each table of `families`, which ends with NULL. */
 opd_status opd_builtins_register(const opd_impl *const *families, opd_error *err);
+
+/* Adds the table of a kernel library. A failure may leave part of it, so the daemon must not serve.
+ */
+opd_status opd_builtins_load(const char *path, opd_error *err);
+size_t opd_builtins_loaded_count(void); /* of the registrations that libraries made */
+
 void opd_builtins_drop(void);
 
 #endif

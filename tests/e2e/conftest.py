@@ -2,6 +2,7 @@
 clients made, and must exit cleanly."""
 
 import contextlib
+import subprocess
 import tempfile
 from pathlib import Path
 
@@ -33,6 +34,14 @@ def wire():
 @pytest.fixture
 def build():
     return build_folder()
+
+
+@pytest.fixture(scope="session")
+def prefix(tmp_path_factory):
+    """Where the build has been installed."""
+    folder = tmp_path_factory.mktemp("prefix")
+    subprocess.check_output(["cmake", "--install", build_folder(), "--prefix", folder])
+    return folder
 
 
 @pytest.fixture

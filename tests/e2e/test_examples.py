@@ -7,7 +7,6 @@ import subprocess
 
 import pytest
 
-from harness import build_folder
 from support import ROOT, blocks
 
 
@@ -15,13 +14,6 @@ def output(*command, **options):
     return subprocess.run(
         command, stdout=subprocess.PIPE, text=True, check=True, timeout=120, **options
     ).stdout
-
-
-@pytest.fixture(scope="module")
-def prefix(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("prefix")
-    output("cmake", "--install", build_folder(), "--prefix", folder)
-    return folder
 
 
 @pytest.fixture

@@ -145,6 +145,9 @@ OPD_API opd_status opd_define(opd_client *client, const char *schema, int64_t *i
 OPD_API opd_status opd_register(opd_client *client, const opd_registration *registration,
                                 int64_t *id, opd_error *err);
 
+/* Defines and registers all the rows of a table, or none, until the end of the connection. */
+OPD_API opd_status opd_register_table(opd_client *client, const opd_impl *table, opd_error *err);
+
 /* Once this has succeeded, the kernel is not started again. */
 OPD_API opd_status opd_unregister(opd_client *client, int64_t id, opd_error *err);
 

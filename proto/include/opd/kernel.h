@@ -62,11 +62,12 @@ typedef struct {
 
 /* A row of a table of operators, which ends with {0}. */
 typedef struct {
-  const char *schema; /* defines the operator */
+  const char *schema; /* defines the operator; or the name of one that exists */
   const char *keys;   /* where the kernel is registered, as in "CPU Meta" */
   const opd_kernel *kernel;
   bool mixes_devices; /* else a backend kernel's tensors are all on one device, but for unwritten
                          CPU tensors with no dimensions */
+  bool override;      /* in a library: it is meant to cover another kernel */
 } opd_impl;
 
 /* Runs `work` over items 0 to `count`, in pieces that start at the multiples of `grain`, so the
