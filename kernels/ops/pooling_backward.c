@@ -1,0 +1,159 @@
+/* pooling_backward.c: the gradients of pooling. */
+#include <inttypes.h>
+#include <stdatomic.h>
+
+#include "iter.h"
+#include "opd/box.h"
+#include "ops/pooling.h"
+#include "sizes.h"
+
+/* `t` must be like what the windows give for `self`. */
+static opd_status expect_pooled(const char *name, const opd_tensor *t, opd_dtype dtype,
+                                const opd_tensor *self, const opd_windows *windows,
+                                opd_error *err) {
+  opd_tensor pooled = *self;
+  for (int a = 0; a < windows->dims; a++)
+    pooled.size[self->ndim - windows->dims + a] = windows->axis[a].out;
+  if (t->ndim != self->ndim || memcmp(t->size, pooled.size, (size_t)t->ndim * sizeof *t->size) != 0)
+    return opd_bad_argument(err, name, "expected shape %s, got %s", opd_shape(&pooled).text,
+                            opd_shape(t).text);
+  return opd_expect_dtype(name, t, dtype, err);
+}
+
+static opd_dtype for_sums(opd_dtype dtype) { return opd_dtype_size(dtype) == 2 ? OPD_F32 : dtype; }
+
+static opd_windows mapped(const opd_windows *forward, opd_axis (*map)(const opd_axis *)) {
+  opd_windows windows = {forward->dims, forward->format};
+  for (int a = 0; a < forward->dims; a++) windows.axis[a] = map(&forward->axis[a]);
+  return windows;
+}
+
+static opd_status average_backward(opd_ctx *cx, const opd_tensor *grad, const opd_tensor *self,
+                                   const opd_windows *forward, opd_tensor **out) {
+  OPD_TRY(expect_pooled("grad_output", grad, self->dtype, self, forward, cx->err));
+  opd_windows dividing = mapped(forward, opd_axis_shares);
+  opd_windows summing = mapped(forward, opd_axis_transposed);
+  OPD_TRY(opd_windows_result(cx, &summing, grad, grad->dtype, out));
+  opd_tensor *shares = NULL;
+  OPD_TRY(opd_windows_result(cx, &dividing, grad, for_sums(grad->dtype), &shares));
+  opd_status status = opd_windows_fold(cx, &dividing, OPD_TAPS_AVERAGE, grad, shares, NULL);
+  if (status == OPD_OK) status = opd_windows_fold(cx, &summing, OPD_TAPS_AVERAGE, shares, *out, NULL);
+  opd_tensor_release(shares);
+  return status;
+}
+
+static opd_status avg_pool2d_backward(opd_ctx *cx, const opd_tensor *grad_output,
+                                      const opd_tensor *self, opd_ints kernel_size, opd_ints stride,
+                                      opd_ints padding, bool ceil_mode, bool count_include_pad,
+                                      const int64_t *divisor, opd_tensor **out) {
+  opd_sliding sliding = {kernel_size, stride, padding, OPD_NO_DILATION, ceil_mode, count_include_pad, divisor};
+  opd_windows windows;
+  OPD_TRY(opd_sliding_windows(self, 2, &sliding, &windows, cx->err));
+  OPD_TRY(opd_expect_averageable(self, cx->err));
+  return average_backward(cx, grad_output, self, &windows, out);
+}
+OPD_BOX(avg_pool2d_backward, Tensor, Tensor, IntList, IntList, IntList, Bool, Bool, OptInt,
+        RetTensor);
+
+static opd_status adaptive_pool2d_backward(opd_ctx *cx, const opd_tensor *grad_output,
+                                           const opd_tensor *self, opd_tensor **out) {
+  OPD_TRY(opd_expect_images("grad_output", grad_output, 2, cx->err));
+  OPD_TRY(opd_expect_float("self", self, cx->err));
+  opd_ints output_size = {grad_output->size + grad_output->ndim - 2, 2};
+  opd_windows windows;
+  OPD_TRY(opd_adaptive_windows(self, 2, output_size, &windows, cx->err));
+  return average_backward(cx, grad_output, self, &windows, out);
+}
+OPD_BOX(adaptive_pool2d_backward, Tensor, Tensor, RetTensor);
+
+/* One round of adding gradients to the elements that they index. Within a channel they are added in
+ * order, by one thread at a time. All three tensors are contiguous. */
+typedef struct {
+  opd_tensor *grad, *indices, *sums;
+  int64_t windows, positions; /* in a channel */
+  int64_t first, count;       /* the windows of this round */
+  atomic_bool is_out_of_range;
+} scatter;
+
+enum { SCATTER_PIECE = 1 << 14 };
+
+static void scatter_channels(void *arg, int64_t begin, int64_t end, void *scratch) {
+  (void)scratch;
+  scatter *s = arg;
+  const volatile int64_t *indices = s->indices->data;
+  const void *grad = s->grad->data;
+  void *sums = s->sums->data;
+  const bool is_wide = s->sums->dtype == OPD_F64;
+  const int64_t positions = s->positions;
+  for (int64_t channel = begin; channel < end; channel++) {
+    int64_t first = channel * s->windows + s->first;
+    for (int64_t i = first, last = first + s->count; i < last; i++) {
+      int64_t index = indices[i];
+      if (index < 0 || index >= positions) {
+        if (index != -1) atomic_store(&s->is_out_of_range, true); /* PyTorch skips -1 */
+      } else if (is_wide) {
+        ((double *)sums)[channel * positions + index] += ((const double *)grad)[i];
+      } else {
+        ((float *)sums)[channel * positions + index] += ((const float *)grad)[i];
+      }
+    }
+  }
+}
+
+static opd_status scatter_rounds(opd_ctx *cx, scatter *s) {
+  opd_number zero;
+  opd_value number = opd_value_float(0);
+  OPD_TRY(opd_copy_fresh(cx, s->sums, opd_number_of(&number, &zero)));
+  for (; s->first < s->windows; s->first += s->count) {
+    s->count = opd_min(s->windows - s->first, SCATTER_PIECE);
+    OPD_TRY(opd_parallel(cx, s->grad->numel / s->windows, SCATTER_PIECE / s->count,
+                         scatter_channels, s));
+  }
+  if (!atomic_load(&s->is_out_of_range)) return OPD_OK;
+  return opd_bad_argument(cx->err, "indices", "an index is out of range for %" PRId64 " positions",
+                          s->positions);
+}
+
+static opd_status scatter_into(opd_ctx *cx, scatter *s, const opd_tensor *grad,
+                               const opd_tensor *indices, const opd_tensor *out) {
+  opd_dtype dtype = for_sums(out->dtype);
+  OPD_TRY(opd_windows_input(cx, grad, dtype, OPD_CONTIGUOUS_FORMAT, &s->grad));
+  OPD_TRY(opd_windows_input(cx, indices, OPD_I64, OPD_CONTIGUOUS_FORMAT, &s->indices));
+  if (out->dtype == dtype && opd_tensor_is_contiguous(out))
+    s->sums = opd_tensor_retain(out);
+  else
+    OPD_TRY(opd_tensor_new(cx, dtype, (size_t)out->ndim, out->size, &s->sums));
+  OPD_TRY(scatter_rounds(cx, s));
+  return s->sums == out ? OPD_OK : opd_copy_fresh(cx, out, s->sums);
+}
+
+static opd_status max_pool2d_backward(opd_ctx *cx, const opd_tensor *grad_output,
+                                      const opd_tensor *self, opd_ints kernel_size, opd_ints stride,
+                                      opd_ints padding, opd_ints dilation, bool ceil_mode,
+                                      const opd_tensor *indices, opd_tensor **out) {
+  opd_sliding sliding = {kernel_size, stride, padding, dilation, ceil_mode};
+  opd_windows forward;
+  OPD_TRY(opd_sliding_windows(self, 2, &sliding, &forward, cx->err));
+  OPD_TRY(opd_expect_float("self", self, cx->err));
+  OPD_TRY(expect_pooled("grad_output", grad_output, self->dtype, self, &forward, cx->err));
+  OPD_TRY(expect_pooled("indices", indices, OPD_I64, self, &forward, cx->err));
+  opd_windows backward = mapped(&forward, opd_axis_transposed);
+  OPD_TRY(opd_windows_result(cx, &backward, self, self->dtype, out));
+  if (cx->device == OPD_META || self->numel == 0) return OPD_OK;
+  scatter s = {.windows = forward.axis[0].out * forward.axis[1].out,
+               .positions = forward.axis[0].in * forward.axis[1].in};
+  opd_status status = scatter_into(cx, &s, grad_output, indices, *out);
+  opd_tensor_release(s.grad);
+  opd_tensor_release(s.indices);
+  opd_tensor_release(s.sums);
+  return status;
+}
+OPD_BOX(max_pool2d_backward, Tensor, Tensor, IntList, IntList, IntList, IntList, Bool, Tensor,
+        RetTensor);
+
+const opd_impl opd_pooling_backward_impls[] = {
+    {"aten::avg_pool2d_backward(Tensor grad_output, Tensor self, int[2] kernel_size, int[2] stride, int[2] padding, bool ceil_mode, bool count_include_pad, int? divisor_override) -> Tensor", "CPU Meta", &avg_pool2d_backward_kernel},
+    {"aten::_adaptive_avg_pool2d_backward(Tensor grad_output, Tensor self) -> Tensor", "CPU Meta", &adaptive_pool2d_backward_kernel},
+    {"aten::max_pool2d_with_indices_backward(Tensor grad_output, Tensor self, int[2] kernel_size, int[2] stride, int[2] padding, int[2] dilation, bool ceil_mode, Tensor indices) -> Tensor", "CPU Meta", &max_pool2d_backward_kernel},
+    {0},
+};

@@ -1,0 +1,224 @@
+/* pooling.c: small windows of floats in two dimensions, in one pass and with no temporary tensor.
+ *
+ * Both formats come down to an opd_patch. With channels last, its windows are the channels of one
+ * position, read in place. Otherwise they are the positions of one row.
+ *
+ * Note [Phases]: for a row's taps to be dense runs, a band of rows is copied to scratch memory with
+ * its padding, and dealt out to as many phases as the stride. Column x of the band is then at
+ * x / stride in phase x % stride. */
+#include "pooling.h"
+
+#include <math.h>
+
+#include "loops.h"
+#include "sizes.h"
+
+enum {
+  MAX_EXTENT = 32,   /* of a window's side, with its dilation */
+  MAX_STRIDE = 8,    /* for phases */
+  MAX_COLUMNS = 512, /* of the result, in a tile */
+  BAND = 4096,       /* elements, so that a band and its phases stay in the first cache */
+  PIECE = 1 << 18,   /* taps */
+  RUN_COST = 32,     /* of starting a run of taps, in taps */
+  MAX_BAND = MAX_EXTENT * (MAX_COLUMNS * MAX_STRIDE + MAX_EXTENT),
+};
+
+/* A tile is some rows and columns of one image of the result, which has one channel or all. */
+typedef struct {
+  const opd_axis *y, *x;
+  const opd_tensor *self, *out;
+  int64_t *indices;
+  opd_patch_loop *loop;
+  float padding;
+  int64_t depth;
+  int64_t rows, columns; /* of a whole tile */
+  int64_t down, across;  /* how many tiles an image has */
+  int64_t pitch;         /* of a row in one phase */
+} job;
+
+typedef struct {
+  float band[MAX_BAND], phases[MAX_BAND];
+  opd_span spans[MAX_COLUMNS];
+  float divisors[MAX_COLUMNS];
+  int32_t skips[MAX_COLUMNS];
+  int64_t column_at[MAX_EXTENT];
+} workspace;
+_Static_assert(sizeof(workspace) <= OPD_SCRATCH_SIZE, "a workspace fits in scratch memory");
+
+typedef struct {
+  int64_t image, top, bottom, left, columns;
+} tile;
+
+static int64_t extent(const opd_axis *axis) { return (axis->kernel - 1) * axis->dilation + 1; }
+
+static int64_t band_rows(const job *j, int64_t rows) {
+  return opd_min((rows - 1) * j->y->stride + extent(j->y), j->y->in);
+}
+
+static const void *input_at(const job *j, const tile *t, int64_t y, int64_t x) {
+  int64_t at = ((t->image * j->y->in + y) * j->x->in + x) * j->depth;
+  return (const char *)j->self->data + at * (int64_t)opd_dtype_size(j->self->dtype);
+}
+
+static opd_patch patch_for(const job *j, const workspace *w) {
+  return (opd_patch){.column_at = w->column_at,
+                     .out_dtype = j->out->dtype,
+                     .row_index = (int32_t)(j->y->dilation * j->x->in),
+                     .column_index = (int32_t)j->x->dilation};
+}
+
+static void aim(const job *j, const tile *t, int64_t y, int64_t x, opd_patch *patch) {
+  int64_t at = ((t->image * j->y->out + y) * j->x->out + x) * j->depth;
+  patch->out = (char *)j->out->data + at * (int64_t)opd_dtype_size(j->out->dtype);
+  if (j->indices) patch->indices = j->indices + at;
+}
+
+static void prepare_channels(const job *j, const tile *t, workspace *w) {
+  for (int64_t i = 0; i < t->columns; i++) w->spans[i] = opd_span_at(j->x, t->left + i);
+  for (int64_t i = 0; i < j->x->longest; i++) w->column_at[i] = i * j->x->dilation * j->depth;
+}
+
+static void fold_channels(const job *j, const tile *t, const workspace *w) {
+  opd_patch patch = patch_for(j, w);
+  patch.row_step = j->y->dilation * j->x->in * j->depth;
+  patch.length = j->depth;
+  for (int64_t y = t->top; y < t->bottom; y++) {
+    opd_span rows = opd_span_at(j->y, y);
+    patch.rows = rows.count;
+    for (int64_t i = 0; i < t->columns; i++) {
+      const opd_span *columns = &w->spans[i];
+      patch.columns = columns->count;
+      if (rows.count && columns->count) patch.in = input_at(j, t, rows.first, columns->first);
+      patch.divisor = (float)rows.divisor * (float)columns->divisor;
+      patch.corner = (int32_t)(rows.first * j->x->in + columns->first);
+      aim(j, t, y, t->left + i, &patch);
+      j->loop(&patch);
+    }
+  }
+}
+
+/* The band's padding is written here alone, for all tiles with the same columns. */
+static void prepare_rows(const job *j, const tile *t, workspace *w) {
+  const opd_axis *x = j->x;
+  for (int64_t i = 0; i < t->columns; i++) {
+    opd_span span = opd_span_at(x, t->left + i);
+    w->divisors[i] = (float)span.divisor;
+    w->skips[i] = (int32_t)(span.first - ((t->left + i) * x->stride - x->padding));
+  }
+  int64_t phase = band_rows(j, j->rows) * j->pitch;
+  for (int64_t i = 0; i < x->kernel; i++)
+    w->column_at[i] = i * x->dilation % x->stride * phase + i * x->dilation / x->stride;
+  float padding = j->padding;
+  opd_cpu_move->copy_grid(sizeof padding, 1, phase * x->stride,
+                          &(opd_grid){(char *)w->band, 0, sizeof padding},
+                          &(opd_grid){(char *)&padding});
+}
+
+/* See Note [Phases]. */
+static void fold_rows(const job *j, const tile *t, workspace *w) {
+  const opd_axis *y = j->y;
+  const opd_axis *x = j->x;
+  int64_t width = j->pitch * x->stride;
+  int64_t origin = t->left * x->stride - x->padding;
+  int64_t left = opd_max(origin, 0);
+  int64_t top = opd_max(t->top * y->stride - y->padding, 0);
+  int64_t bottom = opd_min((t->bottom - 1) * y->stride - y->padding + extent(y), y->in);
+  for (int64_t row = top; row < bottom; row++) {
+    opd_cpu_move->convert(opd_min(origin + width, x->in) - left,
+                          w->band + (row - top) * width + (left - origin), OPD_F32,
+                          input_at(j, t, row, left), j->self->dtype);
+  }
+  const float *phases = x->stride == 1 ? w->band : w->phases;
+  if (x->stride > 1)
+    opd_cpu_pooling_patch->deal(band_rows(j, j->rows) * j->pitch, x->stride, w->phases, w->band);
+
+  opd_patch patch = patch_for(j, w);
+  patch.row_step = y->dilation * j->pitch;
+  patch.columns = x->kernel;
+  patch.length = t->columns;
+  patch.divisors = w->divisors;
+  patch.window_index = (int32_t)x->stride;
+  patch.skips = w->skips;
+  for (int64_t row = t->top; row < t->bottom; row++) {
+    opd_span rows = opd_span_at(y, row);
+    patch.rows = rows.count;
+    patch.in = phases + (rows.first - top) * j->pitch;
+    patch.divisor = (float)rows.divisor;
+    patch.corner = (int32_t)(rows.first * x->in + origin);
+    aim(j, t, row, t->left, &patch);
+    j->loop(&patch);
+  }
+}
+
+/* Tiles are numbered so that those with the same columns follow each other. */
+static void fold_tiles(void *arg, int64_t begin, int64_t end, void *scratch) {
+  const job *j = arg;
+  int64_t images = j->out->numel / (j->y->out * j->x->out * j->depth);
+  tile t = {.left = -1};
+  for (int64_t i = begin; i < end; i++) {
+    int64_t left = i / j->down / images * j->columns;
+    t.image = i / j->down % images;
+    t.top = i % j->down * j->rows;
+    t.bottom = opd_min(t.top + j->rows, j->y->out);
+    if (left != t.left) {
+      t.left = left;
+      t.columns = opd_min(j->columns, j->x->out - left);
+      (j->depth > 1 ? prepare_channels : prepare_rows)(j, &t, scratch);
+    }
+    if (j->depth > 1)
+      fold_channels(j, &t, scratch);
+    else
+      fold_rows(j, &t, scratch);
+  }
+}
+
+bool opd_pooling_suits(const opd_windows *windows, opd_taps taps, const opd_tensor *self,
+                       const opd_tensor *out) {
+  if (windows->dims != 2 || taps == OPD_TAPS_BLEND) return false;
+  if (!opd_cpu_pooling_patch->max[self->dtype] || !opd_cpu_pooling_patch->max[out->dtype])
+    return false;
+  int64_t depth = opd_windows_depth(windows, self);
+  const opd_axis *y = &windows->axis[0];
+  const opd_axis *x = &windows->axis[1];
+  for (const opd_axis *axis = y; axis <= x; axis++) {
+    if (axis->longest > MAX_EXTENT || axis->dilation > MAX_EXTENT) return false;
+    bool has_phases =
+        axis->rule == opd_span_sliding && axis->stride <= MAX_STRIDE && extent(axis) <= MAX_EXTENT;
+    if (depth == 1 && !has_phases) return false;
+  }
+  bool indices_fit = y->in < INT32_MAX && x->in < INT32_MAX / (y->in + 2 * MAX_EXTENT);
+  return indices_fit && depth <= 4 * PIECE / (y->longest * x->longest);
+}
+
+opd_status opd_pooling_run(opd_ctx *cx, const opd_windows *windows, opd_taps taps,
+                           const opd_tensor *self, const opd_tensor *out,
+                           const opd_tensor *indices) {
+  job j = {&windows->axis[0], &windows->axis[1], self, out, indices ? indices->data : NULL};
+  j.depth = opd_windows_depth(windows, self);
+  const struct opd_cpu_pooling_patch *loops = opd_cpu_pooling_patch;
+  opd_dtype reads = j.depth > 1 ? self->dtype : OPD_F32;
+  j.loop = taps == OPD_TAPS_MAX ? loops->max[reads] : loops->average[reads];
+  if (indices) j.loop = loops->max_with_indices[reads];
+  j.padding = taps == OPD_TAPS_MAX ? -INFINITY : 0;
+
+  int64_t row_cost;
+  if (j.depth > 1) {
+    int64_t cost = (j.y->longest * j.x->longest + 2) * (j.depth + RUN_COST);
+    j.columns = opd_min(opd_min(j.x->out, MAX_COLUMNS), opd_divide_up(PIECE, cost));
+    j.rows = 1;
+    row_cost = cost * j.columns;
+  } else {
+    j.columns = opd_min(j.x->out, MAX_COLUMNS);
+    j.pitch = j.columns + (extent(j.x) - 1) / j.x->stride;
+    int64_t width = j.pitch * j.x->stride;
+    row_cost = j.y->longest * j.x->kernel * (j.columns + RUN_COST) + 2 * j.y->stride * width;
+    int64_t fit = opd_max(BAND / width - extent(j.y), 0) / j.y->stride + 1;
+    fit = opd_min(fit, opd_divide_up(PIECE, row_cost));
+    j.rows = opd_divide_up(j.y->out, opd_divide_up(j.y->out, fit));
+  }
+  j.down = opd_divide_up(j.y->out, j.rows);
+  j.across = opd_divide_up(j.x->out, j.columns);
+  int64_t images = out->numel / (j.y->out * j.x->out * j.depth);
+  return opd_parallel(cx, j.across * images * j.down, opd_divide_up(PIECE, row_cost * j.rows),
+                      fold_tiles, &j);
+}

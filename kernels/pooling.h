@@ -1,0 +1,69 @@
+/* pooling.h: the inner loops of separable.h, which cpu/ builds for each capability, and its
+ * shortcut. */
+#ifndef OPD_POOLING_H
+#define OPD_POOLING_H
+
+#include "cpu.h"
+#include "separable.h"
+
+/* A part of one pass, from [rows, in_length, depth] to [rows, out_length, depth]. The pointers are
+ * to its first row and lane, and `out` and `out_index` to its first position too. */
+typedef struct {
+  const void *in;
+  void *out;
+  const int64_t *in_index; /* of each element within the axes already folded, or NULL */
+  int64_t *out_index;      /* or NULL; -1 where no tap is above `lowest` */
+  int64_t index_step;      /* how many positions the axes already folded had */
+  int64_t in_length, out_length, depth;
+  int64_t rows, positions, lanes;
+  const opd_span *spans; /* one for each position */
+  bool resumes;          /* `out` holds what earlier taps gave */
+  bool rounds;           /* a blend gives whole numbers */
+  int64_t lowest;        /* of an integer dtype */
+} opd_pass_tile;
+
+typedef void opd_pass_loop(const opd_pass_tile *tile);
+
+/* `length` windows of one shape side by side: each tap is a dense run with an element of each. */
+typedef struct {
+  const void *in;
+  int64_t rows, row_step, columns;
+  const int64_t *column_at; /* this and `row_step` count elements */
+  int64_t length;
+  void *out;
+  opd_dtype out_dtype;
+
+  float divisor;
+  const float *divisors; /* a further factor for each window, or NULL */
+
+  int64_t *indices;
+  int32_t corner;                   /* the index of the first window's first tap */
+  int32_t row_index, column_index; /* what a step between taps adds to that */
+  int32_t window_index;             /* and a step between windows */
+  const int32_t *skips; /* for each window, from its first tap to the first that is no padding */
+} opd_patch;
+
+typedef void opd_patch_loop(const opd_patch *patch);
+
+OPD_CPU_FAMILY(pooling_pass) {
+  /* By opd_taps, for float32, float64 and, but for a blend, int64, whose sums are not divided. */
+  opd_pass_loop *of[OPD_TAPS_BLEND + 1][OPD_DTYPE_END];
+};
+
+OPD_CPU_FAMILY(pooling_patch) {
+  /* By the dtype read: float32 and the 16-bit floats. */
+  opd_patch_loop *max[OPD_DTYPE_END], *max_with_indices[OPD_DTYPE_END], *average[OPD_DTYPE_END];
+  /* Deals `hands * n` elements out in turn to `hands` runs of `n`, which follow each other. */
+  void (*deal)(int64_t n, int64_t hands, float *to, const float *from);
+};
+
+/* Whether opd_pooling_run takes this call of opd_windows_fold. */
+bool opd_pooling_suits(const opd_windows *windows, opd_taps taps, const opd_tensor *self,
+                       const opd_tensor *out);
+
+/* `self` is contiguous in the windows' format. */
+opd_status opd_pooling_run(opd_ctx *cx, const opd_windows *windows, opd_taps taps,
+                           const opd_tensor *self, const opd_tensor *out,
+                           const opd_tensor *indices);
+
+#endif
