@@ -34,7 +34,7 @@ static int64_t floor_inside(const opd_axis *axis, double at) {
 
 opd_span opd_span_nearest(const opd_axis *axis, int64_t position) {
   if (axis->in_float32) return one_tap(floor_inside(axis, (float)position * (float)axis->scale));
-  return one_tap(floor_inside(axis, (double)position * axis->scale));
+  return one_tap(floor_inside(axis, (float)((double)position * axis->scale)));
 }
 
 opd_span opd_span_linear(const opd_axis *axis, int64_t position) {

@@ -29,7 +29,7 @@ struct opd_axis {
   /* Resampling. */
   double scale; /* input positions for each of the result */
   bool aligns_corners;
-  bool in_float32;  /* positions are rounded as float32 arithmetic rounds them */
+  bool in_float32; /* positions are rounded as float32 arithmetic rounds them */
   int weight_bits; /* if set, weights are rounded to so many binary places */
 
   const opd_axis *forward; /* of a gradient: the axis that it runs backwards */

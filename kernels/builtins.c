@@ -10,9 +10,13 @@
   X(factory) \
   X(matmul) \
   X(norms) \
+  X(padding) \
   X(parts) \
+  X(pooling) \
+  X(pooling_backward) \
   X(query) \
   X(reductions) \
+  X(resample) \
   X(unary) \
   X(view) \
   /* one row each: X(NAME) */

@@ -15,6 +15,9 @@
   X(gemm, own) \
   X(layer_norm, base) \
   X(move, base) \
+  X(pooling_pass, base) \
+  X(pooling_patch, base) \
+  X(sampling, base) \
   X(softmax, base) \
   X(unary, base) \
   /* one row each */

@@ -37,9 +37,9 @@ typedef struct {
   const float *divisors; /* a further factor for each window, or NULL */
 
   int64_t *indices;
-  int32_t corner;                   /* the index of the first window's first tap */
+  int32_t corner;                  /* the index of the first window's first tap */
   int32_t row_index, column_index; /* what a step between taps adds to that */
-  int32_t window_index;             /* and a step between windows */
+  int32_t window_index;            /* and a step between windows */
   const int32_t *skips; /* for each window, from its first tap to the first that is no padding */
 } opd_patch;
 

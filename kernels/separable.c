@@ -6,7 +6,7 @@
 #include "sizes.h"
 
 enum {
-  PIECE = 1 << 15,   /* taps */
+  PIECE = 1 << 15,    /* taps */
   MAX_TAPS = 1 << 11, /* of one span in one round: a longer span takes several */
   MAX_POSITIONS = 1 << 10,
   MAX_LANES = 1 << 11,

@@ -7,83 +7,83 @@
 
 /* Defines a pass from name##_span, which folds the lanes of one span: `from` is the element of its
  * first tap, and `to` that of its result. A single lane has a copy of its own, in registers. */
-#define PASS(name)                                                                   \
-  OPD_INLINE void name##_spans(const opd_pass_tile *t, int64_t lanes) {              \
-    for (int64_t row = 0; row < t->rows; row++) {                                    \
-      for (int64_t i = 0; i < t->positions; i++) {                                   \
+#define PASS(name)                                                                               \
+  OPD_INLINE void name##_spans(const opd_pass_tile *t, int64_t lanes) {                          \
+    for (int64_t row = 0; row < t->rows; row++) {                                                \
+      for (int64_t i = 0; i < t->positions; i++) {                                               \
         name##_span(t, &t->spans[i], lanes, (row * t->in_length + t->spans[i].first) * t->depth, \
-                    (row * t->out_length + i) * t->depth);                           \
-      }                                                                              \
-    }                                                                                \
-  }                                                                                  \
-  static void name(const opd_pass_tile *tile) {                                      \
-    const opd_pass_tile t = *tile;                                                   \
-    if (t.lanes == 1)                                                                \
-      name##_spans(&t, 1);                                                           \
-    else                                                                             \
-      name##_spans(&t, t.lanes);                                                     \
+                    (row * t->out_length + i) * t->depth);                                       \
+      }                                                                                          \
+    }                                                                                            \
+  }                                                                                              \
+  static void name(const opd_pass_tile *tile) {                                                  \
+    const opd_pass_tile t = *tile;                                                               \
+    if (t.lanes == 1)                                                                            \
+      name##_spans(&t, 1);                                                                       \
+    else                                                                                         \
+      name##_spans(&t, t.lanes);                                                                 \
   }
 
-#define SPAN(name)                                                                     \
+#define SPAN(name)                                                                      \
   OPD_INLINE void name##_span(const opd_pass_tile *t, const opd_span *s, int64_t lanes, \
                               int64_t from, int64_t to)
 
-
-#define SUM(name, type, divides)                                            \
-  SPAN(name) {                                                              \
-    const type *restrict in = t->in;                                        \
-    type *restrict out = (type *)t->out + to;                               \
-    const int64_t step = s->step * t->depth;                                \
-    const type divisor = divides ? (type)s->divisor : 1;                    \
-    if (lanes == 1) {                                                       \
-      type sum = t->resumes ? *out : 0;                                     \
-      for (int64_t k = 0; k < s->count; k++) sum += in[from + k * step];    \
-      *out = divisor == 1 ? sum : sum / divisor;                            \
-      return;                                                               \
-    }                                                                       \
-    if (!t->resumes) memset(out, 0, (size_t)lanes * sizeof *out);           \
-    for (int64_t k = 0; k < s->count; k++) {                                \
+#define SUM(name, type, divides)                                             \
+  SPAN(name) {                                                               \
+    const type *restrict in = t->in;                                         \
+    type *restrict out = (type *)t->out + to;                                \
+    const int64_t step = s->step * t->depth;                                 \
+    const type divisor = divides ? (type)s->divisor : 1;                     \
+    if (lanes == 1) {                                                        \
+      type sum = t->resumes ? *out : 0;                                      \
+      for (int64_t k = 0; k < s->count; k++) sum += in[from + k * step];     \
+      *out = divisor == 1 ? sum : sum / divisor;                             \
+      return;                                                                \
+    }                                                                        \
+    if (!t->resumes) memset(out, 0, (size_t)lanes * sizeof *out);            \
+    for (int64_t k = 0; k < s->count; k++) {                                 \
       for (int64_t i = 0; i < lanes; i++) out[i] += in[from + k * step + i]; \
-    }                                                                       \
-    if (divisor == 1) return;                                               \
-    for (int64_t i = 0; i < lanes; i++) out[i] /= divisor;                  \
-  }                                                                         \
+    }                                                                        \
+    if (divisor == 1) return;                                                \
+    for (int64_t i = 0; i < lanes; i++) out[i] /= divisor;                   \
+  }                                                                          \
   PASS(name)
 
 /* Each lane keeps the number of its best tap, and works out the index at the end. */
-#define MAX(name, type, lowest)                                                        \
-  SPAN(name) {                                                                         \
-    const type *in = t->in;                                                            \
-    type *out = (type *)t->out + to;                                                   \
-    const int64_t step = s->step * t->depth;                                           \
-    for (int64_t i = 0; i < lanes; i++) {                                              \
-      type best = t->resumes ? out[i] : lowest;                                        \
-      int64_t chosen = -1;                                                             \
-      for (int64_t k = 0; k < s->count; k++) {                                         \
-        type tap = in[from + k * step + i];                                            \
-        chosen ^= (chosen ^ k) & -(int64_t)(tap > best);                               \
-        best = tap > best ? tap : best;                                                \
-        if (__builtin_expect(tap != tap, 0)) best = tap, chosen = k;                   \
-      }                                                                                \
-      out[i] = best;                                                                   \
-      if (!t->out_index || (chosen < 0 && t->resumes)) continue;                       \
+#define MAX(name, type, lowest)                                                               \
+  SPAN(name) {                                                                                \
+    const type *in = t->in;                                                                   \
+    type *out = (type *)t->out + to;                                                          \
+    const int64_t step = s->step * t->depth;                                                  \
+    for (int64_t i = 0; i < lanes; i++) {                                                     \
+      type best = t->resumes ? out[i] : lowest;                                               \
+      int64_t chosen = -1;                                                                    \
+      for (int64_t k = 0; k < s->count; k++) {                                                \
+        type tap = in[from + k * step + i];                                                   \
+        chosen ^= (chosen ^ k) & -(int64_t)(tap > best);                                      \
+        best = tap > best ? tap : best;                                                       \
+        if (__builtin_expect(tap != tap, 0)) best = tap, chosen = k;                          \
+      }                                                                                       \
+      out[i] = best;                                                                          \
+      if (!t->out_index || (chosen < 0 && t->resumes)) continue;                              \
       int64_t inner = t->in_index && chosen >= 0 ? t->in_index[from + chosen * step + i] : 0; \
-      t->out_index[to + i] = chosen < 0 ? -1 : (s->first + chosen * s->step) * t->index_step + inner; \
-    }                                                                                  \
-  }                                                                                    \
+      t->out_index[to + i] =                                                                  \
+          chosen < 0 ? -1 : (s->first + chosen * s->step) * t->index_step + inner;            \
+    }                                                                                         \
+  }                                                                                           \
   PASS(name)
 
-#define BLEND(name, type)                                                      \
-  SPAN(name) {                                                                 \
-    const type *a = (const type *)t->in + from;                                \
-    const type *b = a + s->step * t->depth;                                    \
-    type *restrict out = (type *)t->out + to;                                  \
-    const type of_a = (type)s->weight[0], of_b = (type)s->weight[1];           \
-    for (int64_t i = 0; i < lanes; i++) {                                      \
-      type blend = a[i] * of_a + b[i] * of_b;                                  \
-      out[i] = t->rounds ? (type)(int32_t)(blend + 0.5F) : blend;              \
-    }                                                                          \
-  }                                                                            \
+#define BLEND(name, type)                                            \
+  SPAN(name) {                                                       \
+    const type *a = (const type *)t->in + from;                      \
+    const type *b = a + s->step * t->depth;                          \
+    type *restrict out = (type *)t->out + to;                        \
+    const type of_a = (type)s->weight[0], of_b = (type)s->weight[1]; \
+    for (int64_t i = 0; i < lanes; i++) {                            \
+      type blend = a[i] * of_a + b[i] * of_b;                        \
+      out[i] = t->rounds ? (type)(int32_t)(blend + 0.5F) : blend;    \
+    }                                                                \
+  }                                                                  \
   PASS(name)
 
 SUM(sum_f32, float, true)

@@ -71,10 +71,11 @@ OPD_INLINE void fold_patch(fold how, opd_dtype dtype, const opd_patch *p) {
   int64_t at = 0;
   for (; n >= group && n - at > group / 2; at += group)
     fold_vectors(how, dtype, p, at < n - group ? at : n - group, GROUP, LANES);
-  for (; at < n; at += LANES) fold_vectors(how, dtype, p, at < n - LANES ? at : n - LANES, 1, LANES);
+  for (; at < n; at += LANES)
+    fold_vectors(how, dtype, p, at < n - LANES ? at : n - LANES, 1, LANES);
 }
 
-#define PATCH_LOOPS(name, how)                                                     \
+#define PATCH_LOOPS(name, how)                                                  \
   static void name##_f16(const opd_patch *p) { fold_patch(how, OPD_F16, p); }   \
   static void name##_bf16(const opd_patch *p) { fold_patch(how, OPD_BF16, p); } \
   static void name##_f32(const opd_patch *p) { fold_patch(how, OPD_F32, p); }
@@ -93,5 +94,7 @@ static void deal(int64_t n, int64_t hands, float *restrict to, const float *rest
   }
 }
 
-#define BY_DTYPE(name) {[OPD_F16] = name##_f16, [OPD_BF16] = name##_bf16, [OPD_F32] = name##_f32}
-OPD_CPU_EXPORT(pooling_patch) = {BY_DTYPE(max), BY_DTYPE(max_with_indices), BY_DTYPE(average), deal};
+#define BY_DTYPE(name) \
+  { [OPD_F16] = name##_f16, [OPD_BF16] = name##_bf16, [OPD_F32] = name##_f32 }
+OPD_CPU_EXPORT(pooling_patch) = {BY_DTYPE(max), BY_DTYPE(max_with_indices), BY_DTYPE(average),
+                                 deal};

@@ -67,10 +67,11 @@ static opd_status expect_length(const char *name, opd_ints list, size_t length, 
 opd_status opd_adaptive_windows(const opd_tensor *self, int dims, opd_ints output_size,
                                 opd_windows *windows, opd_error *err) {
   OPD_TRY(expect_length("output_size", output_size, (size_t)dims, err));
-  opd_tensor shape = *self; /* in two dimensions, the channels may be empty too */
-  if (dims == 2 && shape.ndim > dims) shape.size[shape.ndim - dims - 1] = 1;
-  if (opd_expect_images("self", &shape, dims, err) != OPD_OK)
-    return opd_expect_images("self", self, dims, err);
+  bool fits = self->ndim == dims + 1 || self->ndim == dims + 2;
+  for (int d = dims == 2 ? self->ndim - 2 : 1; fits && d < self->ndim; d++)
+    fits = self->size[d] > 0;
+  /* PyTorch lets these have no channels, but in three dimensions only if they have no batch. */
+  if (!fits) OPD_TRY(opd_expect_images("self", self, dims, err));
   *windows = (opd_windows){dims, opd_windows_format(self, dims)};
   for (int a = 0; a < dims; a++) {
     if (output_size.at[a] < 0)
@@ -104,13 +105,13 @@ static opd_status max_pool2d(opd_ctx *cx, const opd_tensor *self, opd_ints kerne
 }
 OPD_BOX(max_pool2d, Tensor, IntList, IntList, IntList, IntList, Bool, RetTensor);
 
-#define MAX_POOL_WITH_INDICES(name, dims)                                                       \
-  static opd_status name(opd_ctx *cx, const opd_tensor *self, opd_ints kernel_size,             \
-                         opd_ints stride, opd_ints padding, opd_ints dilation, bool ceil_mode,  \
-                         opd_tensor **out, opd_tensor **indices) {                              \
-    opd_sliding sliding = {kernel_size, stride, padding, dilation, ceil_mode};                  \
-    return max_pool(cx, self, dims, sliding, out, indices);                                     \
-  }                                                                                             \
+#define MAX_POOL_WITH_INDICES(name, dims)                                                      \
+  static opd_status name(opd_ctx *cx, const opd_tensor *self, opd_ints kernel_size,            \
+                         opd_ints stride, opd_ints padding, opd_ints dilation, bool ceil_mode, \
+                         opd_tensor **out, opd_tensor **indices) {                             \
+    opd_sliding sliding = {kernel_size, stride, padding, dilation, ceil_mode};                 \
+    return max_pool(cx, self, dims, sliding, out, indices);                                    \
+  }                                                                                            \
   OPD_BOX(name, Tensor, IntList, IntList, IntList, IntList, Bool, RetTensor, RetTensor)
 MAX_POOL_WITH_INDICES(max_pool2d_with_indices, 2);
 MAX_POOL_WITH_INDICES(max_pool3d_with_indices, 3);
@@ -136,26 +137,26 @@ static opd_status avg_pool(opd_ctx *cx, const opd_tensor *self, int dims, opd_sl
   return average(cx, self, &windows, out);
 }
 
-#define AVG_POOL(name, dims)                                                                    \
-  static opd_status name(opd_ctx *cx, const opd_tensor *self, opd_ints kernel_size,             \
-                         opd_ints stride, opd_ints padding, bool ceil_mode,                     \
-                         bool count_include_pad, const int64_t *divisor, opd_tensor **out) {    \
-    opd_sliding sliding = {kernel_size, stride, padding, OPD_NO_DILATION, ceil_mode,            \
-                           count_include_pad, divisor};                                         \
-    return avg_pool(cx, self, dims, sliding, out);                                              \
-  }                                                                                             \
+#define AVG_POOL(name, dims)                                                                 \
+  static opd_status name(opd_ctx *cx, const opd_tensor *self, opd_ints kernel_size,          \
+                         opd_ints stride, opd_ints padding, bool ceil_mode,                  \
+                         bool count_include_pad, const int64_t *divisor, opd_tensor **out) { \
+    opd_sliding sliding = {kernel_size,       stride, padding, OPD_NO_DILATION, ceil_mode,   \
+                           count_include_pad, divisor};                                      \
+    return avg_pool(cx, self, dims, sliding, out);                                           \
+  }                                                                                          \
   OPD_BOX(name, Tensor, IntList, IntList, IntList, Bool, Bool, OptInt, RetTensor)
 AVG_POOL(avg_pool2d, 2);
 AVG_POOL(avg_pool3d, 3);
 
-#define ADAPTIVE_POOL(name, dims)                                                    \
-  static opd_status name(opd_ctx *cx, const opd_tensor *self, opd_ints output_size,  \
-                         opd_tensor **out) {                                         \
-    opd_windows windows;                                                             \
-    OPD_TRY(opd_adaptive_windows(self, dims, output_size, &windows, cx->err));       \
-    OPD_TRY(opd_expect_float("self", self, cx->err)); \
-    return average(cx, self, &windows, out);                                                                   \
-  }                                                                                  \
+#define ADAPTIVE_POOL(name, dims)                                                   \
+  static opd_status name(opd_ctx *cx, const opd_tensor *self, opd_ints output_size, \
+                         opd_tensor **out) {                                        \
+    opd_windows windows;                                                            \
+    OPD_TRY(opd_adaptive_windows(self, dims, output_size, &windows, cx->err));      \
+    if (self->numel) OPD_TRY(opd_expect_float("self", self, cx->err));              \
+    return average(cx, self, &windows, out);                                        \
+  }                                                                                 \
   OPD_BOX(name, Tensor, IntList, RetTensor)
 ADAPTIVE_POOL(adaptive_pool2d, 2);
 ADAPTIVE_POOL(adaptive_pool3d, 3);
@@ -235,15 +236,31 @@ static opd_status adaptive_avg_pool1d(opd_ctx *cx, const opd_tensor *self, opd_i
 OPD_BOX(adaptive_avg_pool1d, Tensor, IntList, RetTensor);
 
 const opd_impl opd_pooling_impls[] = {
-    {"aten::max_pool2d(Tensor self, int[2] kernel_size, int[2] stride=[], int[2] padding=0, int[2] dilation=1, bool ceil_mode=False) -> Tensor", "CPU Meta", &max_pool2d_kernel},
-    {"aten::max_pool2d_with_indices(Tensor self, int[2] kernel_size, int[2] stride=[], int[2] padding=0, int[2] dilation=1, bool ceil_mode=False) -> (Tensor, Tensor)", "CPU Meta", &max_pool2d_with_indices_kernel},
-    {"aten::max_pool3d_with_indices(Tensor self, int[3] kernel_size, int[3] stride=[], int[3] padding=0, int[3] dilation=1, bool ceil_mode=False) -> (Tensor, Tensor)", "CPU Meta", &max_pool3d_with_indices_kernel},
-    {"aten::avg_pool1d(Tensor self, int[1] kernel_size, int[1] stride=[], int[1] padding=[0], bool ceil_mode=False, bool count_include_pad=True) -> Tensor", "CompositeImplicitAutograd", &avg_pool1d_kernel},
-    {"aten::avg_pool2d(Tensor self, int[2] kernel_size, int[2] stride=[], int[2] padding=0, bool ceil_mode=False, bool count_include_pad=True, int? divisor_override=None) -> Tensor", "CPU Meta", &avg_pool2d_kernel},
-    {"aten::avg_pool3d(Tensor self, int[3] kernel_size, int[3] stride=[], int[3] padding=0, bool ceil_mode=False, bool count_include_pad=True, int? divisor_override=None) -> Tensor", "CPU Meta", &avg_pool3d_kernel},
-    {"aten::adaptive_avg_pool1d(Tensor self, int[1] output_size) -> Tensor", "CompositeImplicitAutograd", &adaptive_avg_pool1d_kernel},
-    {"aten::adaptive_avg_pool2d(Tensor self, SymInt[2] output_size) -> Tensor", "CompositeImplicitAutograd", &adaptive_avg_pool2d_kernel},
-    {"aten::_adaptive_avg_pool2d(Tensor self, SymInt[2] output_size) -> Tensor", "CPU Meta", &adaptive_pool2d_kernel},
-    {"aten::_adaptive_avg_pool3d(Tensor self, SymInt[3] output_size) -> Tensor", "CPU Meta", &adaptive_pool3d_kernel},
+    {"aten::max_pool2d(Tensor self, int[2] kernel_size, int[2] stride=[], int[2] padding=0, int[2] "
+     "dilation=1, bool ceil_mode=False) -> Tensor",
+     "CPU Meta", &max_pool2d_kernel},
+    {"aten::max_pool2d_with_indices(Tensor self, int[2] kernel_size, int[2] stride=[], int[2] "
+     "padding=0, int[2] dilation=1, bool ceil_mode=False) -> (Tensor, Tensor)",
+     "CPU Meta", &max_pool2d_with_indices_kernel},
+    {"aten::max_pool3d_with_indices(Tensor self, int[3] kernel_size, int[3] stride=[], int[3] "
+     "padding=0, int[3] dilation=1, bool ceil_mode=False) -> (Tensor, Tensor)",
+     "CPU Meta", &max_pool3d_with_indices_kernel},
+    {"aten::avg_pool1d(Tensor self, int[1] kernel_size, int[1] stride=[], int[1] padding=[0], bool "
+     "ceil_mode=False, bool count_include_pad=True) -> Tensor",
+     "CompositeImplicitAutograd", &avg_pool1d_kernel},
+    {"aten::avg_pool2d(Tensor self, int[2] kernel_size, int[2] stride=[], int[2] padding=0, bool "
+     "ceil_mode=False, bool count_include_pad=True, int? divisor_override=None) -> Tensor",
+     "CPU Meta", &avg_pool2d_kernel},
+    {"aten::avg_pool3d(Tensor self, int[3] kernel_size, int[3] stride=[], int[3] padding=0, bool "
+     "ceil_mode=False, bool count_include_pad=True, int? divisor_override=None) -> Tensor",
+     "CPU Meta", &avg_pool3d_kernel},
+    {"aten::adaptive_avg_pool1d(Tensor self, int[1] output_size) -> Tensor",
+     "CompositeImplicitAutograd", &adaptive_avg_pool1d_kernel},
+    {"aten::adaptive_avg_pool2d(Tensor self, SymInt[2] output_size) -> Tensor",
+     "CompositeImplicitAutograd", &adaptive_avg_pool2d_kernel},
+    {"aten::_adaptive_avg_pool2d(Tensor self, SymInt[2] output_size) -> Tensor", "CPU Meta",
+     &adaptive_pool2d_kernel},
+    {"aten::_adaptive_avg_pool3d(Tensor self, SymInt[3] output_size) -> Tensor", "CPU Meta",
+     &adaptive_pool3d_kernel},
     {0},
 };

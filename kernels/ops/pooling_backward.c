@@ -37,7 +37,8 @@ static opd_status average_backward(opd_ctx *cx, const opd_tensor *grad, const op
   opd_tensor *shares = NULL;
   OPD_TRY(opd_windows_result(cx, &dividing, grad, for_sums(grad->dtype), &shares));
   opd_status status = opd_windows_fold(cx, &dividing, OPD_TAPS_AVERAGE, grad, shares, NULL);
-  if (status == OPD_OK) status = opd_windows_fold(cx, &summing, OPD_TAPS_AVERAGE, shares, *out, NULL);
+  if (status == OPD_OK)
+    status = opd_windows_fold(cx, &summing, OPD_TAPS_AVERAGE, shares, *out, NULL);
   opd_tensor_release(shares);
   return status;
 }
@@ -46,7 +47,8 @@ static opd_status avg_pool2d_backward(opd_ctx *cx, const opd_tensor *grad_output
                                       const opd_tensor *self, opd_ints kernel_size, opd_ints stride,
                                       opd_ints padding, bool ceil_mode, bool count_include_pad,
                                       const int64_t *divisor, opd_tensor **out) {
-  opd_sliding sliding = {kernel_size, stride, padding, OPD_NO_DILATION, ceil_mode, count_include_pad, divisor};
+  opd_sliding sliding = {kernel_size,       stride, padding, OPD_NO_DILATION, ceil_mode,
+                         count_include_pad, divisor};
   opd_windows windows;
   OPD_TRY(opd_sliding_windows(self, 2, &sliding, &windows, cx->err));
   OPD_TRY(opd_expect_averageable(self, cx->err));
@@ -152,8 +154,14 @@ OPD_BOX(max_pool2d_backward, Tensor, Tensor, IntList, IntList, IntList, IntList,
         RetTensor);
 
 const opd_impl opd_pooling_backward_impls[] = {
-    {"aten::avg_pool2d_backward(Tensor grad_output, Tensor self, int[2] kernel_size, int[2] stride, int[2] padding, bool ceil_mode, bool count_include_pad, int? divisor_override) -> Tensor", "CPU Meta", &avg_pool2d_backward_kernel},
-    {"aten::_adaptive_avg_pool2d_backward(Tensor grad_output, Tensor self) -> Tensor", "CPU Meta", &adaptive_pool2d_backward_kernel},
-    {"aten::max_pool2d_with_indices_backward(Tensor grad_output, Tensor self, int[2] kernel_size, int[2] stride, int[2] padding, int[2] dilation, bool ceil_mode, Tensor indices) -> Tensor", "CPU Meta", &max_pool2d_backward_kernel},
+    {"aten::avg_pool2d_backward(Tensor grad_output, Tensor self, int[2] kernel_size, int[2] "
+     "stride, int[2] padding, bool ceil_mode, bool count_include_pad, int? divisor_override) -> "
+     "Tensor",
+     "CPU Meta", &avg_pool2d_backward_kernel},
+    {"aten::_adaptive_avg_pool2d_backward(Tensor grad_output, Tensor self) -> Tensor", "CPU Meta",
+     &adaptive_pool2d_backward_kernel},
+    {"aten::max_pool2d_with_indices_backward(Tensor grad_output, Tensor self, int[2] kernel_size, "
+     "int[2] stride, int[2] padding, int[2] dilation, bool ceil_mode, Tensor indices) -> Tensor",
+     "CPU Meta", &max_pool2d_backward_kernel},
     {0},
 };
