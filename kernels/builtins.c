@@ -7,8 +7,11 @@
   X(binary) \
   X(compare) \
   X(copy) \
+  X(embedding) \
   X(factory) \
+  X(gather) \
   X(matmul) \
+  X(nll_loss) \
   X(norms) \
   X(padding) \
   X(parts) \
@@ -17,6 +20,9 @@
   X(query) \
   X(reductions) \
   X(resample) \
+  X(scatter) \
+  X(sorting) \
+  X(subscript) \
   X(unary) \
   X(view) \
   /* one row each: X(NAME) */

@@ -17,8 +17,10 @@
   X(move, base) \
   X(pooling_pass, base) \
   X(pooling_patch, base) \
+  X(ranking, base) \
   X(sampling, base) \
   X(softmax, base) \
+  X(transfer, base) \
   X(unary, base) \
   /* one row each */
 /* clang-format on */

@@ -1,0 +1,309 @@
+/* embedding.c: operators that combine the rows of an embedding table, or of its gradient. */
+#include <inttypes.h>
+
+#include "iter.h"
+#include "ops/indexing.h"
+#include "sizes.h"
+
+static opd_dtype sum_dtype(const opd_tensor *t) { return t->dtype == OPD_F64 ? OPD_F64 : OPD_F32; }
+
+/* Divides each row of a matrix by its count, or by 1 if that is 0. */
+static opd_status divide_rows(opd_ctx *cx, opd_tensor *sums, const opd_tensor *counts) {
+  opd_tensor column = *counts;
+  column.ndim = 2;
+  column.numel = column.size[0] = sums->size[0];
+  column.size[1] = column.stride[1] = 1;
+  opd_number one;
+  OPD_TEMPORARY opd_tensor *divisors = NULL;
+  OPD_TEMPORARY opd_tensor *result = NULL;
+  opd_value unit = opd_value_int(1);
+  opd_iter choose = {&opd_cpu_compare->where, {{"indices", &column, OPD_BOOL},
+                                               {"indices", &column},
+                                               {"indices", opd_number_of(&unit, &one)}}};
+  OPD_TRY(opd_iter_run(cx, &choose, opd_to_new(&divisors)));
+  opd_iter divide = {&opd_cpu_binary->div, {{"weight", sums}, {"indices", divisors}},
+                     .dtype = sum_dtype(sums)};
+  return opd_iter_run(cx, &divide, opd_to_self(sums, &result));
+}
+
+/* Adds `values` to the rows of `table` that `indices` names. */
+static opd_status add_to_rows(opd_ctx *cx, const opd_tensor *table, const opd_tensor *indices,
+                              const opd_tensor *values) {
+  OPD_TEMPORARY opd_tensor *offsets = NULL;
+  OPD_TRY(opd_offsets_of_index(cx, (opd_axis){"indices", table, 0}, indices, &offsets));
+  opd_selection s;
+  opd_select_slices(table, 0, 1, offsets, &s);
+  return opd_scatter(cx, &s, table, values, OPD_ADD_TO);
+}
+
+static opd_status divide_by_frequency(opd_ctx *cx, opd_tensor *sums, const opd_tensor *indices) {
+  OPD_TEMPORARY opd_tensor *counts = NULL;
+  opd_value unit = opd_value_int(1);
+  opd_number one;
+  OPD_TRY(opd_zeros(cx, OPD_I64, 1, sums->size, &counts));
+  OPD_TRY(add_to_rows(cx, counts, indices, opd_number_of(&unit, &one)));
+  return divide_rows(cx, sums, counts);
+}
+
+static opd_status dense_backward(opd_ctx *cx, const opd_tensor *grad_output,
+                                 const opd_tensor *indices, int64_t num_weights,
+                                 int64_t padding_idx, bool scale_grad_by_freq, opd_tensor **out) {
+  OPD_TRY(opd_expect_index("indices", indices, cx->err));
+  OPD_TRY(opd_expect_float("grad_output", grad_output, cx->err));
+  int64_t size[] = {num_weights, grad_output->ndim ? grad_output->size[grad_output->ndim - 1] : 0};
+  int64_t rows[] = {indices->numel, size[1]};
+  int64_t wanted;
+  if (grad_output->ndim == 0 || __builtin_mul_overflow(rows[0], rows[1], &wanted) ||
+      grad_output->numel != wanted)
+    return opd_bad_argument(cx->err, "grad_output",
+                            "expected a row for each of %" PRId64 " indices, got shape %s",
+                            indices->numel, opd_shape(grad_output).text);
+  if (num_weights < 0)
+    return opd_bad_argument(cx->err, "num_weights", "expected 0 or more, got %" PRId64, num_weights);
+  OPD_TRY(opd_zeros(cx, grad_output->dtype, 2, size, out));
+  if (cx->device == OPD_META || (*out)->numel == 0) return OPD_OK;
+  OPD_TEMPORARY opd_tensor *list = NULL;
+  OPD_TEMPORARY opd_tensor *packed = NULL;
+  OPD_TEMPORARY opd_tensor *matrix = NULL;
+  OPD_TRY(opd_packed_copy(cx, indices, OPD_I64, &list));
+  list->ndim = 1; /* it is not shared */
+  list->size[0] = list->numel;
+  list->stride[0] = 1;
+  if (!opd_tensor_is_contiguous(grad_output)) {
+    OPD_TRY(opd_packed_copy(cx, grad_output, grad_output->dtype, &packed));
+    grad_output = packed;
+  }
+  OPD_TRY(opd_tensor_view(grad_output, 2, rows, NULL, grad_output->offset, &matrix, cx->err));
+  OPD_TRY(add_to_rows(cx, *out, list, matrix));
+  if (scale_grad_by_freq) OPD_TRY(divide_by_frequency(cx, *out, list));
+  if (padding_idx < 0 || padding_idx >= num_weights) return OPD_OK;
+  OPD_TEMPORARY opd_tensor *padding = NULL;
+  OPD_TRY(opd_tensor_view(*out, 1, &size[1], NULL, padding_idx * size[1], &padding, cx->err));
+  return opd_fill_fresh(cx, padding, opd_value_int(0));
+}
+OPD_BOX(dense_backward, Tensor, Tensor, Int, Int, Bool, RetTensor);
+
+/* Bags. The indices go in order, in rounds, and the threads of a round share out the columns. */
+
+enum { SUM, MEAN, MAX };
+enum { GRAIN = 1 << 14, ROUND_ELEMENTS = 1 << 16, ROW_COST = 32, WIDEST = 4096, AHEAD = 8 };
+
+typedef struct {
+  const opd_tensor *weight;
+  int64_t mode, padding_idx;
+  int64_t count, bags, nstarts;
+  const int64_t *rows, *starts; /* private copies of the indices and the offsets */
+  const double *scales;         /* or NULL */
+  int64_t *bag_of, *sizes, *winners;
+  const opd_tensor *sums;
+  int64_t bag, bad_start; /* the state of `assign_bags` */
+  int64_t first, last;    /* the indices of this round */
+} bagging;
+
+static void check_starts(void *arg, int64_t begin, int64_t end, void *scratch) {
+  (void)scratch;
+  bagging *b = arg;
+  for (int64_t i = begin; i < end && b->bad_start < 0; i++) {
+    if (b->starts[i] > (i ? b->count : 0) || b->starts[i] < (i ? b->starts[i - 1] : 0))
+      b->bad_start = i;
+  }
+}
+
+/* The last bag that starts at or before index `i`. Any number may be empty, so it bisects. */
+static int64_t find_bag(const bagging *b, int64_t i) {
+  int64_t low = b->bag;
+  if (low + 1 == b->nstarts || b->starts[low + 1] > i) return low;
+  if (low + 2 == b->nstarts || b->starts[low + 2] > i) return low + 1;
+  for (int64_t high = b->nstarts; high - low > 1;) {
+    int64_t middle = low + (high - low) / 2;
+    *(b->starts[middle] <= i ? &low : &high) = middle;
+  }
+  return low;
+}
+
+static bool is_used(const bagging *b, int64_t i) {
+  return b->bag_of[i] < b->bags && b->rows[i] != b->padding_idx;
+}
+
+static void assign_bags(void *arg, int64_t begin, int64_t end, void *scratch) {
+  (void)scratch;
+  bagging *b = arg;
+  for (int64_t i = begin; i < end; i++) {
+    b->bag_of[i] = b->bag = find_bag(b, i);
+    if (is_used(b, i)) b->sizes[b->bag]++;
+  }
+}
+
+/* Columns of a row of the table, dense and in the dtype of the sums. */
+static const void *fetch(const bagging *b, int64_t row, int64_t column, int64_t n, char *scratch) {
+  const opd_tensor *w = b->weight;
+  int64_t size = (int64_t)opd_dtype_size(w->dtype);
+  char *at = (char *)w->data + (row * w->stride[0] + column * w->stride[1]) * size;
+  if (w->stride[1] != 1) {
+    opd_cpu_move->copy_grid((size_t)size, 1, n, &(opd_grid){scratch, 0, size},
+                            &(opd_grid){at, 0, w->stride[1] * size});
+    at = scratch;
+  }
+  if (w->dtype == b->sums->dtype) return at;
+  char *wide = scratch + WIDEST * sizeof(double);
+  opd_cpu_move->convert(n, wide, b->sums->dtype, at, w->dtype);
+  return wide;
+}
+
+/* NOLINTBEGIN(bugprone-macro-parentheses): the argument is a type. */
+#define KEEP_GREATER(type)                                                       \
+  for (int64_t c = 0; c < n; c++) {                                              \
+    type x = ((const type *)row)[c];                                             \
+    type best = ((type *)sums)[c];                                               \
+    int64_t wins = -(int64_t)((winners[c] < 0) | (x > best));                    \
+    ((type *)sums)[c] = (type[]){best, x}[-wins];                                \
+    winners[c] = (b->rows[i] & wins) | (winners[c] & ~wins);                     \
+  }
+/* NOLINTEND(bugprone-macro-parentheses) */
+
+static void combine_rows(void *arg, int64_t begin, int64_t end, void *scratch) {
+  const bagging *b = arg;
+  const opd_tensor *w = b->weight;
+  opd_loop *add = opd_cpu_binary->add.of[b->sums->dtype];
+  int64_t n = end - begin;
+  int64_t size = (int64_t)opd_dtype_size(w->dtype);
+  for (int64_t i = b->first; i < b->last; i++) {
+    int64_t coming = b->rows[opd_min(i + AHEAD, b->count - 1)] * w->stride[0] + begin * w->stride[1];
+    for (int64_t byte = 0; w->stride[1] == 1 && byte < n * size; byte += 64)
+      __builtin_prefetch((char *)w->data + coming * size + byte);
+    if (!is_used(b, i)) continue;
+    int64_t at = b->bag_of[i] * w->size[1] + begin;
+    void *sums = (char *)b->sums->data + at * (int64_t)opd_dtype_size(b->sums->dtype);
+    const void *row = fetch(b, b->rows[i], begin, n, scratch);
+    if (b->mode != MAX) {
+      add(n, sums, (opd_run[OPD_MAX_INPUTS]){{sums, -1}, {row, -1}, {sums, -1}},
+          (opd_scalar[OPD_MAX_PARAMS]){{.real = b->scales ? b->scales[i] : 1}});
+      continue;
+    }
+    int64_t *winners = b->winners + at;
+    if (b->sums->dtype == OPD_F64)
+      KEEP_GREATER(double)
+    else
+      KEEP_GREATER(float)
+  }
+}
+
+static void settle_winners(void *arg, int64_t begin, int64_t end, void *scratch) {
+  (void)scratch;
+  int64_t *winners = arg;
+  for (int64_t i = begin; i < end; i++) winners[i] = opd_max(winners[i], 0);
+}
+
+static opd_status fill_bags(opd_ctx *cx, bagging *b) {
+  int64_t columns = b->weight->size[1];
+  b->bad_start = -1;
+  OPD_TRY(opd_in_order(cx, b->nstarts, GRAIN, check_starts, b));
+  if (b->bad_start >= 0)
+    return opd_bad_argument(cx->err, "offsets",
+                            "must rise from 0 to at most %" PRId64 ", but item %" PRId64
+                            " is %" PRId64,
+                            b->count, b->bad_start, b->starts[b->bad_start]);
+  OPD_TRY(opd_in_order(cx, b->count, GRAIN / 4, assign_bags, b));
+  if (b->sums->numel == 0) return OPD_OK;
+  int64_t share = opd_round_up(opd_divide_up(columns, cx->threads), ROW_COST);
+  int64_t width = opd_min(share, WIDEST);
+  for (b->first = 0; b->first < b->count; b->first = b->last) {
+    b->last = opd_min(b->count, b->first + ROUND_ELEMENTS / (width + ROW_COST));
+    OPD_TRY(opd_parallel(cx, columns, width, combine_rows, b));
+  }
+  return b->mode == MAX ? opd_parallel(cx, b->sums->numel, GRAIN, settle_winners, b->winners)
+                        : OPD_OK;
+}
+
+static opd_status check_bag(const opd_tensor *weight, const opd_tensor *indices,
+                            const opd_tensor *offsets, int64_t mode, const opd_tensor *scales,
+                            opd_error *err) {
+  OPD_TRY(opd_expect_ndim("weight", weight, 2, err));
+  OPD_TRY(opd_expect_float("weight", weight, err));
+  OPD_TRY(opd_expect_ndim("indices", indices, 1, err));
+  OPD_TRY(opd_expect_index("indices", indices, err));
+  OPD_TRY(opd_expect_ndim("offsets", offsets, 1, err));
+  OPD_TRY(opd_expect_index("offsets", offsets, err));
+  if (mode < SUM || mode > MAX)
+    return opd_bad_argument(err, "mode", "expected 0 (sum), 1 (mean) or 2 (max), got %" PRId64, mode);
+  if (!scales) return OPD_OK;
+  if (mode != SUM) return opd_bad_argument(err, "per_sample_weights", "needs mode 0 (sum)");
+  if (scales->ndim != 1 || scales->numel != indices->numel)
+    return opd_bad_argument(err, "per_sample_weights", "expected shape %s, got %s",
+                            opd_shape(indices).text, opd_shape(scales).text);
+  return opd_expect_dtype("per_sample_weights", scales, weight->dtype, err);
+}
+
+/* Checked row numbers, in a contiguous vector. */
+static opd_status copy_rows(opd_ctx *cx, const opd_tensor *weight, const opd_tensor *indices,
+                            opd_tensor **rows) {
+  opd_tensor numbers = {.ndim = 1, .numel = weight->size[0], .size = {weight->size[0]}, .stride = {1}};
+  OPD_TEMPORARY opd_tensor *checked = NULL;
+  OPD_TRY(opd_offsets_of_index(cx, (opd_axis){"indices", &numbers, 0}, indices, &checked));
+  return opd_packed_copy(cx, checked, OPD_I64, rows);
+}
+
+static opd_status in_dtype(opd_ctx *cx, const opd_tensor *t, opd_dtype dtype, opd_tensor **out) {
+  if (t->dtype != dtype) return opd_packed_copy(cx, t, dtype, out);
+  *out = opd_tensor_retain(t);
+  return OPD_OK;
+}
+
+static opd_status embedding_bag(opd_ctx *cx, const opd_tensor *weight, const opd_tensor *indices,
+                                const opd_tensor *offsets, bool scale_grad_by_freq, int64_t mode,
+                                bool sparse, const opd_tensor *per_sample_weights,
+                                bool include_last_offset, int64_t padding_idx, opd_tensor **output,
+                                opd_tensor **offset2bag, opd_tensor **bag_size,
+                                opd_tensor **max_indices) {
+  (void)scale_grad_by_freq, (void)sparse; /* they shape only the gradient */
+  OPD_TRY(check_bag(weight, indices, offsets, mode, per_sample_weights, cx->err));
+  if (include_last_offset && offsets->numel == 0)
+    return opd_bad_argument(cx->err, "offsets", "include_last_offset needs at least one");
+  int64_t size[] = {offsets->numel - include_last_offset, weight->size[1]};
+  OPD_TEMPORARY opd_tensor *rows = NULL;
+  OPD_TEMPORARY opd_tensor *starts = NULL;
+  OPD_TEMPORARY opd_tensor *scales = NULL;
+  OPD_TEMPORARY opd_tensor *sums = NULL;
+  OPD_TEMPORARY opd_tensor *bag_of = NULL;
+  OPD_TEMPORARY opd_tensor *sizes = NULL;
+  OPD_TEMPORARY opd_tensor *winners = NULL;
+  OPD_TRY(copy_rows(cx, weight, indices, &rows));
+  OPD_TRY(opd_packed_copy(cx, offsets, OPD_I64, &starts));
+  if (per_sample_weights) OPD_TRY(opd_packed_copy(cx, per_sample_weights, OPD_F64, &scales));
+  OPD_TRY(opd_zeros(cx, sum_dtype(weight), 2, size, &sums));
+  OPD_TRY(opd_zeros(cx, OPD_I64, 1, &indices->numel, &bag_of));
+  OPD_TRY(opd_zeros(cx, OPD_I64, 1, size, &sizes));
+  if (mode == MAX) {
+    OPD_TRY(opd_tensor_new(cx, OPD_I64, 2, size, &winners));
+    OPD_TRY(opd_fill_fresh(cx, winners, opd_value_int(-1))); /* which any element beats */
+  }
+  bagging b = {weight, mode, padding_idx, indices->numel, size[0], offsets->numel, rows->data,
+               starts->data, scales ? scales->data : NULL, bag_of->data, sizes->data,
+               winners ? winners->data : NULL, sums};
+  if (cx->device != OPD_META && offsets->numel > 0) OPD_TRY(fill_bags(cx, &b));
+  if (mode == MEAN) OPD_TRY(divide_rows(cx, sums, sizes));
+  if (mode == SUM) OPD_TRY(opd_fill_fresh(cx, sizes, opd_value_int(0))); /* as PyTorch does */
+  /* PyTorch leaves offset2bag empty where its own fast path has no use for it. */
+  if (mode == SUM && weight->dtype != OPD_F64 && weight->stride[1] == 1 && padding_idx < 0 &&
+      (!per_sample_weights || per_sample_weights->stride[0] == 1))
+    bag_of->numel = bag_of->size[0] = 0;
+  opd_dtype dtype = indices->dtype == offsets->dtype ? indices->dtype : OPD_I64;
+  OPD_TRY(in_dtype(cx, sums, weight->dtype, output));
+  OPD_TRY(in_dtype(cx, bag_of, dtype, offset2bag));
+  OPD_TRY(opd_packed_copy(cx, sizes, dtype, bag_size));
+  return in_dtype(cx, winners ? winners : sizes, dtype, max_indices);
+}
+OPD_BOX(embedding_bag, Tensor, Tensor, Tensor, Bool, Int, Bool, OptTensor, Bool, Int, RetTensor,
+        RetTensor, RetTensor, RetTensor);
+
+const opd_impl opd_embedding_impls[] = {
+    {"aten::embedding_dense_backward(Tensor grad_output, Tensor indices, SymInt num_weights, "
+     "SymInt padding_idx, bool scale_grad_by_freq) -> Tensor",
+     "CPU Meta", &dense_backward_kernel},
+    {"aten::_embedding_bag(Tensor weight, Tensor indices, Tensor offsets, "
+     "bool scale_grad_by_freq=False, int mode=0, bool sparse=False, "
+     "Tensor? per_sample_weights=None, bool include_last_offset=False, int padding_idx=-1) -> "
+     "(Tensor, Tensor, Tensor, Tensor)",
+     "CPU Meta", &embedding_bag_kernel},
+    {0},
+};
