@@ -18,8 +18,8 @@ enum { OPD_LONGEST_RANKING = 1 << 16 };
 OPD_CPU_FAMILY(ranking) {
   /* Gives the first `k` in order of `n` dense elements, where 0 < k <= n <= OPD_LONGEST_RANKING.
    * They lie in `scratch`, which is that of an opd_work. */
-  opd_ranked *(*first)(opd_dtype dtype, const void *elements, int64_t n, int64_t k,
-                       bool descending, void *scratch);
+  opd_ranked *(*first)(opd_dtype dtype, const void *elements, int64_t n, int64_t k, bool descending,
+                       void *scratch);
 };
 
 #endif

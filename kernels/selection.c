@@ -48,7 +48,9 @@ static void arrange(plan *p, const opd_selection *s) {
   for (int d = s->ndim - 1; d >= 0; d--) {
     if (s->size[d] == 1) continue;
     int64_t plain = opd_broadcast_stride(p->plain, s->ndim, s->size, d);
-    extent e = {s->size[d], 1, {s->stride[d], plain, s->offset_stride[d]},
+    extent e = {s->size[d],
+                1,
+                {s->stride[d], plain, s->offset_stride[d]},
                 p->scatters && (is_tangled || s->stride[d] == 0)};
     int at = count++;
     for (; at > 0 && belongs_inside(&e, &p->dims[at - 1]); at--) p->dims[at] = p->dims[at - 1];

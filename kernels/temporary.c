@@ -32,7 +32,7 @@ static void take_turn(void *arg, int64_t begin, int64_t end, void *scratch) {
 
 opd_status opd_in_order(opd_ctx *cx, int64_t count, int64_t grain, opd_work *work, void *arg) {
   for (int64_t left = count; left > 0; left -= grain)
-    OPD_TRY(opd_parallel(cx, opd_min(left, grain), grain, take_turn,
-                         &(turn){work, arg, count - left}));
+    OPD_TRY(
+        opd_parallel(cx, opd_min(left, grain), grain, take_turn, &(turn){work, arg, count - left}));
   return OPD_OK;
 }

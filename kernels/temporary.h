@@ -18,7 +18,8 @@ opd_status opd_fill_fresh(opd_ctx *cx, const opd_tensor *t, opd_value value);
 opd_status opd_zeros(opd_ctx *cx, opd_dtype dtype, size_t ndim, const int64_t *size,
                      opd_tensor **out);
 
-/* opd_parallel for work that carries state from piece to piece: each ends before the next starts. */
+/* opd_parallel for work that carries state from piece to piece: each ends before the next starts.
+ */
 opd_status opd_in_order(opd_ctx *cx, int64_t count, int64_t grain, opd_work *work, void *arg);
 
 #endif

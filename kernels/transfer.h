@@ -10,7 +10,8 @@ typedef struct {
   int64_t table, plain, offsets;
 } opd_steps;
 
-/* Rows and columns of a selection, and of the plain tensor that is gathered to or scattered from. */
+/* Rows and columns of a selection, and of the plain tensor that is gathered to or scattered from.
+ */
 typedef struct {
   opd_dtype dtype;
   void *table, *plain;

@@ -36,16 +36,16 @@ _Static_assert(PADDING % OPD_VF32_LANES == 0, "keys are read in whole vectors");
   (((x) & (most)) > (infinity) ? (most) : (x) < 0 ? -((x) & (most)) : (x))
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): the arguments are types. */
-#define RANK(bits, type, key)                                 \
-  {                                                           \
-    int##bits##_t *restrict keys = w->keys.of_##bits;  \
-    int##bits##_t flip = descending ? -1 : 0;                 \
-    for (int64_t i = 0; i < n; i++) {                         \
+#define RANK(bits, type, key)                                       \
+  {                                                                 \
+    int##bits##_t *restrict keys = w->keys.of_##bits;               \
+    int##bits##_t flip = descending ? -1 : 0;                       \
+    for (int64_t i = 0; i < n; i++) {                               \
       int##bits##_t x = (int##bits##_t)((const type *)elements)[i]; \
-      keys[i] = (key) ^ flip;                                 \
-    }                                                         \
-    rank_##bits(n, k, w);                                     \
-    break;                                                    \
+      keys[i] = (key) ^ flip;                                       \
+    }                                                               \
+    rank_##bits(n, k, w);                                           \
+    break;                                                          \
   }
 /* NOLINTEND(bugprone-macro-parentheses) */
 

@@ -51,47 +51,47 @@ static bool has_long_runs(const opd_transfer *t) {
 /* NOLINTBEGIN(bugprone-macro-parentheses): the arguments are types and statements. */
 
 /* Runs `statement` for each element, with `a` pointing into the table and `b` into the other. */
-#define EACH_ELEMENT(type, statement)                                        \
-  for (int64_t r = 0; r < t.rows; r++) {                                     \
-    type *table = (type *)t.table + r * t.row.table;                         \
-    type *plain = (type *)t.plain + r * t.row.plain;                         \
-    const int64_t *offsets = t.offsets + r * t.row.offsets;                  \
-    for (int64_t c = 0; c < t.columns; c++) {                                \
-      type *a = table + c * t.column.table + offsets[c * t.column.offsets];  \
-      type *b = plain + c * t.column.plain;                                  \
-      statement;                                                             \
-    }                                                                        \
+#define EACH_ELEMENT(type, statement)                                       \
+  for (int64_t r = 0; r < t.rows; r++) {                                    \
+    type *table = (type *)t.table + r * t.row.table;                        \
+    type *plain = (type *)t.plain + r * t.row.plain;                        \
+    const int64_t *offsets = t.offsets + r * t.row.offsets;                 \
+    for (int64_t c = 0; c < t.columns; c++) {                               \
+      type *a = table + c * t.column.table + offsets[c * t.column.offsets]; \
+      type *b = plain + c * t.column.plain;                                 \
+      statement;                                                            \
+    }                                                                       \
   }
 
-#define EACH_SIZE(statement)                          \
-  switch (opd_dtype_size(t.dtype)) {                  \
-    case 1: EACH_ELEMENT(uint8_t, statement) break;   \
-    case 2: EACH_ELEMENT(uint16_t, statement) break;  \
-    case 4: EACH_ELEMENT(uint32_t, statement) break;  \
-    default: EACH_ELEMENT(uint64_t, statement)        \
+#define EACH_SIZE(statement)                         \
+  switch (opd_dtype_size(t.dtype)) {                 \
+    case 1: EACH_ELEMENT(uint8_t, statement) break;  \
+    case 2: EACH_ELEMENT(uint16_t, statement) break; \
+    case 4: EACH_ELEMENT(uint32_t, statement) break; \
+    default: EACH_ELEMENT(uint64_t, statement)       \
   }
 
 /* Elements are compared as `load` gives them, and combined as `wide`, in which integers wrap. A NaN
  * on either side is kept. */
-#define ACCUMULATOR(name, type, wide, load, store, is_nan)                                       \
-  static void name(const opd_transfer *grid, opd_update update) {                                \
-    const opd_transfer t = *grid;                                                                \
-    if (update == OPD_ADD_TO && opd_transfer_has_runs(t.column)) {                               \
-      for (int64_t r = 0; r < t.rows; r++) {                                                     \
-        type *restrict a = (type *)table_row(&t, r, sizeof(type));                               \
-        const type *restrict b = (type *)t.plain + r * t.row.plain;                              \
-        for (int64_t c = 0; c < t.columns; c++)                                                  \
-          a[c] = (type)store((wide)load(a[c]) + (wide)load(b[c]));                               \
-      }                                                                                          \
-    } else if (update == OPD_ADD_TO) {                                                           \
-      EACH_ELEMENT(type, *a = (type)store((wide)load(*a) + (wide)load(*b)))                      \
-    } else if (update == OPD_MULTIPLY) {                                                         \
-      EACH_ELEMENT(type, *a = (type)store((wide)load(*a) * (wide)load(*b)))                      \
-    } else if (update == OPD_KEEP_LEAST) {                                                       \
-      EACH_ELEMENT(type, *a = (load(*b) < load(*a)) | is_nan(load(*b)) ? *b : *a)                \
-    } else {                                                                                     \
-      EACH_ELEMENT(type, *a = (load(*b) > load(*a)) | is_nan(load(*b)) ? *b : *a)                \
-    }                                                                                            \
+#define ACCUMULATOR(name, type, wide, load, store, is_nan)                        \
+  static void name(const opd_transfer *grid, opd_update update) {                 \
+    const opd_transfer t = *grid;                                                 \
+    if (update == OPD_ADD_TO && opd_transfer_has_runs(t.column)) {                \
+      for (int64_t r = 0; r < t.rows; r++) {                                      \
+        type *restrict a = (type *)table_row(&t, r, sizeof(type));                \
+        const type *restrict b = (type *)t.plain + r * t.row.plain;               \
+        for (int64_t c = 0; c < t.columns; c++)                                   \
+          a[c] = (type)store((wide)load(a[c]) + (wide)load(b[c]));                \
+      }                                                                           \
+    } else if (update == OPD_ADD_TO) {                                            \
+      EACH_ELEMENT(type, *a = (type)store((wide)load(*a) + (wide)load(*b)))       \
+    } else if (update == OPD_MULTIPLY) {                                          \
+      EACH_ELEMENT(type, *a = (type)store((wide)load(*a) * (wide)load(*b)))       \
+    } else if (update == OPD_KEEP_LEAST) {                                        \
+      EACH_ELEMENT(type, *a = (load(*b) < load(*a)) | is_nan(load(*b)) ? *b : *a) \
+    } else {                                                                      \
+      EACH_ELEMENT(type, *a = (load(*b) > load(*a)) | is_nan(load(*b)) ? *b : *a) \
+    }                                                                             \
   }
 /* NOLINTEND(bugprone-macro-parentheses) */
 

@@ -17,12 +17,13 @@ static opd_status divide_rows(opd_ctx *cx, opd_tensor *sums, const opd_tensor *c
   OPD_TEMPORARY opd_tensor *divisors = NULL;
   OPD_TEMPORARY opd_tensor *result = NULL;
   opd_value unit = opd_value_int(1);
-  opd_iter choose = {&opd_cpu_compare->where, {{"indices", &column, OPD_BOOL},
-                                               {"indices", &column},
-                                               {"indices", opd_number_of(&unit, &one)}}};
+  opd_iter choose = {&opd_cpu_compare->where,
+                     {{"indices", &column, OPD_BOOL},
+                      {"indices", &column},
+                      {"indices", opd_number_of(&unit, &one)}}};
   OPD_TRY(opd_iter_run(cx, &choose, opd_to_new(&divisors)));
-  opd_iter divide = {&opd_cpu_binary->div, {{"weight", sums}, {"indices", divisors}},
-                     .dtype = sum_dtype(sums)};
+  opd_iter divide = {
+      &opd_cpu_binary->div, {{"weight", sums}, {"indices", divisors}}, .dtype = sum_dtype(sums)};
   return opd_iter_run(cx, &divide, opd_to_self(sums, &result));
 }
 
@@ -49,7 +50,7 @@ static opd_status dense_backward(opd_ctx *cx, const opd_tensor *grad_output,
                                  const opd_tensor *indices, int64_t num_weights,
                                  int64_t padding_idx, bool scale_grad_by_freq, opd_tensor **out) {
   OPD_TRY(opd_expect_index("indices", indices, cx->err));
-  OPD_TRY(opd_expect_float("grad_output", grad_output, cx->err));
+  if (scale_grad_by_freq) OPD_TRY(opd_expect_float("grad_output", grad_output, cx->err));
   int64_t size[] = {num_weights, grad_output->ndim ? grad_output->size[grad_output->ndim - 1] : 0};
   int64_t rows[] = {indices->numel, size[1]};
   int64_t wanted;
@@ -59,7 +60,8 @@ static opd_status dense_backward(opd_ctx *cx, const opd_tensor *grad_output,
                             "expected a row for each of %" PRId64 " indices, got shape %s",
                             indices->numel, opd_shape(grad_output).text);
   if (num_weights < 0)
-    return opd_bad_argument(cx->err, "num_weights", "expected 0 or more, got %" PRId64, num_weights);
+    return opd_bad_argument(cx->err, "num_weights", "expected 0 or more, got %" PRId64,
+                            num_weights);
   OPD_TRY(opd_zeros(cx, grad_output->dtype, 2, size, out));
   if (cx->device == OPD_META || (*out)->numel == 0) return OPD_OK;
   OPD_TEMPORARY opd_tensor *list = NULL;
@@ -151,13 +153,13 @@ static const void *fetch(const bagging *b, int64_t row, int64_t column, int64_t 
 }
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): the argument is a type. */
-#define KEEP_GREATER(type)                                                       \
-  for (int64_t c = 0; c < n; c++) {                                              \
-    type x = ((const type *)row)[c];                                             \
-    type best = ((type *)sums)[c];                                               \
-    int64_t wins = -(int64_t)((winners[c] < 0) | (x > best));                    \
-    ((type *)sums)[c] = (type[]){best, x}[-wins];                                \
-    winners[c] = (b->rows[i] & wins) | (winners[c] & ~wins);                     \
+#define KEEP_GREATER(type)                                    \
+  for (int64_t c = 0; c < n; c++) {                           \
+    type x = ((const type *)row)[c];                          \
+    type best = ((type *)sums)[c];                            \
+    int64_t wins = -(int64_t)((winners[c] < 0) | (x > best)); \
+    ((type *)sums)[c] = (type[]){best, x}[-wins];             \
+    winners[c] = (b->rows[i] & wins) | (winners[c] & ~wins);  \
   }
 /* NOLINTEND(bugprone-macro-parentheses) */
 
@@ -168,7 +170,8 @@ static void combine_rows(void *arg, int64_t begin, int64_t end, void *scratch) {
   int64_t n = end - begin;
   int64_t size = (int64_t)opd_dtype_size(w->dtype);
   for (int64_t i = b->first; i < b->last; i++) {
-    int64_t coming = b->rows[opd_min(i + AHEAD, b->count - 1)] * w->stride[0] + begin * w->stride[1];
+    int64_t coming =
+        b->rows[opd_min(i + AHEAD, b->count - 1)] * w->stride[0] + begin * w->stride[1];
     for (int64_t byte = 0; w->stride[1] == 1 && byte < n * size; byte += 64)
       __builtin_prefetch((char *)w->data + coming * size + byte);
     if (!is_used(b, i)) continue;
@@ -225,7 +228,8 @@ static opd_status check_bag(const opd_tensor *weight, const opd_tensor *indices,
   OPD_TRY(opd_expect_ndim("offsets", offsets, 1, err));
   OPD_TRY(opd_expect_index("offsets", offsets, err));
   if (mode < SUM || mode > MAX)
-    return opd_bad_argument(err, "mode", "expected 0 (sum), 1 (mean) or 2 (max), got %" PRId64, mode);
+    return opd_bad_argument(err, "mode", "expected 0 (sum), 1 (mean) or 2 (max), got %" PRId64,
+                            mode);
   if (!scales) return OPD_OK;
   if (mode != SUM) return opd_bad_argument(err, "per_sample_weights", "needs mode 0 (sum)");
   if (scales->ndim != 1 || scales->numel != indices->numel)
@@ -237,7 +241,8 @@ static opd_status check_bag(const opd_tensor *weight, const opd_tensor *indices,
 /* Checked row numbers, in a contiguous vector. */
 static opd_status copy_rows(opd_ctx *cx, const opd_tensor *weight, const opd_tensor *indices,
                             opd_tensor **rows) {
-  opd_tensor numbers = {.ndim = 1, .numel = weight->size[0], .size = {weight->size[0]}, .stride = {1}};
+  opd_tensor numbers = {
+      .ndim = 1, .numel = weight->size[0], .size = {weight->size[0]}, .stride = {1}};
   OPD_TEMPORARY opd_tensor *checked = NULL;
   OPD_TRY(opd_offsets_of_index(cx, (opd_axis){"indices", &numbers, 0}, indices, &checked));
   return opd_packed_copy(cx, checked, OPD_I64, rows);
@@ -277,9 +282,19 @@ static opd_status embedding_bag(opd_ctx *cx, const opd_tensor *weight, const opd
     OPD_TRY(opd_tensor_new(cx, OPD_I64, 2, size, &winners));
     OPD_TRY(opd_fill_fresh(cx, winners, opd_value_int(-1))); /* which any element beats */
   }
-  bagging b = {weight, mode, padding_idx, indices->numel, size[0], offsets->numel, rows->data,
-               starts->data, scales ? scales->data : NULL, bag_of->data, sizes->data,
-               winners ? winners->data : NULL, sums};
+  bagging b = {weight,
+               mode,
+               padding_idx,
+               indices->numel,
+               size[0],
+               offsets->numel,
+               rows->data,
+               starts->data,
+               scales ? scales->data : NULL,
+               bag_of->data,
+               sizes->data,
+               winners ? winners->data : NULL,
+               sums};
   if (cx->device != OPD_META && offsets->numel > 0) OPD_TRY(fill_bags(cx, &b));
   if (mode == MEAN) OPD_TRY(divide_rows(cx, sums, sizes));
   if (mode == SUM) OPD_TRY(opd_fill_fresh(cx, sizes, opd_value_int(0))); /* as PyTorch does */

@@ -5,7 +5,8 @@
 opd_status opd_expect_index_within(const opd_tensor *index, const char *name, const opd_tensor *t,
                                    int except, opd_error *err) {
   if (index->ndim != t->ndim)
-    return opd_bad_argument(err, "index", "shape %s must have as many dimensions as shape %s of '%s'",
+    return opd_bad_argument(err, "index",
+                            "shape %s must have as many dimensions as shape %s of '%s'",
                             opd_shape(index).text, opd_shape(t).text, name);
   for (int d = 0; d < t->ndim; d++) {
     if (d != except && index->size[d] > t->size[d])
@@ -36,7 +37,8 @@ opd_status opd_broadcast_with_mask(opd_ctx *cx, const opd_tensor *self, const op
     int64_t a = back <= self->ndim ? self->size[self->ndim - back] : 1;
     int64_t b = back <= mask->ndim ? mask->size[mask->ndim - back] : 1;
     if (a != b && a != 1 && b != 1)
-      return opd_bad_argument(cx->err, "mask", "shape %s does not broadcast with shape %s of 'self'",
+      return opd_bad_argument(cx->err, "mask",
+                              "shape %s does not broadcast with shape %s of 'self'",
                               opd_shape(mask).text, opd_shape(self).text);
     size[ndim - back] = a == 1 ? b : a;
   }

@@ -144,7 +144,8 @@ static opd_status backward(opd_ctx *cx, const opd_tensor *grad_output, const opd
   OPD_TRY(expect_elements("grad_output", grad_output, is_per_row(&l) ? l.rows : 1, cx->err));
   OPD_TRY(opd_expect_dtype("grad_output", grad_output, self->dtype, cx->err));
   OPD_TRY(expect_elements("total_weight", total_weight, 1, cx->err));
-  if (!is_per_row(&l)) OPD_TRY(opd_expect_dtype("total_weight", total_weight, self->dtype, cx->err));
+  if (!is_per_row(&l))
+    OPD_TRY(opd_expect_dtype("total_weight", total_weight, self->dtype, cx->err));
   OPD_TRY(opd_zeros(cx, self->dtype, (size_t)self->ndim, self->size, out));
   if (cx->device == OPD_META) return OPD_OK;
   l.each = *out;

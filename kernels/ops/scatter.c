@@ -12,7 +12,8 @@ static opd_status new_scalar(opd_ctx *cx, const char *name, const opd_value *val
   OPD_TRY(opd_scalar_cast(name, value, dtype, &cast, cx->err));
   OPD_TRY(opd_tensor_new(cx, dtype, 0, NULL, out));
   return opd_fill_fresh(
-      cx, *out, opd_dtype_is_float(dtype) ? opd_value_float(cast.real) : opd_value_int(cast.integer));
+      cx, *out,
+      opd_dtype_is_float(dtype) ? opd_value_float(cast.real) : opd_value_int(cast.integer));
 }
 
 static opd_status scatter_scalar(opd_ctx *cx, const opd_selection *s, const opd_tensor *table,
@@ -21,6 +22,25 @@ static opd_status scatter_scalar(opd_ctx *cx, const opd_selection *s, const opd_
   OPD_TRY(new_scalar(cx, "value", &value, table->dtype, &element));
   return opd_scatter(cx, s, table, element, update);
 }
+
+/* From `body(cx, self, ...)`, which writes to `self`, defines body_new_kernel, which runs it on a
+ * contiguous copy, and body_self_kernel. The lists are of what follows `self`, each in parentheses.
+ */
+#define UNWRAP(...) __VA_ARGS__
+#define FORMS(body, parameters, arguments, kinds)                                      \
+  static opd_status body##_new(opd_ctx *cx, const opd_tensor *self, UNWRAP parameters, \
+                               opd_tensor **out) {                                     \
+    OPD_TRY(opd_packed_copy(cx, self, self->dtype, out));                              \
+    return body(cx, *out, UNWRAP arguments);                                           \
+  }                                                                                    \
+  static opd_status body##_self(opd_ctx *cx, opd_tensor *self, UNWRAP parameters,      \
+                                opd_tensor **out) {                                    \
+    OPD_TRY(opd_overlap_refuse_repeats("self", self, cx->err));                        \
+    *out = opd_tensor_retain(self);                                                    \
+    return body(cx, self, UNWRAP arguments);                                           \
+  }                                                                                    \
+  OPD_BOX(body##_new, Tensor, UNWRAP kinds, RetTensor);                                \
+  OPD_BOX(body##_self, MutTensor, UNWRAP kinds, RetTensor)
 
 /* One element for each index. */
 
@@ -97,27 +117,24 @@ static opd_status scatter_elements(opd_ctx *cx, opd_tensor *self, int64_t dim,
 static opd_status scatter_src(opd_ctx *cx, opd_tensor *self, INDEXED, const opd_tensor *src) {
   return scatter_elements(cx, self, dim, index, src, NULL, (reduction){0}, true);
 }
-OPD_UPDATE_FORMS(scatter_src, (INDEXED, const opd_tensor *src), (dim, index, src),
-                 (Int, Tensor, Tensor));
+FORMS(scatter_src, (INDEXED, const opd_tensor *src), (dim, index, src), (Int, Tensor, Tensor));
 
 static opd_status scatter_value(opd_ctx *cx, opd_tensor *self, INDEXED, const opd_value *value) {
   return scatter_elements(cx, self, dim, index, NULL, value, (reduction){0}, true);
 }
-OPD_UPDATE_FORMS(scatter_value, (INDEXED, const opd_value *value), (dim, index, value),
-                 (Int, Tensor, Scalar));
+FORMS(scatter_value, (INDEXED, const opd_value *value), (dim, index, value), (Int, Tensor, Scalar));
 
 static opd_status scatter_add(opd_ctx *cx, opd_tensor *self, INDEXED, const opd_tensor *src) {
   return scatter_elements(cx, self, dim, index, src, NULL, (reduction){.update = OPD_ADD_TO}, true);
 }
-OPD_UPDATE_FORMS(scatter_add, (INDEXED, const opd_tensor *src), (dim, index, src),
-                 (Int, Tensor, Tensor));
+FORMS(scatter_add, (INDEXED, const opd_tensor *src), (dim, index, src), (Int, Tensor, Tensor));
 
 static opd_status scatter_reduce(opd_ctx *cx, opd_tensor *self, INDEXED, const opd_tensor *src,
                                  const char *reduce, bool include_self) {
-  static const reduction known[] = {
-      {"sum", OPD_ADD_TO},     {"prod", OPD_MULTIPLY},   {"mean", OPD_ADD_TO, true},
-      {"amax", OPD_KEEP_MOST}, {"amin", OPD_KEEP_LEAST}, {"max", OPD_KEEP_MOST},
-      {"min", OPD_KEEP_LEAST}, {0}};
+  static const reduction known[] = {{"sum", OPD_ADD_TO},        {"prod", OPD_MULTIPLY},
+                                    {"mean", OPD_ADD_TO, true}, {"amax", OPD_KEEP_MOST},
+                                    {"amin", OPD_KEEP_LEAST},   {"max", OPD_KEEP_MOST},
+                                    {"min", OPD_KEEP_LEAST},    {0}};
   const reduction *how = known;
   while (how->name && strcmp(how->name, reduce) != 0) how++;
   if (!how->name)
@@ -126,9 +143,8 @@ static opd_status scatter_reduce(opd_ctx *cx, opd_tensor *self, INDEXED, const o
   if (how->is_mean) OPD_TRY(opd_expect_not_bool("self", self, cx->err));
   return scatter_elements(cx, self, dim, index, src, NULL, *how, include_self);
 }
-OPD_UPDATE_FORMS(scatter_reduce,
-                 (INDEXED, const opd_tensor *src, const char *reduce, bool include_self),
-                 (dim, index, src, reduce, include_self), (Int, Tensor, Tensor, Str, Bool));
+FORMS(scatter_reduce, (INDEXED, const opd_tensor *src, const char *reduce, bool include_self),
+      (dim, index, src, reduce, include_self), (Int, Tensor, Tensor, Str, Bool));
 
 /* One slice for each index. */
 
@@ -154,8 +170,7 @@ static opd_status index_copy(opd_ctx *cx, opd_tensor *self, INDEXED, const opd_t
   OPD_TRY(opd_expect_dtype("index", index, OPD_I64, cx->err));
   return scatter_slices(cx, self, dim, index, source, OPD_REPLACE);
 }
-OPD_UPDATE_FORMS(index_copy, (INDEXED, const opd_tensor *source), (dim, index, source),
-                 (Int, Tensor, Tensor));
+FORMS(index_copy, (INDEXED, const opd_tensor *source), (dim, index, source), (Int, Tensor, Tensor));
 
 static opd_status index_add(opd_ctx *cx, opd_tensor *self, INDEXED, const opd_tensor *source,
                             const opd_value *alpha) {
@@ -170,8 +185,8 @@ static opd_status index_add(opd_ctx *cx, opd_tensor *self, INDEXED, const opd_te
   }
   return scatter_slices(cx, self, dim, index, scaled ? scaled : source, OPD_ADD_TO);
 }
-OPD_UPDATE_FORMS(index_add, (INDEXED, const opd_tensor *source, const opd_value *alpha),
-                 (dim, index, source, alpha), (Int, Tensor, Tensor, Scalar));
+FORMS(index_add, (INDEXED, const opd_tensor *source, const opd_value *alpha),
+      (dim, index, source, alpha), (Int, Tensor, Tensor, Scalar));
 
 /* One element for each true. */
 

@@ -185,8 +185,13 @@ static opd_status first_along(opd_ctx *cx, const opd_tensor *self, int dim, bool
     OPD_TRY(opd_tensor_new(cx, OPD_I64, (size_t)self->ndim, rows[1].size, &places));
   }
   int64_t n = self->ndim ? self->size[dim] : 1;
-  sorting s = {self->dtype, descending, self->numel / n, n, self->ndim ? values->size[dim] : 1,
-               .elements = (in ? in : self)->data, .values = (found ? found : values)->data,
+  sorting s = {self->dtype,
+               descending,
+               self->numel / n,
+               n,
+               self->ndim ? values->size[dim] : 1,
+               .elements = (in ? in : self)->data,
+               .values = (found ? found : values)->data,
                .indices = (places ? places : indices)->data};
   OPD_TRY(sort_rows(cx, &s));
   if (!found) return OPD_OK;
@@ -226,6 +231,7 @@ static opd_status topk(opd_ctx *cx, const opd_tensor *self, int64_t k, int64_t d
   (void)sorted; /* they always are */
   int d;
   OPD_TRY(opd_wrap_dim("dim", dim, self->ndim, &d, cx->err));
+  OPD_TRY(opd_expect_not_bool("self", self, cx->err));
   int64_t n = self->ndim ? self->size[d] : 1;
   if (k < 0 || k > n)
     return opd_bad_argument(cx->err, "k", "expected 0 to %" PRId64 ", got %" PRId64, n, k);

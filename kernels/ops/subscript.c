@@ -68,8 +68,8 @@ static opd_status add_offsets(opd_ctx *cx, const opd_tensor *more, opd_tensor **
   }
   OPD_TEMPORARY opd_tensor *before = *total;
   *total = NULL;
-  opd_iter it = {&opd_cpu_binary->add, {{"indices", before}, {"indices", more}},
-                 .params = {{.integer = 1}}};
+  opd_iter it = {
+      &opd_cpu_binary->add, {{"indices", before}, {"indices", more}}, .params = {{.integer = 1}}};
   return opd_iter_run(cx, &it, opd_to_new(total));
 }
 
@@ -90,8 +90,8 @@ static opd_status resolve(opd_ctx *cx, const opd_tensor *self, opd_list indices,
     OPD_TRY(add_offsets(cx, own, offsets));
   }
   if (!*offsets) return opd_bad_argument(cx->err, "indices", "expected at least one index");
-  OPD_TRY(opd_expect_rank_fits("indices", (size_t)(self->ndim - s->count + (*offsets)->ndim),
-                               cx->err));
+  OPD_TRY(
+      opd_expect_rank_fits("indices", (size_t)(self->ndim - s->count + (*offsets)->ndim), cx->err));
   opd_select_slices(&s->table, s->dim, s->count, *offsets, selection);
   return OPD_OK;
 }
@@ -176,8 +176,21 @@ static opd_status index_put(opd_ctx *cx, opd_tensor *self, opd_list indices,
   OPD_TRY(expect_broadcasts(values, &selection, cx->err));
   return opd_scatter(cx, &selection, self, values, accumulate ? OPD_ADD_TO : OPD_REPLACE);
 }
-OPD_UPDATE_FORMS(index_put, (opd_list indices, const opd_tensor *values, bool accumulate),
-                 (indices, values, accumulate), (OptTensorList, Tensor, Bool));
+
+static opd_status index_put_new(opd_ctx *cx, const opd_tensor *self, opd_list indices,
+                                const opd_tensor *values, bool accumulate, opd_tensor **out) {
+  OPD_TRY(opd_clone(cx, self, cx->device, out));
+  return index_put(cx, *out, indices, values, accumulate);
+}
+OPD_BOX(index_put_new, Tensor, OptTensorList, Tensor, Bool, RetTensor);
+
+/* As in PyTorch, and unlike other operators, it may write to an expanded tensor. */
+static opd_status index_put_self(opd_ctx *cx, opd_tensor *self, opd_list indices,
+                                 const opd_tensor *values, bool accumulate, opd_tensor **out) {
+  *out = opd_tensor_retain(self);
+  return index_put(cx, self, indices, values, accumulate);
+}
+OPD_BOX(index_put_self, MutTensor, OptTensorList, Tensor, Bool, RetTensor);
 
 const opd_impl opd_subscript_impls[] = {
     {"aten::index.Tensor(Tensor self, Tensor?[] indices) -> Tensor", "CPU Meta", &index_op_kernel},

@@ -124,6 +124,10 @@ def check_cpu(call: Call, answer: Answer, *, aliasing: bool) -> list[torch.Tenso
 
 def check_meta(call: Call, answer: Answer) -> None:
     """Meta refuses the same calls as the CPU, and describes the same results."""
+    if answer.refusal is None and answer.case.operator.hint.data_shaped(answer.case.arguments):
+        if "depends on data" not in str(call.error):
+            raise MismatchError(f"expected a refusal for lack of data, got {call.error}")
+        return
     check_outcome(call, answer)
     if answer.refusal is None:
         check_geometry(call, answer, "meta")

@@ -29,6 +29,10 @@ class Hint:
     values: Values = Values.ROUNDED
     arguments: Callable[[Draw], Arguments] = lambda _: {}
     floats: float = 0.65  # the share of cases, by which dtypes PyTorch accepts
+    bad_elements: str = "ZeroDivisionError"  # matches PyTorch's refusals that depend on data
+    data_shaped: Callable[[Arguments], bool] = lambda _: False  # so Meta must refuse the call
+    # Where PyTorch leaves ties open, the results with the order that opd promises.
+    untied: Callable[[Arguments, list[Any]], list[Any]] = lambda _, results: results
 
 
 def moved(arguments: Callable[[Draw], Arguments] = Hint.arguments) -> Hint:

@@ -1,6 +1,7 @@
 """What PyTorch makes of a case, and which other elements are as good as its own."""
 
 import copy
+import re
 from functools import cached_property
 from typing import Any
 
@@ -38,6 +39,8 @@ class Answer:
             self.results = case.operator.run(self.arguments)
         except REFUSALS as error:
             self.refusal = str(error).partition("\n")[0]
+        else:
+            self.results = case.operator.hint.untied(self.arguments, self.results)
 
     @property
     def lacks_kernel(self) -> bool:
@@ -47,7 +50,7 @@ class Answer:
     @property
     def refuses_elements(self) -> bool:
         """The refusal depends on data, which Meta lacks."""
-        return self.refusal == "ZeroDivisionError"
+        return bool(re.search(self.case.operator.hint.bad_elements, self.refusal or ""))
 
     @cached_property
     def precise(self) -> list[torch.Tensor]:
