@@ -29,6 +29,7 @@ class Hint:
     values: Values = Values.ROUNDED
     arguments: Callable[[Draw], Arguments] = lambda _: {}
     floats: float = 0.65  # the share of cases, by which dtypes PyTorch accepts
+    unchecked: tuple[str, ...] = ()  # arguments for which PyTorch takes nonsense, so none is drawn
     bad_elements: str = "ZeroDivisionError"  # matches PyTorch's refusals that depend on data
     data_shaped: Callable[[Arguments], bool] = lambda _: False  # so Meta must refuse the call
     # Where PyTorch leaves ties open, the results with the order that opd promises.

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable
+from dataclasses import replace
 
 import torch
 
@@ -146,11 +147,14 @@ ROWS = {
     "avg_pool2d_backward": accumulated(backward(sliding(2), "avg_pool2d")),
     "avg_pool3d": accumulated(avg_pool3d),
     "constant_pad_nd": moved(constant_pad_nd),
-    "grid_sampler_2d": accumulated(grid_sampler_2d),
+    "grid_sampler_2d": replace(
+        accumulated(grid_sampler_2d), unchecked=("interpolation_mode", "padding_mode")
+    ),
     "max_pool2d": moved(sliding(2, dilates=True)),
     "max_pool2d_with_indices": moved(sliding(2, dilates=True)),
-    "max_pool2d_with_indices_backward": accumulated(
-        backward(sliding(2, dilates=True), "max_pool2d_with_indices")
+    "max_pool2d_with_indices_backward": replace(
+        accumulated(backward(sliding(2, dilates=True), "max_pool2d_with_indices")),
+        unchecked=("indices",),
     ),
     "max_pool3d_with_indices": moved(max_pool3d),
     "reflection_pad1d": moved(padded(1)),

@@ -64,14 +64,16 @@ static const opd_tensor *indices_of(opd_ctx *cx, const opd_tensor *self, const p
 }
 
 static void assert_pooling_is_right(opd_ctx *cx, opd_tensor *self, const pooling *p) {
-  opd_value args[] = {TENSOR(self), INTS(p->kernel), INTS(p->stride), INTS(p->padding), NO, NO, NONE};
+  opd_value args[] = {TENSOR(self), INTS(p->kernel), INTS(p->stride), INTS(p->padding), NO, NO,
+                      NONE};
   const opd_tensor *means = p->dilation == 1 ? test_call(cx, "aten::avg_pool2d", args) : NULL;
   for (int64_t i = 0; p->dilation == 1 && i < means->numel; i++) {
     double error = fabs(test_get(means, i) - summarise(self, p, means, i).mean);
     assert_true(error <= (self->dtype == OPD_BF16 ? 4e-3 : 1e-6));
   }
   for (int64_t i = 5; i < self->numel; i += 37) test_set(self, i, i % 2 ? NAN : -INFINITY);
-  const opd_tensor *out = CALL("max_pool2d", args[0], args[1], args[2], args[3], INTS(p->dilation), NO);
+  const opd_tensor *out =
+      CALL("max_pool2d", args[0], args[1], args[2], args[3], INTS(p->dilation), NO);
   assert_non_null(out);
   const opd_tensor *again = test_random(cx, out->dtype, 4, out->size, out->stride);
   const opd_tensor *indices = indices_of(cx, self, p, again);
@@ -101,8 +103,9 @@ static void a_window_longer_than_a_round_has_all_its_taps(void **state) {
   for (int64_t i = 0; i < self->numel; i++) test_set(self, i, (double)(i == 2500 ? 7501 : i));
   assert_elements(CALL("max_pool2d", TENSOR(self), INTS(1, 5000), INTS(5000), INTS(0), INTS(1), NO),
                   OPD_I64, VALUES(7501, 9999));
-  assert_elements(CALL("avg_pool2d", TENSOR(self), INTS(1, 5000), INTS(5000), INTS(0), NO, NO, NONE),
-                  OPD_I64, VALUES(2500, 7499));
+  assert_elements(
+      CALL("avg_pool2d", TENSOR(self), INTS(1, 5000), INTS(5000), INTS(0), NO, NO, NONE), OPD_I64,
+      VALUES(2500, 7499));
 }
 
 static void the_lowest_integer_over_minus_one_wraps(void **state) {
@@ -121,7 +124,8 @@ static void a_wild_grid_reads_only_the_image(void **state) {
     opd_tensor *input = test_random(cx, dtype, DIMS(1, 2, 1, 3), NULL);
     for (int64_t i = 0; i < input->numel; i++) test_set(input, i, 1);
     opd_tensor *grid = test_random(cx, dtype, DIMS(1, n, n, 2), NULL);
-    for (int64_t i = 0; i < grid->numel; i++) test_set(grid, i, wild[i % 2 ? i / 2 % n : i / 2 / n]);
+    for (int64_t i = 0; i < grid->numel; i++)
+      test_set(grid, i, wild[i % 2 ? i / 2 % n : i / 2 / n]);
     FOR_EACH_CAPABILITY() {
       for (int mode = 0; mode < 3 * 3 * 2; mode++) {
         const opd_tensor *out = CALL("grid_sampler_2d", TENSOR(input), TENSOR(grid), INT(mode % 3),
@@ -141,8 +145,9 @@ static void hostile_sizes_and_indices_are_refused_by_name(void **state) {
   opd_value self = TENSOR(test_random(cx, OPD_F32, DIMS(1, 1, 2, 2), NULL));
   assert_refused(CALL("max_pool2d", self, INTS(INT64_MAX), INTS(1), INTS(0), INTS(1), NO),
                  "argument 'kernel_size': expected 1 to 2147483647, got 9223372036854775807");
-  assert_refused(CALL("max_pool2d", self, INTS(2), INTS(1), INTS(0), INTS(INT32_MAX), NO),
-                 "argument 'kernel_size': a window of 2147483648 doesn't fit in a padded size of 2");
+  assert_refused(
+      CALL("max_pool2d", self, INTS(2), INTS(1), INTS(0), INTS(INT32_MAX), NO),
+      "argument 'kernel_size': a window of 2147483648 doesn't fit in a padded size of 2");
   assert_refused(CALL("constant_pad_nd", self, INTS(INT64_MAX, INT64_MAX), INT(0)),
                  "argument 'pad': the padded size overflows");
   assert_refused(CALL("constant_pad_nd", self, INTS(INT64_MIN, 0), INT(0)),
