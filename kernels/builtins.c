@@ -3,6 +3,7 @@
 
 /* clang-format off */
 #define FAMILIES(X) \
+  X(arange) \
   X(attention) \
   X(binary) \
   X(compare) \
@@ -10,6 +11,7 @@
   X(embedding) \
   X(factory) \
   X(gather) \
+  X(join) \
   X(matmul) \
   X(nll_loss) \
   X(norms) \
@@ -18,6 +20,7 @@
   X(pooling) \
   X(pooling_backward) \
   X(query) \
+  X(rearrange) \
   X(reductions) \
   X(resample) \
   X(scatter) \

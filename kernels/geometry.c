@@ -42,6 +42,15 @@ void opd_geometry_narrow(opd_geometry *g, int dim, int64_t start, int64_t length
   g->size[dim] = length;
 }
 
+void opd_geometry_insert(opd_geometry *g, int dim, int64_t size, int64_t stride) {
+  for (int d = g->ndim++; d > dim; d--) {
+    g->size[d] = g->size[d - 1];
+    g->stride[d] = g->stride[d - 1];
+  }
+  g->size[dim] = size;
+  g->stride[dim] = stride;
+}
+
 void opd_geometry_drop(opd_geometry *g, int dim) {
   g->ndim--;
   for (int d = dim; d < g->ndim; d++) {
@@ -88,13 +97,9 @@ static opd_geometry simplified(const opd_tensor *t) {
   opd_geometry g = {0};
   for (int d = 0; d < t->ndim; d++) {
     if (t->size[d] == 1 || t->stride[d] == 0) continue;
-    int at = g.ndim++;
-    for (; at > 0 && g.stride[at - 1] > t->stride[d]; at--) {
-      g.size[at] = g.size[at - 1];
-      g.stride[at] = g.stride[at - 1];
-    }
-    g.size[at] = t->size[d];
-    g.stride[at] = t->stride[d];
+    int at = 0;
+    while (at < g.ndim && g.stride[at] <= t->stride[d]) at++;
+    opd_geometry_insert(&g, at, t->size[d], t->stride[d]);
   }
   for (int d = g.ndim - 1; d > 0; d--) {
     if (g.stride[d] != opd_saturating_product(g.size[d - 1], g.stride[d - 1])) continue;

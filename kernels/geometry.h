@@ -44,6 +44,7 @@ opd_status opd_geometry_from(opd_ints size, opd_ints stride, int64_t offset, opd
 
 /* Keeps `length` places of a dimension, from `start`. */
 void opd_geometry_narrow(opd_geometry *g, int dim, int64_t start, int64_t length);
+void opd_geometry_insert(opd_geometry *g, int dim, int64_t size, int64_t stride);
 void opd_geometry_drop(opd_geometry *g, int dim);
 
 /* What the operators select and slice give, with their checks. */

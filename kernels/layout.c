@@ -4,7 +4,7 @@
 
 /* An order lists the dimensions from the innermost. */
 
-static void order_of_format(opd_format format, int ndim, int *order) {
+void opd_layout_order(opd_format format, int ndim, int *order) {
   for (int i = 0; i < ndim; i++) order[i] = ndim - 1 - i;
   if (format != OPD_CHANNELS_LAST && format != OPD_CHANNELS_LAST_3D) return;
   for (int i = 0; i < ndim - 1; i++) order[i] = i == 0 ? 1 : ndim - i;
@@ -23,7 +23,7 @@ static void strides_in_order(const int *order, int ndim, const int64_t *size, in
 
 static void strides_in_format(opd_format format, int ndim, const int64_t *size, int64_t *stride) {
   int order[OPD_MAX_DIMS];
-  order_of_format(format, ndim, order);
+  opd_layout_order(format, ndim, order);
   strides_in_order(order, ndim, size, format <= OPD_CONTIGUOUS_FORMAT, stride);
 }
 
@@ -58,7 +58,7 @@ opd_format opd_layout_suggest_format(const opd_tensor *t) {
   opd_format format = t->ndim == 4 ? OPD_CHANNELS_LAST : OPD_CHANNELS_LAST_3D;
   if (!suits(format, t->ndim) || t->numel == 0 || t->stride[1] == 0) return OPD_CONTIGUOUS_FORMAT;
   int order[OPD_MAX_DIMS];
-  order_of_format(format, t->ndim, order);
+  opd_layout_order(format, t->ndim, order);
   uint64_t least = 0;
   for (int i = 0; i < t->ndim; i++) {
     int d = order[i];
@@ -99,7 +99,7 @@ static int compare_dims(const opd_tensor *const *inputs, int ninputs, int ndim, 
 static bool order_of_inputs(const opd_tensor *const *inputs, int ninputs, int ndim,
                             const int64_t *size, int *order) {
   bool moved = false;
-  order_of_format(OPD_CONTIGUOUS_FORMAT, ndim, order);
+  opd_layout_order(OPD_CONTIGUOUS_FORMAT, ndim, order);
   for (int i = 1; i < ndim; i++) {
     for (int at = i, before = i - 1; before >= 0; before--) {
       int comparison = compare_dims(inputs, ninputs, ndim, size, order[before], order[at]);

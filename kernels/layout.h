@@ -23,6 +23,9 @@ bool opd_layout_is_in_format(const opd_tensor *t, opd_format format);
 /* The format whose order its strides follow, with or without gaps. */
 opd_format opd_layout_suggest_format(const opd_tensor *t);
 
+/* Lists the dimensions of a format that suits the rank, from the innermost. */
+void opd_layout_order(opd_format format, int ndim, int *order);
+
 /* Refuses OPD_PRESERVE_FORMAT, and a rank that doesn't suit the format. None means contiguous. */
 opd_status opd_layout_of_format(opd_format format, int ndim, const int64_t *size, int64_t *stride,
                                 opd_error *err);

@@ -1,5 +1,7 @@
 #include "walk.h"
 
+#include <inttypes.h>
+
 #include "layout.h"
 #include "sizes.h"
 
@@ -94,8 +96,8 @@ static int find_transposed_axis(const plan *p) {
   for (int k = 1; k < p->count; k++) {
     int densest = 0;
     for (int i = 1; i < p->naxes; i++) {
-      int64_t step = p->axes[i].step[k];
-      if (step != 0 && step < p->axes[densest].step[k]) densest = i;
+      int64_t step = imaxabs(p->axes[i].step[k]);
+      if (step != 0 && step < imaxabs(p->axes[densest].step[k])) densest = i;
     }
     if (densest != 0) return densest;
   }

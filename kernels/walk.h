@@ -21,7 +21,8 @@ typedef struct {
   opd_scalar params[OPD_MAX_PARAMS];
   int ninputs;
   opd_walk_operand out; /* overlaps no input, but for one that has the very same elements */
-  opd_walk_operand in[OPD_MAX_INPUTS]; /* each broadcasts to the output's shape */
+  opd_walk_operand in[OPD_MAX_INPUTS]; /* each broadcasts to the output's shape; its strides may
+                                          even be negative */
 } opd_walk;
 
 /* Fails only if the call is cancelled. */

@@ -1,18 +1,13 @@
 /* copy.c: operators that copy elements, perhaps to another dtype, layout or device. */
+#include "fresh.h"
 #include "iter.h"
 #include "kernels.h"
 #include "layout.h"
 #include "opd/box.h"
-#include "promote.h"
 
 static opd_status copy_as(opd_ctx *cx, const opd_tensor *self, opd_dtype dtype, opd_device device,
                           opd_format format, opd_tensor **out) {
-  int64_t stride[OPD_MAX_DIMS];
-  if (format == OPD_NO_FORMAT || format == OPD_PRESERVE_FORMAT)
-    opd_layout_like(self, stride);
-  else
-    OPD_TRY(opd_layout_of_format(format, self->ndim, self->size, stride, cx->err));
-  OPD_TRY(opd_tensor_new_strided(cx, dtype, device, (size_t)self->ndim, self->size, stride, out));
+  OPD_TRY(opd_fresh_like(cx, self, dtype, OPD_NO_LAYOUT, device, NULL, format, out));
   return opd_copy_fresh(cx, *out, self);
 }
 
@@ -39,11 +34,54 @@ static opd_status to_copy(opd_ctx *cx, const opd_tensor *self, opd_dtype dtype, 
 OPD_BOX(to_copy, Tensor, OptScalarType, OptLayout, OptDevice, OptBool, Bool, OptMemoryFormat,
         RetTensor);
 
+/* Gives `self` if it already is what is asked for, and else calls _to_copy. */
+static opd_status to_options(opd_ctx *cx, const opd_tensor *self, OPD_OPTIONS, bool non_blocking,
+                             bool copy, opd_format format, opd_tensor **out) {
+  (void)layout, (void)pin_memory;
+  if (!dtype) dtype = self->dtype;
+  if (!device) device = self->device;
+  if (!format) format = OPD_PRESERVE_FORMAT;
+  if (!copy && dtype == self->dtype && device == self->device &&
+      (format == OPD_PRESERVE_FORMAT || format == opd_layout_suggest_format(self))) {
+    opd_geometry g = opd_geometry_of(self);
+    return opd_view_as(cx, self, &g, out);
+  }
+  opd_value args[] = {opd_value_tensor(self),
+                      opd_value_string(opd_dtype_name(dtype)),
+                      opd_value_none(),
+                      opd_value_string(opd_device_name(device)),
+                      opd_value_none(),
+                      opd_value_bool(non_blocking),
+                      opd_value_string(opd_format_name(format))};
+  opd_value result = opd_value_none();
+  OPD_TRY(opd_ctx_call(cx, "aten::_to_copy", args, sizeof args / sizeof *args, &result, 1));
+  *out = result.tensor;
+  return OPD_OK;
+}
+OPD_BOX(to_options, Tensor, OPD_OPTION_KINDS, Bool, Bool, OptMemoryFormat, RetTensor);
+
+static opd_status to_device(opd_ctx *cx, const opd_tensor *self, opd_device device, opd_dtype dtype,
+                            bool non_blocking, bool copy, opd_format format, opd_tensor **out) {
+  return to_options(cx, self, dtype, OPD_NO_LAYOUT, device, NULL, non_blocking, copy, format, out);
+}
+OPD_BOX(to_device, Tensor, Device, ScalarType, Bool, Bool, OptMemoryFormat, RetTensor);
+
+static opd_status to_dtype(opd_ctx *cx, const opd_tensor *self, opd_dtype dtype, bool non_blocking,
+                           bool copy, opd_format format, opd_tensor **out) {
+  return to_device(cx, self, self->device, dtype, non_blocking, copy, format, out);
+}
+OPD_BOX(to_dtype, Tensor, ScalarType, Bool, Bool, OptMemoryFormat, RetTensor);
+
 static opd_status clone_op(opd_ctx *cx, const opd_tensor *self, opd_format format,
                            opd_tensor **out) {
   return copy_as(cx, self, self->dtype, cx->device, format, out);
 }
 OPD_BOX(clone_op, Tensor, OptMemoryFormat, RetTensor);
+
+static opd_status lift_fresh_copy(opd_ctx *cx, const opd_tensor *self, opd_tensor **out) {
+  return clone_op(cx, self, OPD_CONTIGUOUS_FORMAT, out);
+}
+OPD_BOX(lift_fresh_copy, Tensor, RetTensor);
 
 static opd_status copy_in_place(opd_ctx *cx, opd_tensor *self, const opd_tensor *src,
                                 bool non_blocking, opd_tensor **out) {
@@ -54,84 +92,106 @@ static opd_status copy_in_place(opd_ctx *cx, opd_tensor *self, const opd_tensor 
 }
 OPD_BOX(copy_in_place, MutTensor, Tensor, Bool, RetTensor);
 
-/* PyTorch lets a tensor of shape [0] join tensors of any shape. Only its dtype counts. */
-static bool is_skipped(const opd_tensor *t) { return t->ndim == 1 && t->numel == 0; }
+/* The functional forms of writes. */
 
-/* What the parts of a concatenation have in common. */
-typedef struct {
-  const opd_tensor *model; /* the first that is not skipped, if any */
-  opd_promotion dtypes;
-  opd_format format;
-} survey;
-
-static opd_status survey_parts(opd_list tensors, survey *s, opd_error *err) {
-  if (tensors.len == 0) return opd_bad_argument(err, "tensors", "expected at least one tensor");
-  *s = (survey){.format = opd_layout_suggest_format(tensors.at[0].tensor)};
-  for (size_t i = 0; i < tensors.len; i++) {
-    const opd_tensor *t = tensors.at[i].tensor;
-    if (t->ndim == 0)
-      return opd_bad_argument(err, "tensors", "item %zu has no dimension to join along", i);
-    if (!s->model && !is_skipped(t)) s->model = t;
-    opd_promotion_add(&s->dtypes, t);
-    if (opd_layout_suggest_format(t) != s->format) s->format = OPD_CONTIGUOUS_FORMAT;
+/* The strides and offset of `self` on a new storage, unless a stride of 0 repeats its elements. */
+static opd_status stand_in_for(opd_ctx *cx, const opd_tensor *self, opd_tensor **out) {
+  for (int d = 0; d < self->ndim; d++) {
+    if (self->size[d] > 1 && self->stride[d] == 0)
+      return opd_fresh_twin(cx, self, OPD_PRESERVE_FORMAT, out);
   }
-  return OPD_OK;
+  opd_geometry g = opd_geometry_of(self);
+  return opd_fresh_padded(cx, self->dtype, &g, out);
 }
 
-static opd_status joined_shape(opd_list tensors, const opd_tensor *model, int dim, int64_t *size,
-                               opd_error *err) {
-  memcpy(size, model->size, (size_t)model->ndim * sizeof *size);
-  size[dim] = 0;
-  for (size_t i = 0; i < tensors.len; i++) {
-    const opd_tensor *t = tensors.at[i].tensor;
-    if (is_skipped(t)) continue;
-    bool fits = t->ndim == model->ndim;
-    for (int d = 0; fits && d < t->ndim; d++) fits = d == dim || t->size[d] == size[d];
-    if (!fits)
-      return opd_bad_argument(err, "tensors",
-                              "item %zu has shape %s, which must match %s except in dimension %d",
-                              i, opd_shape(t).text, opd_shape(model).text, dim);
-    if (__builtin_add_overflow(size[dim], t->size[dim], &size[dim]))
-      return opd_bad_argument(err, "tensors", "the joined size overflows");
+static opd_status copy(opd_ctx *cx, const opd_tensor *self, const opd_tensor *src,
+                       bool non_blocking, opd_tensor **out) {
+  (void)non_blocking;
+  OPD_TRY(stand_in_for(cx, self, out));
+  return opd_copy(cx, *out, src);
+}
+OPD_BOX(copy, Tensor, Tensor, Bool, RetTensor);
+
+/* Copies `self` to `out`, and `src` over the `part` of that. */
+static opd_status scatter(opd_ctx *cx, const opd_tensor *self, const opd_tensor *src,
+                          const opd_geometry *part, const opd_tensor *out) {
+  if (src->ndim != part->ndim ||
+      memcmp(src->size, part->size, (size_t)src->ndim * sizeof *src->size) != 0)
+    return opd_bad_argument(cx->err, "src", "expected the shape %s of the part, got %s",
+                            opd_sizes((size_t)part->ndim, part->size).text, opd_shape(src).text);
+  OPD_TRY(opd_copy_fresh(cx, out, self));
+  opd_tensor *view;
+  OPD_TRY(opd_view_as(cx, out, part, &view));
+  opd_status status = opd_copy(cx, view, src);
+  opd_tensor_release(view);
+  return status;
+}
+
+static opd_status select_scatter(opd_ctx *cx, const opd_tensor *self, const opd_tensor *src,
+                                 int64_t dim, int64_t index, opd_tensor **out) {
+  opd_geometry part;
+  OPD_TRY(stand_in_for(cx, self, out));
+  OPD_TRY(opd_geometry_select(*out, dim, index, &part, cx->err));
+  return scatter(cx, self, src, &part, *out);
+}
+OPD_BOX(select_scatter, Tensor, Tensor, Int, Int, RetTensor);
+
+static opd_status slice_scatter(opd_ctx *cx, const opd_tensor *self, const opd_tensor *src,
+                                int64_t dim, const int64_t *start, const int64_t *end, int64_t step,
+                                opd_tensor **out) {
+  opd_geometry part;
+  OPD_TRY(stand_in_for(cx, self, out));
+  OPD_TRY(opd_geometry_slice(*out, dim, start, end, step, &part, cx->err));
+  return scatter(cx, self, src, &part, *out);
+}
+OPD_BOX(slice_scatter, Tensor, Tensor, Int, OptInt, OptInt, Int, RetTensor);
+
+/* Resizing. See Note [Geometry never changes]. */
+
+/* A view of a copy of the storage of `self`, which is made as long as the view needs with zeros. */
+static opd_status outgrow(opd_ctx *cx, const opd_tensor *self, const opd_geometry *g,
+                          opd_tensor **out) {
+  OPD_TRY_AT(opd_fresh_padded(cx, self->dtype, g, out), cx->err, "argument 'size'");
+  if (cx->device == OPD_META) return OPD_OK;
+  OPD_TRY(opd_fill(cx, *out, opd_value_int(0)));
+  opd_tensor from = {.dtype = OPD_U8, .device = OPD_CPU, .ndim = 1, .stride = {1}};
+  from.numel = from.size[0] = (int64_t)self->storage->size;
+  opd_tensor to = from;
+  from.data = self->storage->data;
+  to.data = (*out)->storage->data;
+  return opd_copy_fresh(cx, &to, &from);
+}
+
+static opd_status resize_own(opd_ctx *cx, const opd_tensor *self, opd_geometry *g,
+                             opd_tensor **out) {
+  opd_tensor *hollow;
+  g->offset = self->offset;
+  OPD_TRY_AT(opd_tensor_wrap(NULL, self->dtype, OPD_META, (size_t)g->ndim, g->size, g->stride,
+                             g->offset, &hollow, cx->err),
+             cx->err, "argument 'size'");
+  bool fits = hollow->storage->size <= self->storage->size;
+  opd_tensor_release(hollow);
+  return fits ? opd_view_as(cx, self, g, out) : outgrow(cx, self, g, out);
+}
+
+static opd_status resize(opd_ctx *cx, opd_tensor *self, opd_ints size, opd_format format,
+                         opd_tensor **out) {
+  opd_geometry g;
+  OPD_TRY(opd_geometry_from(size, size, 0, &g, cx->err));
+  OPD_TRY(opd_layout_of_format(format, g.ndim, g.size, g.stride, cx->err));
+  if (g.ndim == self->ndim && memcmp(g.size, self->size, size.len * sizeof *g.size) == 0 &&
+      (!format || opd_layout_is_in_format(self, format))) {
+    *out = opd_tensor_retain(self);
+    return OPD_OK;
   }
-  return OPD_OK;
+  if (!self->storage->foreign) return resize_own(cx, self, &g, out);
+  opd_tensor *own;
+  OPD_TRY(opd_clone(cx, self, cx->device, &own));
+  opd_status status = resize_own(cx, own, &g, out);
+  opd_tensor_release(own);
+  return status;
 }
-
-static void do_nothing(void *arg, int64_t begin, int64_t end, void *scratch) {
-  (void)arg, (void)begin, (void)end, (void)scratch;
-}
-
-static opd_status copy_parts(opd_ctx *cx, opd_list tensors, int dim, const opd_tensor *out) {
-  enum { PARTS_BETWEEN_PAUSES = 16 };
-  opd_tensor window = *out; /* a view that no one else sees, so it needs no reference */
-  for (size_t i = 0; i < tensors.len; i++) {
-    const opd_tensor *t = tensors.at[i].tensor;
-    if (t->numel == 0) continue;
-    window.size[dim] = t->size[dim];
-    window.numel = t->numel;
-    OPD_TRY(opd_copy_fresh(cx, &window, t));
-    if ((i + 1) % PARTS_BETWEEN_PAUSES == 0) OPD_TRY(opd_parallel(cx, 1, 1, do_nothing, NULL));
-    window.data =
-        (char *)window.data + t->size[dim] * out->stride[dim] * opd_dtype_size(out->dtype);
-  }
-  return OPD_OK;
-}
-
-static opd_status cat(opd_ctx *cx, opd_list tensors, int64_t dim, opd_tensor **out) {
-  survey s;
-  OPD_TRY(survey_parts(tensors, &s, cx->err));
-  opd_dtype dtype = opd_promotion_result(&s.dtypes);
-  int64_t size[OPD_MAX_DIMS] = {0};
-  int64_t stride[OPD_MAX_DIMS];
-  if (!s.model) return opd_tensor_new(cx, dtype, 1, size, out);
-  int d;
-  OPD_TRY(opd_wrap_dim("dim", dim, s.model->ndim, &d, cx->err));
-  OPD_TRY(joined_shape(tensors, s.model, d, size, cx->err));
-  OPD_TRY(opd_layout_of_format(s.format, s.model->ndim, size, stride, cx->err));
-  OPD_TRY(opd_tensor_new_strided(cx, dtype, cx->device, (size_t)s.model->ndim, size, stride, out));
-  return cx->device == OPD_META ? OPD_OK : copy_parts(cx, tensors, d, *out);
-}
-OPD_BOX(cat, TensorList, Int, RetTensor);
+OPD_BOX(resize, MutTensor, IntList, OptMemoryFormat, RetTensor);
 
 const opd_impl opd_copy_impls[] = {
     {"aten::_to_copy(Tensor self, *, ScalarType? dtype=None, Layout? layout=None, "
@@ -142,6 +202,25 @@ const opd_impl opd_copy_impls[] = {
      &clone_op_kernel},
     {"aten::copy_(Tensor(a!) self, Tensor src, bool non_blocking=False) -> Tensor(a!)", "CPU Meta",
      &copy_in_place_kernel, .mixes_devices = true},
-    {"aten::cat(Tensor[] tensors, int dim=0) -> Tensor", "CPU Meta", &cat_kernel},
+    {"aten::to.dtype(Tensor(a) self, ScalarType dtype, bool non_blocking=False, bool copy=False, "
+     "MemoryFormat? memory_format=None) -> Tensor(a)",
+     "CompositeImplicitAutograd", &to_dtype_kernel},
+    {"aten::to.device(Tensor(a) self, Device device, ScalarType dtype, bool non_blocking=False, "
+     "bool copy=False, MemoryFormat? memory_format=None) -> Tensor(a)",
+     "CompositeImplicitAutograd", &to_device_kernel},
+    {"aten::to.dtype_layout(Tensor(a) self, *, " OPD_OPTION_SCHEMA
+     ", bool non_blocking=False, bool copy=False, MemoryFormat? memory_format=None) -> Tensor(a)",
+     "CompositeImplicitAutograd", &to_options_kernel},
+    {"aten::lift_fresh_copy(Tensor self) -> Tensor", "CPU Meta", &lift_fresh_copy_kernel},
+    {"aten::copy(Tensor self, Tensor src, bool non_blocking=False) -> Tensor", "CPU Meta",
+     &copy_kernel},
+    {"aten::select_scatter(Tensor self, Tensor src, int dim, SymInt index) -> Tensor", "CPU Meta",
+     &select_scatter_kernel},
+    {"aten::slice_scatter(Tensor self, Tensor src, int dim=0, SymInt? start=None, SymInt? "
+     "end=None, SymInt step=1) -> Tensor",
+     "CPU Meta", &slice_scatter_kernel},
+    {"aten::resize_(Tensor(a!) self, SymInt[] size, *, MemoryFormat? memory_format=None) -> "
+     "Tensor(a!)",
+     "CPU Meta", &resize_kernel},
     {0},
 };

@@ -182,12 +182,8 @@ static opd_status unsqueeze(opd_ctx *cx, const opd_tensor *self, int64_t dim, op
   OPD_TRY(opd_wrap_dim("dim", dim, self->ndim + 1, &at, cx->err));
   OPD_TRY(opd_expect_rank_fits("self", (size_t)self->ndim + 1, cx->err));
   opd_geometry g = opd_geometry_of(self);
-  for (int d = g.ndim++; d > at; d--) {
-    g.size[d] = g.size[d - 1];
-    g.stride[d] = g.stride[d - 1];
-  }
-  g.size[at] = 1;
-  g.stride[at] = at < self->ndim ? opd_saturating_product(self->size[at], self->stride[at]) : 1;
+  opd_geometry_insert(
+      &g, at, 1, at < self->ndim ? opd_saturating_product(self->size[at], self->stride[at]) : 1);
   return opd_view_as(cx, self, &g, out);
 }
 OPD_BOX(unsqueeze, Tensor, Int, RetTensor);

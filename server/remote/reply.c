@@ -84,7 +84,8 @@ static const opd_value *written_argument(const reading *r, const opd_value *args
   return written ? &args[at] : NULL;
 }
 
-/* Only an `out` may come back in another shape; see Note [Geometry never changes]. */
+/* Only an `out`, or what resize_ is given, may come back in another shape. See Note [Geometry never
+ * changes]. */
 static opd_status check_written(const reading *r, const opd_value *argument,
                                 const opd_value *given) {
   opd_error *err = r->cx->err;
@@ -97,8 +98,10 @@ static opd_status check_written(const reading *r, const opd_value *argument,
 
   const opd_tensor *to = argument->tensor;
   const opd_tensor *from = given->tensor;
-  bool is_out = r->frame->call->op->schema->args[r->slot->aliases].keyword_only;
-  if (from->dtype != to->dtype || !(is_out || same_ints(to, to->size, from, from->size)))
+  const opd_schema *schema = r->frame->call->op->schema;
+  bool resizes =
+      schema->args[r->slot->aliases].keyword_only || strcmp(schema->name, "aten::resize_") == 0;
+  if (from->dtype != to->dtype || !(resizes || same_ints(to, to->size, from, from->size)))
     return opd_invalid(err, "expected %s %s, as the argument that it is written to, got %s %s",
                        opd_dtype_name(to->dtype), opd_shape(to).text, opd_dtype_name(from->dtype),
                        opd_shape(from).text);

@@ -1,5 +1,6 @@
 """Views."""
 
+import itertools
 import math
 
 from conformance.draw import Draw, Shape
@@ -48,15 +49,81 @@ def subscript(draw: Draw) -> Arguments:
     return {"self": draw.tensor(shape)} | bounds | rest
 
 
+def as_strided(draw: Draw) -> Arguments:
+    size = draw.shape()
+    shown = draw.tensor(size)
+    room = shown.untyped_storage().nbytes() // shown.element_size() + draw.randint(-1, 2)
+    offset = draw.choice([None, shown.storage_offset()])
+    whole = draw.elements(room + 1, draw.dtype)[:room].clone()
+    return {"self": whole, "size": size, "stride": list(shown.stride()), "storage_offset": offset}
+
+
+def expand_as(draw: Draw) -> Arguments:
+    size = draw.shape()
+    return {"self": draw.tensor(draw.broadcastable(size)), "other": draw.tensor(size)}
+
+
+def squeeze(draw: Draw) -> Arguments:
+    return {"self": draw.tensor([1 if draw.chance(0.4) else n for n in draw.shape()])}
+
+
+def split(draw: Draw) -> Arguments:
+    shape = draw.shape(draw.randint(1, 4))
+    dim = draw.dim(len(shape))
+    length = shape[dim]
+    cuts = sorted([0, length, *draw.choices(range(length + 1), k=draw.randint(0, 4))])
+    return {
+        "self": draw.tensor(shape),
+        "dim": dim,
+        "split_size": draw.randint(length // 6, length + 1),
+        "split_sizes": [end - start for start, end in itertools.pairwise(cuts)],
+        "chunks": draw.randint(0, 6),
+        "start": cuts[1] - draw.choice([0, length]),
+        "length": draw.randint(0, length - cuts[1] + 1),
+    }
+
+
+def unbind(draw: Draw) -> Arguments:
+    shape = draw.shape()
+    dim = draw.randint(0, len(shape))
+    return {"self": draw.tensor([*shape[:dim], draw.randint(0, 5), *shape[dim:]]), "dim": dim}
+
+
+def diagonal(draw: Draw) -> Arguments:
+    shape = draw.shape(draw.randint(2, 4))
+    dim1, dim2 = draw.dims(len(shape), 2)
+    return {"self": draw.tensor(shape), "offset": draw.randint(-5, 5), "dim1": dim1, "dim2": dim2}
+
+
+def metadata(draw: Draw) -> Arguments:
+    a = draw.tensor(draw.shape())
+    facts = {"size": list(a.shape), "stride": list(a.stride()), "dtype": a.dtype}
+    return {"a": a} | {name: fact if draw.chance(0.7) else None for name, fact in facts.items()}
+
+
 ROWS = {
+    "_assert_tensor_metadata": moved(metadata),
+    "_unsafe_view": moved(reshape),
+    "alias": moved(),
+    "as_strided": moved(as_strided),
+    "chunk": moved(split),
     "contiguous": moved(),
+    "detach": moved(),
+    "diagonal": moved(diagonal),
     "expand": moved(expand),
+    "expand_as": moved(expand_as),
+    "flatten": moved(),
+    "narrow": moved(split),
     "permute": moved(permute),
     "reshape": moved(reshape),
     "select": moved(subscript),
     "slice": moved(subscript),
+    "split": moved(split),
+    "split_with_sizes": moved(split),
+    "squeeze": moved(squeeze),
     "t": moved(lambda draw: {"self": draw.tensor(draw.shape(draw.randint(0, 2)))}),
     "transpose": moved(),
+    "unbind": moved(unbind),
     "unsqueeze": moved(),
     "view": moved(reshape),
 }
