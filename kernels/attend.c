@@ -58,7 +58,7 @@ static void plan(job *j) {
   int64_t rows = a->positions.size * j->group.size;
   int64_t lanes = opd_cpu_attention->vector_bytes / size;
   int64_t score_cost = size == 8 ? 2 * breadth + 8 * (int64_t)SOFTMAX : breadth + SOFTMAX;
-  if (rows * 8 > lanes * 5 && breadth <= OPD_ATTENTION_TILES_BREADTH) {
+  if (rows * 8 > lanes * 5 && breadth <= OPD_ATTENTION_TILES_BREADTH && a->form.dropout == 0) {
     j->loop = opd_cpu_attention->tiles;
     j->rows = share(rows, OPD_ATTENTION_TILES_ROWS / (breadth * size > 2048 ? 2 : 1), 4 * lanes);
     j->span = PIECE / (opd_round_up(j->rows + READ, lanes) * score_cost);
@@ -68,8 +68,8 @@ static void plan(job *j) {
     j->rows = share(rows, OPD_ATTENTION_ROWS_ROWS / (breadth * size > 1 << 15 ? 2 : 1), 1);
     j->span = opd_min(OPD_ATTENTION_ROWS_KEYS, OPD_ATTENTION_ROWS_ELEMENTS / breadth);
   }
-  j->span = opd_min(j->span, opd_max(a->key_count, 1));
-  j->spans = opd_divide_up(a->key_count, j->span);
+  j->span = opd_min(j->span, opd_max(a->form.key_count, 1));
+  j->spans = opd_divide_up(a->form.key_count, j->span);
   j->units = j->row_blocks = opd_divide_up(rows, j->rows);
   for (int d = 0; d < a->batch_ndim; d++) j->units *= a->batch[d].size;
   j->slabs = opd_min(j->spans, opd_divide_up(WIDE_ROUND, j->units));
@@ -114,7 +114,7 @@ static opd_attention_block open_unit(const job *j, int64_t unit, opd_attention_r
 }
 
 static void choose_span(const job *j, int64_t span, opd_attention_block *b) {
-  int64_t end = j->attention->key_count;
+  int64_t end = b->form->key_count;
   if (b->form->is_causal) end = opd_min(end, b->rows[b->count - 1].position + 1);
   if (span >= opd_divide_up(end, j->span)) return;
   b->first_key = span * j->span;
@@ -174,7 +174,7 @@ static opd_status run_waves(opd_ctx *cx, job *j, int64_t wave) {
 
 opd_status opd_attend(opd_ctx *cx, opd_attention *attention) {
   if (attention->form.is_causal)
-    attention->key_count = opd_min(attention->key_count, attention->positions.size);
+    attention->form.key_count = opd_min(attention->form.key_count, attention->positions.size);
   job j = {attention, split_heads(&attention->batch[attention->batch_ndim - 1])};
   plan(&j);
   if (j.spans <= 1) return opd_parallel(cx, j.units, j.grain, run_pieces, &j);

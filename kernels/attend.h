@@ -18,7 +18,6 @@ typedef struct {
   opd_attention_form form;
   opd_attention_row first;
   opd_matrix keys, values;
-  int64_t key_count;
   opd_attention_dim positions;
   int batch_ndim; /* at least 1; the last is the heads */
   opd_attention_dim batch[OPD_MAX_DIMS];

@@ -8,6 +8,7 @@
   X(binary) \
   X(compare) \
   X(copy) \
+  X(distances) \
   X(embedding) \
   X(factory) \
   X(gather) \

@@ -11,6 +11,7 @@
   X(attention, own) \
   X(binary, base) \
   X(compare, base) \
+  X(distance, base) \
   X(fold, base) \
   X(gemm, own) \
   X(layer_norm, base) \

@@ -10,15 +10,20 @@
 #define OPD_CPU_ATTENTION_H
 
 #include "cpu/gemm.h"
+#include "opd/kernel.h"
 
 /* What all blocks of a call have in common. Steps count bytes. */
 typedef struct {
   opd_dtype dtype;
-  opd_dtype mask_dtype;                    /* bool, float32 or `dtype`; 0 if there is no mask */
+  opd_dtype mask_dtype; /* bool, float32 or `dtype`; 0 if there is no mask */
+  int64_t key_count;
   int64_t depth, width;                    /* the lengths of a key and of a value */
   int64_t query_step, mask_step, out_step; /* from one element of a row to the next */
   double scale;
   bool is_causal;
+  double dropout; /* a probability, which only the loop `rows` applies */
+  opd_series series;
+  const char *first_out; /* a row's distance from this chooses its counters in the series */
 } opd_attention_form;
 
 typedef struct {

@@ -203,6 +203,25 @@ OPD_INLINE opd_attention_weight weigh(opd_dtype sum, char *row, const char *bias
   return weight;
 }
 
+/* Zeroes some of a row's weights and scales up the rest. Its total stays as it was. */
+OPD_INLINE void drop(opd_dtype sum, const opd_attention_block *b, const opd_attention_row *row,
+                     char *weights, int64_t count) {
+  const opd_attention_form *f = b->form;
+  const uint64_t threshold = (uint64_t)(f->dropout * 0x1p32);
+  const double kept = 1 / (1 - f->dropout);
+  uint64_t number = (uint64_t)((row->out - f->first_out) / opd_lanes_size(f->dtype));
+  uint64_t at = number * (uint64_t)f->key_count + (uint64_t)b->first_key;
+  uint32_t bits[4];
+  for (int64_t i = 0; i < count; i++, at++) {
+    if (i == 0 || at % 4 == 0) opd_series_at(f->series, at / 4, bits);
+    double factor = (double[]){0, kept}[bits[at % 4] >= threshold];
+    if (sum == OPD_F64)
+      ((double *)weights)[i] *= factor;
+    else
+      ((float *)weights)[i] *= (float)factor;
+  }
+}
+
 OPD_INLINE void rows_as(opd_dtype sum, const opd_attention_block *b, opd_attention_part part,
                         char *scratch) {
   const opd_attention_form *f = b->form;
@@ -231,6 +250,7 @@ OPD_INLINE void rows_as(opd_dtype sum, const opd_attention_block *b, opd_attenti
   for (int64_t r = 0; r < b->count; r++) {
     const char *bias = f->mask_dtype ? biases + r * scores.pitch : NULL;
     part.weights[r] = weigh(sum, sheet_from(scores, r).data, bias, seen[r], count, f->scale);
+    if (f->dropout > 0) drop(sum, b, &b->rows[r], sheet_from(scores, r).data, seen[r]);
   }
   opd_matrix values = b->values;
   dtype = make_dense(f->dtype, &values, count, f->width, scratch);

@@ -7,6 +7,7 @@
 #include "attend.h"
 #include "layout.h"
 #include "opd/box.h"
+#include "ops/matrices.h"
 
 typedef struct {
   const opd_tensor *query, *key, *value, *mask; /* the last may be NULL */
@@ -24,29 +25,17 @@ typedef struct {
 /* Dimensions, counted from the end. */
 enum { COLUMNS = 1, POSITIONS = 2, HEADS = 3 };
 
-static int64_t size_from_end(const opd_tensor *t, int back) {
-  return back <= t->ndim ? t->size[t->ndim - back] : 1;
-}
-
-/* In bytes. An empty tensor's strides could be anything. */
-static int64_t stride_from_end(const opd_tensor *t, int back) {
-  if (!t || t->numel == 0 || size_from_end(t, back) == 1) return 0;
-  return t->stride[t->ndim - back] * (int64_t)opd_dtype_size(t->dtype);
-}
-
 /* The bytes between the elements of a row. A row of one is as good as contiguous. */
 static int64_t step_of(const opd_tensor *t) {
-  if (size_from_end(t, COLUMNS) <= 1) return (int64_t)opd_dtype_size(t->dtype);
-  return stride_from_end(t, COLUMNS);
+  if (opd_size_from_end(t, COLUMNS) <= 1) return (int64_t)opd_dtype_size(t->dtype);
+  return opd_stride_from_end(t, COLUMNS);
 }
 
 static opd_status check_operand(const char *name, const opd_tensor *t, opd_dtype dtype,
                                 opd_error *err) {
   OPD_TRY(opd_expect_dtype(name, t, dtype, err));
-  if (t->ndim < 2)
-    return opd_bad_argument(err, name, "expected at least 2 dimensions, got shape %s",
-                            opd_shape(t).text);
-  if (size_from_end(t, COLUMNS) > OPD_ATTENTION_MAX_HEAD)
+  OPD_TRY(opd_expect_matrices(name, t, err));
+  if (opd_size_from_end(t, COLUMNS) > OPD_ATTENTION_MAX_HEAD)
     return opd_bad_argument(err, name, "a head may have at most %d elements, got shape %s",
                             OPD_ATTENTION_MAX_HEAD, opd_shape(t).text);
   return OPD_OK;
@@ -72,19 +61,14 @@ static opd_status join_batch(const arguments *a, const char *name, const opd_ten
   shape joined = {(int)opd_max(batch->ndim, t->ndim)};
   for (int back = HEADS; back <= joined.ndim; back++) {
     int64_t ours = back <= batch->ndim ? batch->size[batch->ndim - back] : 1;
-    int64_t theirs = size_from_end(t, back);
-    if (back == HEADS && a->groups_heads && theirs != ours) {
-      if (theirs == 0 || ours % theirs != 0)
-        return opd_bad_argument(err, name,
-                                "its %" PRId64 " heads do not divide the %" PRId64 " of 'query'",
-                                theirs, ours);
-      theirs = ours;
-    }
-    if (ours != theirs && ours != 1 && theirs != 1)
+    int64_t theirs = opd_size_from_end(t, back);
+    if (back != HEADS || !a->groups_heads || theirs == ours)
+      OPD_TRY(opd_broadcast_batch(name, t, "query", a->query, back, &ours, err));
+    else if (theirs == 0 || ours % theirs != 0)
       return opd_bad_argument(err, name,
-                              "the batch of shape %s does not broadcast with 'query' of shape %s",
-                              opd_shape(t).text, opd_shape(a->query).text);
-    joined.size[joined.ndim - back] = ours == 1 ? theirs : ours;
+                              "its %" PRId64 " heads do not divide the %" PRId64 " of 'query'",
+                              theirs, ours);
+    joined.size[joined.ndim - back] = ours;
   }
   *batch = joined;
   return OPD_OK;
@@ -104,7 +88,7 @@ static shape shape_of(const opd_tensor *t) {
 static opd_status check_mask(const opd_tensor *mask, const shape *scores, opd_error *err) {
   bool fits = mask->ndim <= scores->ndim;
   for (int back = 1; fits && back <= mask->ndim; back++) {
-    int64_t size = size_from_end(mask, back);
+    int64_t size = opd_size_from_end(mask, back);
     fits = size == 1 || size == scores->size[scores->ndim - back];
   }
   if (fits) return OPD_OK;
@@ -113,13 +97,13 @@ static opd_status check_mask(const opd_tensor *mask, const shape *scores, opd_er
 }
 
 static opd_status find_shape(const arguments *a, shape *result, opd_error *err) {
-  int64_t queries = size_from_end(a->query, POSITIONS);
-  int64_t keys = size_from_end(a->key, POSITIONS);
-  if (size_from_end(a->key, COLUMNS) != size_from_end(a->query, COLUMNS))
+  int64_t queries = opd_size_from_end(a->query, POSITIONS);
+  int64_t keys = opd_size_from_end(a->key, POSITIONS);
+  if (opd_size_from_end(a->key, COLUMNS) != opd_size_from_end(a->query, COLUMNS))
     return opd_bad_argument(err, "key",
                             "expected the last size of 'query' of shape %s, got shape %s",
                             opd_shape(a->query).text, opd_shape(a->key).text);
-  if (size_from_end(a->value, POSITIONS) != keys)
+  if (opd_size_from_end(a->value, POSITIONS) != keys)
     return opd_bad_argument(err, "value",
                             "expected a row for each of %" PRId64 " keys, got shape %s", keys,
                             opd_shape(a->value).text);
@@ -128,23 +112,23 @@ static opd_status find_shape(const arguments *a, shape *result, opd_error *err) 
   set_matrix(result, queries, keys);
   if (a->mask) OPD_TRY(check_mask(a->mask, result, err));
   OPD_TRY(join_batch(a, "value", a->value, result, err));
-  set_matrix(result, queries, size_from_end(a->value, COLUMNS));
+  set_matrix(result, queries, opd_size_from_end(a->value, COLUMNS));
   return OPD_OK;
 }
 
 static opd_attention_dim describe_dim(const arguments *a, const opd_tensor *out,
                                       const opd_tensor *logsumexp, int back) {
-  int64_t size = size_from_end(out, back);
+  int64_t size = opd_size_from_end(out, back);
   return (opd_attention_dim){
       .size = size,
-      .query = stride_from_end(a->query, back),
-      .mask = stride_from_end(a->mask, back),
-      .out = stride_from_end(out, back),
-      .logsumexp = stride_from_end(logsumexp, back - 1),
-      .key = stride_from_end(a->key, back),
-      .value = stride_from_end(a->value, back),
-      .key_repeats = back == HEADS ? size / opd_max(size_from_end(a->key, back), 1) : 1,
-      .value_repeats = back == HEADS ? size / opd_max(size_from_end(a->value, back), 1) : 1,
+      .query = opd_stride_from_end(a->query, back),
+      .mask = opd_stride_from_end(a->mask, back),
+      .out = opd_stride_from_end(out, back),
+      .logsumexp = opd_stride_from_end(logsumexp, back - 1),
+      .key = opd_stride_from_end(a->key, back),
+      .value = opd_stride_from_end(a->value, back),
+      .key_repeats = back == HEADS ? size / opd_max(opd_size_from_end(a->key, back), 1) : 1,
+      .value_repeats = back == HEADS ? size / opd_max(opd_size_from_end(a->value, back), 1) : 1,
   };
 }
 
@@ -153,26 +137,29 @@ static const char *data_of(const opd_tensor *t) { return t->numel ? t->data : ""
 
 static opd_status compute(opd_ctx *cx, const arguments *a, opd_tensor *out, opd_tensor *logsumexp) {
   if (cx->device == OPD_META || out->numel == 0) return OPD_OK;
-  int64_t depth = size_from_end(a->query, COLUMNS);
+  int64_t depth = opd_size_from_end(a->query, COLUMNS);
   opd_attention attention = {
       .form = {.dtype = out->dtype,
                .mask_dtype = a->mask ? a->mask->dtype : 0,
+               .key_count = opd_size_from_end(a->key, POSITIONS),
                .depth = depth,
-               .width = size_from_end(out, COLUMNS),
+               .width = opd_size_from_end(out, COLUMNS),
                .query_step = step_of(a->query),
-               .mask_step = stride_from_end(a->mask, COLUMNS),
+               .mask_step = opd_stride_from_end(a->mask, COLUMNS),
                .out_step = step_of(out),
                .scale = a->scale ? *a->scale : 1 / sqrt((double)opd_max(depth, 1)),
-               .is_causal = a->is_causal},
+               .is_causal = a->is_causal,
+               .dropout = a->dropout_p,
+               .first_out = out->data},
       .first = {data_of(a->query), a->mask ? data_of(a->mask) : NULL, out->data,
                 logsumexp ? logsumexp->data : NULL},
-      .keys = {data_of(a->key), stride_from_end(a->key, POSITIONS), step_of(a->key)},
-      .values = {data_of(a->value), stride_from_end(a->value, POSITIONS), step_of(a->value)},
-      .key_count = a->value->numel ? size_from_end(a->value, POSITIONS) : 0,
+      .keys = {data_of(a->key), opd_stride_from_end(a->key, POSITIONS), step_of(a->key)},
+      .values = {data_of(a->value), opd_stride_from_end(a->value, POSITIONS), step_of(a->value)},
       .positions = describe_dim(a, out, logsumexp, POSITIONS),
   };
   for (int back = (int)opd_max(out->ndim, HEADS); back >= HEADS; back--)
     attention.batch[attention.batch_ndim++] = describe_dim(a, out, logsumexp, back);
+  if (a->dropout_p > 0) OPD_TRY(opd_ctx_reserve(cx, &attention.form.series));
   return opd_attend(cx, &attention);
 }
 
@@ -191,12 +178,12 @@ static bool is_fused_in_pytorch(const arguments *a) {
   for (int i = 0; i < 3; i++) {
     const opd_tensor *t = operands[i];
     if (t->ndim != q->ndim || t->numel == 0 || t->stride[t->ndim - 1] != 1) return false;
-    if (size_from_end(t, COLUMNS) != size_from_end(q, COLUMNS)) return false;
-    if (size_from_end(t, HEADS + 1) != size_from_end(q, HEADS + 1)) return false;
+    if (opd_size_from_end(t, COLUMNS) != opd_size_from_end(q, COLUMNS)) return false;
+    if (opd_size_from_end(t, HEADS + 1) != opd_size_from_end(q, HEADS + 1)) return false;
   }
-  int64_t heads = size_from_end(a->key, HEADS);
-  if (heads != size_from_end(a->value, HEADS)) return false;
-  if (!a->groups_heads && heads != 1 && heads != size_from_end(q, HEADS)) return false;
+  int64_t heads = opd_size_from_end(a->key, HEADS);
+  if (heads != opd_size_from_end(a->value, HEADS)) return false;
+  if (!a->groups_heads && heads != 1 && heads != opd_size_from_end(q, HEADS)) return false;
   return !a->mask || a->mask->ndim == 2 || a->mask->ndim == q->ndim;
 }
 
@@ -206,7 +193,8 @@ static opd_status attention(opd_ctx *cx, const opd_tensor *query, const opd_tens
                             opd_tensor **out) {
   arguments a = {query, key, value, mask, dropout_p, is_causal, scale, enable_gqa};
   OPD_TRY(check_operands(&a, cx->err));
-  if (dropout_p != 0) return opd_bad_argument(cx->err, "dropout_p", "only 0 is supported");
+  if (!(dropout_p >= 0 && dropout_p <= 1))
+    return opd_bad_argument(cx->err, "dropout_p", "expected a probability, got %g", dropout_p);
   if (mask && is_causal)
     return opd_bad_argument(cx->err, "attn_mask", "must be None when is_causal is set");
   shape result;

@@ -4,7 +4,7 @@
 
 #include "kernels.h"
 #include "opd/box.h"
-#include "ops/checks.h"
+#include "ops/matrices.h"
 #include "product.h"
 
 typedef struct {
@@ -25,32 +25,17 @@ typedef struct {
   int64_t size[OPD_MAX_DIMS];
 } shape;
 
-/* The size of a dimension counted from the end, where 1 is the last, as broadcasting sees it. */
-static int64_t size_from_end(const opd_tensor *t, int back) {
-  return back <= t->ndim ? t->size[t->ndim - back] : 1;
-}
-
-/* Likewise its stride, in bytes. An empty tensor's strides could be anything. */
-static int64_t stride_from_end(const opd_tensor *t, int back) {
-  if (!t || t->numel == 0 || size_from_end(t, back) == 1) return 0;
-  return t->stride[t->ndim - back] * (int64_t)opd_dtype_size(t->dtype);
-}
-
-static opd_matrix matrix_of(const opd_tensor *t) {
-  return (opd_matrix){t->data, stride_from_end(t, 2), stride_from_end(t, 1)};
-}
-
 /* Fills in the matrices of `p`. A vector is a row on the left and a column on the right. */
 static opd_status describe_matrices(const formula *f, opd_product *p, opd_error *err) {
   const opd_tensor *a = f->a.tensor;
   const opd_tensor *b = f->b.tensor;
   bool transposed = f->transposes_b || b->ndim == 1;
-  p->m = size_from_end(a, 2);
-  p->k = size_from_end(a, 1);
-  p->n = size_from_end(b, transposed ? 2 : 1);
-  p->a = matrix_of(a);
-  p->b = transposed ? opd_matrix_transposed(matrix_of(b)) : matrix_of(b);
-  int64_t k = size_from_end(b, transposed ? 1 : 2);
+  p->m = opd_size_from_end(a, 2);
+  p->k = opd_size_from_end(a, 1);
+  p->n = opd_size_from_end(b, transposed ? 2 : 1);
+  p->a = opd_matrix_of(a);
+  p->b = transposed ? opd_matrix_transposed(opd_matrix_of(b)) : opd_matrix_of(b);
+  int64_t k = opd_size_from_end(b, transposed ? 1 : 2);
   if (k == p->k) return OPD_OK;
   if (b->ndim == 1)
     return opd_bad_argument(err, f->b.name, "expected length %" PRId64 ", got %" PRId64, p->k, k);
@@ -65,15 +50,11 @@ static opd_status describe_batch(const formula *f, opd_product *p, shape *result
   const opd_tensor *b = f->b.tensor;
   p->batch_ndim = result->ndim = 0;
   for (int back = a->ndim > b->ndim ? a->ndim : b->ndim; back > 2; back--) {
-    int64_t left = size_from_end(a, back);
-    int64_t right = size_from_end(b, back);
-    if (left != right && left != 1 && right != 1)
-      return opd_bad_argument(err, f->b.name,
-                              "the batch of shape %s does not broadcast with '%s' of shape %s",
-                              opd_shape(b).text, f->a.name, opd_shape(a).text);
-    int64_t size = result->size[result->ndim++] = left == 1 ? right : left;
+    int64_t size = opd_size_from_end(a, back);
+    OPD_TRY(opd_broadcast_batch(f->b.name, b, f->a.name, a, back, &size, err));
+    result->size[result->ndim++] = size;
     p->batch[p->batch_ndim++] =
-        (opd_product_dim){size, stride_from_end(a, back), stride_from_end(b, back)};
+        (opd_product_dim){size, opd_stride_from_end(a, back), opd_stride_from_end(b, back)};
   }
   if (a->ndim > 1) result->size[result->ndim++] = p->m;
   if (b->ndim > 1) result->size[result->ndim++] = p->n;
@@ -87,15 +68,15 @@ static opd_status describe_bias(const formula *f, opd_product *p, const shape *r
   bool has_columns = f->b.tensor->ndim > 1;
   bool fits = bias->ndim <= p->batch_ndim + 1 + has_columns; /* a vector counts as a row */
   for (int back = 1; back <= bias->ndim; back++) {
-    int64_t size = size_from_end(bias, back);
+    int64_t size = opd_size_from_end(bias, back);
     fits &= size == 1 || (back <= result->ndim && size == result->size[result->ndim - back]);
   }
   if (!fits)
     return opd_bad_argument(err, f->bias.name, "shape %s does not broadcast to the result's %s",
                             opd_shape(bias).text, opd_sizes(result->ndim, result->size).text);
-  p->bias = has_columns ? matrix_of(bias) : opd_matrix_transposed(matrix_of(bias));
+  p->bias = has_columns ? opd_matrix_of(bias) : opd_matrix_transposed(opd_matrix_of(bias));
   for (int d = 0; d < p->batch_ndim; d++)
-    p->batch[d].bias = stride_from_end(bias, p->batch_ndim - d + 1 + has_columns);
+    p->batch[d].bias = opd_stride_from_end(bias, p->batch_ndim - d + 1 + has_columns);
   return OPD_OK;
 }
 
