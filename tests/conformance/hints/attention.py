@@ -5,6 +5,7 @@ Operands hold no NaN or infinity: how far PyTorch spreads those depends on its b
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 import torch
 
@@ -70,6 +71,10 @@ def attention(*, general: bool) -> Callable[[Draw], Arguments]:
 
 
 ROWS = {
-    "_scaled_dot_product_flash_attention_for_cpu": accumulated(attention(general=False)),
-    "scaled_dot_product_attention": accumulated(attention(general=True)),
+    "_scaled_dot_product_flash_attention_for_cpu": replace(
+        accumulated(attention(general=False)), unchecked=("query", "key", "value")
+    ),
+    "scaled_dot_product_attention": replace(
+        accumulated(attention(general=True)), unchecked=("dropout_p",)
+    ),
 }

@@ -1,6 +1,7 @@
 """Distances between rows."""
 
 import math
+from dataclasses import replace
 
 from conformance.draw import Draw
 from conformance.hint import Arguments, accumulated
@@ -26,4 +27,7 @@ def pdist(draw: Draw) -> Arguments:
     return {"self": rows.contiguous() if draw.chance(0.9) else rows, "p": draw.choice(POWERS)}
 
 
-ROWS = {"_cdist_forward": accumulated(cdist), "_pdist_forward": accumulated(pdist)}
+ROWS = {
+    "_cdist_forward": accumulated(cdist),
+    "_pdist_forward": replace(accumulated(pdist), unchecked=("self",)),
+}
