@@ -7,6 +7,7 @@
   X(attention) \
   X(binary) \
   X(compare) \
+  X(convolution) \
   X(copy) \
   X(distances) \
   X(embedding) \

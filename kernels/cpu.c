@@ -11,6 +11,7 @@
   X(attention, own) \
   X(binary, base) \
   X(compare, base) \
+  X(convolution, own) \
   X(distance, base) \
   X(fold, base) \
   X(gemm, own) \

@@ -46,6 +46,7 @@
 #define OPD_KIND_OptMemoryFormat(X, i)  X(i, opd_format,         "MemoryFormat?", ARG,    format)
 #define OPD_KIND_OptGenerator(X, i)     X(i, const opd_value *,  "opaque?",       ARG,    value)
 #define OPD_KIND_RetTensor(X, i)        X(i, opd_tensor **,      "Tensor",        RESULT, tensor_result)
+#define OPD_KIND_RetOptTensor(X, i)     X(i, opd_value *,        "Tensor",        RESULT, value_result)
 #define OPD_KIND_RetTensorList(X, i)    X(i, opd_value *,        "Tensor[]",      RESULT, value_result)
 #define OPD_KIND_RetInt(X, i)           X(i, int64_t *,          "int",           RESULT, int_result)
 #define OPD_KIND_RetFloat(X, i)         X(i, double *,           "float",         RESULT, float_result)

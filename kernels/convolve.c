@@ -1,0 +1,153 @@
+/* convolve.c: sends a convolution the fastest way that suits it: as one matrix product, in blocks
+ * by the loops of cpu/convolution.h, or by columns. */
+#include "convolve.h"
+
+#include "convolve_plan.h"
+#include "iter.h"
+#include "layout.h"
+#include "product.h"
+
+enum { NEAR_WEIGHT_BYTES = 256 << 10 };
+
+typedef struct {
+  opd_ctx *cx;
+  opd_conv_plan plan;
+  opd_tensor *copies[3];
+  int copy_count;
+} job;
+
+opd_tensor opd_conv_as_plane(const opd_tensor *t) {
+  opd_tensor four = *t;
+  four.ndim = 4;
+  four.size[3] = t->size[t->ndim - 1];
+  four.stride[3] = t->stride[t->ndim - 1];
+  four.size[2] = t->ndim > 3 ? t->size[t->ndim - 2] : 1;
+  four.stride[2] = t->ndim > 3 ? t->stride[t->ndim - 2]
+                               : (int64_t)((uint64_t)four.size[3] * (uint64_t)four.stride[3]);
+  return four;
+}
+
+/* Where a window of one tap skips pixels, drops them from the image. */
+static void subsample(opd_conv_axis *a, opd_tensor *image, int d) {
+  if (a->taps > 1 || a->padding > 0) return;
+  if (a->grid > 1) image->stride[d] *= a->stride;
+  image->numel = image->numel / a->image * a->grid;
+  image->size[d] = a->image = a->grid;
+  a->stride = 1;
+}
+
+static bool is_dense_as(const opd_tensor *t, bool channels_last) {
+  return opd_layout_is_in_format(t, channels_last ? OPD_CHANNELS_LAST : OPD_CONTIGUOUS_FORMAT);
+}
+
+static opd_status copy_as(job *j, const opd_tensor *t, bool channels_last, char **elements) {
+  int64_t stride[OPD_MAX_DIMS];
+  opd_format format = channels_last ? OPD_CHANNELS_LAST : OPD_CONTIGUOUS_FORMAT;
+  OPD_TRY(opd_layout_of_format(format, t->ndim, t->size, stride, j->cx->err));
+  opd_tensor **copy = &j->copies[j->copy_count++];
+  OPD_TRY(opd_tensor_new_strided(j->cx, t->dtype, OPD_CPU, (size_t)t->ndim, t->size, stride, copy));
+  *elements = (*copy)->data;
+  return opd_copy_fresh(j->cx, *copy, t);
+}
+
+/* Describes `t` if it is dense either way, and else the copy that `bring` will make. */
+static opd_planes planes_of(const opd_tensor *t, bool prefers_last) {
+  bool last = prefers_last;
+  if (!is_dense_as(t, last) && is_dense_as(t, !last)) last = !last;
+  int64_t size = (int64_t)opd_dtype_size(t->dtype);
+  int64_t plane = t->size[2] * t->size[3];
+  int64_t pixel = last ? t->size[1] * size : size;
+  return (opd_planes){
+      t->data, t->size[1] * plane * size, last ? size : plane * size, t->size[3] * pixel, pixel,
+      last};
+}
+
+static opd_status bring(job *j, const opd_tensor *t, opd_planes *p) {
+  return is_dense_as(t, p->channels_last) ? OPD_OK : copy_as(j, t, p->channels_last, &p->data);
+}
+
+/* Whether a product does it with little waste. With channels first its vectors run along a plane.
+ */
+static bool is_product(const opd_conv_plan *p) {
+  const opd_conv2d *c = &p->conv;
+  bool is_pointwise = c->y.taps * c->x.taps == 1 && c->y.padding == 0 && c->x.padding == 0;
+  if (!is_pointwise || p->groups > 1) return false;
+  int64_t plane = c->y.grid * c->x.grid;
+  return c->grid.channels_last || plane >= 8 * opd_cpu_convolution->lanes;
+}
+
+static opd_status multiply(opd_ctx *cx, const opd_conv_plan *plan) {
+  const opd_conv2d *c = &plan->conv;
+  int64_t size = (int64_t)opd_dtype_size(c->dtype);
+  opd_matrix weight = {c->weight.data, c->weight.n, size};
+  opd_matrix image = {c->image.data, c->image.c, c->image.x};
+  opd_matrix bias = {c->bias, size, 0};
+  opd_product p = {c->dtype,
+                   c->outs,
+                   c->y.grid * c->x.grid,
+                   c->ins,
+                   weight,
+                   image,
+                   bias,
+                   .alpha = {1, 1},
+                   .beta = {1, 1},
+                   .out = c->grid.data,
+                   .batch_ndim = 1,
+                   .batch = {{plan->batch, .b = c->image.n}}};
+  if (c->grid.channels_last) {
+    p.m = p.n;
+    p.n = c->outs;
+    p.a = opd_matrix_transposed(image);
+    p.b = opd_matrix_transposed(weight);
+    p.bias = opd_matrix_transposed(bias);
+    p.batch[0] = (opd_product_dim){plan->batch, .a = c->image.n};
+  }
+  return opd_product_run(cx, &p);
+}
+
+static void compute_blocks(void *arg, int64_t begin, int64_t end, void *scratch) {
+  const opd_conv_plan *plan = arg;
+  for (int64_t i = begin; i < end; i++) {
+    opd_conv_block block = opd_conv_plan_block(plan, i);
+    plan->loop(&plan->conv, &block, scratch);
+  }
+}
+
+static opd_status compute(job *j, const opd_tensor *image, const opd_tensor *weight,
+                          const opd_tensor *bias) {
+  opd_conv2d *c = &j->plan.conv;
+  OPD_TRY(bring(j, image, &c->image));
+  OPD_TRY(bring(j, weight, &c->weight));
+  char *biases = bias ? bias->data : NULL;
+  if (bias && !opd_tensor_is_contiguous(bias)) OPD_TRY(copy_as(j, bias, false, &biases));
+  c->bias = biases;
+  if (!j->plan.loop) return multiply(j->cx, &j->plan);
+  return opd_parallel(j->cx, j->plan.blocks, j->plan.grain, compute_blocks, &j->plan);
+}
+
+opd_status opd_convolve(opd_ctx *cx, const opd_conv *conv, const opd_tensor *image,
+                        const opd_tensor *weight, const opd_tensor *bias, const opd_tensor *grid) {
+  const opd_conv_axis *depth = &conv->axis[0];
+  if (opd_gemm_sum_type(image->dtype) != OPD_F32 || depth->image > 1 || depth->padding > 0)
+    return opd_convolve_columns(cx, conv, image, weight, bias, grid);
+  job j = {cx,
+           {{image->dtype, conv->axis[1], conv->axis[2], weight->size[1],
+             weight->size[0] / conv->groups},
+            image->size[0],
+            conv->groups}};
+  opd_conv2d *c = &j.plan.conv;
+  opd_tensor flat_image = opd_conv_as_plane(image);
+  opd_tensor flat_weight = opd_conv_as_plane(weight);
+  opd_tensor flat_grid = opd_conv_as_plane(grid);
+  subsample(&c->y, &flat_image, 2);
+  subsample(&c->x, &flat_image, 3);
+  c->grid = planes_of(&flat_grid, grid->size[1] > 1);
+  c->image = planes_of(&flat_image, c->grid.channels_last);
+  c->weight = planes_of(&flat_weight, false);
+  c->weight_is_far = opd_tensor_bytes(weight) > NEAR_WEIGHT_BYTES;
+  if (!is_product(&j.plan) && !opd_conv_plan_blocks(&j.plan, cx->threads))
+    return opd_convolve_columns(cx, conv, image, weight, bias, grid);
+  opd_status status = compute(&j, &flat_image, &flat_weight, bias);
+  for (int i = 0; i < j.copy_count; i++) opd_tensor_release(j.copies[i]);
+  return status;
+}

@@ -1,0 +1,30 @@
+/* convolve_plan.h: chooses the loop for a convolution in two dimensions, and cuts its grid into
+ * blocks. Only geometry: no element is read. The loop and the chunk, which show in the result's
+ * last bits, don't depend on the number of threads. */
+#ifndef OPD_CONVOLVE_PLAN_H
+#define OPD_CONVOLVE_PLAN_H
+
+#include "cpu/convolution.h"
+
+/* A dimension of the grid, in `count` blocks of `side`, of which the last may be shorter. */
+typedef struct {
+  int64_t whole, side, count;
+} opd_conv_cut;
+
+typedef struct {
+  opd_conv2d conv;
+  int64_t batch, groups;
+
+  opd_conv_loop *loop;
+  opd_conv_cut n, c, y, x; /* `c` is of one group, unless the loop is depthwise */
+  int64_t blocks, grain;
+  bool channels_outermost;
+} opd_conv_plan;
+
+/* Completes a plan that has its first three members, but for the chunk and the operands' strides.
+ * False if no loop suits it. */
+bool opd_conv_plan_blocks(opd_conv_plan *plan, int threads);
+
+opd_conv_block opd_conv_plan_block(const opd_conv_plan *plan, int64_t index);
+
+#endif

@@ -1,0 +1,230 @@
+#include "cpu/convolution_block.h"
+
+enum { LANES = OPD_VF32_LANES, FLOAT = sizeof(float) };
+
+/* Along one axis, the part of a window that lies in the image. */
+typedef struct {
+  int64_t in_window, in_image, count;
+} overlap;
+
+static overlap overlap_of(const opd_conv_axis *a, int64_t position, int64_t span) {
+  int64_t start = position * a->stride - a->padding;
+  int64_t from = opd_max(start, 0);
+  int64_t count = opd_min(start + span, a->image) - from;
+  return count > 0 ? (overlap){from - start, from, count} : (overlap){0};
+}
+
+static void clear(char *to, int64_t bytes) {
+  if (bytes > 0) memset(to, 0, (size_t)bytes);
+}
+
+opd_conv_window opd_conv_open_window(const opd_conv2d *c, const opd_conv_block *b, int64_t channels,
+                                     opd_conv_scratch *s) {
+  opd_conv_window w = {(char *)s->window, .x = opd_lanes_bytes(OPD_F32, channels),
+                       .rows = opd_conv_span(&c->y, b->y.count),
+                       .cols = opd_conv_span(&c->x, b->x.count)};
+  w.y = w.cols * w.x;
+  w.n = w.rows * w.y;
+  overlap y = overlap_of(&c->y, b->y.first, w.rows);
+  overlap x = overlap_of(&c->x, b->x.first, w.cols);
+  char *gap = w.data;
+  const char **position = s->positions;
+  for (int64_t n = 0; n < b->n.count; n++) {
+    char *image = w.data + n * w.n;
+    for (int64_t r = 0; r < y.count; r++) {
+      char *line = image + (y.in_window + r) * w.y + x.in_window * w.x;
+      clear(gap, line - gap);
+      gap = line + x.count * w.x;
+    }
+    for (int64_t r = 0; r < b->y.count; r++)
+      for (int64_t i = 0; i < b->x.count; i++)
+        *position++ = image + r * c->y.stride * w.y + i * c->x.stride * w.x;
+  }
+  clear(gap, w.data + b->n.count * w.n - gap);
+  return w;
+}
+
+/* Transposes `length` pixels, which are contiguous in each of `channels` planes, to lines of `cols`
+ * pixels in the window. */
+OPD_INLINE void gather_planes(opd_dtype dtype, const char *from, int64_t plane, int64_t channels,
+                              int64_t length, int64_t cols, char *to, opd_conv_window w) {
+  int64_t left = cols;
+  for (int64_t at = 0; at < length; at += LANES) {
+    opd_vf32 v[LANES];
+    int64_t count = opd_min(LANES, length - at);
+    if (count == LANES && channels >= LANES) {
+      OPD_UNROLL for (int i = 0; i < LANES; i++) {
+        v[i] = opd_vf32_load_as(dtype, from + i * plane, at, LANES);
+      }
+    } else {
+      OPD_UNROLL for (int i = 0; i < LANES; i++) {
+        v[i] =
+            i < channels ? opd_vf32_load_as(dtype, from + i * plane, at, count) : opd_vf32_zero();
+      }
+    }
+    opd_vf32_transpose(v, 1);
+    OPD_UNROLL for (int i = 0; i < LANES; i++) {
+      if (i == count) break;
+      opd_vf32_store(to, v[i]);
+      to += w.x;
+      if (--left > 0) continue;
+      left = cols;
+      to += w.y - cols * w.x;
+    }
+  }
+}
+
+OPD_INLINE void fill_as(opd_dtype dtype, const opd_conv2d *c, const opd_conv_block *b,
+                        opd_conv_range channels, opd_conv_window w) {
+  const opd_planes image = c->image;
+  overlap y = overlap_of(&c->y, b->y.first, w.rows);
+  overlap x = overlap_of(&c->x, b->x.first, w.cols);
+  int64_t rows_at_once = !image.channels_last && x.count == c->x.image ? y.count : 1;
+  for (int64_t n = 0; n < b->n.count; n++) {
+    for (int64_t r = 0; r < y.count; r += rows_at_once) {
+      const char *from = image.data + (b->n.first + n) * image.n + channels.first * image.c +
+                         (y.in_image + r) * image.y + x.in_image * image.x;
+      char *to = w.data + n * w.n + (y.in_window + r) * w.y + x.in_window * w.x;
+      if (image.channels_last) {
+        opd_gemm_pack(dtype, OPD_UNPAIRED, (opd_matrix){from, image.x, image.c}, x.count,
+                      channels.count, to, w.x); /* which scribbles only if it transposes */
+        continue;
+      }
+      for (int64_t i = 0; i < channels.count; i += LANES)
+        gather_planes(dtype, from + i * image.c, image.c, channels.count - i,
+                      rows_at_once * x.count, x.count, to + i * FLOAT, w);
+    }
+  }
+}
+
+void opd_conv_fill_window(const opd_conv2d *c, const opd_conv_block *b, opd_conv_range channels,
+                          const opd_conv_window *w) {
+  switch (c->dtype) {
+    case OPD_F16: fill_as(OPD_F16, c, b, channels, *w); break;
+    case OPD_BF16: fill_as(OPD_BF16, c, b, channels, *w); break;
+    default: fill_as(OPD_F32, c, b, channels, *w);
+  }
+}
+
+static char *start_in_grid(const opd_conv2d *c, const opd_conv_block *b) {
+  const opd_planes *g = &c->grid;
+  return g->data + b->n.first * g->n + b->c.first * g->c + b->y.first * g->y + b->x.first * g->x;
+}
+
+opd_conv_sums opd_conv_open_sums(const opd_conv2d *c, const opd_conv_block *b,
+                                 opd_conv_scratch *s) {
+  int64_t size = opd_lanes_size(c->dtype);
+  int64_t channels = opd_round_up(b->c.count, 2 * (int64_t)LANES);
+  clear((char *)s->bias, channels * FLOAT);
+  if (c->bias)
+    opd_gemm_pack(c->dtype, OPD_UNPAIRED, (opd_matrix){c->bias + b->c.first * size, 0, size}, 1,
+                  b->c.count, (char *)s->bias, 0);
+  bool has_lines = b->x.count == c->x.grid;
+  bool is_one_run =
+      (b->y.count == 1 || has_lines) && (b->n.count == 1 || (has_lines && b->y.count == c->y.grid));
+  if (c->dtype == OPD_F32 && c->grid.channels_last && is_one_run && channels == b->c.count)
+    return (opd_conv_sums){start_in_grid(c, b), c->grid.x, true};
+  return (opd_conv_sums){(char *)s->sums, channels * FLOAT};
+}
+
+/* Transposes `length` rows of sums, each of one vector, to `channels` planes. */
+OPD_INLINE void scatter_planes(opd_dtype dtype, opd_conv_sums from, int64_t length, char *to,
+                               int64_t plane, int64_t channels) {
+  for (int64_t next = 0; next < length; next += LANES) {
+    int64_t at = opd_max(0, opd_min(next, length - LANES)); /* twice is faster than masked */
+    opd_vf32 v[LANES];
+    OPD_UNROLL for (int i = 0; i < LANES; i++) {
+      v[i] = opd_vf32_load(from.data + opd_min(at + i, length - 1) * from.row);
+    }
+    opd_vf32_transpose(v, 1);
+    OPD_UNROLL for (int i = 0; i < LANES; i++) {
+      if (i < channels) opd_vf32_store_as(dtype, to + i * plane, at, v[i], opd_min(LANES, length));
+    }
+  }
+}
+
+OPD_INLINE void store_pixels(opd_dtype dtype, opd_conv_sums from, int64_t length, char *to,
+                             int64_t pixel, int64_t channels) {
+  for (int64_t p = 0; p < length; p++, from.data += from.row, to += pixel) {
+    for (int64_t next = 0; next < channels; next += LANES) {
+      int64_t at = opd_max(0, opd_min(next, channels - LANES));
+      opd_vf32_store_as(dtype, to, at, opd_vf32_load(from.data + at * FLOAT),
+                        opd_min(LANES, channels));
+    }
+  }
+}
+
+OPD_INLINE void store_as(opd_dtype dtype, const opd_conv2d *c, const opd_conv_block *b,
+                         opd_conv_sums sums) {
+  const opd_planes grid = c->grid;
+  int64_t rows_at_once = b->x.count == c->x.grid ? b->y.count : 1;
+  int64_t length = rows_at_once * b->x.count;
+  for (int64_t n = 0; n < b->n.count; n++) {
+    for (int64_t r = 0; r < b->y.count; r += rows_at_once, sums.data += length * sums.row) {
+      char *to = start_in_grid(c, b) + n * grid.n + r * grid.y;
+      if (grid.channels_last) {
+        store_pixels(dtype, sums, length, to, grid.x, b->c.count);
+        continue;
+      }
+      for (int64_t i = 0; i < b->c.count; i += LANES)
+        scatter_planes(dtype, (opd_conv_sums){sums.data + i * FLOAT, sums.row}, length,
+                       to + i * grid.c, grid.c, b->c.count - i);
+    }
+  }
+}
+
+void opd_conv_store_sums(const opd_conv2d *c, const opd_conv_block *b, opd_conv_sums sums) {
+  if (sums.in_grid) return;
+  switch (c->dtype) {
+    case OPD_F16: store_as(OPD_F16, c, b, sums); break;
+    case OPD_BF16: store_as(OPD_BF16, c, b, sums); break;
+    default: store_as(OPD_F32, c, b, sums);
+  }
+}
+
+/* One channel of the grid has its weights for a chunk in `count` contiguous runs. */
+typedef struct {
+  const char *data;
+  int64_t count, stride, length;
+} weight_runs;
+
+static weight_runs runs_of(const opd_conv2d *c, int64_t out, opd_conv_range ins) {
+  const opd_planes *w = &c->weight;
+  const char *data = w->data + out * w->n + ins.first * w->c;
+  int64_t taps = c->y.taps * c->x.taps;
+  if (w->channels_last && ins.count < c->ins) return (weight_runs){data, taps, w->x, ins.count};
+  return (weight_runs){data, 1, 0, taps * ins.count};
+}
+
+opd_conv_panel opd_conv_pack_panel(const opd_conv2d *c, opd_conv_range outs, opd_conv_range ins,
+                                   opd_conv_scratch *s) {
+  weight_runs runs = runs_of(c, outs.first, ins);
+  char *panel = (char *)s->weights;
+  for (int64_t i = 0; i < runs.count; i++) {
+    opd_matrix run = {runs.data + i * runs.stride, opd_lanes_size(c->dtype), c->weight.n};
+    opd_gemm_pack(c->dtype, OPD_UNPAIRED, run, runs.length, outs.count,
+                  panel + i * runs.length * OPD_TILE_BYTES, OPD_TILE_BYTES);
+  }
+  if (c->weight.channels_last)
+    return (opd_conv_panel){panel, OPD_TILE_BYTES, ins.count * OPD_TILE_BYTES};
+  return (opd_conv_panel){panel, c->y.taps * c->x.taps * OPD_TILE_BYTES, OPD_TILE_BYTES};
+}
+
+opd_fetch_list opd_conv_list_next(const opd_conv2d *c, const opd_conv_block *b, opd_conv_range outs,
+                                  int64_t done, opd_conv_scratch *s) {
+  opd_fetch_list list = {s->lines, s->lines};
+  int64_t end = b->c.first + b->c.count;
+  int64_t first = outs.first + outs.count;
+  if (first == end) first = b->c.first, done += c->chunk;
+  if (!c->weight_is_far || done >= c->ins) return list;
+  weight_runs runs = runs_of(c, first, (opd_conv_range){done, opd_min(c->chunk, c->ins - done)});
+  int64_t bytes = runs.length * opd_lanes_size(c->dtype);
+  int64_t room = sizeof s->lines / sizeof *s->lines;
+  int64_t count = opd_min(opd_min(OPD_TILE_COLS, end - first),
+                          room / (runs.count * opd_divide_up(bytes, OPD_CACHE_LINE)));
+  for (int64_t out = 0; out < count; out++)
+    for (int64_t i = 0; i < runs.count; i++)
+      for (int64_t at = 0; at < bytes; at += OPD_CACHE_LINE)
+        *list.end++ = runs.data + out * c->weight.n + i * runs.stride + at;
+  return list;
+}

@@ -1,0 +1,99 @@
+/* convolution_block.h: what the loops of cpu/convolution.h share within one build: how a block's
+ * operands come into scratch, and how its results leave. Strides count bytes. */
+#ifndef OPD_CPU_CONVOLUTION_BLOCK_H
+#define OPD_CPU_CONVOLUTION_BLOCK_H
+
+#include <stdalign.h>
+
+#include "cpu/convolution.h"
+#include "cpu/gemm_tile.h"
+#include "opd/kernel.h"
+
+enum {
+  OPD_CONV_POSITIONS = OPD_CONV_SUMS / OPD_CONV_CHANNELS,
+  OPD_CONV_POINTS = 16, /* in a Winograd transform */
+};
+
+/* Each array has whole cache lines, and room for what opd_gemm_pack scribbles. */
+typedef struct {
+  alignas(OPD_CACHE_LINE) float window[OPD_CONV_WINDOW];
+  float sums[OPD_CONV_SUMS];
+  float bias[OPD_CONV_SUMS];
+  float weights[(OPD_CONV_STEPS + 16) * 72];
+  const char *positions[OPD_CONV_POSITIONS + 16];
+  const char *lines[8 << 10];
+  opd_tile_run runs[OPD_CONV_STEPS];
+  /* For Winograd's transforms. Each point has a cache line more, so that they spread over sets. */
+  float
+      of_image[OPD_CONV_POINTS * (OPD_CONV_WINOGRAD_POSITIONS / 4 * OPD_CONV_WINOGRAD_CHUNK + 16)];
+  float of_weight[OPD_CONV_POINTS * (OPD_CONV_WINOGRAD_CHUNK * OPD_TILE_COLS + 16)];
+  float of_grid[OPD_CONV_POINTS * (OPD_CONV_SUMS / 4 + 16)];
+} opd_conv_scratch;
+_Static_assert(sizeof(opd_conv_scratch) <= OPD_SCRATCH_SIZE, "the scratch is too small");
+
+/* See Note [Windows]. */
+typedef struct {
+  char *data;
+  int64_t n, y, x;
+  int64_t rows, cols;
+} opd_conv_window;
+
+/* A row of float32 for each of a block's positions, in row-major order. */
+typedef struct {
+  char *data;
+  int64_t row;
+  bool in_grid; /* they are where they belong */
+} opd_conv_sums;
+
+OPD_INLINE int64_t opd_conv_positions(const opd_conv_block *b) {
+  return b->n.count * b->y.count * b->x.count;
+}
+
+/* The image's channels that follow `done` of the block's group, as many as a window holds. */
+OPD_INLINE opd_conv_range opd_conv_chunk(const opd_conv2d *c, const opd_conv_block *b,
+                                         int64_t done) {
+  return (opd_conv_range){b->c.first / c->outs * c->ins + done, opd_min(c->chunk, c->ins - done)};
+}
+
+/* Lays out a window for `channels`, writes its padding, and lists where each position starts. */
+#define opd_conv_open_window OPD_CAP_NAME(opd_conv_open_window)
+opd_conv_window opd_conv_open_window(const opd_conv2d *c, const opd_conv_block *b, int64_t channels,
+                                     opd_conv_scratch *s);
+
+/* Copies channels of the image into the window. */
+#define opd_conv_fill_window OPD_CAP_NAME(opd_conv_fill_window)
+void opd_conv_fill_window(const opd_conv2d *c, const opd_conv_block *b, opd_conv_range channels,
+                          const opd_conv_window *w);
+
+/* Puts the block's bias, or zeros, in `s->bias`. Gives room for sums in whole pairs of vectors. */
+#define opd_conv_open_sums OPD_CAP_NAME(opd_conv_open_sums)
+opd_conv_sums opd_conv_open_sums(const opd_conv2d *c, const opd_conv_block *b, opd_conv_scratch *s);
+
+#define opd_conv_store_sums OPD_CAP_NAME(opd_conv_store_sums)
+void opd_conv_store_sums(const opd_conv2d *c, const opd_conv_block *b, opd_conv_sums sums);
+
+/* Weights in `s->weights`: a row of OPD_TILE_BYTES for each tap of each channel of the image. */
+typedef struct {
+  const char *data;
+  int64_t channel, tap;
+} opd_conv_panel;
+
+/* Packs the weights of at most a tile's width of `outs`, for channels `ins` of their group. */
+#define opd_conv_pack_panel OPD_CAP_NAME(opd_conv_pack_panel)
+opd_conv_panel opd_conv_pack_panel(const opd_conv2d *c, opd_conv_range outs, opd_conv_range ins,
+                                   opd_conv_scratch *s);
+
+/* Lists the weights of the panel after that of `outs`, or else of the next chunk's first. */
+#define opd_conv_list_next OPD_CAP_NAME(opd_conv_list_next)
+opd_fetch_list opd_conv_list_next(const opd_conv2d *c, const opd_conv_block *b, opd_conv_range outs,
+                                  int64_t done, opd_conv_scratch *s);
+
+/* Computes a block's sums, with `s->bias`, by the definition. */
+#define opd_conv_sum_directly OPD_CAP_NAME(opd_conv_sum_directly)
+void opd_conv_sum_directly(const opd_conv2d *c, const opd_conv_block *b, opd_conv_sums sums,
+                           opd_conv_scratch *s);
+
+#define opd_conv_winograd OPD_CAP_NAME(opd_conv_winograd)
+opd_conv_loop opd_conv_winograd;
+
+#endif

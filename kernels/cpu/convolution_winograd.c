@@ -1,0 +1,185 @@
+/* convolution_winograd.c: Winograd's F(2x2, 3x3). A square of 2 by 2 positions covers 4 by 4
+ * pixels. Those and the taps are each transformed to 16 points, where one product for each pair of
+ * channels stands for 36 by the definition. So a block is 16 matrix products, of squares by
+ * channels.
+ *
+ * Note [Infinities in Winograd]: a result depends only on the pixels in its own window, but the
+ * transforms subtract, and so make NaN of infinities, or overflow early. Any result that is not
+ * finite is therefore computed again, by the definition. */
+#include "cpu/convolution_block.h"
+
+enum {
+  LANES = OPD_VF32_LANES,
+  FLOAT = sizeof(float),
+  POINTS = OPD_CONV_POINTS,
+  PACKED_CHANNELS = 32, /* whose weights are packed at once, to stay in the first-level cache */
+};
+
+/* A matrix for each point. */
+typedef struct {
+  char *data;
+  int64_t row, point;
+} points;
+
+static points points_in(float *room, int64_t rows, int64_t row) {
+  return (points){(char *)room, row, opd_round_up(rows * row, OPD_CACHE_LINE) | OPD_CACHE_LINE};
+}
+
+OPD_INLINE void transform_pixels(const opd_vf32 d[4], opd_vf32 out[4]) {
+  out[0] = d[0] - d[2];
+  out[1] = d[1] + d[2];
+  out[2] = d[2] - d[1];
+  out[3] = d[1] - d[3];
+}
+
+OPD_INLINE void transform_taps(const opd_vf32 g[3], opd_vf32 out[4]) {
+  opd_vf32 ends = (g[0] + g[2]) * 0.5F;
+  out[0] = g[0];
+  out[1] = opd_vf32_fma(g[1], opd_vf32_splat(0.5F), ends);
+  out[2] = opd_vf32_fma(g[1], opd_vf32_splat(-0.5F), ends);
+  out[3] = g[2];
+}
+
+OPD_INLINE void transform_products(const opd_vf32 m[4], opd_vf32 out[2]) {
+  out[0] = m[0] + (m[1] + m[2]);
+  out[1] = (m[1] - m[2]) - m[3];
+}
+
+/* Applies `transform` along both axes of a square of vectors, and stores the 16 that result. */
+OPD_INLINE void to_points(void (*transform)(const opd_vf32 *, opd_vf32 *), int side,
+                          const char *from, int64_t y, int64_t x, char *to, int64_t point) {
+  opd_vf32 half[4][4];
+  opd_vf32 line[4];
+  OPD_UNROLL for (int i = 0; i < side; i++) {
+    OPD_UNROLL for (int j = 0; j < side; j++) line[j] = opd_vf32_load(from + j * y + i * x);
+    transform(line, half[i]);
+  }
+  OPD_UNROLL for (int j = 0; j < 4; j++) {
+    opd_vf32 whole[4];
+    OPD_UNROLL for (int i = 0; i < side; i++) line[i] = half[i][j];
+    transform(line, whole);
+    OPD_UNROLL for (int i = 0; i < 4; i++, to += point) opd_vf32_store(to, whole[i]);
+  }
+}
+
+static void transform_window(const opd_conv_block *b, opd_conv_window w, int64_t channels,
+                             points to) {
+  for (int64_t n = 0; n < b->n.count; n++) {
+    for (int64_t y = 0; y < b->y.count; y += 2) {
+      for (int64_t x = 0; x < b->x.count; x += 2, to.data += to.row) {
+        const char *from = w.data + n * w.n + y * w.y + x * w.x;
+        for (int64_t at = 0; at < channels * FLOAT; at += OPD_VEC_BYTES)
+          to_points(transform_pixels, 4, from + at, w.y, w.x, to.data + at, to.point);
+      }
+    }
+  }
+}
+
+static void transform_weights(const opd_conv2d *c, opd_conv_range outs, opd_conv_range ins,
+                              points to, opd_conv_scratch *s) {
+  for (int64_t done = 0; done < ins.count; done += PACKED_CHANNELS) {
+    opd_conv_range part = {ins.first + done, opd_min(PACKED_CHANNELS, ins.count - done)};
+    opd_conv_panel p = opd_conv_pack_panel(c, outs, part, s);
+    for (int64_t i = 0; i < part.count; i++, p.data += p.channel, to.data += to.row)
+      for (int64_t at = 0; at < outs.count * FLOAT; at += OPD_VEC_BYTES)
+        to_points(transform_taps, 3, p.data + at, 3 * p.tap, p.tap, to.data + at, to.point);
+  }
+}
+
+/* Writes the first `rows` and `cols` of one square. Gives NaN in the lanes where one of them is not
+ * finite, and else 0. */
+OPD_INLINE opd_vf32 from_points(const char *from, int64_t point, opd_vf32 bias, char *to, int64_t y,
+                                int64_t x, int64_t rows, int64_t cols) {
+  opd_vf32 half[4][2];
+  opd_vf32 line[4];
+  opd_vf32 alarm = opd_vf32_zero();
+  OPD_UNROLL for (int j = 0; j < 4; j++) {
+    OPD_UNROLL for (int i = 0; i < 4; i++, from += point) line[i] = opd_vf32_load(from);
+    transform_products(line, half[j]);
+  }
+  OPD_UNROLL for (int i = 0; i < 2; i++) {
+    opd_vf32 whole[2];
+    OPD_UNROLL for (int j = 0; j < 4; j++) line[j] = half[j][i];
+    transform_products(line, whole);
+    OPD_UNROLL for (int j = 0; j < 2; j++) {
+      if (j >= rows || i >= cols) continue;
+      opd_vf32_store(to + j * y + i * x, whole[j] + bias);
+      alarm = opd_vf32_fma(whole[j], opd_vf32_zero(), alarm);
+    }
+  }
+  return alarm;
+}
+
+/* False if a sum is not finite. */
+static bool transform_back(const opd_conv_block *b, points from, const float *bias,
+                           opd_conv_sums sums) {
+  opd_vf32 alarm = opd_vf32_zero();
+  int64_t line = b->x.count * sums.row;
+  for (int64_t n = 0; n < b->n.count; n++) {
+    for (int64_t y = 0; y < b->y.count; y += 2) {
+      for (int64_t x = 0; x < b->x.count; x += 2, from.data += from.row) {
+        char *to = sums.data + (n * b->y.count + y) * line + x * sums.row;
+        for (int64_t i = 0; i < b->c.count; i += LANES)
+          alarm += from_points(from.data + i * FLOAT, from.point, opd_vf32_load(bias + i),
+                               to + i * FLOAT, line, sums.row, b->y.count - y, b->x.count - x);
+      }
+    }
+  }
+  return !opd_vi32_any(alarm != 0);
+}
+
+/* See Note [Infinities in Winograd]. */
+static void mend(const opd_conv2d *c, const opd_conv_block *b, opd_conv_sums sums,
+                 opd_conv_scratch *s) {
+  opd_conv_sums exact = {(char *)s->of_grid, opd_lanes_bytes(OPD_F32, b->c.count)};
+  opd_conv_sum_directly(c, b, exact, s);
+  for (int64_t p = 0; p < opd_conv_positions(b); p++) {
+    for (int64_t at = 0; at < exact.row; at += OPD_VEC_BYTES) {
+      char *place = sums.data + p * sums.row + at;
+      opd_vf32 sum = opd_vf32_load(place);
+      opd_vf32 again = opd_vf32_load(exact.data + p * exact.row + at);
+      opd_vf32_store(place, opd_vf32_select(opd_vf32_abs(sum) < INFINITY, sum, again));
+    }
+  }
+}
+
+void opd_conv_winograd(const opd_conv2d *c, const opd_conv_block *b, void *scratch) {
+  opd_conv_scratch *s = scratch;
+  opd_conv_block even = *b;
+  even.y.count += b->y.count % 2;
+  even.x.count += b->x.count % 2;
+  int64_t squares = opd_conv_positions(&even) / 4;
+  opd_conv_window w = opd_conv_open_window(c, &even, c->chunk, s);
+  points image = points_in(s->of_image, squares, w.x);
+  points weight = points_in(s->of_weight, c->chunk, OPD_TILE_BYTES);
+  points grid = points_in(s->of_grid, squares, opd_lanes_bytes(OPD_F32, b->c.count));
+  for (int64_t done = 0; done < c->ins; done += c->chunk) {
+    opd_conv_range chunk = opd_conv_chunk(c, b, done);
+    opd_conv_fill_window(c, &even, chunk, &w);
+    transform_window(&even, w, chunk.count, image);
+    for (int64_t j = 0; j < b->c.count; j += OPD_TILE_COLS) {
+      opd_conv_range outs = {b->c.first + j, opd_min(OPD_TILE_COLS, b->c.count - j)};
+      transform_weights(c, outs, (opd_conv_range){done, chunk.count}, weight, s);
+      opd_tile t = {.cols = opd_round_up(outs.count, LANES),
+                    .steps = chunk.count,
+                    .a_step = FLOAT,
+                    .b_step = weight.row,
+                    .addend_row = grid.row,
+                    .out_row = grid.row,
+                    .ahead = opd_conv_list_next(c, b, outs, done, s)};
+      for (int64_t point = 0; point < POINTS; point++) {
+        t.b = weight.data + point * weight.point;
+        for (int64_t i = 0; i < squares; i += t.rows) {
+          opd_tile_set_rows(&t, image.data + point * image.point + i * image.row, image.row,
+                            opd_tile_next_rows(squares - i));
+          t.out = grid.data + point * grid.point + i * grid.row + j * FLOAT;
+          t.addend = done ? t.out : NULL;
+          opd_tile_multiply(OPD_F32, &t);
+        }
+      }
+    }
+  }
+  opd_conv_sums sums = opd_conv_open_sums(c, b, s);
+  if (!transform_back(b, grid, s->bias, sums)) mend(c, b, sums, s);
+  opd_conv_store_sums(c, b, sums);
+}
