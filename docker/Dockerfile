@@ -8,7 +8,7 @@ FROM ${BASE} AS build
 RUN apt-get update \
  && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
       gcc libc6-dev cmake ninja-build pkg-config \
-      libuv1-dev libmsgpack-dev libjansson-dev libboost-context-dev \
+      libuv1-dev libmsgpack-dev libjansson-dev libboost-context-dev libsleef-dev \
       libnghttp2-dev libnanopb-dev protobuf-compiler libprotobuf-dev
 COPY . /src
 RUN cmake -S /src -B /build -G Ninja \
@@ -19,7 +19,7 @@ FROM ${BASE}
 # The pattern covers both releases' names for msgpack-c.
 RUN apt-get update \
  && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
-      libuv1 libjansson4 libnghttp2-14 '^libmsgpack-?c2$' \
+      libuv1 libjansson4 libnghttp2-14 libsleef3 '^libmsgpack-?c2$' \
  && apt-get clean \
  && rm -rf /var/lib/apt/lists/*
 COPY --from=build /install /usr/local

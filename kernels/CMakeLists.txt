@@ -2,10 +2,12 @@
 # depend on its position in a loop. Kernels ask for a fused multiply-add where they want one.
 add_compile_options(-fno-math-errno -ffp-contract=off)
 
+pkg_check_modules(SLEEF REQUIRED IMPORTED_TARGET sleef)
+
 file(GLOB sources CONFIGURE_DEPENDS *.c ops/*.c)
 add_library(opd_kernels STATIC ${sources})
 target_include_directories(opd_kernels PUBLIC .)
-target_link_libraries(opd_kernels PUBLIC opd_proto Threads::Threads m)
+target_link_libraries(opd_kernels PUBLIC opd_proto PkgConfig::SLEEF Threads::Threads m)
 
 # Checks and shapes gain nothing from more, and there is much of them to compile.
 target_compile_options(opd_kernels PRIVATE $<$<NOT:$<CONFIG:Debug>>:-O2>)
@@ -36,7 +38,7 @@ foreach(name ${OPD_CAPABILITIES})
   target_compile_definitions(opd_cpu_${name} PRIVATE OPD_CAP=${name})
   target_compile_options(opd_cpu_${name} PRIVATE $<$<NOT:$<CONFIG:Debug>>:-O3> ${flags_${name}})
   target_include_directories(opd_cpu_${name} PRIVATE .)
-  target_link_libraries(opd_cpu_${name} PRIVATE opd_proto)
+  target_link_libraries(opd_cpu_${name} PRIVATE opd_proto PkgConfig::SLEEF)
   target_sources(opd_kernels PRIVATE $<TARGET_OBJECTS:opd_cpu_${name}>)
 endforeach()
 set_source_files_properties(cpu.c PROPERTIES COMPILE_OPTIONS "-DOPD_BUILDS(X)=${builds}")

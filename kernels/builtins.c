@@ -3,13 +3,16 @@
 
 /* clang-format off */
 #define FAMILIES(X) \
+  X(activations) \
   X(arange) \
   X(attention) \
   X(binary) \
+  X(choose) \
   X(compare) \
   X(convolution) \
   X(copy) \
   X(distances) \
+  X(division) \
   X(embedding) \
   X(factory) \
   X(gather) \

@@ -10,10 +10,13 @@
 #define FAMILIES(X, own, base) \
   X(attention, own) \
   X(binary, base) \
+  X(choose, base) \
   X(compare, base) \
   X(convolution, own) \
   X(distance, base) \
+  X(division, base) \
   X(fold, base) \
+  X(functions, base) \
   X(gemm, own) \
   X(layer_norm, base) \
   X(move, base) \

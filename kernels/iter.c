@@ -193,6 +193,13 @@ opd_dtype opd_iter_promote(opd_iter *it) {
   return it->dtype;
 }
 
+void opd_iter_take_lone_operand(opd_iter *it, const opd_loops *loops) {
+  const opd_tensor *other = it->in[1].tensor;
+  if (other->numel != 1 || !other->data || !opd_dtype_is_float(opd_iter_promote(it))) return;
+  opd_cpu_move->convert(1, &it->params[0].real, OPD_F64, other->data, other->dtype);
+  it->loops = loops;
+}
+
 static opd_status broadcast(const opd_iter *it, int ninputs, shape *s, opd_error *err) {
   s->ndim = 0;
   for (int k = 0; k < ninputs; k++) {
@@ -216,7 +223,12 @@ static opd_status broadcast(const opd_iter *it, int ninputs, shape *s, opd_error
 }
 
 /* PyTorch casts an input whole, so it is the strides of that copy that count. */
-static void choose_strides(const opd_walk *walk, const shape *s, int64_t *stride) {
+static void choose_strides(const opd_iter *it, const opd_walk *walk, const shape *s,
+                           int64_t *stride) {
+  if (it->contiguous) {
+    (void)opd_layout_of_format(OPD_CONTIGUOUS_FORMAT, s->ndim, s->size, stride, NULL);
+    return;
+  }
   const opd_tensor *inputs[OPD_MAX_INPUTS];
   opd_tensor cast[OPD_MAX_INPUTS];
   for (int k = 0; k < walk->ninputs; k++) {
@@ -270,13 +282,17 @@ static bool is_an_input(const opd_tensor *t, const opd_walk *walk) {
   return false;
 }
 
-static const char *name_of(opd_target to) { return to.is_out ? "out" : "self"; }
+static const char *name_of(const opd_iter *it, opd_target to) {
+  if (!to.is_out) return "self";
+  return it->out_name ? it->out_name : "out";
+}
 
 /* Checks the argument that is to be written, and resizes it if it may. */
 static opd_status accept_given(opd_ctx *cx, const opd_iter *it, const opd_walk *walk,
                                const shape *s, opd_target to) {
-  const char *name = name_of(to);
-  if (!opd_can_cast(walk->out.dtype, to.given->dtype))
+  const char *name = name_of(it, to);
+  if (it->never_casts ? walk->out.dtype != to.given->dtype
+                      : !opd_can_cast(walk->out.dtype, to.given->dtype))
     return opd_bad_argument(cx->err, name, "a result of dtype %s cannot be stored as %s",
                             opd_dtype_name(walk->out.dtype), opd_dtype_name(to.given->dtype));
   OPD_TRY(opd_overlap_refuse_repeats(name, to.given, cx->err));
@@ -287,7 +303,7 @@ static opd_status accept_given(opd_ctx *cx, const opd_iter *it, const opd_walk *
                             opd_sizes((size_t)s->ndim, s->size).text, opd_shape(to.given).text);
   } else {
     int64_t stride[OPD_MAX_DIMS];
-    choose_strides(walk, s, stride);
+    choose_strides(it, walk, s, stride);
     OPD_TRY(opd_resize_out(cx, to.given, s->ndim, s->size, stride, to.result));
   }
   for (int k = 0; k < walk->ninputs; k++)
@@ -298,9 +314,10 @@ static opd_status accept_given(opd_ctx *cx, const opd_iter *it, const opd_walk *
 opd_status opd_iter_run(opd_ctx *cx, opd_iter *it, opd_target to) {
   opd_dtype dtype = opd_iter_promote(it);
   opd_walk walk = {it->loops->of[dtype],
-                   {it->params[0], it->params[1]},
+                   {it->params[0], it->params[1], it->params[2]},
                    count_inputs(it),
-                   {.dtype = it->result_dtype ? it->result_dtype : dtype}};
+                   {.dtype = it->result_dtype ? it->result_dtype : dtype},
+                   .is_slow = it->is_slow};
   if (!walk.loop)
     return opd_bad_argument(cx->err, it->in[0].name, "dtype %s is not supported",
                             opd_dtype_name(dtype));
@@ -312,11 +329,11 @@ opd_status opd_iter_run(opd_ctx *cx, opd_iter *it, opd_target to) {
     OPD_TRY(accept_given(cx, it, &walk, &s, to));
   } else {
     int64_t stride[OPD_MAX_DIMS];
-    choose_strides(&walk, &s, stride);
+    choose_strides(it, &walk, &s, stride);
     OPD_TRY(opd_tensor_new_strided(cx, walk.out.dtype, cx->device, (size_t)s.ndim, s.size, stride,
                                    to.result));
   }
   if (cx->device == OPD_META) return OPD_OK;
   walk.out.tensor = *to.result;
-  return to.given ? write_argument(cx, name_of(to), &walk) : opd_walk_run(cx, &walk);
+  return to.given ? write_argument(cx, name_of(it, to), &walk) : opd_walk_run(cx, &walk);
 }

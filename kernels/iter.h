@@ -4,7 +4,7 @@
  *   opd_iter it = {&opd_cpu_binary->mul, {{"self", self}, {"other", other}}};
  *   return opd_iter_run(cx, &it, to);
  *
- * Its overloads differ only in the opd_target that they pass. */
+ * Its overloads differ only in the opd_target that they pass, and ops/forms.h makes them. */
 #ifndef OPD_ITER_H
 #define OPD_ITER_H
 
@@ -39,10 +39,18 @@ typedef struct {
   opd_dtype dtype;              /* to compute in; if not set, the inputs promote to it */
   opd_dtype result_dtype;       /* that the loops write; if not set, `dtype` */
   opd_scalar params[OPD_MAX_PARAMS];
+  bool never_casts;     /* a written argument must have the result's very dtype */
+  bool contiguous;      /* the result's strides don't follow the inputs' */
+  bool is_slow;         /* some elements take the loops a hundred times as long as most */
+  const char *out_name; /* if it isn't "out" */
 } opd_iter;
 
 /* Sets and gives `it->dtype`, for an operator whose checks or Scalars depend on it. */
 opd_dtype opd_iter_promote(opd_iter *it);
+
+/* If a float operator's second input has one element, gives it to `loops` as a Scalar. So, as in
+ * PyTorch, it is not rounded to a 16-bit dtype first: a float16 tensor may be divided by 70000. */
+void opd_iter_take_lone_operand(opd_iter *it, const opd_loops *loops);
 
 opd_status opd_iter_run(opd_ctx *cx, opd_iter *it, opd_target to);
 

@@ -6,7 +6,7 @@
 #include "cpu.h"
 #include "ops/checks.h"
 
-enum { OPD_MAX_INPUTS = 3, OPD_MAX_PARAMS = 2 };
+enum { OPD_MAX_INPUTS = 3, OPD_MAX_PARAMS = 3 };
 
 /* An input of a loop. Its element i is at[i & mask]. The mask is -1, or 0 for an input that has one
  * value throughout, and then `at` holds OPD_REPEATS copies of that. */
@@ -27,16 +27,28 @@ typedef struct {
 } opd_loops;
 
 OPD_CPU_FAMILY(unary) {
-  opd_loops abs, neg, bit_not, relu, square, cube, reciprocal, inverse_square, sqrt, rsqrt, power;
-  opd_loops exp, log, sigmoid, tanh, gelu, gelu_tanh;
+  opd_loops abs, neg, sign, bit_not, relu, leaky_relu, floor, ceil, trunc, round;
+  opd_loops square, cube, reciprocal, inverse_square, sqrt, rsqrt, power;
 };
 
-OPD_CPU_FAMILY(binary) {
-  opd_loops add, mul, div, mul_by, div_by, floor_div, floor_div_by, remainder, power;
-  opd_loops bit_and, bit_or, bit_xor;
+OPD_CPU_FAMILY(functions) {
+  opd_loops exp, expm1, log, log2, log10, log1p, erf;
+  opd_loops sin, cos, tan, asin, acos, atan, atan2, sinh, cosh, tanh, asinh, acosh, atanh;
+  opd_loops sigmoid, silu, gelu, gelu_tanh, elu;
 };
 
-OPD_CPU_FAMILY(compare) { opd_loops eq, ne, gt, ge, lt, le, where; };
+OPD_CPU_FAMILY(binary) { opd_loops add, mul, mul_by, power, bit_and, bit_or, bit_xor; };
+
+OPD_CPU_FAMILY(division) {
+  opd_loops div, div_by, floor_div, floor_div_by, trunc_div, trunc_div_by, remainder, fmod;
+};
+
+OPD_CPU_FAMILY(compare) {
+  opd_loops eq, ne, gt, ge, lt, le, isinf, isfinite;
+  opd_loops logical_not, logical_and, logical_or, logical_xor;
+};
+
+OPD_CPU_FAMILY(choose) { opd_loops where, maximum, minimum, clamp, threshold; };
 
 /* Rows and columns of elements. The steps count bytes, and may be 0 in a source. */
 typedef struct {
@@ -57,6 +69,10 @@ OPD_CPU_FAMILY(move) {
 /* `convert`, for the other loops of the same build. */
 void OPD_CAP_NAME(opd_convert)(int64_t n, void *to, opd_dtype to_dtype, const void *from,
                                opd_dtype from_dtype);
+/* Runs a loop over float32 as if it were one over `dtype`, a 16-bit float. */
+void OPD_CAP_NAME(opd_loop_widened)(opd_loop *loop, opd_dtype dtype, int64_t n, void *out,
+                                    const opd_run in[OPD_MAX_INPUTS],
+                                    const opd_scalar params[OPD_MAX_PARAMS]);
 #endif
 
 #endif

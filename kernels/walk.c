@@ -8,6 +8,7 @@
 /* Counts of elements. */
 enum {
   PIECE = 16384,        /* between chances to pause: from 3 to 300 microseconds, by loop */
+  SLOW_PIECE = 1024,    /* the same, for a slow loop */
   STAGED = 2048,        /* in a staged tile, so that the operands' copies stay in the L1 cache */
   TRANSPOSED_ROWS = 64, /* of a tile, so that a transposed input is read in whole cache lines */
   SHORT_ROW = 32,       /* below this, a call for each row costs more than staging */
@@ -43,6 +44,7 @@ typedef struct {
   operand operands[OPERANDS];
   int naxes; /* at least 2; the columns are the first */
   int row_axis;
+  int64_t piece;
   axis axes[OPD_MAX_DIMS];
 } plan;
 
@@ -119,19 +121,19 @@ static void choose_tiles(plan *p) {
   axis *columns = &p->axes[0];
   axis *rows = &p->axes[p->row_axis];
   bool join_rows = columns->size < SHORT_ROW && rows->size > 1;
-  int64_t area = PIECE;
+  int64_t area = p->piece;
   for (int k = 0; k < p->count; k++) {
     operand *o = &p->operands[k];
     int64_t size = size_of(o->stored);
     o->staged = o->stored != o->seen || columns->step[k] != size ||
                 (join_rows && rows->step[k] != columns->size * size);
     o->repeats = k > 0 && columns->step[k] == 0 && columns->size >= LONG_ROW;
-    if (o->staged && !o->repeats) area = STAGED;
+    if (o->staged && !o->repeats) area = opd_min(area, STAGED);
   }
   int64_t width = area;
   if (transposed_axis) {
-    area = PIECE;
-    width = PIECE / opd_min(rows->size, TRANSPOSED_ROWS);
+    area = p->piece;
+    width = area / opd_min(rows->size, TRANSPOSED_ROWS);
   }
   columns->tile = opd_min(columns->size, width);
   rows->tile = opd_min(rows->size, area / columns->tile);
@@ -266,6 +268,7 @@ opd_status opd_walk_run(opd_ctx *cx, const opd_walk *walk) {
   }
   plan p; /* not cleared: that would be much of a small call's time */
   p.walk = walk;
+  p.piece = walk->is_slow ? SLOW_PIECE : PIECE;
   p.count = 1 + walk->ninputs;
   for (int k = 0; k < p.count; k++) {
     const opd_walk_operand *o = operand_of(walk, k);
@@ -277,5 +280,5 @@ opd_status opd_walk_run(opd_ctx *cx, const opd_walk *walk) {
   int64_t tiles = 1;
   for (int i = 0; i < p.naxes; i++) tiles *= tiles_along(&p.axes[i]);
   int64_t area = p.axes[0].tile * p.axes[p.row_axis].tile;
-  return opd_parallel(cx, tiles, PIECE / (area < SHORT_ROW ? SHORT_ROW : area), run_tiles, &p);
+  return opd_parallel(cx, tiles, p.piece / (area < SHORT_ROW ? SHORT_ROW : area), run_tiles, &p);
 }

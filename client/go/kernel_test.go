@@ -217,7 +217,7 @@ func TestALayerHasEachWayDown(t *testing.T) {
 				return test.layer(ctx, f)
 			}, opd.Override(), opd.Data(false)))
 			defer r.Remove(ctx)
-			holds(t, must(c.Call(ctx, "add", []int{1}, 10, opd.Kw("alpha", 2), opd.Include("Tracer"))), test.want)
+			holds(t, must(c.Call(ctx, "add.Tensor", []int{1}, 10, opd.Kw("alpha", 2), opd.Include("Tracer"))), test.want)
 			equal(t, <-seen, "aten::add.Tensor Tracer [CPU Tracer] [tensor([1], dtype=int64) 10 2]")
 			equal(t, len(seen), 0)
 		})

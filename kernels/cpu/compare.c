@@ -1,4 +1,4 @@
-/* compare.c: the loops of comparisons, and of choosing by their results. */
+/* compare.c: the loops that give bools. */
 #include "cpu/map.h"
 
 OPD_MAP_PREDICATE(eq, a == b)
@@ -8,14 +8,13 @@ OPD_MAP_PREDICATE(ge, a >= b)
 OPD_MAP_PREDICATE(lt, a < b)
 OPD_MAP_PREDICATE(le, a <= b)
 
-/* Choosing only moves bits, so one loop serves every dtype of a width. */
-#define WHERE(bits)                                                                \
-  OPD_MIXED_LOOP(where_##bits, uint8_t, uint##bits##_t, uint##bits##_t, integer, , \
-                 c ^ ((b ^ c) & -(uint##bits##_t)(a != 0)))
-WHERE(8)
-WHERE(16)
-WHERE(32)
-WHERE(64)
+OPD_MAP_FLOAT_PREDICATE(isinf, (a == INFINITY) | (a == -INFINITY))
+OPD_MAP_FLOAT_PREDICATE(isfinite, (a < INFINITY) & (a > -INFINITY))
+
+OPD_MAP_PREDICATE(logical_not, a == 0)
+OPD_MAP_PREDICATE(logical_and, (a != 0) & (b != 0))
+OPD_MAP_PREDICATE(logical_or, (a != 0) | (b != 0))
+OPD_MAP_PREDICATE(logical_xor, (a != 0) ^ (b != 0))
 
 OPD_CPU_EXPORT(compare) = {
     .eq = {{OPD_ALL_LOOPS(eq)}},
@@ -24,14 +23,11 @@ OPD_CPU_EXPORT(compare) = {
     .ge = {{OPD_ALL_LOOPS(ge)}},
     .lt = {{OPD_ALL_LOOPS(lt)}},
     .le = {{OPD_ALL_LOOPS(le)}},
-    .where = {{[OPD_BOOL] = where_8,
-               [OPD_U8] = where_8,
-               [OPD_I8] = where_8,
-               [OPD_I16] = where_16,
-               [OPD_F16] = where_16,
-               [OPD_BF16] = where_16,
-               [OPD_I32] = where_32,
-               [OPD_F32] = where_32,
-               [OPD_I64] = where_64,
-               [OPD_F64] = where_64}},
+    /* With one input, an integer is compared with itself. */
+    .isinf = {{OPD_FLOAT_LOOPS(isinf), OPD_BITWISE_LOOPS(ne)}},
+    .isfinite = {{OPD_FLOAT_LOOPS(isfinite), OPD_BITWISE_LOOPS(eq)}},
+    .logical_not = {{OPD_ALL_LOOPS(logical_not)}},
+    .logical_and = {{OPD_ALL_LOOPS(logical_and)}},
+    .logical_or = {{OPD_ALL_LOOPS(logical_or)}},
+    .logical_xor = {{OPD_ALL_LOOPS(logical_xor)}},
 };

@@ -97,3 +97,24 @@ void OPD_CAP_NAME(opd_convert)(int64_t n, void *to, opd_dtype to_dtype, const vo
   else
     convert_directly(n, to, to_dtype, from, from_dtype);
 }
+
+void OPD_CAP_NAME(opd_loop_widened)(opd_loop *loop, opd_dtype dtype, int64_t n, void *out,
+                                    const opd_run in[OPD_MAX_INPUTS],
+                                    const opd_scalar params[OPD_MAX_PARAMS]) {
+  enum { BLOCK = 256 };
+  _Alignas(64) float blocks[OPD_MAX_INPUTS][BLOCK];
+  _Alignas(64) float results[BLOCK];
+  for (int64_t i = 0; i < n; i += BLOCK) {
+    int64_t count = n - i < BLOCK ? n - i : BLOCK;
+    opd_run wide[OPD_MAX_INPUTS];
+    for (int k = 0; k < OPD_MAX_INPUTS; k++) {
+      bool is_first_again = k > 0 && in[k].at == in[0].at;
+      wide[k] = (opd_run){blocks[is_first_again ? 0 : k], in[k].mask};
+      if (is_first_again || (!in[k].mask && i > 0)) continue;
+      convert_directly(in[k].mask ? count : OPD_REPEATS, blocks[k], OPD_F32,
+                       (const uint16_t *)in[k].at + i, dtype);
+    }
+    loop(count, results, wide, params);
+    convert_directly(count, (uint16_t *)out + i, dtype, results, OPD_F32);
+  }
+}

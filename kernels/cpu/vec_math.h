@@ -26,16 +26,28 @@ OPD_INLINE opd_vf32 opd_vf32_with_sign(opd_vf32 magnitude, opd_vf32 x) {
 #define OPD_LN2_LOW (-2.12194440e-4F)
 #define OPD_LOG2_E 1.44269504F
 
-/* Within 1.5 ULP. e^x = 2^n e^r, where |r| is at most ln 2 / 2. */
-OPD_INLINE opd_vf32 opd_vf32_exp(opd_vf32 x) {
+/* e^(x - n ln 2), where n is the whole number nearest to x / ln 2. */
+OPD_INLINE opd_vf32 opd_vf32_exp_of_rest(opd_vf32 x, opd_vf32 n) {
   static const float series[] = {
       0.00138207444F, 0.0083686756F, 0.0416682661F, 0.166665211F, 0.49999994F, 1, 1};
+  opd_vf32 r = opd_vf32_fma(n, opd_vf32_splat(-OPD_LN2_HIGH), x);
+  return OPD_POLYNOMIAL(opd_vf32_fma(n, opd_vf32_splat(-OPD_LN2_LOW), r), series);
+}
+
+/* Within 1.5 ULP. */
+OPD_INLINE opd_vf32 opd_vf32_exp(opd_vf32 x) {
   x = opd_vf32_min(opd_vf32_splat(89), opd_vf32_max(opd_vf32_splat(-104), x));
   opd_vf32 n =
       opd_vf32_fma(x, opd_vf32_splat(OPD_LOG2_E), opd_vf32_splat(OPD_ROUNDER)) - OPD_ROUNDER;
-  opd_vf32 r = opd_vf32_fma(n, opd_vf32_splat(-OPD_LN2_HIGH), x);
-  r = opd_vf32_fma(n, opd_vf32_splat(-OPD_LN2_LOW), r);
-  return opd_vf32_scale(OPD_POLYNOMIAL(r, series), n);
+  return opd_vf32_scale(opd_vf32_exp_of_rest(x, n), n);
+}
+
+/* 1 + e^x, which is cheaper than e^x as no subnormal counts. It overflows early, from 88.37. */
+OPD_INLINE opd_vf32 opd_vf32_one_plus_exp(opd_vf32 x) {
+  x = opd_vf32_min(opd_vf32_splat(89), opd_vf32_max(opd_vf32_splat(-20), x));
+  opd_vf32 biased = opd_vf32_fma(x, opd_vf32_splat(OPD_LOG2_E), opd_vf32_splat(OPD_ROUNDER + 127));
+  return opd_vf32_fma(opd_vf32_exp_of_rest(x, biased - (OPD_ROUNDER + 127)),
+                      (opd_vf32)((opd_vu32)biased << 23), opd_vf32_splat(1));
 }
 
 /* Within 1 ULP. x = 2^n (1 + f), where 1 + f is between the square roots of 1/2 and 2. */
@@ -62,15 +74,19 @@ OPD_INLINE opd_vf32 opd_vf32_tanh(opd_vf32 x) {
   opd_vf32 a = opd_vf32_abs(x);
   opd_vf32 square = a * a;
   opd_vf32 near = opd_vf32_fma(a * square, OPD_POLYNOMIAL(square, series), a);
-  opd_vf32 far = 1 - 2 / (opd_vf32_exp(a + a) + 1);
+  opd_vf32 far = 1 - 2 / opd_vf32_one_plus_exp(a + a);
   return opd_vf32_with_sign(opd_vf32_select(a < 0.625F, near, far), x);
 }
 
-/* Within 2.5 ULP. e^-|x| cannot overflow, so the smallest results survive. */
+/* Within 3 ULP. The smallest results are e^x, and survive although e^-x overflows. */
 OPD_INLINE opd_vf32 opd_vf32_sigmoid(opd_vf32 x) {
-  opd_vf32 e = opd_vf32_exp(-opd_vf32_abs(x));
-  return opd_vf32_select(x < 0, e, opd_vf32_splat(1)) / (1 + e);
+  opd_vf32 y = 1 / opd_vf32_one_plus_exp(-x);
+  opd_vi32 tiny = x < -87;
+  return opd_vi32_any(tiny) ? opd_vf32_select(tiny, opd_vf32_exp(x), y) : y;
 }
+
+/* Within 3.5 ULP down to -88, and -0 soon after. As in PyTorch, minus infinity gives NaN. */
+OPD_INLINE opd_vf32 opd_vf32_silu(opd_vf32 x) { return x / opd_vf32_one_plus_exp(-x); }
 
 /* Within 1.5 ULP. From 1 up, the fit is to the logarithm of 1 - erf. */
 OPD_INLINE opd_vf32 opd_vf32_erf(opd_vf32 x) {
@@ -147,7 +163,7 @@ OPD_INLINE opd_vf32 opd_vf32_gelu(opd_vf32 x) {
  * formula for positive x, and within 1e-7 |x| for negative x. */
 OPD_INLINE opd_vf32 opd_vf32_gelu_tanh(opd_vf32 x) {
   static const float minus_2u_over_x[] = {-1.59576912F * 0.044715F, -1.59576912F};
-  return x / (1 + opd_vf32_exp(x * OPD_POLYNOMIAL(x * x, minus_2u_over_x)));
+  return x / opd_vf32_one_plus_exp(x * OPD_POLYNOMIAL(x * x, minus_2u_over_x));
 }
 
 #endif

@@ -1,6 +1,5 @@
-/* binary.c: arithmetic on two tensors. */
-#include "iter.h"
-#include "opd/box.h"
+/* binary.c: arithmetic on two tensors, but for division. */
+#include "ops/forms.h"
 
 static opd_status check_alpha(const opd_value *alpha, opd_dtype dtype, opd_error *err) {
   if (alpha->kind == OPD_VALUE_BOOL && dtype != OPD_BOOL)
@@ -12,197 +11,109 @@ static opd_status check_alpha(const opd_value *alpha, opd_dtype dtype, opd_error
   return OPD_OK;
 }
 
-static opd_status add_to(opd_ctx *cx, const opd_tensor *self, const opd_tensor *other,
-                         const opd_value *alpha, opd_target to) {
+static opd_status add(opd_ctx *cx, const opd_tensor *self, const opd_tensor *other,
+                      const opd_value *alpha, opd_target to) {
   opd_iter it = {&opd_cpu_binary->add, {{"self", self}, {"other", other}}};
   opd_dtype dtype = opd_iter_promote(&it);
   OPD_TRY(check_alpha(alpha, dtype, cx->err));
   OPD_TRY(opd_scalar_cast("alpha", alpha, dtype, &it.params[0], cx->err));
   return opd_iter_run(cx, &it, to);
 }
+OPD_FORMS(add, Tensor, Tensor, Scalar);
 
-static opd_status add(opd_ctx *cx, const opd_tensor *self, const opd_tensor *other,
-                      const opd_value *alpha, opd_tensor **result) {
-  return add_to(cx, self, other, alpha, opd_to_new(result));
-}
-OPD_BOX(add, Tensor, Tensor, Scalar, RetTensor);
-
-static opd_status add_in_place(opd_ctx *cx, opd_tensor *self, const opd_tensor *other,
-                               const opd_value *alpha, opd_tensor **result) {
-  return add_to(cx, self, other, alpha, opd_to_self(self, result));
-}
-OPD_BOX(add_in_place, MutTensor, Tensor, Scalar, RetTensor);
-
-static opd_status add_out(opd_ctx *cx, const opd_tensor *self, const opd_tensor *other,
-                          const opd_value *alpha, opd_tensor *out, opd_tensor **result) {
-  return add_to(cx, self, other, alpha, opd_to_out(out, result));
-}
-OPD_BOX(add_out, Tensor, Tensor, Scalar, MutTensor, RetTensor);
-
-static opd_status sub_to(opd_ctx *cx, const opd_tensor *self, const opd_tensor *other,
-                         const opd_value *alpha, opd_target to) {
+static opd_status sub(opd_ctx *cx, const opd_tensor *self, const opd_tensor *other,
+                      const opd_value *alpha, opd_target to) {
   OPD_TRY(opd_expect_not_bool("self", self, cx->err));
   OPD_TRY(opd_expect_not_bool("other", other, cx->err));
   opd_value negated = *alpha; /* a bool is refused as it is */
   if (alpha->kind == OPD_VALUE_FLOAT) negated.real = -alpha->real;
   if (alpha->kind == OPD_VALUE_INT) negated.integer = (int64_t)(0 - (uint64_t)alpha->integer);
-  return add_to(cx, self, other, &negated, to);
+  return add(cx, self, other, &negated, to);
 }
+OPD_FORMS(sub, Tensor, Tensor, Scalar);
 
-static opd_status sub(opd_ctx *cx, const opd_tensor *self, const opd_tensor *other,
-                      const opd_value *alpha, opd_tensor **result) {
-  return sub_to(cx, self, other, alpha, opd_to_new(result));
-}
-OPD_BOX(sub, Tensor, Tensor, Scalar, RetTensor);
+/* OPD_SCALAR_FORMS, for a body that takes alpha. */
+#define SCALED_SCALAR_FORMS(body)                                                              \
+  static opd_status body##_scalar(opd_ctx *cx, const opd_tensor *self, const opd_value *other, \
+                                  const opd_value *alpha, opd_target to) {                     \
+    opd_number number;                                                                         \
+    return body(cx, self, opd_number_of(other, &number), alpha, to);                           \
+  }                                                                                            \
+  OPD_FORMS(body##_scalar, Tensor, Scalar, Scalar)
+SCALED_SCALAR_FORMS(add);
+SCALED_SCALAR_FORMS(sub);
 
-static opd_status sub_in_place(opd_ctx *cx, opd_tensor *self, const opd_tensor *other,
-                               const opd_value *alpha, opd_tensor **result) {
-  return sub_to(cx, self, other, alpha, opd_to_self(self, result));
-}
-OPD_BOX(sub_in_place, MutTensor, Tensor, Scalar, RetTensor);
-
-/* Defines NAME_new_kernel and NAME_in_place_kernel from NAME_to. */
-#define NEW_AND_IN_PLACE(name)                                                               \
-  static opd_status name##_new(opd_ctx *cx, const opd_tensor *self, const opd_tensor *other, \
-                               opd_tensor **result) {                                        \
-    return name##_to(cx, self, other, opd_to_new(result));                                   \
-  }                                                                                          \
-  static opd_status name##_in_place(opd_ctx *cx, opd_tensor *self, const opd_tensor *other,  \
-                                    opd_tensor **result) {                                   \
-    return name##_to(cx, self, other, opd_to_self(self, result));                            \
-  }                                                                                          \
-  OPD_BOX(name##_new, Tensor, Tensor, RetTensor);                                            \
-  OPD_BOX(name##_in_place, MutTensor, Tensor, RetTensor)
-
-/* The same for an operator that is no more than the loops called NAME. */
-#define BINARY(name, other_name)                                                            \
-  static opd_status name##_to(opd_ctx *cx, const opd_tensor *self, const opd_tensor *other, \
-                              opd_target to) {                                              \
-    opd_iter it = {&opd_cpu_binary->name, {{"self", self}, {other_name, other}}};           \
-    return opd_iter_run(cx, &it, to);                                                       \
-  }                                                                                         \
-  NEW_AND_IN_PLACE(name)
-
-BINARY(bit_and, "other");
-BINARY(bit_or, "other");
-BINARY(bit_xor, "other");
-BINARY(power, "exponent");
-
-/* Unlike other elementwise results, PyTorch makes this one contiguous. */
-static opd_status power_of_scalar(opd_ctx *cx, const opd_value *self, const opd_tensor *exponent,
-                                  opd_tensor **result) {
-  opd_number number;
-  opd_iter it = {&opd_cpu_binary->power,
-                 {{"self", opd_number_of(self, &number)}, {"exponent", exponent}}};
-  opd_tensor *out;
-  OPD_TRY(opd_tensor_new(cx, opd_iter_promote(&it), (size_t)exponent->ndim, exponent->size, &out));
-  opd_status status = opd_iter_run(cx, &it, opd_to_out(out, result));
-  opd_tensor_release(out);
-  return status;
-}
-OPD_BOX(power_of_scalar, Scalar, Tensor, RetTensor);
-
-/* An `other` of one element goes to the loops `by_one` as a Scalar. So, as in PyTorch, it is not
- * rounded to a 16-bit dtype first: a float16 tensor may be divided by 70000. */
-static opd_status scale(opd_ctx *cx, opd_iter *it, const opd_tensor *other, const opd_loops *by_one,
-                        opd_target to) {
-  if (other->numel == 1 && other->data && opd_dtype_is_float(opd_iter_promote(it))) {
-    opd_cpu_move->convert(1, &it->params[0].real, OPD_F64, other->data, other->dtype);
-    it->loops = by_one;
-  }
-  return opd_iter_run(cx, it, to);
-}
-
-static opd_status mul_to(opd_ctx *cx, const opd_tensor *self, const opd_tensor *other,
-                         opd_target to) {
+static opd_status mul(opd_ctx *cx, const opd_tensor *self, const opd_tensor *other, opd_target to) {
   opd_iter it = {&opd_cpu_binary->mul, {{"self", self}, {"other", other}}};
-  return scale(cx, &it, other, &opd_cpu_binary->mul_by, to);
-}
-NEW_AND_IN_PLACE(mul);
-
-static opd_status div_to(opd_ctx *cx, const opd_tensor *self, const opd_tensor *other,
-                         opd_target to) {
-  opd_iter it = {&opd_cpu_binary->div, {{"self", self}, {"other", other}}, .to_float = true};
-  return scale(cx, &it, other, &opd_cpu_binary->div_by, to);
-}
-NEW_AND_IN_PLACE(div);
-
-/* Refuses an integer division by zero before anything is written. */
-static opd_status check_divisor(opd_ctx *cx, opd_iter *division) {
-  opd_dtype dtype = opd_iter_promote(division);
-  if (opd_dtype_is_float(dtype) || cx->device == OPD_META || !division->in[0].tensor->numel)
-    return OPD_OK;
-  opd_value zero = opd_value_int(0);
-  opd_number number;
-  opd_iter it = {&opd_cpu_compare->eq,
-                 {division->in[1], {"zero", opd_number_of(&zero, &number)}},
-                 .dtype = dtype,
-                 .result_dtype = OPD_BOOL};
-  opd_tensor *zeros = NULL;
-  opd_status status = opd_iter_run(cx, &it, opd_to_new(&zeros));
-  if (status == OPD_OK && zeros->numel && memchr(zeros->data, 1, (size_t)zeros->numel))
-    status = opd_bad_argument(cx->err, "other", "integer division by zero");
-  opd_tensor_release(zeros);
-  return status;
-}
-
-static opd_status floor_div_to(opd_ctx *cx, const opd_tensor *self, const opd_tensor *other,
-                               opd_target to) {
-  opd_iter it = {&opd_cpu_binary->floor_div, {{"self", self}, {"other", other}}};
-  OPD_TRY(check_divisor(cx, &it));
-  return scale(cx, &it, other, &opd_cpu_binary->floor_div_by, to);
-}
-NEW_AND_IN_PLACE(floor_div);
-
-static opd_status remainder_to(opd_ctx *cx, const opd_tensor *self, const opd_tensor *other,
-                               opd_target to) {
-  opd_iter it = {&opd_cpu_binary->remainder, {{"self", self}, {"other", other}}};
-  OPD_TRY(check_divisor(cx, &it));
+  opd_iter_take_lone_operand(&it, &opd_cpu_binary->mul_by);
   return opd_iter_run(cx, &it, to);
 }
-NEW_AND_IN_PLACE(remainder);
+OPD_FORMS(mul, Tensor, Tensor);
+OPD_SCALAR_FORMS(mul);
+
+/* Defines the forms of NAME_op, which is no more than the loops called NAME. */
+#define BINARY(family, name, other_name, ...)                                                    \
+  static opd_status name##_op(opd_ctx *cx, const opd_tensor *self, const opd_tensor *other,      \
+                              opd_target to) {                                                   \
+    opd_iter it = {&opd_cpu_##family->name, {{"self", self}, {other_name, other}}, __VA_ARGS__}; \
+    return opd_iter_run(cx, &it, to);                                                            \
+  }                                                                                              \
+  OPD_FORMS(name##_op, Tensor, Tensor)
+
+BINARY(functions, atan2, "other", .to_float = true);
+BINARY(binary, power, "exponent", .to_float = false);
+
+static opd_status power_of_scalar(opd_ctx *cx, const opd_value *self, const opd_tensor *exponent,
+                                  opd_target to) {
+  opd_number number;
+  opd_iter it = {&opd_cpu_binary->power,
+                 {{"self", opd_number_of(self, &number)}, {"exponent", exponent}},
+                 .contiguous = true};
+  return opd_iter_run(cx, &it, to);
+}
+OPD_FORMS(power_of_scalar, Scalar, Tensor);
+
+/* Python's operators, such as __and__, only forward to these. */
+#define BITWISE(name)                                       \
+  BINARY(binary, bit_##name, "other", .to_float = false);   \
+  OPD_SCALAR_FORMS(bit_##name##_op);                        \
+  FORWARD(name##_tensor, "aten::bitwise_" #name ".Tensor"); \
+  FORWARD(name##_scalar, "aten::bitwise_" #name ".Scalar")
+#define FORWARD(name, op)                                                          \
+  static opd_status name(opd_ctx *cx, const opd_value *args, opd_value *results) { \
+    return opd_ctx_call(cx, op, args, cx->nargs, results, cx->nresults);           \
+  }                                                                                \
+  static const opd_kernel name##_kernel = {name}
+#define BITWISE_ROWS(name)                                                \
+  OPD_TENSOR_AND_SCALAR_ROWS(bit_##name##_op, "bitwise_" #name),          \
+      {"aten::__" #name "__.Tensor(Tensor self, Tensor other) -> Tensor", \
+       "CompositeImplicitAutograd", &name##_tensor_kernel},               \
+  {                                                                       \
+    "aten::__" #name "__.Scalar(Tensor self, Scalar other) -> Tensor",    \
+        "CompositeImplicitAutograd", &name##_scalar_kernel                \
+  }
+
+BITWISE(and);
+BITWISE(or);
+BITWISE(xor);
 
 const opd_impl opd_binary_impls[] = {
-    {"aten::add.Tensor(Tensor self, Tensor other, *, Scalar alpha=1) -> Tensor", "CPU Meta",
-     &add_kernel},
-    {"aten::add_.Tensor(Tensor(a!) self, Tensor other, *, Scalar alpha=1) -> Tensor(a!)",
-     "CPU Meta", &add_in_place_kernel},
-    {"aten::add.out(Tensor self, Tensor other, *, Scalar alpha=1, Tensor(a!) out) -> Tensor(a!)",
-     "CPU Meta", &add_out_kernel},
-    {"aten::sub.Tensor(Tensor self, Tensor other, *, Scalar alpha=1) -> Tensor", "CPU Meta",
-     &sub_kernel},
-    {"aten::sub_.Tensor(Tensor(a!) self, Tensor other, *, Scalar alpha=1) -> Tensor(a!)",
-     "CPU Meta", &sub_in_place_kernel},
-    {"aten::mul.Tensor(Tensor self, Tensor other) -> Tensor", "CPU Meta", &mul_new_kernel},
-    {"aten::mul_.Tensor(Tensor(a!) self, Tensor other) -> Tensor(a!)", "CPU Meta",
-     &mul_in_place_kernel},
-    {"aten::div.Tensor(Tensor self, Tensor other) -> Tensor", "CPU Meta", &div_new_kernel},
-    {"aten::div_.Tensor(Tensor(a!) self, Tensor other) -> Tensor(a!)", "CPU Meta",
-     &div_in_place_kernel},
-    {"aten::floor_divide(Tensor self, Tensor other) -> Tensor", "CPU Meta", &floor_div_new_kernel},
-    {"aten::floor_divide_.Tensor(Tensor(a!) self, Tensor other) -> Tensor(a!)", "CPU Meta",
-     &floor_div_in_place_kernel},
-    {"aten::remainder.Tensor(Tensor self, Tensor other) -> Tensor", "CPU Meta",
-     &remainder_new_kernel},
-    {"aten::remainder_.Tensor(Tensor(a!) self, Tensor other) -> Tensor(a!)", "CPU Meta",
-     &remainder_in_place_kernel},
-    {"aten::bitwise_and.Tensor(Tensor self, Tensor other) -> Tensor", "CPU Meta",
-     &bit_and_new_kernel},
-    {"aten::bitwise_and_.Tensor(Tensor(a!) self, Tensor other) -> Tensor(a!)", "CPU Meta",
-     &bit_and_in_place_kernel},
-    {"aten::bitwise_or.Tensor(Tensor self, Tensor other) -> Tensor", "CPU Meta",
-     &bit_or_new_kernel},
-    {"aten::bitwise_or_.Tensor(Tensor(a!) self, Tensor other) -> Tensor(a!)", "CPU Meta",
-     &bit_or_in_place_kernel},
-    {"aten::bitwise_xor.Tensor(Tensor self, Tensor other) -> Tensor", "CPU Meta",
-     &bit_xor_new_kernel},
-    {"aten::bitwise_xor_.Tensor(Tensor(a!) self, Tensor other) -> Tensor(a!)", "CPU Meta",
-     &bit_xor_in_place_kernel},
-    {"aten::pow.Tensor_Tensor(Tensor self, Tensor exponent) -> Tensor", "CPU Meta",
-     &power_new_kernel},
-    {"aten::pow_.Tensor(Tensor(a!) self, Tensor exponent) -> Tensor(a!)", "CPU Meta",
-     &power_in_place_kernel},
+    OPD_KEYWORD_ROWS(add, "add", ".Tensor", ".out", ", Tensor other, *, Scalar alpha=1"),
+    OPD_ROWS_BUT_OUT(add_scalar, "add", ".Scalar", ", Scalar other, Scalar alpha=1"),
+    OPD_KEYWORD_ROWS(sub, "sub", ".Tensor", ".out", ", Tensor other, *, Scalar alpha=1"),
+    OPD_ROWS_BUT_OUT(sub_scalar, "sub", ".Scalar", ", Scalar other, Scalar alpha=1"),
+    OPD_ROWS(mul, "mul", ".Tensor", ".out", ", Tensor other"),
+    OPD_ROWS_BUT_OUT(mul_scalar, "mul", ".Scalar", ", Scalar other"),
+    OPD_ROWS(atan2_op, "atan2", "", ".out", ", Tensor other"),
+    OPD_NEW_ROW(power_op, "pow", ".Tensor_Tensor", ", Tensor exponent"),
+    OPD_IN_PLACE_ROW(power_op, "pow", ".Tensor", ", Tensor exponent"),
+    OPD_OUT_ROW(power_op, "pow", ".Tensor_Tensor_out", ", Tensor exponent, *"),
     {"aten::pow.Scalar(Scalar self, Tensor exponent) -> Tensor", "CPU Meta",
-     &power_of_scalar_kernel},
+     &power_of_scalar_forms[OPD_NEW_FORM]},
+    {"aten::pow.Scalar_out(Scalar self, Tensor exponent, *, Tensor(a!) out) -> Tensor(a!)",
+     "CPU Meta", &power_of_scalar_forms[OPD_OUT_FORM]},
+    BITWISE_ROWS(and),
+    BITWISE_ROWS(or),
+    BITWISE_ROWS(xor),
     {0},
 };

@@ -1,26 +1,18 @@
-/* compare.c: comparisons, and choosing by their results. */
-#include "iter.h"
-#include "opd/box.h"
+/* compare.c: the elementwise operators that give bools. */
+#include "ops/forms.h"
 
-static opd_status compare(opd_ctx *cx, const opd_loops *loops, const opd_tensor *self,
-                          const opd_tensor *other, opd_target to) {
-  opd_iter it = {loops, {{"self", self}, {"other", other}}, .result_dtype = OPD_BOOL};
-  return opd_iter_run(cx, &it, to);
-}
-
-/* Defines NAME_tensor_kernel and NAME_scalar_kernel, on the loops called NAME. */
-#define COMPARISON(name)                                                                        \
-  static opd_status name##_tensor(opd_ctx *cx, const opd_tensor *self, const opd_tensor *other, \
-                                  opd_tensor **out) {                                           \
-    return compare(cx, &opd_cpu_compare->name, self, other, opd_to_new(out));                   \
-  }                                                                                             \
-  static opd_status name##_scalar(opd_ctx *cx, const opd_tensor *self, const opd_value *other,  \
-                                  opd_tensor **out) {                                           \
-    opd_number number;                                                                          \
-    return name##_tensor(cx, self, opd_number_of(other, &number), out);                         \
-  }                                                                                             \
-  OPD_BOX(name##_tensor, Tensor, Tensor, RetTensor);                                            \
-  OPD_BOX(name##_scalar, Tensor, Scalar, RetTensor)
+/* Defines the forms of NAME, on the loops of that name. */
+#define OF_TWO(name)                                                                           \
+  static opd_status name(opd_ctx *cx, const opd_tensor *self, const opd_tensor *other,         \
+                         opd_target to) {                                                      \
+    opd_iter it = {                                                                            \
+        &opd_cpu_compare->name, {{"self", self}, {"other", other}}, .result_dtype = OPD_BOOL}; \
+    return opd_iter_run(cx, &it, to);                                                          \
+  }                                                                                            \
+  OPD_FORMS(name, Tensor, Tensor)
+#define COMPARISON(name) \
+  OF_TWO(name);          \
+  OPD_SCALAR_FORMS(name)
 
 COMPARISON(eq);
 COMPARISON(ne);
@@ -28,31 +20,42 @@ COMPARISON(gt);
 COMPARISON(ge);
 COMPARISON(lt);
 COMPARISON(le);
+OF_TWO(logical_and);
+OF_TWO(logical_or);
+OF_TWO(logical_xor);
 
-static opd_status where(opd_ctx *cx, const opd_tensor *condition, const opd_tensor *self,
-                        const opd_tensor *other, opd_tensor **out) {
-  if (condition->dtype != OPD_U8) /* which PyTorch still takes */
-    OPD_TRY(opd_expect_dtype("condition", condition, OPD_BOOL, cx->err));
-  opd_iter it = {&opd_cpu_compare->where,
-                 {{"condition", condition, OPD_BOOL}, {"self", self}, {"other", other}}};
-  return opd_iter_run(cx, &it, opd_to_new(out));
-}
-OPD_BOX(where, Tensor, Tensor, Tensor, RetTensor);
+/* PyTorch generates some out= forms, which give contiguous strides and never cast. */
+#define OF_ONE(name, loops, is_generated)                                      \
+  static opd_status name(opd_ctx *cx, const opd_tensor *self, opd_target to) { \
+    opd_iter it = {&opd_cpu_compare->loops,                                    \
+                   {{"self", self}},                                           \
+                   .result_dtype = OPD_BOOL,                                   \
+                   .never_casts = (is_generated),                              \
+                   .contiguous = (is_generated) && to.is_out};                 \
+    return opd_iter_run(cx, &it, to);                                          \
+  }                                                                            \
+  OPD_FORMS(name, Tensor)
+
+OF_ONE(logical_not, logical_not, false);
+OF_ONE(is_nan, ne, true); /* self differs from itself */
+OF_ONE(is_infinite, isinf, true);
+OF_ONE(is_finite, isfinite, true);
 
 const opd_impl opd_compare_impls[] = {
-    {"aten::eq.Tensor(Tensor self, Tensor other) -> Tensor", "CPU Meta", &eq_tensor_kernel},
-    {"aten::eq.Scalar(Tensor self, Scalar other) -> Tensor", "CPU Meta", &eq_scalar_kernel},
-    {"aten::ne.Tensor(Tensor self, Tensor other) -> Tensor", "CPU Meta", &ne_tensor_kernel},
-    {"aten::ne.Scalar(Tensor self, Scalar other) -> Tensor", "CPU Meta", &ne_scalar_kernel},
-    {"aten::gt.Tensor(Tensor self, Tensor other) -> Tensor", "CPU Meta", &gt_tensor_kernel},
-    {"aten::gt.Scalar(Tensor self, Scalar other) -> Tensor", "CPU Meta", &gt_scalar_kernel},
-    {"aten::ge.Tensor(Tensor self, Tensor other) -> Tensor", "CPU Meta", &ge_tensor_kernel},
-    {"aten::ge.Scalar(Tensor self, Scalar other) -> Tensor", "CPU Meta", &ge_scalar_kernel},
-    {"aten::lt.Tensor(Tensor self, Tensor other) -> Tensor", "CPU Meta", &lt_tensor_kernel},
-    {"aten::lt.Scalar(Tensor self, Scalar other) -> Tensor", "CPU Meta", &lt_scalar_kernel},
-    {"aten::le.Tensor(Tensor self, Tensor other) -> Tensor", "CPU Meta", &le_tensor_kernel},
-    {"aten::le.Scalar(Tensor self, Scalar other) -> Tensor", "CPU Meta", &le_scalar_kernel},
-    {"aten::where.self(Tensor condition, Tensor self, Tensor other) -> Tensor", "CPU Meta",
-     &where_kernel},
+    OPD_TENSOR_AND_SCALAR_ROWS(eq, "eq"),
+    OPD_TENSOR_AND_SCALAR_ROWS(ne, "ne"),
+    OPD_TENSOR_AND_SCALAR_ROWS(gt, "gt"),
+    OPD_TENSOR_AND_SCALAR_ROWS(ge, "ge"),
+    OPD_TENSOR_AND_SCALAR_ROWS(lt, "lt"),
+    OPD_TENSOR_AND_SCALAR_ROWS(le, "le"),
+    OPD_ROWS(logical_and, "logical_and", "", ".out", ", Tensor other"),
+    OPD_ROWS(logical_or, "logical_or", "", ".out", ", Tensor other"),
+    OPD_ROWS(logical_xor, "logical_xor", "", ".out", ", Tensor other"),
+    OPD_ROWS(logical_not, "logical_not", "", ".out", ""),
+    OPD_NEW_ROW(is_nan, "isnan", "", ""),
+    OPD_OUT_ROW(is_nan, "isnan", ".out", ", *"),
+    OPD_NEW_ROW(is_infinite, "isinf", "", ""),
+    OPD_OUT_ROW(is_infinite, "isinf", ".out", ", *"),
+    OPD_NEW_ROW(is_finite, "isfinite", "", ""),
     {0},
 };

@@ -1,38 +1,52 @@
-/* unary.c: elementwise operators on one tensor. */
+/* unary.c: elementwise arithmetic and functions of one tensor. */
 #include <math.h>
 
-#include "iter.h"
-#include "opd/box.h"
+#include "ops/forms.h"
 
-/* Defines NAME_op_kernel for an operator that is no more than the loops called NAME. */
-#define UNARY(name, ...)                                                               \
-  static opd_status name##_op(opd_ctx *cx, const opd_tensor *self, opd_tensor **out) { \
-    opd_iter it = {&opd_cpu_unary->name, {{"self", self}}, __VA_ARGS__};               \
-    return opd_iter_run(cx, &it, opd_to_new(out));                                     \
-  }                                                                                    \
-  OPD_BOX(name##_op, Tensor, RetTensor)
+/* The operators that are no more than their loops. */
+/* clang-format off */
+#define OPERATORS(X) /* name, family, loops, rule for dtypes */ \
+  X("abs",         unary,     abs,        never_casts) \
+  X("bitwise_not", unary,     bit_not,    never_casts) \
+  X("ceil",        unary,     ceil,       never_casts) \
+  X("floor",       unary,     floor,      never_casts) \
+  X("neg",         unary,     neg,        never_casts) \
+  X("round",       unary,     round,      never_casts) \
+  X("sign",        unary,     sign,       never_casts) \
+  X("trunc",       unary,     trunc,      never_casts) \
+  X("reciprocal",  unary,     reciprocal, to_float) \
+  X("rsqrt",       unary,     rsqrt,      to_float) \
+  X("sqrt",        unary,     sqrt,       to_float) \
+  X("acos",        functions, acos,       to_float) \
+  X("acosh",       functions, acosh,      to_float) \
+  X("asin",        functions, asin,       to_float) \
+  X("asinh",       functions, asinh,      to_float) \
+  X("atan",        functions, atan,       to_float) \
+  X("atanh",       functions, atanh,      to_float) \
+  X("cos",         functions, cos,        to_float) \
+  X("cosh",        functions, cosh,       to_float) \
+  X("erf",         functions, erf,        to_float) \
+  X("exp",         functions, exp,        to_float) \
+  X("expm1",       functions, expm1,      to_float) \
+  X("log",         functions, log,        to_float) \
+  X("log10",       functions, log10,      to_float) \
+  X("log1p",       functions, log1p,      to_float) \
+  X("log2",        functions, log2,       to_float) \
+  X("sigmoid",     functions, sigmoid,    to_float) \
+  X("silu",        functions, silu,       never_casts) \
+  X("sin",         functions, sin,        to_float) \
+  X("sinh",        functions, sinh,       to_float) \
+  X("tan",         functions, tan,        to_float) \
+  X("tanh",        functions, tanh,       to_float)
+/* clang-format on */
 
-UNARY(abs, .to_float = false);
-UNARY(neg, .to_float = false);
-UNARY(bit_not, .to_float = false);
-UNARY(relu, .to_float = false);
-UNARY(exp, .to_float = true);
-UNARY(log, .to_float = true);
-UNARY(sqrt, .to_float = true);
-UNARY(sigmoid, .to_float = true);
-UNARY(tanh, .to_float = true);
-
-static opd_status gelu(opd_ctx *cx, const opd_tensor *self, const char *approximate,
-                       opd_tensor **out) {
-  bool by_tanh = strcmp(approximate, "tanh") == 0;
-  if (!by_tanh && strcmp(approximate, "none") != 0)
-    return opd_bad_argument(cx->err, "approximate", "expected 'none' or 'tanh', got '%s'",
-                            approximate);
-  OPD_TRY(opd_expect_float("self", self, cx->err));
-  opd_iter it = {by_tanh ? &opd_cpu_unary->gelu_tanh : &opd_cpu_unary->gelu, {{"self", self}}};
-  return opd_iter_run(cx, &it, opd_to_new(out));
-}
-OPD_BOX(gelu, Tensor, Str, RetTensor);
+#define BODY(name, family, loops, rule)                                              \
+  static opd_status loops##_op(opd_ctx *cx, const opd_tensor *self, opd_target to) { \
+    opd_iter it = {&opd_cpu_##family->loops, {{"self", self}}, .rule = true};        \
+    return opd_iter_run(cx, &it, to);                                                \
+  }                                                                                  \
+  OPD_FORMS(loops##_op, Tensor);
+OPERATORS(BODY)
 
 /* The exponents that PyTorch treats apart. A root differs from pow at -0 and minus infinity. */
 static const opd_loops *loops_for_exponent(double exponent, opd_dtype dtype) {
@@ -46,8 +60,8 @@ static const opd_loops *loops_for_exponent(double exponent, opd_dtype dtype) {
   return &loops->power;
 }
 
-static opd_status pow_to(opd_ctx *cx, const opd_tensor *self, const opd_value *exponent,
-                         opd_target to) {
+static opd_status power(opd_ctx *cx, const opd_tensor *self, const opd_value *exponent,
+                        opd_target to) {
   opd_number number;
   opd_iter it = {.in = {{"self", self}, {"exponent", opd_number_of(exponent, &number)}}};
   opd_dtype dtype = opd_iter_promote(&it);
@@ -60,33 +74,12 @@ static opd_status pow_to(opd_ctx *cx, const opd_tensor *self, const opd_value *e
   it.loops = loops_for_exponent(opd_value_number(exponent), dtype);
   return opd_iter_run(cx, &it, to);
 }
+OPD_FORMS(power, Tensor, Scalar);
 
-static opd_status pow_scalar(opd_ctx *cx, const opd_tensor *self, const opd_value *exponent,
-                             opd_tensor **out) {
-  return pow_to(cx, self, exponent, opd_to_new(out));
-}
-OPD_BOX(pow_scalar, Tensor, Scalar, RetTensor);
-
-static opd_status pow_in_place(opd_ctx *cx, opd_tensor *self, const opd_value *exponent,
-                               opd_tensor **out) {
-  return pow_to(cx, self, exponent, opd_to_self(self, out));
-}
-OPD_BOX(pow_in_place, MutTensor, Scalar, RetTensor);
-
+#define ROWS(name, family, loops, rule) OPD_ROWS(loops##_op, name, "", ".out", ""),
 const opd_impl opd_unary_impls[] = {
-    {"aten::abs(Tensor self) -> Tensor", "CPU Meta", &abs_op_kernel},
-    {"aten::neg(Tensor self) -> Tensor", "CPU Meta", &neg_op_kernel},
-    {"aten::bitwise_not(Tensor self) -> Tensor", "CPU Meta", &bit_not_op_kernel},
-    {"aten::relu(Tensor self) -> Tensor", "CPU Meta", &relu_op_kernel},
-    {"aten::exp(Tensor self) -> Tensor", "CPU Meta", &exp_op_kernel},
-    {"aten::log(Tensor self) -> Tensor", "CPU Meta", &log_op_kernel},
-    {"aten::sqrt(Tensor self) -> Tensor", "CPU Meta", &sqrt_op_kernel},
-    {"aten::sigmoid(Tensor self) -> Tensor", "CPU Meta", &sigmoid_op_kernel},
-    {"aten::tanh(Tensor self) -> Tensor", "CPU Meta", &tanh_op_kernel},
-    {"aten::gelu(Tensor self, *, str approximate=\"none\") -> Tensor", "CPU Meta", &gelu_kernel},
-    {"aten::pow.Tensor_Scalar(Tensor self, Scalar exponent) -> Tensor", "CPU Meta",
-     &pow_scalar_kernel},
-    {"aten::pow_.Scalar(Tensor(a!) self, Scalar exponent) -> Tensor(a!)", "CPU Meta",
-     &pow_in_place_kernel},
-    {0},
+    OPD_NEW_ROW(power, "pow", ".Tensor_Scalar", ", Scalar exponent"),
+    OPD_IN_PLACE_ROW(power, "pow", ".Scalar", ", Scalar exponent"),
+    OPD_OUT_ROW(power, "pow", ".Tensor_Scalar_out", ", Scalar exponent, *"),
+    OPERATORS(ROWS){0},
 };

@@ -186,8 +186,8 @@ def test_a_name_without_an_overload_stands_for_them_all(opctl, peer):
 
 
 def test_the_table_shows_who_serves_each_key(opctl, host):
-    number = host.register(op="neg", key="PrivateUse1")
-    rows = [" ".join(line.split()) for line in opctl("table", "neg").splitlines()]
+    number = host.register(op="neg.default", key="PrivateUse1")
+    rows = [" ".join(line.split()) for line in opctl("table", "neg.default").splitlines()]
     assert rows[0] == "aten::neg"
     assert rows[-4:] == [
         "PrivateUse2 -",

@@ -23,14 +23,38 @@ def remainder(draw: Draw) -> Arguments:
     return {}
 
 
+def division(draw: Draw) -> Arguments:
+    mode = draw.choice([None, "trunc", "floor"])
+    return {"rounding_mode": mode} | (remainder(draw) if mode == "floor" else {})
+
+
+def masked_fill(draw: Draw) -> Arguments:
+    """PyTorch still lets an expanded self be written, which opd refuses."""
+    shape = draw.shape()
+    self = draw.tensor(shape)
+    return {
+        "self": self.clone() if 0 in self.stride() else self,
+        "mask": draw.tensor(draw.broadcastable(shape), torch.bool),
+    }
+
+
 ROWS = {
+    "__and__": Hint(floats=0.05),
+    "__or__": Hint(floats=0.05),
+    "__xor__": Hint(floats=0.05),
     "add": Hint(arguments=scaled_sum),
     "bitwise_and": Hint(floats=0.05),
     "bitwise_not": Hint(floats=0.05),
     "bitwise_or": Hint(floats=0.05),
     "bitwise_xor": Hint(floats=0.05),
+    "div": Hint(arguments=division),
+    "elu": Hint(floats=0.9),
+    "fmod": Hint(arguments=remainder),
     "gelu": Hint(arguments=lambda draw: {"approximate": draw.choice(["none", "tanh"])}, floats=0.9),
+    "leaky_relu": Hint(floats=0.9),
+    "masked_fill": moved(masked_fill),
     "remainder": Hint(arguments=remainder),
+    "silu": Hint(floats=0.9),
     "sub": Hint(arguments=scaled_sum),
     "where": moved(where),
 }

@@ -53,7 +53,7 @@ static void check(opd_loop *loop, bound b) {
 }
 
 #define CHECK(name, ...) \
-  FOR_EACH_CAPABILITY() check(opd_cpu_unary->name.of[OPD_F32], (bound){name, __VA_ARGS__})
+  FOR_EACH_CAPABILITY() check(opd_cpu_functions->name.of[OPD_F32], (bound){name, __VA_ARGS__})
 
 static void exp_keeps_its_bound(void **state) {
   (void)state;
