@@ -17,13 +17,13 @@ static opd_status divide_rows(opd_ctx *cx, opd_tensor *sums, const opd_tensor *c
   OPD_TEMPORARY opd_tensor *divisors = NULL;
   OPD_TEMPORARY opd_tensor *result = NULL;
   opd_value unit = opd_value_int(1);
-  opd_iter choose = {&opd_cpu_compare->where,
+  opd_iter choose = {&opd_cpu_choose->where,
                      {{"indices", &column, OPD_BOOL},
                       {"indices", &column},
                       {"indices", opd_number_of(&unit, &one)}}};
   OPD_TRY(opd_iter_run(cx, &choose, opd_to_new(&divisors)));
   opd_iter divide = {
-      &opd_cpu_binary->div, {{"weight", sums}, {"indices", divisors}}, .dtype = sum_dtype(sums)};
+      &opd_cpu_division->div, {{"weight", sums}, {"indices", divisors}}, .dtype = sum_dtype(sums)};
   return opd_iter_run(cx, &divide, opd_to_self(sums, &result));
 }
 

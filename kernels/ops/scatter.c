@@ -69,9 +69,10 @@ static opd_status divide_by_counts(opd_ctx *cx, const opd_selection *s, opd_tens
   OPD_TRY(opd_fill_fresh(cx, counts, opd_value_int(1)));
   if (!include_self) OPD_TRY(scatter_scalar(cx, s, counts, opd_value_int(0), OPD_REPLACE));
   OPD_TRY(scatter_scalar(cx, s, counts, opd_value_int(1), OPD_ADD_TO));
-  opd_iter it = {&opd_cpu_binary->floor_div, {{"self", self}, {"index", counts}}, .dtype = OPD_I64};
+  opd_iter it = {
+      &opd_cpu_division->floor_div, {{"self", self}, {"index", counts}}, .dtype = OPD_I64};
   if (opd_dtype_is_float(self->dtype)) {
-    it.loops = &opd_cpu_binary->div;
+    it.loops = &opd_cpu_division->div;
     it.dtype = self->dtype == OPD_F64 ? OPD_F64 : OPD_F32;
   }
   return opd_iter_run(cx, &it, opd_to_self(self, &result));

@@ -138,7 +138,7 @@ test("a layer sees included calls, and each way down gives the same answer", asy
       await c.ops.aten.add_(x, 1);
     });
     assert.equal(await x.item(), 3);
-    const ops = ["add.Tensor", "add.Tensor", "add_.Tensor"];
+    const ops = ["add.Scalar", "add.Scalar", "add_.Scalar"];
     assert.deepEqual(
       seen.splice(0),
       ops.map((op) => `aten::${op} CPU,Tracer`),
