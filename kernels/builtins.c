@@ -25,6 +25,7 @@
   X(pooling) \
   X(pooling_backward) \
   X(query) \
+  X(random) \
   X(rearrange) \
   X(reductions) \
   X(resample) \

@@ -22,6 +22,7 @@
   X(move, base) \
   X(pooling_pass, base) \
   X(pooling_patch, base) \
+  X(random, base) \
   X(ranking, base) \
   X(sampling, base) \
   X(softmax, base) \

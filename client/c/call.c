@@ -195,3 +195,8 @@ opd_status opd_request(opd_client *client, const char *method, const opd_kwarg *
   opd_client_enter(client);
   return opd_client_leave(client, request(client, method, fields, nfields, result, err));
 }
+
+opd_status opd_manual_seed(opd_client *client, uint64_t seed, opd_error *err) {
+  return opd_request(client, "seed", &(opd_kwarg){"seed", opd_value_int((int64_t)seed)}, 1, NULL,
+                     err);
+}

@@ -176,7 +176,18 @@ static opd_status redispatch(opd_ctx *cx, const opd_value *args, opd_value *resu
   return go(frame, NULL, frame->schema, args, cx->nargs, results);
 }
 
-const opd_runtime opd_frame_runtime = {opd_local_allocate, parallel, call, redispatch};
+static opd_status reserve(opd_ctx *cx, opd_series *out) {
+  opd_value series;
+  OPD_TRY(opd_request(opd_ctx_client(cx), "reserve", NULL, 0, &series, cx->err));
+  const opd_value *key = opd_value_get(&series, "key");
+  const opd_value *number = opd_value_get(&series, "number");
+  bool valid = key && key->kind == OPD_VALUE_INT && number && number->kind == OPD_VALUE_INT;
+  if (valid) *out = (opd_series){(uint64_t)key->integer, (uint64_t)number->integer};
+  opd_value_clear(&series, 1);
+  return valid ? OPD_OK : opd_fail(cx->err, OPD_INTERNAL, "the daemon sent no series");
+}
+
+const opd_runtime opd_frame_runtime = {opd_local_allocate, parallel, call, redispatch, reserve};
 
 opd_status opd_ctx_pass(opd_ctx *cx) {
   opd_frame_of(cx)->passes = true;

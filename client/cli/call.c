@@ -96,6 +96,8 @@ opd_status opctl_call(opctl_session *session) {
                         {"include", opd_value_list(session->include.at, session->include.len)},
                         {"exclude", opd_value_list(session->exclude.at, session->exclude.len)}};
   const opd_value *results;
+  if (session->seed.kind == OPD_VALUE_INT)
+    OPD_TRY(opctl_ask(session, "seed", &(opd_kwarg){"seed", session->seed}, 1, &results));
   status = opctl_ask(session, "call", fields, sizeof fields / sizeof *fields, &results);
   if (status != OPD_OK) return status == OPD_NOT_FOUND ? explain_not_found(session, op) : status;
   if (results->kind != OPD_VALUE_LIST)

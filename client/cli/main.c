@@ -7,6 +7,7 @@
 #include <strings.h>
 #include <unistd.h>
 
+#include "literal.h"
 #include "opctl.h"
 #include "print.h"
 #include "suggest.h"
@@ -54,7 +55,7 @@ static const command commands[] = {
 };
 
 /* Options that have no name here are left in session->options, for their subcommand to read. */
-enum { JSON, SOCKET, TIMEOUT, INCLUDE, EXCLUDE, OUT, HELP, VERSION };
+enum { JSON, SOCKET, TIMEOUT, INCLUDE, EXCLUDE, SEED, OUT, HELP, VERSION };
 static const struct {
   const char *name;
   const char *value; /* NULL if it takes none */
@@ -66,6 +67,7 @@ static const struct {
     [TIMEOUT] = {"timeout", "MS", "give up after this many milliseconds, or seconds as in 2s"},
     [INCLUDE] = {"include", "KEYS", "add dispatch keys to the call, as in Tracer,Meta", "call"},
     [EXCLUDE] = {"exclude", "KEYS", "take dispatch keys out of the call", "call"},
+    [SEED] = {"seed", "N", "make random numbers repeatable", "call"},
     [OUT] = {"out", "FILE", "write a result tensor to a .npy file; give one for each", "call"},
     [HELP] = {"help", NULL, "print this"},
     [VERSION] = {"version", NULL, "print opctl's version"},
@@ -140,6 +142,13 @@ static opd_status add_keys(opctl_session *session, opd_list *keys, char *text) {
   return OPD_OK;
 }
 
+static opd_status set_seed(opctl_session *session, const char *text) {
+  if (opctl_literal_parse(text, session->arena, &session->seed, session->err) == OPD_OK &&
+      session->seed.kind == OPD_VALUE_INT)
+    return OPD_OK;
+  return opctl_misuse(session, "--seed: expected an integer that fits int64, got '%s'", text);
+}
+
 static opd_status add_output(opctl_session *session, const char *path) {
   if (!*path) return opctl_misuse(session, "--out needs a value");
   session->out.at[session->out.len++] = opd_value_string(path);
@@ -153,6 +162,7 @@ static opd_status set_flag(opctl_session *session, int flag, char *value) {
     case TIMEOUT: return set_timeout(session, value);
     case INCLUDE: return add_keys(session, &session->include, value);
     case EXCLUDE: return add_keys(session, &session->exclude, value);
+    case SEED: return set_seed(session, value);
     case OUT: return add_output(session, value);
     case HELP:
     case VERSION: return OPD_OK;

@@ -20,6 +20,7 @@ typedef struct {
   bool json;
   int64_t timeout_ms;
   opd_list include, exclude;
+  opd_value seed;        /* or None */
   opd_list out;          /* the paths of --out */
   opctl_option *options; /* those that the subcommand reads itself, in order */
   size_t noptions;

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"reflect"
 	"slices"
+	"strings"
 	"time"
 
 	"opd.example/opd/opdv1"
@@ -121,7 +122,7 @@ func (c *Client) run(ctx context.Context, call *call) ([]any, error) {
 		answer = r.GetRedispatch()
 	}
 	results := decode(answer.GetResults(), c.own)
-	if err := followResizes(ctx, call.kwargs, results); err != nil {
+	if err := followResizes(ctx, call, results); err != nil {
 		eachTensor(results, (*Tensor).Free)
 		return nil, err
 	}
@@ -218,10 +219,14 @@ func (c *call) encodeArguments(e *encoder, candidates overloads) (args []*opdv1.
 	return args, kwargs, nil
 }
 
-// followResizes updates the `out` arguments, which are keyword-only. One that the operator resized
-// is also a result, so none can have changed if it has the shape of every result.
-func followResizes(ctx context.Context, kwargs []keyword, results []any) (err error) {
-	for _, k := range kwargs {
+// followResizes updates the `out` arguments, which are keyword-only, and that of resize_. One that
+// was resized is also a result, so none can have changed if it has the shape of every result.
+func followResizes(ctx context.Context, call *call, results []any) (err error) {
+	resizable := call.kwargs
+	if strings.Contains(call.op, "resize_") && len(call.args) > 0 {
+		resizable = append([]keyword{{value: call.args[0]}}, resizable...)
+	}
+	for _, k := range resizable {
 		eachTensor(k.value, func(out *Tensor) {
 			unchanged := true
 			eachTensor(results, func(result *Tensor) {

@@ -17,6 +17,24 @@ func TestArgumentsKeepTheirTypes(t *testing.T) {
 	equal(t, must(c.Call(ctx, "neg", []int{1}, opd.Include("Meta"))).Device(), "meta")
 }
 
+func TestASeedMakesRandomNumbersRepeat(t *testing.T) {
+	c := connect(t)
+	drawn := func(seed int64) *opd.Tensor {
+		check(c.ManualSeed(ctx, seed))
+		return must(c.Call(ctx, "rand", []int{2}))
+	}
+	holds(t, must(c.Call(ctx, "eq", drawn(0), drawn(0))), true, true)
+	holds(t, must(c.Call(ctx, "eq", drawn(0), drawn(-1))), false, false)
+}
+
+func TestATensorKnowsItsShapeAfterResize(t *testing.T) {
+	c := connect(t)
+	x := must(c.Call(ctx, "ones", []int{2}))
+	must(c.Call(ctx, "resize_", x, []int{3}))
+	equal(t, x.Shape(), []int{3})
+	holds[float32](t, x, 1, 1, 0)
+}
+
 func TestASliceIsAListOrATensorAsTheOverloadsOfAtenSay(t *testing.T) {
 	c := connect(t)
 	holds[int64](t, must(c.Call(ctx, "add", []int64{}, []int{})))

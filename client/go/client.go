@@ -136,6 +136,15 @@ func (c *Client) Stats(ctx context.Context) (Stats, error) {
 	return Stats{s.GetConnections(), s.GetHandles(), s.GetTensorBytes(), s.GetRegistrations(), s.GetFrames()}, nil
 }
 
+// ManualSeed restarts this client's random generator. Calls that are made one after another then
+// give the same numbers each time.
+func (c *Client) ManualSeed(ctx context.Context, seed int64) error {
+	var e exchange
+	e.request.Body = &opdv1.SessionRequest_Seed{Seed: &opdv1.SeedRequest{Seed: &seed}}
+	_, err := c.do(ctx, &e)
+	return err
+}
+
 // Ops gives every operator's name, sorted.
 func (c *Client) Ops(ctx context.Context) ([]string, error) {
 	var e exchange

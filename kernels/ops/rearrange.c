@@ -131,7 +131,8 @@ static opd_status keep_triangle(opd_ctx *cx, const opd_tensor *self, int64_t dia
     return opd_bad_argument(cx->err, "self", "expected at least 2 dimensions, got shape %s",
                             opd_shape(self).text);
   if (to.given) {
-    OPD_TRY(opd_overlap_refuse_repeats("self", self, cx->err));
+    /* Zeros may be written in any order. PyTorch allows repeats for one batch dimension at most. */
+    if (self->ndim > 3) OPD_TRY(opd_overlap_refuse_repeats("self", self, cx->err));
     *to.result = opd_tensor_retain(self);
   } else {
     OPD_TRY(opd_fresh_twin(cx, self, OPD_CONTIGUOUS_FORMAT, to.result));

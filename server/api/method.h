@@ -47,6 +47,7 @@ typedef struct {
   X(call) X(redispatch) X(cancel)            \
   X(free) X(put) X(allocate) X(get) X(write) \
   X(attach) X(detach) \
+  X(seed) X(reserve) \
   X(define) X(register) X(unregister) \
   X(info) X(stats) X(ops) X(schema) X(table)
 /* clang-format on */

@@ -38,7 +38,7 @@ static opd_status redispatch(opd_ctx *cx, const opd_value *args, opd_value *resu
 }
 
 static const opd_runtime runtime = {opd_context_allocate, opd_context_parallel, nested_call,
-                                    redispatch};
+                                    redispatch, opd_context_reserve};
 
 /* Running a kernel */
 

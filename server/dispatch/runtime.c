@@ -1,5 +1,8 @@
 #include "runtime.h"
 
+#include <errno.h>
+#include <sys/random.h>
+
 #include "allocator.h"
 #include "limit.h"
 #include "pool.h"
@@ -30,10 +33,10 @@ int opd_runtime_threads(void) { return thread_count; }
 size_t opd_runtime_tensor_bytes(void) { return opd_allocator_used(tensors); }
 bool opd_runtime_trim(void) { return opd_allocator_trim(tensors) || opd_allocator_trim(snapshots); }
 
-opd_scope opd_scope_default(const opd_stop *stop) {
+opd_scope opd_scope_default(const opd_stop *stop, opd_generator *generator) {
   opd_keyset include =
       opd_keyset_add(opd_keyset_of(OPD_KEY_BackendSelect), OPD_KEY_ADInplaceOrView);
-  return (opd_scope){include, opd_keyset_of(OPD_KEY_AutocastCPU), 0, stop};
+  return (opd_scope){include, opd_keyset_of(OPD_KEY_AutocastCPU), 0, stop, generator};
 }
 
 opd_status opd_scope_check(const opd_scope *scope, opd_error *err) {
@@ -43,6 +46,16 @@ opd_status opd_scope_check(const opd_scope *scope, opd_error *err) {
 
 opd_status opd_context_allocate(opd_ctx *cx, size_t size, opd_storage **out) {
   return opd_allocator_take(tensors, size, out, cx->err);
+}
+
+opd_status opd_context_reserve(opd_ctx *cx, opd_series *out) {
+  opd_generator *generator = ((opd_context *)cx)->scope.generator;
+  if (!generator->seeded && getentropy(&generator->next.key, sizeof generator->next.key) != 0)
+    return opd_fail(cx->err, OPD_INTERNAL, "cannot get a random seed: %s", strerror(errno));
+  generator->seeded = true;
+  *out = generator->next;
+  generator->next.number++;
+  return OPD_OK;
 }
 
 opd_status opd_context_pause(opd_ctx *cx) {

@@ -12,12 +12,19 @@ typedef struct {
   const char *why; /* outlives the work */
 } opd_stop;
 
+/* A client's source of random numbers. All zeros is one that the system will seed. */
+typedef struct {
+  opd_series next;
+  bool seeded;
+} opd_generator;
+
 /* What a call passes on to every call nested in it, in this process or another. */
 typedef struct {
   opd_keyset include;
   opd_keyset exclude;
   size_t depth; /* how many kernels are running around it */
   const opd_stop *stop;
+  opd_generator *generator; /* of the client that made the outermost call */
 } opd_scope;
 
 /* The daemon's form of a context. `cx` is first, so that it converts to this. */
@@ -35,7 +42,7 @@ size_t opd_runtime_tensor_bytes(void);
 bool opd_runtime_trim(void);
 
 /* The scope of a call with the default key sets. */
-opd_scope opd_scope_default(const opd_stop *stop);
+opd_scope opd_scope_default(const opd_stop *stop, opd_generator *generator);
 
 /* Fails if the scope's work has been stopped. */
 opd_status opd_scope_check(const opd_scope *scope, opd_error *err);
@@ -47,6 +54,7 @@ opd_context opd_context_make(const opd_scope *scope, opd_error *err);
 opd_status opd_context_allocate(opd_ctx *cx, size_t size, opd_storage **out);
 opd_status opd_context_parallel(opd_ctx *cx, int64_t count, int64_t grain, opd_work *work,
                                 void *arg);
+opd_status opd_context_reserve(opd_ctx *cx, opd_series *out);
 opd_status opd_context_pause(opd_ctx *cx);
 
 /* A context like `cx` whose tensors count against --max-snapshot-memory, so that a client can still

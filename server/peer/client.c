@@ -82,9 +82,10 @@ void opd_client_did_read(opd_client *client) {
 
 opd_status opd_client_check_lasts(const opd_client *client, opd_error *err) {
   if (!client->fleeting) return OPD_OK;
-  return opd_fail(err, OPD_FAILED_PRECONDITION,
-                  "handles and registrations belong to a session: send this on a Session stream, "
-                  "or with its token as the metadata 'opd-session'");
+  return opd_fail(
+      err, OPD_FAILED_PRECONDITION,
+      "seeds, handles and registrations belong to a session: send this on a Session stream, "
+      "or with its token as the metadata 'opd-session'");
 }
 
 void opd_client_answer(opd_client *client, const opd_message *request, const opd_value *result,

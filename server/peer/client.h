@@ -34,6 +34,7 @@ typedef struct opd_client {
   bool input_ended;
   bool fleeting; /* it ends with its one request */
   opd_owner owner;
+  opd_generator generator;
   opd_handles handles;
   opd_attachments attachments;
   opd_map streams;                 /* the busy ones, by number */

@@ -97,7 +97,8 @@ opd_status opd_request_set_deadline(opd_request *request, int64_t ms, opd_error 
 
 static void execute(opd_request *request) {
   opd_error err;
-  opd_scope scope = request->parent ? request->parent->call->scope : opd_scope_default(NULL);
+  opd_scope scope = request->parent ? request->parent->call->scope
+                                    : opd_scope_default(NULL, &request->client->generator);
   scope.stop = &request->stop;
   opd_context context = opd_context_make(&scope, &err);
   opd_value result = opd_value_none();

@@ -108,6 +108,7 @@ def draw_value(draw: Draw, name: str, kind: str, shape: Shape) -> Any:
         "str": lambda: "unknown",
         "ScalarType": lambda: draw.any_dtype(0.7),
         "Layout": lambda: torch.strided,
+        "Generator": lambda: None,
         "Device": lambda: torch.device("cpu"),
         "MemoryFormat": lambda: FORMATS[draw.randrange(3 if len(shape) == 4 else 2)],
     }

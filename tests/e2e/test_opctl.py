@@ -42,6 +42,13 @@ def strict_json(text):
     return json.loads(text, parse_constant=lambda name: pytest.fail(f"{name} is not JSON"))
 
 
+def test_a_seed_makes_random_numbers_repeat(opctl, alone):
+    first, again, other = (opctl("call", "rand", "[4]", "--seed", n) for n in ("7", "7", "-7"))
+    assert first == again != other
+    assert opctl("call", "rand", "[4]") != opctl("call", "rand", "[4]")
+    assert "--seed: expected an integer" in alone("call", "rand", "[4]", "--seed", "x").stderr
+
+
 def test_values_are_read_as_people_type_them(opctl):
     for words, expected in [
         ("add [1,2] [3,4]", "int64 [2]|[4, 6]"),

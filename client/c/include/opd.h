@@ -118,6 +118,9 @@ OPD_API opd_status opd_wait(opd_pending *pending, opd_value *results, size_t nre
 /* Sends all that has been gathered. */
 OPD_API opd_status opd_flush(opd_client *client, opd_error *err);
 
+/* Restarts this client's random generator, after the calls that have been begun in stream 0. */
+OPD_API opd_status opd_manual_seed(opd_client *client, uint64_t seed, opd_error *err);
+
 /* Makes any request of the protocol, such as "info", "stats", "ops", "schema" or "table", and
  * waits. Tensors in the fields and the result are TENSOR values, of any size. `result` may be NULL.
  * Leave the choice of handle ids to the library. */

@@ -1741,6 +1741,187 @@ func (x *Registration) GetRegistration() int64 {
 	return 0
 }
 
+type SeedRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Seed          *int64                 `protobuf:"varint,1,opt,name=seed,proto3,oneof" json:"seed,omitempty"`
+	Stream        int64                  `protobuf:"varint,13,opt,name=stream,proto3" json:"stream,omitempty"`
+	TimeoutMs     *int64                 `protobuf:"varint,14,opt,name=timeout_ms,json=timeoutMs,proto3,oneof" json:"timeout_ms,omitempty"`
+	Parent        int64                  `protobuf:"varint,15,opt,name=parent,proto3" json:"parent,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SeedRequest) Reset() {
+	*x = SeedRequest{}
+	mi := &file_opd_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SeedRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SeedRequest) ProtoMessage() {}
+
+func (x *SeedRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_opd_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SeedRequest.ProtoReflect.Descriptor instead.
+func (*SeedRequest) Descriptor() ([]byte, []int) {
+	return file_opd_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *SeedRequest) GetSeed() int64 {
+	if x != nil && x.Seed != nil {
+		return *x.Seed
+	}
+	return 0
+}
+
+func (x *SeedRequest) GetStream() int64 {
+	if x != nil {
+		return x.Stream
+	}
+	return 0
+}
+
+func (x *SeedRequest) GetTimeoutMs() int64 {
+	if x != nil && x.TimeoutMs != nil {
+		return *x.TimeoutMs
+	}
+	return 0
+}
+
+func (x *SeedRequest) GetParent() int64 {
+	if x != nil {
+		return x.Parent
+	}
+	return 0
+}
+
+type ReserveRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Stream        int64                  `protobuf:"varint,13,opt,name=stream,proto3" json:"stream,omitempty"`
+	TimeoutMs     *int64                 `protobuf:"varint,14,opt,name=timeout_ms,json=timeoutMs,proto3,oneof" json:"timeout_ms,omitempty"`
+	Parent        int64                  `protobuf:"varint,15,opt,name=parent,proto3" json:"parent,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReserveRequest) Reset() {
+	*x = ReserveRequest{}
+	mi := &file_opd_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReserveRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReserveRequest) ProtoMessage() {}
+
+func (x *ReserveRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_opd_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReserveRequest.ProtoReflect.Descriptor instead.
+func (*ReserveRequest) Descriptor() ([]byte, []int) {
+	return file_opd_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *ReserveRequest) GetStream() int64 {
+	if x != nil {
+		return x.Stream
+	}
+	return 0
+}
+
+func (x *ReserveRequest) GetTimeoutMs() int64 {
+	if x != nil && x.TimeoutMs != nil {
+		return *x.TimeoutMs
+	}
+	return 0
+}
+
+func (x *ReserveRequest) GetParent() int64 {
+	if x != nil {
+		return x.Parent
+	}
+	return 0
+}
+
+// The 2^64 counters of Philox4x32-10 that have `number` as their high half, under `key`.
+type Series struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Key           int64                  `protobuf:"varint,1,opt,name=key,proto3" json:"key,omitempty"`
+	Number        int64                  `protobuf:"varint,2,opt,name=number,proto3" json:"number,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Series) Reset() {
+	*x = Series{}
+	mi := &file_opd_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Series) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Series) ProtoMessage() {}
+
+func (x *Series) ProtoReflect() protoreflect.Message {
+	mi := &file_opd_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Series.ProtoReflect.Descriptor instead.
+func (*Series) Descriptor() ([]byte, []int) {
+	return file_opd_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *Series) GetKey() int64 {
+	if x != nil {
+		return x.Key
+	}
+	return 0
+}
+
+func (x *Series) GetNumber() int64 {
+	if x != nil {
+		return x.Number
+	}
+	return 0
+}
+
 type InfoRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Stream        int64                  `protobuf:"varint,13,opt,name=stream,proto3" json:"stream,omitempty"`
@@ -1752,7 +1933,7 @@ type InfoRequest struct {
 
 func (x *InfoRequest) Reset() {
 	*x = InfoRequest{}
-	mi := &file_opd_proto_msgTypes[21]
+	mi := &file_opd_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1764,7 +1945,7 @@ func (x *InfoRequest) String() string {
 func (*InfoRequest) ProtoMessage() {}
 
 func (x *InfoRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[21]
+	mi := &file_opd_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1777,7 +1958,7 @@ func (x *InfoRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InfoRequest.ProtoReflect.Descriptor instead.
 func (*InfoRequest) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{21}
+	return file_opd_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *InfoRequest) GetStream() int64 {
@@ -1814,7 +1995,7 @@ type InfoResponse struct {
 
 func (x *InfoResponse) Reset() {
 	*x = InfoResponse{}
-	mi := &file_opd_proto_msgTypes[22]
+	mi := &file_opd_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1826,7 +2007,7 @@ func (x *InfoResponse) String() string {
 func (*InfoResponse) ProtoMessage() {}
 
 func (x *InfoResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[22]
+	mi := &file_opd_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1839,7 +2020,7 @@ func (x *InfoResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InfoResponse.ProtoReflect.Descriptor instead.
 func (*InfoResponse) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{22}
+	return file_opd_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *InfoResponse) GetVersion() string {
@@ -1888,7 +2069,7 @@ type StatsRequest struct {
 
 func (x *StatsRequest) Reset() {
 	*x = StatsRequest{}
-	mi := &file_opd_proto_msgTypes[23]
+	mi := &file_opd_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1900,7 +2081,7 @@ func (x *StatsRequest) String() string {
 func (*StatsRequest) ProtoMessage() {}
 
 func (x *StatsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[23]
+	mi := &file_opd_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1913,7 +2094,7 @@ func (x *StatsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatsRequest.ProtoReflect.Descriptor instead.
 func (*StatsRequest) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{23}
+	return file_opd_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *StatsRequest) GetStream() int64 {
@@ -1954,7 +2135,7 @@ type StatsResponse struct {
 
 func (x *StatsResponse) Reset() {
 	*x = StatsResponse{}
-	mi := &file_opd_proto_msgTypes[24]
+	mi := &file_opd_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1966,7 +2147,7 @@ func (x *StatsResponse) String() string {
 func (*StatsResponse) ProtoMessage() {}
 
 func (x *StatsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[24]
+	mi := &file_opd_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1979,7 +2160,7 @@ func (x *StatsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatsResponse.ProtoReflect.Descriptor instead.
 func (*StatsResponse) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{24}
+	return file_opd_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *StatsResponse) GetConnections() int64 {
@@ -2042,7 +2223,7 @@ type OpsRequest struct {
 
 func (x *OpsRequest) Reset() {
 	*x = OpsRequest{}
-	mi := &file_opd_proto_msgTypes[25]
+	mi := &file_opd_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2054,7 +2235,7 @@ func (x *OpsRequest) String() string {
 func (*OpsRequest) ProtoMessage() {}
 
 func (x *OpsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[25]
+	mi := &file_opd_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2067,7 +2248,7 @@ func (x *OpsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OpsRequest.ProtoReflect.Descriptor instead.
 func (*OpsRequest) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{25}
+	return file_opd_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *OpsRequest) GetStream() int64 {
@@ -2100,7 +2281,7 @@ type OpsResponse struct {
 
 func (x *OpsResponse) Reset() {
 	*x = OpsResponse{}
-	mi := &file_opd_proto_msgTypes[26]
+	mi := &file_opd_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2112,7 +2293,7 @@ func (x *OpsResponse) String() string {
 func (*OpsResponse) ProtoMessage() {}
 
 func (x *OpsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[26]
+	mi := &file_opd_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2125,7 +2306,7 @@ func (x *OpsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OpsResponse.ProtoReflect.Descriptor instead.
 func (*OpsResponse) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{26}
+	return file_opd_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *OpsResponse) GetOps() []string {
@@ -2147,7 +2328,7 @@ type SchemaRequest struct {
 
 func (x *SchemaRequest) Reset() {
 	*x = SchemaRequest{}
-	mi := &file_opd_proto_msgTypes[27]
+	mi := &file_opd_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2159,7 +2340,7 @@ func (x *SchemaRequest) String() string {
 func (*SchemaRequest) ProtoMessage() {}
 
 func (x *SchemaRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[27]
+	mi := &file_opd_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2172,7 +2353,7 @@ func (x *SchemaRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SchemaRequest.ProtoReflect.Descriptor instead.
 func (*SchemaRequest) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{27}
+	return file_opd_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *SchemaRequest) GetOp() string {
@@ -2212,7 +2393,7 @@ type SchemaResponse struct {
 
 func (x *SchemaResponse) Reset() {
 	*x = SchemaResponse{}
-	mi := &file_opd_proto_msgTypes[28]
+	mi := &file_opd_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2224,7 +2405,7 @@ func (x *SchemaResponse) String() string {
 func (*SchemaResponse) ProtoMessage() {}
 
 func (x *SchemaResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[28]
+	mi := &file_opd_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2237,7 +2418,7 @@ func (x *SchemaResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SchemaResponse.ProtoReflect.Descriptor instead.
 func (*SchemaResponse) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{28}
+	return file_opd_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *SchemaResponse) GetSchema() string {
@@ -2259,7 +2440,7 @@ type TableRequest struct {
 
 func (x *TableRequest) Reset() {
 	*x = TableRequest{}
-	mi := &file_opd_proto_msgTypes[29]
+	mi := &file_opd_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2271,7 +2452,7 @@ func (x *TableRequest) String() string {
 func (*TableRequest) ProtoMessage() {}
 
 func (x *TableRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[29]
+	mi := &file_opd_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2284,7 +2465,7 @@ func (x *TableRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TableRequest.ProtoReflect.Descriptor instead.
 func (*TableRequest) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{29}
+	return file_opd_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *TableRequest) GetOp() string {
@@ -2325,7 +2506,7 @@ type TableResponse struct {
 
 func (x *TableResponse) Reset() {
 	*x = TableResponse{}
-	mi := &file_opd_proto_msgTypes[30]
+	mi := &file_opd_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2337,7 +2518,7 @@ func (x *TableResponse) String() string {
 func (*TableResponse) ProtoMessage() {}
 
 func (x *TableResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[30]
+	mi := &file_opd_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2350,7 +2531,7 @@ func (x *TableResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TableResponse.ProtoReflect.Descriptor instead.
 func (*TableResponse) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{30}
+	return file_opd_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *TableResponse) GetSlots() map[string]*Slot {
@@ -2372,7 +2553,7 @@ type Slot struct {
 
 func (x *Slot) Reset() {
 	*x = Slot{}
-	mi := &file_opd_proto_msgTypes[31]
+	mi := &file_opd_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2384,7 +2565,7 @@ func (x *Slot) String() string {
 func (*Slot) ProtoMessage() {}
 
 func (x *Slot) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[31]
+	mi := &file_opd_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2397,7 +2578,7 @@ func (x *Slot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Slot.ProtoReflect.Descriptor instead.
 func (*Slot) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{31}
+	return file_opd_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Slot) GetKind() string {
@@ -2441,6 +2622,8 @@ type SessionRequest struct {
 	//	*SessionRequest_Cancel
 	//	*SessionRequest_Attach
 	//	*SessionRequest_Detach
+	//	*SessionRequest_Seed
+	//	*SessionRequest_Reserve
 	Body          isSessionRequest_Body `protobuf_oneof:"body"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2448,7 +2631,7 @@ type SessionRequest struct {
 
 func (x *SessionRequest) Reset() {
 	*x = SessionRequest{}
-	mi := &file_opd_proto_msgTypes[32]
+	mi := &file_opd_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2460,7 +2643,7 @@ func (x *SessionRequest) String() string {
 func (*SessionRequest) ProtoMessage() {}
 
 func (x *SessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[32]
+	mi := &file_opd_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2473,7 +2656,7 @@ func (x *SessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SessionRequest.ProtoReflect.Descriptor instead.
 func (*SessionRequest) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{32}
+	return file_opd_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *SessionRequest) GetId() int64 {
@@ -2668,6 +2851,24 @@ func (x *SessionRequest) GetDetach() *DetachRequest {
 	return nil
 }
 
+func (x *SessionRequest) GetSeed() *SeedRequest {
+	if x != nil {
+		if x, ok := x.Body.(*SessionRequest_Seed); ok {
+			return x.Seed
+		}
+	}
+	return nil
+}
+
+func (x *SessionRequest) GetReserve() *ReserveRequest {
+	if x != nil {
+		if x, ok := x.Body.(*SessionRequest_Reserve); ok {
+			return x.Reserve
+		}
+	}
+	return nil
+}
+
 type isSessionRequest_Body interface {
 	isSessionRequest_Body()
 }
@@ -2748,6 +2949,14 @@ type SessionRequest_Detach struct {
 	Detach *DetachRequest `protobuf:"bytes,27,opt,name=detach,proto3,oneof"`
 }
 
+type SessionRequest_Seed struct {
+	Seed *SeedRequest `protobuf:"bytes,28,opt,name=seed,proto3,oneof"`
+}
+
+type SessionRequest_Reserve struct {
+	Reserve *ReserveRequest `protobuf:"bytes,29,opt,name=reserve,proto3,oneof"`
+}
+
 func (*SessionRequest_Reply) isSessionRequest_Body() {}
 
 func (*SessionRequest_Call) isSessionRequest_Body() {}
@@ -2786,6 +2995,10 @@ func (*SessionRequest_Attach) isSessionRequest_Body() {}
 
 func (*SessionRequest_Detach) isSessionRequest_Body() {}
 
+func (*SessionRequest_Seed) isSessionRequest_Body() {}
+
+func (*SessionRequest_Reserve) isSessionRequest_Body() {}
+
 // Answers may come in any order. One that succeeds has the field that its request had.
 type SessionResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2814,6 +3027,8 @@ type SessionResponse struct {
 	//	*SessionResponse_Cancel
 	//	*SessionResponse_Attach
 	//	*SessionResponse_Detach
+	//	*SessionResponse_Seed
+	//	*SessionResponse_Reserve
 	Body          isSessionResponse_Body `protobuf_oneof:"body"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2821,7 +3036,7 @@ type SessionResponse struct {
 
 func (x *SessionResponse) Reset() {
 	*x = SessionResponse{}
-	mi := &file_opd_proto_msgTypes[33]
+	mi := &file_opd_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2833,7 +3048,7 @@ func (x *SessionResponse) String() string {
 func (*SessionResponse) ProtoMessage() {}
 
 func (x *SessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[33]
+	mi := &file_opd_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2846,7 +3061,7 @@ func (x *SessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SessionResponse.ProtoReflect.Descriptor instead.
 func (*SessionResponse) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{33}
+	return file_opd_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *SessionResponse) GetId() int64 {
@@ -3052,6 +3267,24 @@ func (x *SessionResponse) GetDetach() *Done {
 	return nil
 }
 
+func (x *SessionResponse) GetSeed() *Done {
+	if x != nil {
+		if x, ok := x.Body.(*SessionResponse_Seed); ok {
+			return x.Seed
+		}
+	}
+	return nil
+}
+
+func (x *SessionResponse) GetReserve() *Series {
+	if x != nil {
+		if x, ok := x.Body.(*SessionResponse_Reserve); ok {
+			return x.Reserve
+		}
+	}
+	return nil
+}
+
 type isSessionResponse_Body interface {
 	isSessionResponse_Body()
 }
@@ -3142,6 +3375,14 @@ type SessionResponse_Detach struct {
 	Detach *Done `protobuf:"bytes,27,opt,name=detach,proto3,oneof"`
 }
 
+type SessionResponse_Seed struct {
+	Seed *Done `protobuf:"bytes,28,opt,name=seed,proto3,oneof"`
+}
+
+type SessionResponse_Reserve struct {
+	Reserve *Series `protobuf:"bytes,29,opt,name=reserve,proto3,oneof"`
+}
+
 func (*SessionResponse_Welcome) isSessionResponse_Body() {}
 
 func (*SessionResponse_Invoke) isSessionResponse_Body() {}
@@ -3184,6 +3425,10 @@ func (*SessionResponse_Attach) isSessionResponse_Body() {}
 
 func (*SessionResponse_Detach) isSessionResponse_Body() {}
 
+func (*SessionResponse_Seed) isSessionResponse_Body() {}
+
+func (*SessionResponse_Reserve) isSessionResponse_Body() {}
+
 type Welcome struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The secret to send as `opd-session`. Once the session has ended it gets UNAVAILABLE.
@@ -3197,7 +3442,7 @@ type Welcome struct {
 
 func (x *Welcome) Reset() {
 	*x = Welcome{}
-	mi := &file_opd_proto_msgTypes[34]
+	mi := &file_opd_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3209,7 +3454,7 @@ func (x *Welcome) String() string {
 func (*Welcome) ProtoMessage() {}
 
 func (x *Welcome) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[34]
+	mi := &file_opd_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3222,7 +3467,7 @@ func (x *Welcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Welcome.ProtoReflect.Descriptor instead.
 func (*Welcome) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{34}
+	return file_opd_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *Welcome) GetToken() string {
@@ -3257,7 +3502,7 @@ type Error struct {
 
 func (x *Error) Reset() {
 	*x = Error{}
-	mi := &file_opd_proto_msgTypes[35]
+	mi := &file_opd_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3269,7 +3514,7 @@ func (x *Error) String() string {
 func (*Error) ProtoMessage() {}
 
 func (x *Error) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[35]
+	mi := &file_opd_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3282,7 +3527,7 @@ func (x *Error) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Error.ProtoReflect.Descriptor instead.
 func (*Error) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{35}
+	return file_opd_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *Error) GetCode() int32 {
@@ -3318,7 +3563,7 @@ type Invoke struct {
 
 func (x *Invoke) Reset() {
 	*x = Invoke{}
-	mi := &file_opd_proto_msgTypes[36]
+	mi := &file_opd_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3330,7 +3575,7 @@ func (x *Invoke) String() string {
 func (*Invoke) ProtoMessage() {}
 
 func (x *Invoke) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[36]
+	mi := &file_opd_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3343,7 +3588,7 @@ func (x *Invoke) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Invoke.ProtoReflect.Descriptor instead.
 func (*Invoke) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{36}
+	return file_opd_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *Invoke) GetFrame() int64 {
@@ -3402,7 +3647,7 @@ type Reply struct {
 
 func (x *Reply) Reset() {
 	*x = Reply{}
-	mi := &file_opd_proto_msgTypes[37]
+	mi := &file_opd_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3414,7 +3659,7 @@ func (x *Reply) String() string {
 func (*Reply) ProtoMessage() {}
 
 func (x *Reply) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[37]
+	mi := &file_opd_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3427,7 +3672,7 @@ func (x *Reply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reply.ProtoReflect.Descriptor instead.
 func (*Reply) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{37}
+	return file_opd_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *Reply) GetOutcome() isReply_Outcome {
@@ -3667,7 +3912,24 @@ const file_opd_proto_rawDesc = "" +
 	"\x06parent\x18\x0f \x01(\x03R\x06parentB\r\n" +
 	"\v_timeout_ms\"2\n" +
 	"\fRegistration\x12\"\n" +
-	"\fregistration\x18\x01 \x01(\x03R\fregistration\"p\n" +
+	"\fregistration\x18\x01 \x01(\x03R\fregistration\"\x92\x01\n" +
+	"\vSeedRequest\x12\x17\n" +
+	"\x04seed\x18\x01 \x01(\x03H\x00R\x04seed\x88\x01\x01\x12\x16\n" +
+	"\x06stream\x18\r \x01(\x03R\x06stream\x12\"\n" +
+	"\n" +
+	"timeout_ms\x18\x0e \x01(\x03H\x01R\ttimeoutMs\x88\x01\x01\x12\x16\n" +
+	"\x06parent\x18\x0f \x01(\x03R\x06parentB\a\n" +
+	"\x05_seedB\r\n" +
+	"\v_timeout_ms\"s\n" +
+	"\x0eReserveRequest\x12\x16\n" +
+	"\x06stream\x18\r \x01(\x03R\x06stream\x12\"\n" +
+	"\n" +
+	"timeout_ms\x18\x0e \x01(\x03H\x00R\ttimeoutMs\x88\x01\x01\x12\x16\n" +
+	"\x06parent\x18\x0f \x01(\x03R\x06parentB\r\n" +
+	"\v_timeout_ms\"2\n" +
+	"\x06Series\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\x03R\x03key\x12\x16\n" +
+	"\x06number\x18\x02 \x01(\x03R\x06number\"p\n" +
 	"\vInfoRequest\x12\x16\n" +
 	"\x06stream\x18\r \x01(\x03R\x06stream\x12\"\n" +
 	"\n" +
@@ -3731,7 +3993,7 @@ const file_opd_proto_rawDesc = "" +
 	"\x04Slot\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12'\n" +
 	"\fregistration\x18\x02 \x01(\x03H\x00R\fregistration\x88\x01\x01B\x0f\n" +
-	"\r_registration\"\xc7\a\n" +
+	"\r_registration\"\xa6\b\n" +
 	"\x0eSessionRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x03R\x02id\x12\x16\n" +
 	"\x06notify\x18\x02 \x01(\bR\x06notify\x12%\n" +
@@ -3758,8 +4020,10 @@ const file_opd_proto_rawDesc = "" +
 	"\x05table\x18\x18 \x01(\v2\x14.opd.v1.TableRequestH\x00R\x05table\x12/\n" +
 	"\x06cancel\x18\x19 \x01(\v2\x15.opd.v1.CancelRequestH\x00R\x06cancel\x12/\n" +
 	"\x06attach\x18\x1a \x01(\v2\x15.opd.v1.AttachRequestH\x00R\x06attach\x12/\n" +
-	"\x06detach\x18\x1b \x01(\v2\x15.opd.v1.DetachRequestH\x00R\x06detachB\x06\n" +
-	"\x04body\"\xbc\a\n" +
+	"\x06detach\x18\x1b \x01(\v2\x15.opd.v1.DetachRequestH\x00R\x06detach\x12)\n" +
+	"\x04seed\x18\x1c \x01(\v2\x13.opd.v1.SeedRequestH\x00R\x04seed\x122\n" +
+	"\areserve\x18\x1d \x01(\v2\x16.opd.v1.ReserveRequestH\x00R\areserveB\x06\n" +
+	"\x04body\"\x8c\b\n" +
 	"\x0fSessionResponse\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x03R\x02id\x12+\n" +
 	"\awelcome\x18\x02 \x01(\v2\x0f.opd.v1.WelcomeH\x00R\awelcome\x12(\n" +
@@ -3787,7 +4051,9 @@ const file_opd_proto_rawDesc = "" +
 	"\x05table\x18\x18 \x01(\v2\x15.opd.v1.TableResponseH\x00R\x05table\x12&\n" +
 	"\x06cancel\x18\x19 \x01(\v2\f.opd.v1.DoneH\x00R\x06cancel\x12&\n" +
 	"\x06attach\x18\x1a \x01(\v2\f.opd.v1.DoneH\x00R\x06attach\x12&\n" +
-	"\x06detach\x18\x1b \x01(\v2\f.opd.v1.DoneH\x00R\x06detachB\x06\n" +
+	"\x06detach\x18\x1b \x01(\v2\f.opd.v1.DoneH\x00R\x06detach\x12\"\n" +
+	"\x04seed\x18\x1c \x01(\v2\f.opd.v1.DoneH\x00R\x04seed\x12*\n" +
+	"\areserve\x18\x1d \x01(\v2\x0e.opd.v1.SeriesH\x00R\areserveB\x06\n" +
 	"\x04body\"U\n" +
 	"\aWelcome\x12\x14\n" +
 	"\x05token\x18\x01 \x01(\tR\x05token\x12\x18\n" +
@@ -3809,7 +4075,7 @@ const file_opd_proto_rawDesc = "" +
 	"redispatch\x18\x02 \x01(\bH\x00R\n" +
 	"redispatch\x12%\n" +
 	"\x05error\x18\x03 \x01(\v2\r.opd.v1.ErrorH\x00R\x05errorB\t\n" +
-	"\aoutcome2\xdf\a\n" +
+	"\aoutcome2\xbd\b\n" +
 	"\n" +
 	"Dispatcher\x12>\n" +
 	"\aSession\x12\x16.opd.v1.SessionRequest\x1a\x17.opd.v1.SessionResponse(\x010\x01\x121\n" +
@@ -3823,7 +4089,9 @@ const file_opd_proto_rawDesc = "" +
 	"\x05Write\x12\x14.opd.v1.WriteRequest\x1a\f.opd.v1.Done\x12)\n" +
 	"\x04Free\x12\x13.opd.v1.FreeRequest\x1a\f.opd.v1.Done\x12-\n" +
 	"\x06Attach\x12\x15.opd.v1.AttachRequest\x1a\f.opd.v1.Done\x12-\n" +
-	"\x06Detach\x12\x15.opd.v1.DetachRequest\x1a\f.opd.v1.Done\x125\n" +
+	"\x06Detach\x12\x15.opd.v1.DetachRequest\x1a\f.opd.v1.Done\x12)\n" +
+	"\x04Seed\x12\x13.opd.v1.SeedRequest\x1a\f.opd.v1.Done\x121\n" +
+	"\aReserve\x12\x16.opd.v1.ReserveRequest\x1a\x0e.opd.v1.Series\x125\n" +
 	"\x06Define\x12\x15.opd.v1.DefineRequest\x1a\x14.opd.v1.Registration\x129\n" +
 	"\bRegister\x12\x17.opd.v1.RegisterRequest\x1a\x14.opd.v1.Registration\x125\n" +
 	"\n" +
@@ -3846,7 +4114,7 @@ func file_opd_proto_rawDescGZIP() []byte {
 	return file_opd_proto_rawDescData
 }
 
-var file_opd_proto_msgTypes = make([]protoimpl.MessageInfo, 42)
+var file_opd_proto_msgTypes = make([]protoimpl.MessageInfo, 45)
 var file_opd_proto_goTypes = []any{
 	(*Value)(nil),             // 0: opd.v1.Value
 	(*ValueList)(nil),         // 1: opd.v1.ValueList
@@ -3869,48 +4137,51 @@ var file_opd_proto_goTypes = []any{
 	(*RegisterRequest)(nil),   // 18: opd.v1.RegisterRequest
 	(*UnregisterRequest)(nil), // 19: opd.v1.UnregisterRequest
 	(*Registration)(nil),      // 20: opd.v1.Registration
-	(*InfoRequest)(nil),       // 21: opd.v1.InfoRequest
-	(*InfoResponse)(nil),      // 22: opd.v1.InfoResponse
-	(*StatsRequest)(nil),      // 23: opd.v1.StatsRequest
-	(*StatsResponse)(nil),     // 24: opd.v1.StatsResponse
-	(*OpsRequest)(nil),        // 25: opd.v1.OpsRequest
-	(*OpsResponse)(nil),       // 26: opd.v1.OpsResponse
-	(*SchemaRequest)(nil),     // 27: opd.v1.SchemaRequest
-	(*SchemaResponse)(nil),    // 28: opd.v1.SchemaResponse
-	(*TableRequest)(nil),      // 29: opd.v1.TableRequest
-	(*TableResponse)(nil),     // 30: opd.v1.TableResponse
-	(*Slot)(nil),              // 31: opd.v1.Slot
-	(*SessionRequest)(nil),    // 32: opd.v1.SessionRequest
-	(*SessionResponse)(nil),   // 33: opd.v1.SessionResponse
-	(*Welcome)(nil),           // 34: opd.v1.Welcome
-	(*Error)(nil),             // 35: opd.v1.Error
-	(*Invoke)(nil),            // 36: opd.v1.Invoke
-	(*Reply)(nil),             // 37: opd.v1.Reply
-	nil,                       // 38: opd.v1.CallRequest.KwargsEntry
-	nil,                       // 39: opd.v1.RedispatchRequest.KwargsEntry
-	nil,                       // 40: opd.v1.InfoResponse.LimitsEntry
-	nil,                       // 41: opd.v1.TableResponse.SlotsEntry
-	(*structpb.Value)(nil),    // 42: google.protobuf.Value
+	(*SeedRequest)(nil),       // 21: opd.v1.SeedRequest
+	(*ReserveRequest)(nil),    // 22: opd.v1.ReserveRequest
+	(*Series)(nil),            // 23: opd.v1.Series
+	(*InfoRequest)(nil),       // 24: opd.v1.InfoRequest
+	(*InfoResponse)(nil),      // 25: opd.v1.InfoResponse
+	(*StatsRequest)(nil),      // 26: opd.v1.StatsRequest
+	(*StatsResponse)(nil),     // 27: opd.v1.StatsResponse
+	(*OpsRequest)(nil),        // 28: opd.v1.OpsRequest
+	(*OpsResponse)(nil),       // 29: opd.v1.OpsResponse
+	(*SchemaRequest)(nil),     // 30: opd.v1.SchemaRequest
+	(*SchemaResponse)(nil),    // 31: opd.v1.SchemaResponse
+	(*TableRequest)(nil),      // 32: opd.v1.TableRequest
+	(*TableResponse)(nil),     // 33: opd.v1.TableResponse
+	(*Slot)(nil),              // 34: opd.v1.Slot
+	(*SessionRequest)(nil),    // 35: opd.v1.SessionRequest
+	(*SessionResponse)(nil),   // 36: opd.v1.SessionResponse
+	(*Welcome)(nil),           // 37: opd.v1.Welcome
+	(*Error)(nil),             // 38: opd.v1.Error
+	(*Invoke)(nil),            // 39: opd.v1.Invoke
+	(*Reply)(nil),             // 40: opd.v1.Reply
+	nil,                       // 41: opd.v1.CallRequest.KwargsEntry
+	nil,                       // 42: opd.v1.RedispatchRequest.KwargsEntry
+	nil,                       // 43: opd.v1.InfoResponse.LimitsEntry
+	nil,                       // 44: opd.v1.TableResponse.SlotsEntry
+	(*structpb.Value)(nil),    // 45: google.protobuf.Value
 }
 var file_opd_proto_depIdxs = []int32{
 	1,  // 0: opd.v1.Value.list:type_name -> opd.v1.ValueList
 	2,  // 1: opd.v1.Value.tensor:type_name -> opd.v1.Tensor
 	0,  // 2: opd.v1.ValueList.values:type_name -> opd.v1.Value
-	42, // 3: opd.v1.Tensor.values:type_name -> google.protobuf.Value
+	45, // 3: opd.v1.Tensor.values:type_name -> google.protobuf.Value
 	0,  // 4: opd.v1.CallRequest.args:type_name -> opd.v1.Value
-	38, // 5: opd.v1.CallRequest.kwargs:type_name -> opd.v1.CallRequest.KwargsEntry
+	41, // 5: opd.v1.CallRequest.kwargs:type_name -> opd.v1.CallRequest.KwargsEntry
 	4,  // 6: opd.v1.CallRequest.keep:type_name -> opd.v1.Keep
 	1,  // 7: opd.v1.RedispatchRequest.args:type_name -> opd.v1.ValueList
-	39, // 8: opd.v1.RedispatchRequest.kwargs:type_name -> opd.v1.RedispatchRequest.KwargsEntry
+	42, // 8: opd.v1.RedispatchRequest.kwargs:type_name -> opd.v1.RedispatchRequest.KwargsEntry
 	4,  // 9: opd.v1.RedispatchRequest.keep:type_name -> opd.v1.Keep
 	7,  // 10: opd.v1.RedispatchRequest.keys:type_name -> opd.v1.KeyList
 	0,  // 11: opd.v1.CallResponse.results:type_name -> opd.v1.Value
 	2,  // 12: opd.v1.PutRequest.tensor:type_name -> opd.v1.Tensor
 	2,  // 13: opd.v1.GetRequest.into:type_name -> opd.v1.Tensor
 	2,  // 14: opd.v1.WriteRequest.from:type_name -> opd.v1.Tensor
-	40, // 15: opd.v1.InfoResponse.limits:type_name -> opd.v1.InfoResponse.LimitsEntry
-	41, // 16: opd.v1.TableResponse.slots:type_name -> opd.v1.TableResponse.SlotsEntry
-	37, // 17: opd.v1.SessionRequest.reply:type_name -> opd.v1.Reply
+	43, // 15: opd.v1.InfoResponse.limits:type_name -> opd.v1.InfoResponse.LimitsEntry
+	44, // 16: opd.v1.TableResponse.slots:type_name -> opd.v1.TableResponse.SlotsEntry
+	40, // 17: opd.v1.SessionRequest.reply:type_name -> opd.v1.Reply
 	3,  // 18: opd.v1.SessionRequest.call:type_name -> opd.v1.CallRequest
 	5,  // 19: opd.v1.SessionRequest.redispatch:type_name -> opd.v1.RedispatchRequest
 	9,  // 20: opd.v1.SessionRequest.put:type_name -> opd.v1.PutRequest
@@ -3921,84 +4192,92 @@ var file_opd_proto_depIdxs = []int32{
 	17, // 25: opd.v1.SessionRequest.define:type_name -> opd.v1.DefineRequest
 	18, // 26: opd.v1.SessionRequest.register:type_name -> opd.v1.RegisterRequest
 	19, // 27: opd.v1.SessionRequest.unregister:type_name -> opd.v1.UnregisterRequest
-	21, // 28: opd.v1.SessionRequest.info:type_name -> opd.v1.InfoRequest
-	23, // 29: opd.v1.SessionRequest.stats:type_name -> opd.v1.StatsRequest
-	25, // 30: opd.v1.SessionRequest.ops:type_name -> opd.v1.OpsRequest
-	27, // 31: opd.v1.SessionRequest.schema:type_name -> opd.v1.SchemaRequest
-	29, // 32: opd.v1.SessionRequest.table:type_name -> opd.v1.TableRequest
+	24, // 28: opd.v1.SessionRequest.info:type_name -> opd.v1.InfoRequest
+	26, // 29: opd.v1.SessionRequest.stats:type_name -> opd.v1.StatsRequest
+	28, // 30: opd.v1.SessionRequest.ops:type_name -> opd.v1.OpsRequest
+	30, // 31: opd.v1.SessionRequest.schema:type_name -> opd.v1.SchemaRequest
+	32, // 32: opd.v1.SessionRequest.table:type_name -> opd.v1.TableRequest
 	6,  // 33: opd.v1.SessionRequest.cancel:type_name -> opd.v1.CancelRequest
 	14, // 34: opd.v1.SessionRequest.attach:type_name -> opd.v1.AttachRequest
 	15, // 35: opd.v1.SessionRequest.detach:type_name -> opd.v1.DetachRequest
-	34, // 36: opd.v1.SessionResponse.welcome:type_name -> opd.v1.Welcome
-	36, // 37: opd.v1.SessionResponse.invoke:type_name -> opd.v1.Invoke
-	35, // 38: opd.v1.SessionResponse.error:type_name -> opd.v1.Error
-	8,  // 39: opd.v1.SessionResponse.call:type_name -> opd.v1.CallResponse
-	8,  // 40: opd.v1.SessionResponse.redispatch:type_name -> opd.v1.CallResponse
-	2,  // 41: opd.v1.SessionResponse.put:type_name -> opd.v1.Tensor
-	2,  // 42: opd.v1.SessionResponse.allocate:type_name -> opd.v1.Tensor
-	2,  // 43: opd.v1.SessionResponse.get:type_name -> opd.v1.Tensor
-	16, // 44: opd.v1.SessionResponse.write:type_name -> opd.v1.Done
-	16, // 45: opd.v1.SessionResponse.free:type_name -> opd.v1.Done
-	20, // 46: opd.v1.SessionResponse.define:type_name -> opd.v1.Registration
-	20, // 47: opd.v1.SessionResponse.register:type_name -> opd.v1.Registration
-	16, // 48: opd.v1.SessionResponse.unregister:type_name -> opd.v1.Done
-	22, // 49: opd.v1.SessionResponse.info:type_name -> opd.v1.InfoResponse
-	24, // 50: opd.v1.SessionResponse.stats:type_name -> opd.v1.StatsResponse
-	26, // 51: opd.v1.SessionResponse.ops:type_name -> opd.v1.OpsResponse
-	28, // 52: opd.v1.SessionResponse.schema:type_name -> opd.v1.SchemaResponse
-	30, // 53: opd.v1.SessionResponse.table:type_name -> opd.v1.TableResponse
-	16, // 54: opd.v1.SessionResponse.cancel:type_name -> opd.v1.Done
-	16, // 55: opd.v1.SessionResponse.attach:type_name -> opd.v1.Done
-	16, // 56: opd.v1.SessionResponse.detach:type_name -> opd.v1.Done
-	0,  // 57: opd.v1.Invoke.args:type_name -> opd.v1.Value
-	1,  // 58: opd.v1.Reply.results:type_name -> opd.v1.ValueList
-	35, // 59: opd.v1.Reply.error:type_name -> opd.v1.Error
-	0,  // 60: opd.v1.CallRequest.KwargsEntry.value:type_name -> opd.v1.Value
-	0,  // 61: opd.v1.RedispatchRequest.KwargsEntry.value:type_name -> opd.v1.Value
-	31, // 62: opd.v1.TableResponse.SlotsEntry.value:type_name -> opd.v1.Slot
-	32, // 63: opd.v1.Dispatcher.Session:input_type -> opd.v1.SessionRequest
-	3,  // 64: opd.v1.Dispatcher.Call:input_type -> opd.v1.CallRequest
-	5,  // 65: opd.v1.Dispatcher.Redispatch:input_type -> opd.v1.RedispatchRequest
-	6,  // 66: opd.v1.Dispatcher.Cancel:input_type -> opd.v1.CancelRequest
-	9,  // 67: opd.v1.Dispatcher.Put:input_type -> opd.v1.PutRequest
-	10, // 68: opd.v1.Dispatcher.Allocate:input_type -> opd.v1.AllocateRequest
-	11, // 69: opd.v1.Dispatcher.Get:input_type -> opd.v1.GetRequest
-	12, // 70: opd.v1.Dispatcher.Write:input_type -> opd.v1.WriteRequest
-	13, // 71: opd.v1.Dispatcher.Free:input_type -> opd.v1.FreeRequest
-	14, // 72: opd.v1.Dispatcher.Attach:input_type -> opd.v1.AttachRequest
-	15, // 73: opd.v1.Dispatcher.Detach:input_type -> opd.v1.DetachRequest
-	17, // 74: opd.v1.Dispatcher.Define:input_type -> opd.v1.DefineRequest
-	18, // 75: opd.v1.Dispatcher.Register:input_type -> opd.v1.RegisterRequest
-	19, // 76: opd.v1.Dispatcher.Unregister:input_type -> opd.v1.UnregisterRequest
-	21, // 77: opd.v1.Dispatcher.Info:input_type -> opd.v1.InfoRequest
-	23, // 78: opd.v1.Dispatcher.Stats:input_type -> opd.v1.StatsRequest
-	25, // 79: opd.v1.Dispatcher.Ops:input_type -> opd.v1.OpsRequest
-	27, // 80: opd.v1.Dispatcher.Schema:input_type -> opd.v1.SchemaRequest
-	29, // 81: opd.v1.Dispatcher.Table:input_type -> opd.v1.TableRequest
-	33, // 82: opd.v1.Dispatcher.Session:output_type -> opd.v1.SessionResponse
-	8,  // 83: opd.v1.Dispatcher.Call:output_type -> opd.v1.CallResponse
-	8,  // 84: opd.v1.Dispatcher.Redispatch:output_type -> opd.v1.CallResponse
-	16, // 85: opd.v1.Dispatcher.Cancel:output_type -> opd.v1.Done
-	2,  // 86: opd.v1.Dispatcher.Put:output_type -> opd.v1.Tensor
-	2,  // 87: opd.v1.Dispatcher.Allocate:output_type -> opd.v1.Tensor
-	2,  // 88: opd.v1.Dispatcher.Get:output_type -> opd.v1.Tensor
-	16, // 89: opd.v1.Dispatcher.Write:output_type -> opd.v1.Done
-	16, // 90: opd.v1.Dispatcher.Free:output_type -> opd.v1.Done
-	16, // 91: opd.v1.Dispatcher.Attach:output_type -> opd.v1.Done
-	16, // 92: opd.v1.Dispatcher.Detach:output_type -> opd.v1.Done
-	20, // 93: opd.v1.Dispatcher.Define:output_type -> opd.v1.Registration
-	20, // 94: opd.v1.Dispatcher.Register:output_type -> opd.v1.Registration
-	16, // 95: opd.v1.Dispatcher.Unregister:output_type -> opd.v1.Done
-	22, // 96: opd.v1.Dispatcher.Info:output_type -> opd.v1.InfoResponse
-	24, // 97: opd.v1.Dispatcher.Stats:output_type -> opd.v1.StatsResponse
-	26, // 98: opd.v1.Dispatcher.Ops:output_type -> opd.v1.OpsResponse
-	28, // 99: opd.v1.Dispatcher.Schema:output_type -> opd.v1.SchemaResponse
-	30, // 100: opd.v1.Dispatcher.Table:output_type -> opd.v1.TableResponse
-	82, // [82:101] is the sub-list for method output_type
-	63, // [63:82] is the sub-list for method input_type
-	63, // [63:63] is the sub-list for extension type_name
-	63, // [63:63] is the sub-list for extension extendee
-	0,  // [0:63] is the sub-list for field type_name
+	21, // 36: opd.v1.SessionRequest.seed:type_name -> opd.v1.SeedRequest
+	22, // 37: opd.v1.SessionRequest.reserve:type_name -> opd.v1.ReserveRequest
+	37, // 38: opd.v1.SessionResponse.welcome:type_name -> opd.v1.Welcome
+	39, // 39: opd.v1.SessionResponse.invoke:type_name -> opd.v1.Invoke
+	38, // 40: opd.v1.SessionResponse.error:type_name -> opd.v1.Error
+	8,  // 41: opd.v1.SessionResponse.call:type_name -> opd.v1.CallResponse
+	8,  // 42: opd.v1.SessionResponse.redispatch:type_name -> opd.v1.CallResponse
+	2,  // 43: opd.v1.SessionResponse.put:type_name -> opd.v1.Tensor
+	2,  // 44: opd.v1.SessionResponse.allocate:type_name -> opd.v1.Tensor
+	2,  // 45: opd.v1.SessionResponse.get:type_name -> opd.v1.Tensor
+	16, // 46: opd.v1.SessionResponse.write:type_name -> opd.v1.Done
+	16, // 47: opd.v1.SessionResponse.free:type_name -> opd.v1.Done
+	20, // 48: opd.v1.SessionResponse.define:type_name -> opd.v1.Registration
+	20, // 49: opd.v1.SessionResponse.register:type_name -> opd.v1.Registration
+	16, // 50: opd.v1.SessionResponse.unregister:type_name -> opd.v1.Done
+	25, // 51: opd.v1.SessionResponse.info:type_name -> opd.v1.InfoResponse
+	27, // 52: opd.v1.SessionResponse.stats:type_name -> opd.v1.StatsResponse
+	29, // 53: opd.v1.SessionResponse.ops:type_name -> opd.v1.OpsResponse
+	31, // 54: opd.v1.SessionResponse.schema:type_name -> opd.v1.SchemaResponse
+	33, // 55: opd.v1.SessionResponse.table:type_name -> opd.v1.TableResponse
+	16, // 56: opd.v1.SessionResponse.cancel:type_name -> opd.v1.Done
+	16, // 57: opd.v1.SessionResponse.attach:type_name -> opd.v1.Done
+	16, // 58: opd.v1.SessionResponse.detach:type_name -> opd.v1.Done
+	16, // 59: opd.v1.SessionResponse.seed:type_name -> opd.v1.Done
+	23, // 60: opd.v1.SessionResponse.reserve:type_name -> opd.v1.Series
+	0,  // 61: opd.v1.Invoke.args:type_name -> opd.v1.Value
+	1,  // 62: opd.v1.Reply.results:type_name -> opd.v1.ValueList
+	38, // 63: opd.v1.Reply.error:type_name -> opd.v1.Error
+	0,  // 64: opd.v1.CallRequest.KwargsEntry.value:type_name -> opd.v1.Value
+	0,  // 65: opd.v1.RedispatchRequest.KwargsEntry.value:type_name -> opd.v1.Value
+	34, // 66: opd.v1.TableResponse.SlotsEntry.value:type_name -> opd.v1.Slot
+	35, // 67: opd.v1.Dispatcher.Session:input_type -> opd.v1.SessionRequest
+	3,  // 68: opd.v1.Dispatcher.Call:input_type -> opd.v1.CallRequest
+	5,  // 69: opd.v1.Dispatcher.Redispatch:input_type -> opd.v1.RedispatchRequest
+	6,  // 70: opd.v1.Dispatcher.Cancel:input_type -> opd.v1.CancelRequest
+	9,  // 71: opd.v1.Dispatcher.Put:input_type -> opd.v1.PutRequest
+	10, // 72: opd.v1.Dispatcher.Allocate:input_type -> opd.v1.AllocateRequest
+	11, // 73: opd.v1.Dispatcher.Get:input_type -> opd.v1.GetRequest
+	12, // 74: opd.v1.Dispatcher.Write:input_type -> opd.v1.WriteRequest
+	13, // 75: opd.v1.Dispatcher.Free:input_type -> opd.v1.FreeRequest
+	14, // 76: opd.v1.Dispatcher.Attach:input_type -> opd.v1.AttachRequest
+	15, // 77: opd.v1.Dispatcher.Detach:input_type -> opd.v1.DetachRequest
+	21, // 78: opd.v1.Dispatcher.Seed:input_type -> opd.v1.SeedRequest
+	22, // 79: opd.v1.Dispatcher.Reserve:input_type -> opd.v1.ReserveRequest
+	17, // 80: opd.v1.Dispatcher.Define:input_type -> opd.v1.DefineRequest
+	18, // 81: opd.v1.Dispatcher.Register:input_type -> opd.v1.RegisterRequest
+	19, // 82: opd.v1.Dispatcher.Unregister:input_type -> opd.v1.UnregisterRequest
+	24, // 83: opd.v1.Dispatcher.Info:input_type -> opd.v1.InfoRequest
+	26, // 84: opd.v1.Dispatcher.Stats:input_type -> opd.v1.StatsRequest
+	28, // 85: opd.v1.Dispatcher.Ops:input_type -> opd.v1.OpsRequest
+	30, // 86: opd.v1.Dispatcher.Schema:input_type -> opd.v1.SchemaRequest
+	32, // 87: opd.v1.Dispatcher.Table:input_type -> opd.v1.TableRequest
+	36, // 88: opd.v1.Dispatcher.Session:output_type -> opd.v1.SessionResponse
+	8,  // 89: opd.v1.Dispatcher.Call:output_type -> opd.v1.CallResponse
+	8,  // 90: opd.v1.Dispatcher.Redispatch:output_type -> opd.v1.CallResponse
+	16, // 91: opd.v1.Dispatcher.Cancel:output_type -> opd.v1.Done
+	2,  // 92: opd.v1.Dispatcher.Put:output_type -> opd.v1.Tensor
+	2,  // 93: opd.v1.Dispatcher.Allocate:output_type -> opd.v1.Tensor
+	2,  // 94: opd.v1.Dispatcher.Get:output_type -> opd.v1.Tensor
+	16, // 95: opd.v1.Dispatcher.Write:output_type -> opd.v1.Done
+	16, // 96: opd.v1.Dispatcher.Free:output_type -> opd.v1.Done
+	16, // 97: opd.v1.Dispatcher.Attach:output_type -> opd.v1.Done
+	16, // 98: opd.v1.Dispatcher.Detach:output_type -> opd.v1.Done
+	16, // 99: opd.v1.Dispatcher.Seed:output_type -> opd.v1.Done
+	23, // 100: opd.v1.Dispatcher.Reserve:output_type -> opd.v1.Series
+	20, // 101: opd.v1.Dispatcher.Define:output_type -> opd.v1.Registration
+	20, // 102: opd.v1.Dispatcher.Register:output_type -> opd.v1.Registration
+	16, // 103: opd.v1.Dispatcher.Unregister:output_type -> opd.v1.Done
+	25, // 104: opd.v1.Dispatcher.Info:output_type -> opd.v1.InfoResponse
+	27, // 105: opd.v1.Dispatcher.Stats:output_type -> opd.v1.StatsResponse
+	29, // 106: opd.v1.Dispatcher.Ops:output_type -> opd.v1.OpsResponse
+	31, // 107: opd.v1.Dispatcher.Schema:output_type -> opd.v1.SchemaResponse
+	33, // 108: opd.v1.Dispatcher.Table:output_type -> opd.v1.TableResponse
+	88, // [88:109] is the sub-list for method output_type
+	67, // [67:88] is the sub-list for method input_type
+	67, // [67:67] is the sub-list for extension type_name
+	67, // [67:67] is the sub-list for extension extendee
+	0,  // [0:67] is the sub-list for field type_name
 }
 
 func init() { file_opd_proto_init() }
@@ -4029,12 +4308,14 @@ func file_opd_proto_init() {
 	file_opd_proto_msgTypes[18].OneofWrappers = []any{}
 	file_opd_proto_msgTypes[19].OneofWrappers = []any{}
 	file_opd_proto_msgTypes[21].OneofWrappers = []any{}
-	file_opd_proto_msgTypes[23].OneofWrappers = []any{}
-	file_opd_proto_msgTypes[25].OneofWrappers = []any{}
-	file_opd_proto_msgTypes[27].OneofWrappers = []any{}
-	file_opd_proto_msgTypes[29].OneofWrappers = []any{}
-	file_opd_proto_msgTypes[31].OneofWrappers = []any{}
-	file_opd_proto_msgTypes[32].OneofWrappers = []any{
+	file_opd_proto_msgTypes[22].OneofWrappers = []any{}
+	file_opd_proto_msgTypes[24].OneofWrappers = []any{}
+	file_opd_proto_msgTypes[26].OneofWrappers = []any{}
+	file_opd_proto_msgTypes[28].OneofWrappers = []any{}
+	file_opd_proto_msgTypes[30].OneofWrappers = []any{}
+	file_opd_proto_msgTypes[32].OneofWrappers = []any{}
+	file_opd_proto_msgTypes[34].OneofWrappers = []any{}
+	file_opd_proto_msgTypes[35].OneofWrappers = []any{
 		(*SessionRequest_Reply)(nil),
 		(*SessionRequest_Call)(nil),
 		(*SessionRequest_Redispatch)(nil),
@@ -4054,8 +4335,10 @@ func file_opd_proto_init() {
 		(*SessionRequest_Cancel)(nil),
 		(*SessionRequest_Attach)(nil),
 		(*SessionRequest_Detach)(nil),
+		(*SessionRequest_Seed)(nil),
+		(*SessionRequest_Reserve)(nil),
 	}
-	file_opd_proto_msgTypes[33].OneofWrappers = []any{
+	file_opd_proto_msgTypes[36].OneofWrappers = []any{
 		(*SessionResponse_Welcome)(nil),
 		(*SessionResponse_Invoke)(nil),
 		(*SessionResponse_Error)(nil),
@@ -4077,8 +4360,10 @@ func file_opd_proto_init() {
 		(*SessionResponse_Cancel)(nil),
 		(*SessionResponse_Attach)(nil),
 		(*SessionResponse_Detach)(nil),
+		(*SessionResponse_Seed)(nil),
+		(*SessionResponse_Reserve)(nil),
 	}
-	file_opd_proto_msgTypes[37].OneofWrappers = []any{
+	file_opd_proto_msgTypes[40].OneofWrappers = []any{
 		(*Reply_Results)(nil),
 		(*Reply_Redispatch)(nil),
 		(*Reply_Error)(nil),
@@ -4089,7 +4374,7 @@ func file_opd_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_opd_proto_rawDesc), len(file_opd_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   42,
+			NumMessages:   45,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -46,6 +46,8 @@ const (
 	Dispatcher_Free_FullMethodName       = "/opd.v1.Dispatcher/Free"
 	Dispatcher_Attach_FullMethodName     = "/opd.v1.Dispatcher/Attach"
 	Dispatcher_Detach_FullMethodName     = "/opd.v1.Dispatcher/Detach"
+	Dispatcher_Seed_FullMethodName       = "/opd.v1.Dispatcher/Seed"
+	Dispatcher_Reserve_FullMethodName    = "/opd.v1.Dispatcher/Reserve"
 	Dispatcher_Define_FullMethodName     = "/opd.v1.Dispatcher/Define"
 	Dispatcher_Register_FullMethodName   = "/opd.v1.Dispatcher/Register"
 	Dispatcher_Unregister_FullMethodName = "/opd.v1.Dispatcher/Unregister"
@@ -88,6 +90,10 @@ type DispatcherClient interface {
 	// UNIMPLEMENTED and Detach finds nothing. They are for msgpack-RPC.
 	Attach(ctx context.Context, in *AttachRequest, opts ...grpc.CallOption) (*Done, error)
 	Detach(ctx context.Context, in *DetachRequest, opts ...grpc.CallOption) (*Done, error)
+	// Restarts the session's random generator, so that the same calls give the same numbers again.
+	Seed(ctx context.Context, in *SeedRequest, opts ...grpc.CallOption) (*Done, error)
+	// In a kernel, takes the next series of counters from the caller's generator.
+	Reserve(ctx context.Context, in *ReserveRequest, opts ...grpc.CallOption) (*Series, error)
 	// Defines an operator.
 	Define(ctx context.Context, in *DefineRequest, opts ...grpc.CallOption) (*Registration, error)
 	// Registers a kernel, a fallback or a fallthrough.
@@ -227,6 +233,26 @@ func (c *dispatcherClient) Detach(ctx context.Context, in *DetachRequest, opts .
 	return out, nil
 }
 
+func (c *dispatcherClient) Seed(ctx context.Context, in *SeedRequest, opts ...grpc.CallOption) (*Done, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Done)
+	err := c.cc.Invoke(ctx, Dispatcher_Seed_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *dispatcherClient) Reserve(ctx context.Context, in *ReserveRequest, opts ...grpc.CallOption) (*Series, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Series)
+	err := c.cc.Invoke(ctx, Dispatcher_Reserve_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *dispatcherClient) Define(ctx context.Context, in *DefineRequest, opts ...grpc.CallOption) (*Registration, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(Registration)
@@ -339,6 +365,10 @@ type DispatcherServer interface {
 	// UNIMPLEMENTED and Detach finds nothing. They are for msgpack-RPC.
 	Attach(context.Context, *AttachRequest) (*Done, error)
 	Detach(context.Context, *DetachRequest) (*Done, error)
+	// Restarts the session's random generator, so that the same calls give the same numbers again.
+	Seed(context.Context, *SeedRequest) (*Done, error)
+	// In a kernel, takes the next series of counters from the caller's generator.
+	Reserve(context.Context, *ReserveRequest) (*Series, error)
 	// Defines an operator.
 	Define(context.Context, *DefineRequest) (*Registration, error)
 	// Registers a kernel, a fallback or a fallthrough.
@@ -397,6 +427,12 @@ func (UnimplementedDispatcherServer) Attach(context.Context, *AttachRequest) (*D
 }
 func (UnimplementedDispatcherServer) Detach(context.Context, *DetachRequest) (*Done, error) {
 	return nil, status.Error(codes.Unimplemented, "method Detach not implemented")
+}
+func (UnimplementedDispatcherServer) Seed(context.Context, *SeedRequest) (*Done, error) {
+	return nil, status.Error(codes.Unimplemented, "method Seed not implemented")
+}
+func (UnimplementedDispatcherServer) Reserve(context.Context, *ReserveRequest) (*Series, error) {
+	return nil, status.Error(codes.Unimplemented, "method Reserve not implemented")
 }
 func (UnimplementedDispatcherServer) Define(context.Context, *DefineRequest) (*Registration, error) {
 	return nil, status.Error(codes.Unimplemented, "method Define not implemented")
@@ -630,6 +666,42 @@ func _Dispatcher_Detach_Handler(srv interface{}, ctx context.Context, dec func(i
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Dispatcher_Seed_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SeedRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(DispatcherServer).Seed(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Dispatcher_Seed_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(DispatcherServer).Seed(ctx, req.(*SeedRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Dispatcher_Reserve_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ReserveRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(DispatcherServer).Reserve(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Dispatcher_Reserve_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(DispatcherServer).Reserve(ctx, req.(*ReserveRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Dispatcher_Define_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(DefineRequest)
 	if err := dec(in); err != nil {
@@ -820,6 +892,14 @@ var Dispatcher_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Detach",
 			Handler:    _Dispatcher_Detach_Handler,
+		},
+		{
+			MethodName: "Seed",
+			Handler:    _Dispatcher_Seed_Handler,
+		},
+		{
+			MethodName: "Reserve",
+			Handler:    _Dispatcher_Reserve_Handler,
 		},
 		{
 			MethodName: "Define",

@@ -68,8 +68,9 @@ export function runOperator(session: Session, scope: Scope, call: Call): Promise
     );
   call.fields.keep = true;
 
-  // Only a keyword argument can be an `out`, which the operator may resize.
+  // Only resize_ can resize what is not an `out`, and only a keyword argument can be one of those.
   const outs = call.kwargs ? Object.values(call.kwargs).filter((v) => v instanceof Tensor) : [];
+  if (call.op.includes("resize_") && call.args?.[0] instanceof Tensor) outs.push(call.args[0]);
   if (written && !parcel.hasUploads && !outs.length)
     return session.perform(call.op, scope, send, { uses: parcel.uses });
 

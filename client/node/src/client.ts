@@ -142,6 +142,13 @@ export class Client {
     return counts(await this.#session.ask<Stats>("stats", {}, options));
   }
 
+  /** Restarts this client's random generator. Only the seed's low 64 bits count. */
+  async manualSeed(seed: number | bigint, options?: Options): Promise<void> {
+    if (typeof seed !== "bigint" && !Number.isSafeInteger(seed))
+      throw invalid(`expected an integer as the seed, got ${describe(seed)}`);
+    await this.#session.ask("seed", { seed: BigInt.asIntN(64, BigInt(seed)) }, options);
+  }
+
   schema(op: string, options?: Options): Promise<string> {
     return this.#session.ask("schema", { op }, options);
   }

@@ -26,6 +26,24 @@ test("an operator is called by name, by overload and with keyword arguments", as
   assert.equal(await Promise.resolve(aten.mm), aten.mm);
 });
 
+test("a seed makes random numbers repeat", async () => {
+  await using c = await startClient();
+  const drawn = async (seed: number | bigint) => {
+    await c.manualSeed(seed);
+    return values(c.ops.aten.rand([4]));
+  };
+  assert.deepEqual(await drawn(-1), await drawn(2n ** 64n - 1n));
+  assert.notDeepEqual(await drawn(0), await drawn(1));
+  await assert.rejects(c.manualSeed(0.5), { code: Code.InvalidArgument });
+});
+
+test("a tensor knows its shape after resize_", async () => {
+  await using c = await startClient();
+  const x = await c.tensor([1, 2]);
+  await c.ops.aten.resize_(x, [3]);
+  assert.deepEqual([x.shape, await x.toArray()], [[3], [1, 2, 0]]);
+});
+
 test("numbers keep their kind, sign and every bit", async () => {
   await using c = await startClient();
   const { add, mul, div, clone } = c.ops.aten;

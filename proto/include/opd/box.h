@@ -44,7 +44,7 @@
 #define OPD_KIND_OptLayout(X, i)        X(i, opd_layout,         "Layout?",       ARG,    layout)
 #define OPD_KIND_MemoryFormat(X, i)     X(i, opd_format,         "MemoryFormat",  ARG,    format)
 #define OPD_KIND_OptMemoryFormat(X, i)  X(i, opd_format,         "MemoryFormat?", ARG,    format)
-#define OPD_KIND_OptGenerator(X, i)     X(i, const opd_value *,  "opaque?",       ARG,    value)
+#define OPD_KIND_OptGenerator(X, i)     X(i, const opd_value *,  "Generator?",    ARG,    value)
 #define OPD_KIND_RetTensor(X, i)        X(i, opd_tensor **,      "Tensor",        RESULT, tensor_result)
 #define OPD_KIND_RetOptTensor(X, i)     X(i, opd_value *,        "Tensor",        RESULT, value_result)
 #define OPD_KIND_RetTensorList(X, i)    X(i, opd_value *,        "Tensor[]",      RESULT, value_result)

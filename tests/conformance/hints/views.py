@@ -4,7 +4,7 @@ import itertools
 import math
 
 from conformance.draw import Draw, Shape
-from conformance.hint import Arguments, moved
+from conformance.hint import Arguments, Hint, moved
 
 
 def regrouped(draw: Draw, shape: Shape) -> Shape:
@@ -103,6 +103,7 @@ def metadata(draw: Draw) -> Arguments:
 
 ROWS = {
     "_assert_tensor_metadata": moved(metadata),
+    "_local_scalar_dense": Hint(data_shaped=lambda _: True),
     "_unsafe_view": moved(reshape),
     "alias": moved(),
     "as_strided": moved(as_strided),

@@ -56,6 +56,30 @@ TEST(another_client_serves_from_its_own_thread) {
   opd_disconnect(host);
 }
 
+static opd_status first_word(opd_ctx *cx, int64_t n, int64_t *word) {
+  opd_series series;
+  uint32_t bits[4];
+  OPD_TRY(opd_ctx_reserve(cx, &series));
+  opd_series_at(series, (uint64_t)n, bits);
+  *word = bits[0];
+  return OPD_OK;
+}
+OPD_BOX(first_word, Int, RetInt);
+
+TEST(a_hosted_kernel_draws_from_its_callers_generator) {
+  opd_client *host = rig_connect();
+  rig_host(host, schema, composite, &first_word_kernel);
+  rig_serve(host);
+  assert_ok(opd_manual_seed(client, UINT64_MAX, &err));
+  for (uint64_t number = 0; number < 2; number++) {
+    uint32_t bits[4];
+    opd_series_at((opd_series){UINT64_MAX, number}, 5, bits);
+    assert_int_equal(CALL("test::f", opd_value_int(5)).integer, bits[0]);
+  }
+  assert_int_equal(rig_stop_serving(), OPD_OK);
+  opd_disconnect(host);
+}
+
 /* Pipelines n calls. */
 static opd_status burst(opd_ctx *cx, int64_t n, int64_t *done) {
   static opd_pending *pending[1000];
@@ -134,6 +158,7 @@ int main(void) {
       RIG_TEST(a_kernel_can_recur_up_to_the_daemons_limit),
       RIG_TEST(a_backlog_of_unrelated_calls_does_not_pile_up_on_a_waiting_kernel),
       RIG_TEST(another_client_serves_from_its_own_thread),
+      RIG_TEST(a_hosted_kernel_draws_from_its_callers_generator),
       RIG_TEST(a_kernel_can_pipeline_while_its_callers_fill_the_window),
       RIG_TEST(a_kernel_may_unregister_itself_but_not_serve),
       RIG_TEST(a_kernel_may_disconnect_its_client),

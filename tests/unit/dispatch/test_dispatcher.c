@@ -46,7 +46,7 @@ static int64_t add(opd_operator *op, opd_key key, const opd_kernel *kernel) {
 
 /* The result of op(2) on the CPU with Tracer included, or the negated status. */
 static int64_t call(opd_operator *op) {
-  opd_scope scope = opd_scope_default(&never);
+  opd_scope scope = opd_scope_default(&never, NULL);
   scope.include = opd_keyset_add(opd_keyset_add(scope.include, OPD_KEY_CPU), OPD_KEY_Tracer);
   opd_value arg = opd_value_int(2);
   opd_value result;

@@ -28,8 +28,15 @@ static opd_status parallel(opd_ctx *cx, int64_t count, int64_t grain, opd_work *
   return opd_pool_run(((rig *)cx)->pool, count, grain, work, arg, carry_on, cx);
 }
 
+static opd_status reserve(opd_ctx *cx, opd_series *out) {
+  (void)cx;
+  *out = TEST_SERIES;
+  return OPD_OK;
+}
+
 opd_ctx *test_ctx_new(int threads) {
-  static const opd_runtime runtime = {.allocate = allocate, .parallel = parallel};
+  static const opd_runtime runtime = {
+      .allocate = allocate, .parallel = parallel, .reserve = reserve};
   rig *r = calloc(1, sizeof *r);
   if (!r) abort();
   r->cx = (opd_ctx){&runtime, &r->err, "test", "CPU", .device = OPD_CPU, .threads = threads};

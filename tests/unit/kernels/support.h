@@ -10,6 +10,9 @@
 /* A context for the CPU. Set its `device` to run on Meta. It can't call or redispatch. */
 opd_ctx *test_ctx_new(int threads);
 
+/* What it gives each time that a kernel reserves a series. */
+#define TEST_SERIES ((opd_series){0x0123456789abcdef, 0xfedcba9876543210})
+
 /* Releases the tensors that it keeps, and fails if any other storage is still alive. */
 void test_ctx_free(opd_ctx *cx);
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import functools
 import math
+import operator
 import os
 import threading
 import weakref
@@ -141,6 +142,10 @@ class Client:
         return dict(_ask(self._session, "table", op=op))
 
     # Calls
+
+    def manual_seed(self, seed: int) -> None:
+        """Restarts this client's random generator. Only the seed's low 64 bits count."""
+        _ask(self._session, "seed", seed=(operator.index(seed) + 2**63) % 2**64 - 2**63)
 
     def tensor(
         self, data: Any, dtype: Any = None, device: str | None = None, *, share: bool = False

@@ -98,6 +98,8 @@ class Session:
         reply = scope.send(self.connection, method, fields, self.connection.claims.claim_results)
         for value in kwargs.values():
             _forget_shapes(value)
+        if "resize_" in fields.get("op", scope.frame.op if scope.frame else ""):
+            _forget_shapes(args)
         yield reply
         if frame:
             yield from frame._pull()
@@ -244,7 +246,7 @@ class Session:
 
 
 def _forget_shapes(value: object) -> None:
-    """A keyword argument may be an `out`, which the operator may resize."""
+    """For what may be resized: a keyword argument, which may be an `out`, or that of resize_."""
     if isinstance(value, Tensor):
         value._shape = value._strides = None
     elif isinstance(value, list | tuple):
