@@ -4,6 +4,7 @@
 #include "iter.h"
 #include "selection.h"
 #include "sizes.h"
+#include "transfer.h"
 
 enum { GRAIN = 1 << 15 };
 
@@ -26,7 +27,7 @@ opd_status opd_expect_index(const char *name, const opd_tensor *index, opd_error
 typedef struct {
   const int64_t *from;
   int64_t *to; /* may be `from` */
-  int64_t length, stride, wrap;
+  opd_bounds bounds;
   int64_t first_bad; /* a place in `to`, where the index itself is left */
 } scaling;
 
@@ -40,20 +41,8 @@ static void note_bad(scaling *s, int64_t at) {
 static void scale_indices(void *arg, int64_t begin, int64_t end, void *scratch) {
   (void)scratch;
   scaling *s = arg;
-  const int64_t *from = s->from;
-  const int64_t length = s->length;
-  const int64_t stride = s->stride;
-  const int64_t wrap = s->wrap;
-  for (int64_t i = begin; i < end; i++) {
-    int64_t index = __atomic_load_n(&from[i], __ATOMIC_RELAXED);
-    int64_t place = index + (index < 0 ? wrap : 0);
-    if ((uint64_t)place >= (uint64_t)length) {
-      s->to[i] = index;
-      note_bad(s, i);
-      return;
-    }
-    s->to[i] = place * stride;
-  }
+  begin += opd_cpu_transfer->to_offsets(end - begin, s->to + begin, s->from + begin, s->bounds);
+  if (begin < end) note_bad(s, begin);
 }
 
 /* `offsets` is contiguous. */
@@ -66,7 +55,7 @@ static opd_status fill_offsets(opd_ctx *cx, opd_axis axis, const opd_tensor *ind
   if (cx->device == OPD_META) return OPD_OK;
   /* Nothing has checked the strides of an empty table, and nothing is read from it. */
   int64_t stride = axis.table->numel ? axis.table->stride[axis.dim] : 0;
-  scaling s = {index->data, offsets->data, length, stride, axis.wraps ? length : 0, INT64_MAX};
+  scaling s = {index->data, offsets->data, {length, stride, axis.wraps ? length : 0}, INT64_MAX};
   if (index->dtype != OPD_I64 || !opd_tensor_is_contiguous(index)) {
     OPD_TRY(opd_copy_fresh(cx, offsets, index));
     s.from = s.to;

@@ -31,9 +31,19 @@ _Static_assert(PADDING % OPD_VF32_LANES == 0, "keys are read in whole vectors");
 #define NAME(name) name##_64
 #include "cpu/ranking_keys.h"
 
-/* From the bits of a float, as a signed integer whose highest value is `most`. */
-#define FLOAT_KEY(x, most, infinity) \
-  (((x) & (most)) > (infinity) ? (most) : (x) < 0 ? -((x) & (most)) : (x))
+/* The key of a float, from its bits as a signed integer whose highest value is `most`: its
+ * magnitude with its sign. A NaN of either sign lies above the bits of minus infinity, so counts as
+ * positive.
+ */
+#define FLOAT_KEY(bits)                                                            \
+  OPD_INLINE int##bits##_t float_key_##bits(int##bits##_t x, int##bits##_t most,   \
+                                            int##bits##_t infinity) {              \
+    int##bits##_t magnitude = (x & most) < infinity + 1 ? x & most : infinity + 1; \
+    int##bits##_t positive = -(x > (infinity | ~most));                            \
+    return positive - (magnitude ^ positive);                                      \
+  }
+FLOAT_KEY(32)
+FLOAT_KEY(64)
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): the arguments are types. */
 #define RANK(bits, type, key)                                       \
@@ -59,10 +69,10 @@ static opd_ranked *first(opd_dtype dtype, const void *elements, int64_t n, int64
     case OPD_I16: RANK(32, int16_t, x)
     case OPD_I32: RANK(32, int32_t, x)
     case OPD_I64: RANK(64, int64_t, x)
-    case OPD_F16: RANK(32, int16_t, FLOAT_KEY(x, INT16_MAX, 0x7c00))
-    case OPD_BF16: RANK(32, int16_t, FLOAT_KEY(x, INT16_MAX, 0x7f80))
-    case OPD_F32: RANK(32, int32_t, FLOAT_KEY(x, INT32_MAX, 0x7f800000))
-    default: RANK(64, int64_t, FLOAT_KEY(x, INT64_MAX, 0x7ff0000000000000))
+    case OPD_F16: RANK(32, int16_t, float_key_32(x, INT16_MAX, 0x7c00))
+    case OPD_BF16: RANK(32, int16_t, float_key_32(x, INT16_MAX, 0x7f80))
+    case OPD_F32: RANK(32, int32_t, float_key_32(x, INT32_MAX, 0x7f800000))
+    default: RANK(64, int64_t, float_key_64(x, INT64_MAX, 0x7ff0000000000000))
   }
   return w->ranked;
 }

@@ -3,7 +3,27 @@
 
 #include "cpu/vec.h"
 
-enum { LINE = 64, BYTES_AHEAD = 2048, LONG_RUN = 16384 };
+enum { LINE = 64, BYTES_AHEAD = 2048, LONG_RUN = 16384, ROWS_AHEAD = 8, BAG_VECTORS = 8 };
+
+static int64_t to_offsets(int64_t n, int64_t *offsets, const int64_t *indices, opd_bounds b) {
+  typedef uint64_t vector __attribute__((vector_size(OPD_VEC_BYTES)));
+  int64_t i = 0;
+  for (; i + OPD_VF64_LANES <= n; i += OPD_VF64_LANES) {
+    vector index = (vector)opd_vf32_load(indices + i);
+    __asm__ volatile("" ::: "memory"); /* so that the compiler may not read them again */
+    if (opd_vi32_any((opd_vi32)(index >= (uint64_t)b.length))) break;
+    if (b.stride != 1) index *= (uint64_t)b.stride;
+    opd_vf32_store(offsets + i, (opd_vf32)index);
+  }
+  for (; i < n; i++) {
+    int64_t index = __atomic_load_n(&indices[i], __ATOMIC_RELAXED);
+    int64_t place = index + (index < 0 ? b.wrap : 0);
+    bool is_bad = (uint64_t)place >= (uint64_t)b.length;
+    offsets[i] = is_bad ? index : place * b.stride;
+    if (is_bad) break;
+  }
+  return i;
+}
 
 static char *table_row(const opd_transfer *t, int64_t r, int64_t size) {
   return (char *)t->table + (r * t->row.table + t->offsets[r * t->row.offsets]) * size;
@@ -51,47 +71,60 @@ static bool has_long_runs(const opd_transfer *t) {
 /* NOLINTBEGIN(bugprone-macro-parentheses): the arguments are types and statements. */
 
 /* Runs `statement` for each element, with `a` pointing into the table and `b` into the other. */
-#define EACH_ELEMENT(type, statement)                                       \
-  for (int64_t r = 0; r < t.rows; r++) {                                    \
-    type *table = (type *)t.table + r * t.row.table;                        \
-    type *plain = (type *)t.plain + r * t.row.plain;                        \
-    const int64_t *offsets = t.offsets + r * t.row.offsets;                 \
-    for (int64_t c = 0; c < t.columns; c++) {                               \
-      type *a = table + c * t.column.table + offsets[c * t.column.offsets]; \
-      type *b = plain + c * t.column.plain;                                 \
-      statement;                                                            \
-    }                                                                       \
+#define EACH_STEP(type, statement, table_step, plain_step, offsets_step) \
+  for (int64_t r = 0; r < t.rows; r++) {                                 \
+    type *table = (type *)t.table + r * t.row.table;                     \
+    type *plain = (type *)t.plain + r * t.row.plain;                     \
+    const int64_t *offsets = t.offsets + r * t.row.offsets;              \
+    for (int64_t c = 0; c < t.columns; c++) {                            \
+      type *a = table + c * (table_step) + offsets[c * (offsets_step)];  \
+      type *b = plain + c * (plain_step);                                \
+      statement;                                                         \
+    }                                                                    \
+  }
+#define EACH_ELEMENT(type, statement) \
+  EACH_STEP(type, statement, t.column.table, t.column.plain, t.column.offsets)
+
+/* The same, with a quicker loop for when the indexed dimension is the innermost. */
+#define EACH_ELEMENT_QUICKLY(type, statement)                                \
+  if (t.column.table == 0 && t.column.plain == 1 && t.column.offsets == 1) { \
+    EACH_STEP(type, statement, 0, 1, 1)                                      \
+  } else {                                                                   \
+    EACH_ELEMENT(type, statement)                                            \
   }
 
-#define EACH_SIZE(statement)                         \
-  switch (opd_dtype_size(t.dtype)) {                 \
-    case 1: EACH_ELEMENT(uint8_t, statement) break;  \
-    case 2: EACH_ELEMENT(uint16_t, statement) break; \
-    case 4: EACH_ELEMENT(uint32_t, statement) break; \
-    default: EACH_ELEMENT(uint64_t, statement)       \
+/* Without a branch, which random values would mispredict. */
+#define TAKE_IF(type, condition) (*a = (type[]){*a, *b}[condition])
+
+#define EACH_SIZE(statement)                                 \
+  switch (opd_dtype_size(t.dtype)) {                         \
+    case 1: EACH_ELEMENT_QUICKLY(uint8_t, statement) break;  \
+    case 2: EACH_ELEMENT_QUICKLY(uint16_t, statement) break; \
+    case 4: EACH_ELEMENT_QUICKLY(uint32_t, statement) break; \
+    default: EACH_ELEMENT_QUICKLY(uint64_t, statement)       \
   }
 
 /* Elements are compared as `load` gives them, and combined as `wide`, in which integers wrap. A NaN
  * on either side is kept. */
-#define ACCUMULATOR(name, type, wide, load, store, is_nan)                        \
-  static void name(const opd_transfer *grid, opd_update update) {                 \
-    const opd_transfer t = *grid;                                                 \
-    if (update == OPD_ADD_TO && opd_transfer_has_runs(t.column)) {                \
-      for (int64_t r = 0; r < t.rows; r++) {                                      \
-        type *restrict a = (type *)table_row(&t, r, sizeof(type));                \
-        const type *restrict b = (type *)t.plain + r * t.row.plain;               \
-        for (int64_t c = 0; c < t.columns; c++)                                   \
-          a[c] = (type)store((wide)load(a[c]) + (wide)load(b[c]));                \
-      }                                                                           \
-    } else if (update == OPD_ADD_TO) {                                            \
-      EACH_ELEMENT(type, *a = (type)store((wide)load(*a) + (wide)load(*b)))       \
-    } else if (update == OPD_MULTIPLY) {                                          \
-      EACH_ELEMENT(type, *a = (type)store((wide)load(*a) * (wide)load(*b)))       \
-    } else if (update == OPD_KEEP_LEAST) {                                        \
-      EACH_ELEMENT(type, *a = (load(*b) < load(*a)) | is_nan(load(*b)) ? *b : *a) \
-    } else {                                                                      \
-      EACH_ELEMENT(type, *a = (load(*b) > load(*a)) | is_nan(load(*b)) ? *b : *a) \
-    }                                                                             \
+#define ACCUMULATOR(name, type, wide, load, store, is_nan)                          \
+  static void name(const opd_transfer *grid, opd_update update) {                   \
+    const opd_transfer t = *grid;                                                   \
+    if (update == OPD_ADD_TO && opd_transfer_has_runs(t.column)) {                  \
+      for (int64_t r = 0; r < t.rows; r++) {                                        \
+        type *restrict a = (type *)table_row(&t, r, sizeof(type));                  \
+        const type *restrict b = (type *)t.plain + r * t.row.plain;                 \
+        for (int64_t c = 0; c < t.columns; c++)                                     \
+          a[c] = (type)store((wide)load(a[c]) + (wide)load(b[c]));                  \
+      }                                                                             \
+    } else if (update == OPD_ADD_TO) {                                              \
+      EACH_ELEMENT_QUICKLY(type, *a = (type)store((wide)load(*a) + (wide)load(*b))) \
+    } else if (update == OPD_MULTIPLY) {                                            \
+      EACH_ELEMENT(type, *a = (type)store((wide)load(*a) * (wide)load(*b)))         \
+    } else if (update == OPD_KEEP_LEAST) {                                          \
+      EACH_ELEMENT(type, TAKE_IF(type, (load(*b) < load(*a)) | is_nan(load(*b))))   \
+    } else {                                                                        \
+      EACH_ELEMENT(type, TAKE_IF(type, (load(*b) > load(*a)) | is_nan(load(*b))))   \
+    }                                                                               \
   }
 /* NOLINTEND(bugprone-macro-parentheses) */
 
@@ -135,4 +168,46 @@ static void scatter(const opd_transfer *t, opd_update update) {
     accumulators[t->dtype](t, update);
 }
 
-OPD_CPU_EXPORT(transfer) = {.gather = gather, .scatter = scatter};
+/* Adds `vectors` vectors of each row from column `at` on, of `lanes` elements each. */
+OPD_INLINE void add_columns(opd_dtype dtype, const opd_bag *b, float *sums, int64_t at, int vectors,
+                            int64_t lanes) {
+  const void *table = b->table->data;
+  const int64_t stride = b->table->stride[0];
+  const int64_t size = dtype == OPD_F32 ? 4 : 2;
+  opd_vf32 total[BAG_VECTORS];
+  OPD_UNROLL
+  for (int64_t v = 0; v < vectors; v++) total[v] = opd_vf32_load_part(sums + at + v * lanes, lanes);
+  for (int64_t i = 0; i < b->count; i++) {
+    int64_t coming = b->rows[i + ROWS_AHEAD < b->known ? i + ROWS_AHEAD : i] * stride;
+    for (int64_t byte = 0; byte < vectors * lanes * size; byte += LINE)
+      opd_prefetch(table, (coming + b->column + at) * size + byte);
+    if (b->rows[i] == b->padding) continue;
+    int64_t start = b->rows[i] * stride + b->column + at;
+    opd_vf32 scale = opd_vf32_splat(b->scales ? (float)b->scales[i] : 1);
+    OPD_UNROLL
+    for (int64_t v = 0; v < vectors; v++)
+      total[v] =
+          opd_vf32_fma(opd_vf32_load_as(dtype, table, start + v * lanes, lanes), scale, total[v]);
+  }
+  OPD_UNROLL
+  for (int64_t v = 0; v < vectors; v++) opd_vf32_store_part(sums + at + v * lanes, total[v], lanes);
+}
+
+OPD_INLINE void add_rows_of(opd_dtype dtype, const opd_bag *b, float *sums) {
+  enum { LANES = OPD_VF32_LANES, WIDE = BAG_VECTORS * LANES };
+  int64_t at = 0;
+  for (; at + WIDE <= b->columns; at += WIDE) add_columns(dtype, b, sums, at, BAG_VECTORS, LANES);
+  for (; at + LANES <= b->columns; at += LANES) add_columns(dtype, b, sums, at, 1, LANES);
+  if (at < b->columns) add_columns(dtype, b, sums, at, 1, b->columns - at);
+}
+
+static void add_rows(const opd_bag *bag, float *sums) {
+  switch (bag->table->dtype) {
+    case OPD_F16: add_rows_of(OPD_F16, bag, sums); break;
+    case OPD_BF16: add_rows_of(OPD_BF16, bag, sums); break;
+    default: add_rows_of(OPD_F32, bag, sums);
+  }
+}
+
+OPD_CPU_EXPORT(transfer) = {
+    .add_rows = add_rows, .to_offsets = to_offsets, .gather = gather, .scatter = scatter};

@@ -4,6 +4,7 @@
 #include "iter.h"
 #include "ops/indexing.h"
 #include "sizes.h"
+#include "transfer.h"
 
 static opd_dtype sum_dtype(const opd_tensor *t) { return t->dtype == OPD_F64 ? OPD_F64 : OPD_F32; }
 
@@ -85,10 +86,11 @@ static opd_status dense_backward(opd_ctx *cx, const opd_tensor *grad_output,
 }
 OPD_BOX(dense_backward, Tensor, Tensor, Int, Int, Bool, RetTensor);
 
-/* Bags. The indices go in order, in rounds, and the threads of a round share out the columns. */
+/* Bags. The indices are cut into stretches. A piece does the bags that start in one stretch, up to
+ * the end of the next. What is left of longer bags follows in order. */
 
 enum { SUM, MEAN, MAX };
-enum { GRAIN = 1 << 14, ROUND_ELEMENTS = 1 << 16, ROW_COST = 32, WIDEST = 4096, AHEAD = 8 };
+enum { GRAIN = 1 << 14, STRETCH_ELEMENTS = 1 << 16, ROW_COST = 32, WIDEST = 4096 };
 
 typedef struct {
   const opd_tensor *weight;
@@ -98,8 +100,8 @@ typedef struct {
   const double *scales;         /* or NULL */
   int64_t *bag_of, *sizes, *winners;
   const opd_tensor *sums;
-  int64_t bag, bad_start; /* the state of `assign_bags` */
-  int64_t first, last;    /* the indices of this round */
+  int64_t bag, bad_start;  /* the state of `assign_bags` */
+  int64_t stretch, blocks; /* a count of indices, and of blocks of columns */
 } bagging;
 
 static void check_starts(void *arg, int64_t begin, int64_t end, void *scratch) {
@@ -123,16 +125,18 @@ static int64_t find_bag(const bagging *b, int64_t i) {
   return low;
 }
 
-static bool is_used(const bagging *b, int64_t i) {
-  return b->bag_of[i] < b->bags && b->rows[i] != b->padding_idx;
-}
-
 static void assign_bags(void *arg, int64_t begin, int64_t end, void *scratch) {
   (void)scratch;
   bagging *b = arg;
-  for (int64_t i = begin; i < end; i++) {
-    b->bag_of[i] = b->bag = find_bag(b, i);
-    if (is_used(b, i)) b->sizes[b->bag]++;
+  for (int64_t i = begin; i < end;) {
+    int64_t bag = b->bag = find_bag(b, i);
+    int64_t stop = opd_min(end, bag + 1 < b->nstarts ? b->starts[bag + 1] : end);
+    int64_t size = 0;
+    for (; i < stop; i++) {
+      b->bag_of[i] = bag;
+      size += b->rows[i] != b->padding_idx;
+    }
+    if (bag < b->bags) b->sizes[bag] += size;
   }
 }
 
@@ -163,21 +167,31 @@ static const void *fetch(const bagging *b, int64_t row, int64_t column, int64_t 
   }
 /* NOLINTEND(bugprone-macro-parentheses) */
 
-static void combine_rows(void *arg, int64_t begin, int64_t end, void *scratch) {
-  const bagging *b = arg;
+/* Indices `first` to `last`, which are all of one bag, over a block of columns. */
+static void combine_rows(const bagging *b, int64_t first, int64_t last, int64_t block,
+                         void *scratch) {
   const opd_tensor *w = b->weight;
+  int64_t column = block * WIDEST;
+  int64_t n = opd_min(WIDEST, w->size[1] - column);
+  if (b->bag_of[first] >= b->bags) return;
+  int64_t at = b->bag_of[first] * w->size[1] + column;
+  void *sums = (char *)b->sums->data + at * (int64_t)opd_dtype_size(b->sums->dtype);
+  if (b->mode != MAX && w->dtype != OPD_F64 && w->stride[1] == 1) {
+    opd_bag bag = {w,
+                   column,
+                   n,
+                   b->rows + first,
+                   b->scales ? b->scales + first : NULL,
+                   last - first,
+                   b->count - first,
+                   b->padding_idx};
+    opd_cpu_transfer->add_rows(&bag, sums);
+    return;
+  }
   opd_loop *add = opd_cpu_binary->add.of[b->sums->dtype];
-  int64_t n = end - begin;
-  int64_t size = (int64_t)opd_dtype_size(w->dtype);
-  for (int64_t i = b->first; i < b->last; i++) {
-    int64_t coming =
-        b->rows[opd_min(i + AHEAD, b->count - 1)] * w->stride[0] + begin * w->stride[1];
-    for (int64_t byte = 0; w->stride[1] == 1 && byte < n * size; byte += 64)
-      __builtin_prefetch((char *)w->data + coming * size + byte);
-    if (!is_used(b, i)) continue;
-    int64_t at = b->bag_of[i] * w->size[1] + begin;
-    void *sums = (char *)b->sums->data + at * (int64_t)opd_dtype_size(b->sums->dtype);
-    const void *row = fetch(b, b->rows[i], begin, n, scratch);
+  for (int64_t i = first; i < last; i++) {
+    if (b->rows[i] == b->padding_idx) continue;
+    const void *row = fetch(b, b->rows[i], column, n, scratch);
     if (b->mode != MAX) {
       add(n, sums, (opd_run[OPD_MAX_INPUTS]){{sums, -1}, {row, -1}, {sums, -1}},
           (opd_scalar[OPD_MAX_PARAMS]){{.real = b->scales ? b->scales[i] : 1}});
@@ -189,6 +203,30 @@ static void combine_rows(void *arg, int64_t begin, int64_t end, void *scratch) {
     else
       KEEP_GREATER(float)
   }
+}
+
+/* Where the bag of index `i` ends, or `limit` if that is sooner. */
+static int64_t end_of_bag(const bagging *b, int64_t i, int64_t limit) {
+  int64_t next = b->bag_of[i] + 1;
+  return opd_min(limit, next < b->nstarts ? b->starts[next] : b->count);
+}
+
+static void start_bags(void *arg, int64_t item, int64_t end, void *scratch) {
+  (void)end;
+  const bagging *b = arg;
+  int64_t first = item / b->blocks * b->stretch;
+  for (int64_t i = first, last; i < opd_min(first + b->stretch, b->count); i = last) {
+    last = end_of_bag(b, i, first + 2 * b->stretch);
+    if (b->starts[b->bag_of[i]] == i) combine_rows(b, i, last, item % b->blocks, scratch);
+  }
+}
+
+static void continue_bag(void *arg, int64_t item, int64_t end, void *scratch) {
+  (void)end;
+  const bagging *b = arg;
+  int64_t first = item / b->blocks * b->stretch;
+  if (b->starts[b->bag_of[first]] < first - b->stretch)
+    combine_rows(b, first, end_of_bag(b, first, first + b->stretch), item % b->blocks, scratch);
 }
 
 static void settle_winners(void *arg, int64_t begin, int64_t end, void *scratch) {
@@ -208,12 +246,13 @@ static opd_status fill_bags(opd_ctx *cx, bagging *b) {
                             b->count, b->bad_start, b->starts[b->bad_start]);
   OPD_TRY(opd_in_order(cx, b->count, GRAIN / 4, assign_bags, b));
   if (b->sums->numel == 0) return OPD_OK;
-  int64_t share = opd_round_up(opd_divide_up(columns, cx->threads), ROW_COST);
-  int64_t width = opd_min(share, WIDEST);
-  for (b->first = 0; b->first < b->count; b->first = b->last) {
-    b->last = opd_min(b->count, b->first + ROUND_ELEMENTS / (width + ROW_COST));
-    OPD_TRY(opd_parallel(cx, columns, width, combine_rows, b));
-  }
+  b->blocks = opd_divide_up(columns, WIDEST);
+  b->stretch = STRETCH_ELEMENTS / (opd_min(columns, WIDEST) + ROW_COST);
+  int64_t pieces;
+  if (__builtin_mul_overflow(opd_divide_up(b->count, b->stretch), b->blocks, &pieces))
+    return opd_bad_argument(cx->err, "indices", "too many for rows of that length");
+  OPD_TRY(opd_parallel(cx, pieces, 1, start_bags, b));
+  OPD_TRY(opd_in_order(cx, pieces, 1, continue_bag, b));
   return b->mode == MAX ? opd_parallel(cx, b->sums->numel, GRAIN, settle_winners, b->winners)
                         : OPD_OK;
 }

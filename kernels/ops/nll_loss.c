@@ -16,7 +16,7 @@ typedef struct {
   double total, total_weight;
 } loss;
 
-static double load(const opd_tensor *t, int64_t at) {
+static inline double load(const opd_tensor *t, int64_t at) {
   switch (t->dtype) {
     case OPD_F16: return opd_f16_to_float(((const opd_f16 *)t->data)[at]);
     case OPD_BF16: return opd_bf16_to_float(((const opd_bf16 *)t->data)[at]);
@@ -36,45 +36,58 @@ static void store(const opd_tensor *t, int64_t at, double x) {
 
 static int64_t last_stride(const opd_tensor *t) { return t->ndim ? t->stride[t->ndim - 1] : 0; }
 
-/* The class of a row, or -1 if it is to be skipped. */
-static inline int64_t class_of(loss *l, int64_t row) {
-  int64_t at = row * last_stride(l->target);
-  int64_t target = l->target->dtype == OPD_U8
-                       ? __atomic_load_n((const uint8_t *)l->target->data + at, __ATOMIC_RELAXED)
-                       : __atomic_load_n((const int64_t *)l->target->data + at, __ATOMIC_RELAXED);
-  if (target == l->ignore_index) return -1;
-  if (target >= 0 && target < l->classes) return target;
-  if (!l->has_bad_target) l->bad_target = target;
-  l->has_bad_target = true;
-  return -1;
+/* The class of each of `n` rows, or -1 if it is to be skipped. */
+static void read_classes(loss *l, int64_t first, int64_t n, int64_t *restrict classes) {
+  const void *data = l->target->data;
+  const bool is_byte = l->target->dtype == OPD_U8;
+  const int64_t stride = last_stride(l->target);
+  for (int64_t i = 0; i < n; i++) {
+    int64_t at = (first + i) * stride;
+    int64_t target = is_byte ? __atomic_load_n((const uint8_t *)data + at, __ATOMIC_RELAXED)
+                             : __atomic_load_n((const int64_t *)data + at, __ATOMIC_RELAXED);
+    classes[i] = target == l->ignore_index ? -1 : target;
+    if ((uint64_t)target < (uint64_t)l->classes || target == l->ignore_index) continue;
+    classes[i] = -1;
+    if (!l->has_bad_target) l->bad_target = target;
+    l->has_bad_target = true;
+  }
 }
 
-static double weight_of(const loss *l, int64_t class) {
+static inline double weight_of(const loss *l, int64_t class) {
   return l->weight ? load(l->weight, class * last_stride(l->weight)) : 1;
 }
 
+/* The elements are fetched in a loop of their own, so that its cache misses overlap. */
 static void add_losses(void *arg, int64_t begin, int64_t end, void *scratch) {
-  (void)scratch;
-  loss l = *(loss *)arg;
-  for (int64_t row = begin; row < end; row++) {
-    int64_t class = class_of(&l, row);
-    double term = 0;
-    if (class >= 0) {
-      double weight = weight_of(&l, class);
-      term = -weight * load(l.self, row * l.self->stride[0] + class * last_stride(l.self));
-      l.total += term;
-      l.total_weight += weight;
-    }
-    if (l.each) store(l.each, row, term);
+  loss *l = arg;
+  int64_t n = end - begin;
+  int64_t *classes = scratch;
+  double *terms = (double *)(classes + n);
+  read_classes(l, begin, n, classes);
+  const opd_tensor self = *l->self;
+  int64_t column_stride = last_stride(&self);
+  for (int64_t i = 0; i < n; i++)
+    terms[i] = classes[i] < 0
+                   ? 0
+                   : -load(&self, (begin + i) * self.stride[0] + classes[i] * column_stride);
+  double total = l->total;
+  double total_weight = l->total_weight;
+  for (int64_t i = 0; i < n; i++) {
+    double weight = classes[i] < 0 ? 0 : weight_of(l, classes[i]);
+    total += terms[i] *= weight;
+    total_weight += weight;
   }
-  *(loss *)arg = l;
+  l->total = total;
+  l->total_weight = total_weight;
+  for (int64_t i = 0; l->each && i < n; i++) store(l->each, begin + i, terms[i]);
 }
 
 static void place_gradients(void *arg, int64_t begin, int64_t end, void *scratch) {
-  (void)scratch;
   loss *l = arg;
+  int64_t *classes = scratch;
+  read_classes(l, begin, end - begin, classes);
   for (int64_t row = begin; row < end; row++) {
-    int64_t class = class_of(l, row);
+    int64_t class = classes[row - begin];
     if (class < 0) continue;
     int64_t at = l->grad_output->numel > 1 ? row * l->grad_output->stride[0] : 0;
     store(l->each, row * l->classes + class,

@@ -55,6 +55,7 @@ GPT2 = [
     rows.attention((1, 12, 1, 64), 512),
     rows.on_one("gelu", functional.gelu, Input((128, 3072)), approximate="tanh"),
     rows.append((1, 12, 511, 64), "fp32"),
+    rows.cache_update((1, 12, 1024, 64), 256, "fp32"),
     rows.softmax(1, 50257),
     rows.on_one("topk", torch.topk, Input((1, 50257)), 50),
 ]
@@ -110,6 +111,7 @@ AWKWARD = [
     rows.softmax(10007, 13),
     rows.softmax(1001, 333, 0),
     rows.layer_norm(777, 129),
+    rows.on_one("topk", torch.topk, Input((4099, 60)), 4),
 ]
 
 GROUPS = {

@@ -171,6 +171,14 @@ def append(shape: Shape, dtype: str) -> Workload:
     return Workload(f"cat {text(shape)} and 1 {dtype}", "cat", torch.cat, [parts, 2])
 
 
+def cache_update(shape: Shape, tokens: int, dtype: str) -> Workload:
+    """Writes tokens into a cache of batch, heads, length and width."""
+    places = Input((tokens,), then=lambda _: torch.arange(tokens))
+    arguments = [Input(shape, dtype), 2, places, Input((*shape[:2], tokens, shape[3]), dtype)]
+    name = f"index_copy_ {tokens} into {text(shape)} {dtype}"
+    return Workload(name, "index_copy_", torch.Tensor.index_copy_, arguments)
+
+
 def on_one(
     op: str, function: Callable[..., Any], tensor: Input, *rest: Any, **keywords: Any
 ) -> Workload:

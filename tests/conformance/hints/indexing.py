@@ -115,8 +115,10 @@ def embedding_backward(draw: Draw) -> Arguments:
 
 
 def bag(draw: Draw) -> Arguments:
-    rows, columns, count = draw.length() + 1, draw.length(), draw.length() * draw.randint(1, 3)
-    starts = sorted([0, *(draw.randint(0, count) for _ in range(draw.length(40)))])
+    rows, columns, count = draw.length() + 1, draw.length(), draw.length() * draw.randint(1, 9)
+    starts = sorted(
+        [0, *(draw.randint(0, count) for _ in range(draw.length(draw.choice([3, 40]))))]
+    )
     closed, mode = draw.chance(0.4), draw.randrange(3)
     return {
         "weight": draw.tensor([rows, columns]),
@@ -173,10 +175,14 @@ def summed(arguments: Callable[[Draw], Arguments], floats: float = 0.65) -> Hint
 RANKED = replace(moved(ranking), untied=stably)
 
 ROWS = {
-    "_embedding_bag": summed(bag, 0.95),
+    "_embedding_bag": replace(
+        summed(bag, 0.95), unchecked=("offsets", "indices", "mode", "include_last_offset")
+    ),
     "argsort": RANKED,
     "embedding": indexed(embedding),
-    "embedding_dense_backward": summed(embedding_backward, 0.95),
+    "embedding_dense_backward": replace(
+        summed(embedding_backward, 0.95), unchecked=("indices", "num_weights", "scale_grad_by_freq")
+    ),
     "gather": indexed(elements),
     "index": replace(indexed(subscript), data_shaped=has_mask),
     "index_add": summed(slices),

@@ -165,9 +165,19 @@ static const opd_kernel *find_kernel(const char *op) {
   abort();
 }
 
+bool test_call_many(opd_ctx *cx, const char *op, const opd_value *args, size_t count,
+                    opd_tensor **results) {
+  opd_value values[4] = {0};
+  assert_in_range(count, 1, sizeof values / sizeof *values);
+  if (find_kernel(op)->run(cx, args, values) != OPD_OK) {
+    opd_value_clear(values, count);
+    return false;
+  }
+  for (size_t i = 0; i < count; i++) results[i] = test_keep(cx, values[i].tensor);
+  return true;
+}
+
 opd_tensor *test_call(opd_ctx *cx, const char *op, const opd_value *args) {
-  opd_value result = opd_value_none();
-  if (find_kernel(op)->run(cx, args, &result) == OPD_OK) return test_keep(cx, result.tensor);
-  opd_value_clear(&result, 1);
-  return NULL;
+  opd_tensor *result = NULL;
+  return test_call_many(cx, op, args, 1, &result) ? result : NULL;
 }

@@ -46,4 +46,8 @@ void test_set(opd_tensor *tensor, int64_t index, double value);
  * one result, a tensor, which the context keeps. NULL if it failed: see cx->err. */
 opd_tensor *test_call(opd_ctx *cx, const char *op, const opd_value *args);
 
+/* The same for `count` tensors, which it puts in `results`. False if it failed. */
+bool test_call_many(opd_ctx *cx, const char *op, const opd_value *args, size_t count,
+                    opd_tensor **results);
+
 #endif
