@@ -154,7 +154,8 @@ static opd_status native_dropout(opd_ctx *cx, const opd_tensor *input, double p,
     OPD_TRY(opd_fresh_twin(cx, input, OPD_PRESERVE_FORMAT, out));
     return opd_fresh_twin(cx, input, OPD_PRESERVE_FORMAT, mask);
   }
-  OPD_TRY(opd_tensor_new(cx, OPD_BOOL, (size_t)input->ndim, input->size, mask));
+  OPD_TRY(opd_fresh_like(cx, input, OPD_BOOL, OPD_NO_LAYOUT, OPD_NO_DEVICE, NULL,
+                         OPD_PRESERVE_FORMAT, mask));
   if (train && !*train) {
     OPD_TRY(opd_fill(cx, *mask, opd_value_bool(true)));
     return opd_clone(cx, input, cx->device, out);

@@ -2,7 +2,6 @@
 #include "fresh.h"
 #include "iter.h"
 #include "opd/box.h"
-#include "overlap.h"
 #include "sizes.h"
 
 static opd_status flip(opd_ctx *cx, const opd_tensor *self, opd_ints dims, opd_tensor **out) {
@@ -131,9 +130,7 @@ static opd_status keep_triangle(opd_ctx *cx, const opd_tensor *self, int64_t dia
     return opd_bad_argument(cx->err, "self", "expected at least 2 dimensions, got shape %s",
                             opd_shape(self).text);
   if (to.given) {
-    /* Zeros may be written in any order. PyTorch allows repeats for one batch dimension at most. */
-    if (self->ndim > 3) OPD_TRY(opd_overlap_refuse_repeats("self", self, cx->err));
-    *to.result = opd_tensor_retain(self);
+    *to.result = opd_tensor_retain(self); /* it may overlap itself: zeros land in any order */
   } else {
     OPD_TRY(opd_fresh_twin(cx, self, OPD_CONTIGUOUS_FORMAT, to.result));
     OPD_TRY(opd_copy_fresh(cx, *to.result, self));
