@@ -162,16 +162,38 @@ def test_numpy_functions_read_a_tensor_and_never_write_a_copy(c):
 def test_subscripts_read_and_write_as_numpys_do(c):
     s = np.s_
     basic = [1, s[-1, 2, 3], s[:], s[..., 1::2], s[None, 0, ..., None], s[5:], s[:, 2:1], ()]
-    for index in [*basic, np.int8(1), [1, 0], GRID > 7, s[:, [0, 2], 1], s[[]]]:
+    mixed = [s[0, :, [1, 3]], s[..., GRID[0] > 4], s[[1], None, 1:], True, s[:, False], s[[]]]
+    for index in [*basic, *mixed, np.int8(1), np.uint8([1, 0]), GRID > 7, s[:, [0, 2], 1]]:
         x, expected = c.tensor(GRID), GRID.copy()
         same(x[index], expected[index])
         for value in 2.5, -GRID[index]:
             x[index] = expected[index] = value
             same(x, expected)
+    x = c.tensor(GRID)
     same(x[x > 20], GRID[GRID > 20])
-    for index in 2, -3, s[0, 0, 0, 0], s[..., ...], s[::-1], 1.5, "a":
+    same(x[:, c.tensor([2, 0], "uint8")], GRID[:, [2, 0]])
+    x[x > 20] = c.tensor([0])
+    same(x, np.where(GRID > 20, 0, GRID))
+    for index in 2, -3, [2], [True], s[0, 0, 0, 0], s[..., ...], s[::-1], 1.5, "a":
         with pytest.raises(IndexError):
             x[index]
+
+
+def test_shape_methods_take_what_pytorchs_do(c):
+    x = c.tensor(GRID)
+    same(x.mT.flatten(1), GRID.swapaxes(1, 2).reshape(2, -1))
+    same(x[:1].squeeze().flip(0, 1).repeat(1, 2), np.tile(GRID[0, ::-1, ::-1], 2))
+    assert [part.shape[2] for part in (*x.split(3, 2), *x.split([1, 3], dim=2))] == [3, 1, 1, 3]
+    assert (x.is_contiguous(), x.mT.is_contiguous(), x[1].storage_offset()) == (True, False, 12)
+    assert c.ops.aten.arange(1, 3).resize_(1, 3).shape == (1, 3)
+
+
+def test_a_seed_makes_random_numbers_repeat(c):
+    def drawn(seed):
+        c.manual_seed(seed)
+        return c.ops.aten.randn([4]).tolist()
+
+    assert drawn(-1) == drawn(2**64 - 1) != drawn(np.int8(0))
 
 
 def test_a_tensor_acts_as_a_sequence_or_a_number(c):

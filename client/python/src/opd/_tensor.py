@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import numpy as np
@@ -23,7 +23,20 @@ if TYPE_CHECKING:
 _Operator = Callable[["Tensor", Any], "Tensor"]
 
 # As methods, these take their list of ints spread out too: x.reshape(2, 3).
-_SPREAD = frozenset({"expand", "permute", "reshape", "view"})
+_SPREAD = frozenset(
+    {
+        "expand",
+        "flip",
+        "new_empty",
+        "new_ones",
+        "new_zeros",
+        "permute",
+        "repeat",
+        "reshape",
+        "resize_",
+        "view",
+    }
+)
 
 # What NumPy calls for `array + tensor` and the like.
 _UFUNC_OPERATORS = {
@@ -161,6 +174,13 @@ class Tensor:
             return self._session.run(self._session.describe(self)).stride()
         return tuple(self._strides)
 
+    def is_contiguous(self, memory_format: str = "contiguous_format") -> bool:
+        return bool(self._call("sym_is_contiguous", memory_format))
+
+    def storage_offset(self) -> int:
+        """In elements."""
+        return int(self._call("sym_storage_offset"))
+
     def __repr__(self) -> str:
         return _printing.show(self)
 
@@ -277,6 +297,16 @@ class Tensor:
     def T(self) -> Tensor:
         """A view with the dimensions in reverse."""
         return self._call("permute", range(self.ndim - 1, -1, -1))
+
+    @property
+    def mT(self) -> Tensor:
+        """A view with the last two dimensions swapped."""
+        return self._call("transpose.int", -2, -1)
+
+    def split(self, size: int | Sequence[int], dim: int = 0) -> list[Tensor]:
+        """Views of one length along `dim`, or of the lengths in a list."""
+        op = "split_with_sizes" if isinstance(size, Sequence) else "split.Tensor"
+        return list(self._call(op, size, dim))
 
     def to(self, *targets: Any, dtype: Any = None, device: str | None = None) -> Tensor:
         """A copy with another dtype, device or both; the tensor itself if it has them."""
