@@ -172,14 +172,38 @@ static void fold_tiles(void *arg, int64_t begin, int64_t end, void *scratch) {
   }
 }
 
+static bool is_whole(const opd_axis *axis) {
+  return axis->out == 1 && axis->in <= OPD_WHOLE_AREA && opd_span_at(axis, 0).count == axis->in;
+}
+
+static bool averages_whole_images(const opd_windows *windows, opd_taps taps, const opd_tensor *self,
+                                  const opd_tensor *out) {
+  const opd_axis *axes = windows->axis;
+  return taps == OPD_TAPS_AVERAGE && opd_windows_depth(windows, self) == 1 &&
+         self->dtype == out->dtype && is_whole(&axes[0]) && is_whole(&axes[1]) &&
+         axes[0].in * axes[1].in <= OPD_WHOLE_AREA;
+}
+
+static opd_status average_whole_images(opd_ctx *cx, const opd_axis *axes, const opd_tensor *self,
+                                       const opd_tensor *out) {
+  opd_whole_images w = {
+      self->dtype, self->data, out->data, axes[0].in * axes[1].in,
+      (float)opd_span_at(&axes[0], 0).divisor * (float)opd_span_at(&axes[1], 0).divisor};
+  int64_t grain = opd_round_up(PIECE / 4 / (w.area + RUN_COST), 4);
+  return opd_parallel(cx, out->numel, grain, opd_cpu_pooling_patch->average_whole, &w);
+}
+
 bool opd_pooling_suits(const opd_windows *windows, opd_taps taps, const opd_tensor *self,
                        const opd_tensor *out) {
   if (windows->dims != 2 || taps == OPD_TAPS_BLEND) return false;
   if (!opd_cpu_pooling_patch->max[self->dtype] || !opd_cpu_pooling_patch->max[out->dtype])
     return false;
+  if (averages_whole_images(windows, taps, self, out)) return true;
   int64_t depth = opd_windows_depth(windows, self);
   const opd_axis *y = &windows->axis[0];
   const opd_axis *x = &windows->axis[1];
+  /* A band is not worth its making for a few sums a row. */
+  if (depth == 1 && taps == OPD_TAPS_AVERAGE && x->out <= 2 * x->stride) return false;
   for (const opd_axis *axis = y; axis <= x; axis++) {
     if (axis->longest > MAX_EXTENT || axis->dilation > MAX_EXTENT) return false;
     bool has_phases =
@@ -193,6 +217,8 @@ bool opd_pooling_suits(const opd_windows *windows, opd_taps taps, const opd_tens
 opd_status opd_pooling_run(opd_ctx *cx, const opd_windows *windows, opd_taps taps,
                            const opd_tensor *self, const opd_tensor *out,
                            const opd_tensor *indices) {
+  if (averages_whole_images(windows, taps, self, out))
+    return average_whole_images(cx, windows->axis, self, out);
   job j = {&windows->axis[0], &windows->axis[1], self, out, indices ? indices->data : NULL};
   j.depth = opd_windows_depth(windows, self);
   const struct opd_cpu_pooling_patch *loops = opd_cpu_pooling_patch;

@@ -45,6 +45,19 @@ typedef struct {
 
 typedef void opd_patch_loop(const opd_patch *patch);
 
+/* Contiguous images that are one window each. */
+typedef struct {
+  opd_dtype dtype;
+  const void *in;
+  void *out;
+  int64_t area;
+  float divisor;
+} opd_whole_images;
+
+/* The largest area for that. Each lane sums in float32 from start to end, so error grows with it.
+ */
+enum { OPD_WHOLE_AREA = 1 << 14 };
+
 OPD_CPU_FAMILY(pooling_pass) {
   /* By opd_taps, for float32, float64 and, but for a blend, int64, whose sums are not divided. */
   opd_pass_loop *of[OPD_TAPS_BLEND + 1][OPD_DTYPE_END];
@@ -55,6 +68,7 @@ OPD_CPU_FAMILY(pooling_patch) {
   opd_patch_loop *max[OPD_DTYPE_END], *max_with_indices[OPD_DTYPE_END], *average[OPD_DTYPE_END];
   /* Deals `hands * n` elements out in turn to `hands` runs of `n`, which follow each other. */
   void (*deal)(int64_t n, int64_t hands, float *to, const float *from);
+  opd_work *average_whole; /* of opd_whole_images, with an item for each */
 };
 
 /* Whether opd_pooling_run takes this call of opd_windows_fold. */

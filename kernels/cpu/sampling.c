@@ -11,9 +11,17 @@ enum { LANES = OPD_VF64_LANES, MAX_SIDE = 4, POINTS = OPD_SAMPLE_POINTS };
 typedef int64_t mask __attribute__((vector_size(OPD_VEC_BYTES)));
 typedef float narrow __attribute__((vector_size(OPD_VEC_BYTES / 2)));
 
+/* One tap of some points. A place outside the image is replaced by 0. */
 typedef struct {
-  double grid[2 * POINTS], weight[MAX_SIDE * MAX_SIDE][POINTS], sums[POINTS];
-  int64_t at[MAX_SIDE * MAX_SIDE][POINTS]; /* in elements, or -1 for outside */
+  opd_vf64 weight;
+  mask is_inside;
+  int64_t at[LANES]; /* in elements */
+} tap;
+
+typedef struct {
+  double grid[2 * POINTS];
+  opd_vf64 sums[POINTS / LANES];
+  tap taps[POINTS / LANES * MAX_SIDE * MAX_SIDE];
 } workspace;
 
 /* The taps of some points along one axis. */
@@ -41,10 +49,18 @@ OPD_INLINE opd_vf64 round_down(opd_vf64 x) {
   return choose(nearest > x, nearest - 1, nearest);
 }
 
+/* GCC makes one instruction of this, and several of __builtin_convertvector. */
+OPD_INLINE opd_vf64 widened(narrow x) {
+  opd_vf64 wide = {0};
+  OPD_UNROLL
+  for (int i = 0; i < LANES; i++) wide[i] = x[i];
+  return wide;
+}
+
 /* Which pixel is nearest can hang on how PyTorch's float32 rounds. */
 OPD_INLINE opd_vf64 rounded(const opd_sampling *s, opd_vf64 x) {
   if (s->input->dtype == OPD_F64) return x;
-  return __builtin_convertvector(__builtin_convertvector(x, narrow), opd_vf64);
+  return widened(__builtin_convertvector(x, narrow));
 }
 
 /* Applies the padding mode to a place in pixels. Unless that is zeros, NaN gives 0. */
@@ -84,39 +100,50 @@ OPD_INLINE line find_line(const opd_sampling *s, int side, opd_vf64 x, double si
 
 OPD_INLINE void find_taps(const opd_sampling *s, int side, int64_t points, workspace *w) {
   const opd_tensor *input = s->input;
+  const double row_step = (double)input->stride[2];
+  const double column_step = (double)input->stride[3];
   for (int64_t p = 0; p < points; p += LANES) {
     opd_vf64 x = {0};
     opd_vf64 y = {0};
     for (int i = 0; i < LANES; i++) x[i] = w->grid[2 * (p + i)], y[i] = w->grid[2 * (p + i) + 1];
     line rows = find_line(s, side, y, (double)input->size[2]);
     line columns = find_line(s, side, x, (double)input->size[3]);
-    for (int r = 0; r < side; r++) {
-      for (int c = 0; c < side; c++) {
-        opd_vf64 weight = rows.weight[r] * columns.weight[c];
-        opd_vf64 place =
-            rows.at[r] * (double)input->stride[2] + columns.at[c] * (double)input->stride[3];
-        mask at = (mask)(place + ROUNDER) ^ (mask)opd_vf64_splat(ROUNDER);
-        at |= ~(rows.is_inside[r] & columns.is_inside[c]);
-        memcpy(&w->weight[r * side + c][p], &weight, sizeof weight);
-        memcpy(&w->at[r * side + c][p], &at, sizeof at);
-      }
+    OPD_UNROLL
+    for (int i = 0; i < side * side; i++) {
+      int r = i / side;
+      int c = i % side;
+      tap *t = &w->taps[p / LANES * side * side + i];
+      t->weight = rows.weight[r] * columns.weight[c];
+      t->is_inside = rows.is_inside[r] & columns.is_inside[c];
+      opd_vf64 place = rows.at[r] * row_step + columns.at[c] * column_step;
+      mask at = ((mask)(place + ROUNDER) ^ (mask)opd_vf64_splat(ROUNDER)) & t->is_inside;
+      memcpy(t->at, &at, sizeof at);
     }
   }
 }
 
-OPD_INLINE void sum_taps(opd_dtype dtype, int taps, const void *channel, int64_t points,
+OPD_INLINE opd_vf64 gather(opd_dtype dtype, const void *channel, const tap *t) {
+  opd_vf64 wide = {0};
+  narrow floats = {0};
+  OPD_UNROLL
+  for (int i = 0; i < LANES; i++) {
+    if (dtype == OPD_F64)
+      wide[i] = ((const double *)channel)[t->at[i]];
+    else
+      floats[i] = ((const float *)channel)[t->at[i]];
+  }
+  if (dtype != OPD_F64) wide = widened(floats);
+  return (opd_vf64)((mask)wide & t->is_inside);
+}
+
+OPD_INLINE void sum_taps(opd_dtype dtype, int count, const void *channel, int64_t points,
                          workspace *w) {
-  for (int64_t p = 0; p < points; p++) {
-    double sum = -0.0;
-    OPD_UNROLL
-    for (int t = 0; t < taps; t++) {
-      int64_t at = w->at[t][p];
-      double tap = 0;
-      if (__builtin_expect(at >= 0, 1))
-        tap = dtype == OPD_F64 ? ((const double *)channel)[at] : ((const float *)channel)[at];
-      sum += taps == 1 ? tap : tap * w->weight[t][p];
-    }
-    w->sums[p] = sum;
+  for (int64_t v = 0; v * LANES < points; v++) {
+    const tap *taps = &w->taps[v * count];
+    opd_vf64 sum = gather(dtype, channel, taps) * taps->weight;
+#pragma GCC unroll 3
+    for (int i = 1; i < count; i++) sum += gather(dtype, channel, &taps[i]) * taps[i].weight;
+    w->sums[v] = sum;
   }
 }
 

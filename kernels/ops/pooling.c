@@ -1,10 +1,11 @@
 /* pooling.c: the maximum or average of each window. */
-#include "ops/pooling.h"
+#include "ops/pooling_windows.h"
 
 #include <inttypes.h>
 
 #include "opd/box.h"
 #include "ops/checks.h"
+#include "pooling.h"
 #include "sizes.h"
 
 /* As in PyTorch, the numbers must fit in 32 bits. So no window's extent overflows. */
@@ -170,11 +171,19 @@ static opd_status forward(opd_ctx *cx, const char *op, const opd_value *args, si
   return OPD_OK;
 }
 
+/* Whether opd_whole_images describes it, which is quicker than a general reduction. */
+static bool has_small_images(const opd_tensor *t) {
+  return (t->ndim == 3 || t->ndim == 4) && t->numel > 0 && opd_dtype_is_float(t->dtype) &&
+         t->dtype != OPD_F64 && opd_tensor_is_contiguous(t) &&
+         t->size[t->ndim - 2] * t->size[t->ndim - 1] <= OPD_WHOLE_AREA;
+}
+
 static opd_status adaptive_avg_pool2d(opd_ctx *cx, const opd_tensor *self, opd_ints output_size,
                                       opd_tensor **out) {
   opd_value args[] = {opd_value_tensor(self), opd_value_ints(output_size.at, output_size.len),
                       opd_value_bool(true)};
-  if (output_size.len != 2 || output_size.at[0] != 1 || output_size.at[1] != 1)
+  if (output_size.len != 2 || output_size.at[0] != 1 || output_size.at[1] != 1 ||
+      has_small_images(self))
     return forward(cx, "aten::_adaptive_avg_pool2d", args, 2, out);
   args[1] = opd_value_ints((const int64_t[]){-2, -1}, 2);
   OPD_TRY(forward(cx, "aten::mean.dim", args, 3, out));

@@ -4,7 +4,7 @@
 
 #include "iter.h"
 #include "opd/box.h"
-#include "ops/pooling.h"
+#include "ops/pooling_windows.h"
 #include "sizes.h"
 
 /* `t` must be like what the windows give for `self`. */

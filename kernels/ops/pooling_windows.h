@@ -1,6 +1,6 @@
-/* pooling.h: how the pooling operators and their gradients read their arguments. */
-#ifndef OPD_OPS_POOLING_H
-#define OPD_OPS_POOLING_H
+/* pooling_windows.h: how the pooling operators and their gradients read their arguments. */
+#ifndef OPD_OPS_POOLING_WINDOWS_H
+#define OPD_OPS_POOLING_WINDOWS_H
 
 #include "separable.h"
 
