@@ -101,7 +101,9 @@ static opd_status pad_by_rule(opd_ctx *cx, const opd_tensor *self, opd_ints padd
                               widest);
     OPD_TRY(padded_size("padding", axis->in, widths, &axis->out, cx->err));
     longest = opd_max(longest, axis->out);
-    if (axis->out < 0 || (a == dims - 1 && longest == 0))
+    /* PyTorch lets a reflection leave some axes empty, but not all. */
+    int64_t least = rule == opd_span_reflected ? 0 : 1;
+    if (axis->out < least || (a == dims - 1 && longest == 0))
       return opd_bad_argument(cx->err, "padding", "leaves nothing of shape %s",
                               opd_shape(self).text);
   }

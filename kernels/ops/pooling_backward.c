@@ -59,8 +59,11 @@ OPD_BOX(avg_pool2d_backward, Tensor, Tensor, IntList, IntList, IntList, Bool, Bo
 
 static opd_status adaptive_pool2d_backward(opd_ctx *cx, const opd_tensor *grad_output,
                                            const opd_tensor *self, opd_tensor **out) {
-  OPD_TRY(opd_expect_images("grad_output", grad_output, 2, cx->err));
-  OPD_TRY(opd_expect_float("self", self, cx->err));
+  opd_tensor first = *grad_output; /* PyTorch lets the first size be 0, batch or not */
+  first.size[0] = 1;
+  if (opd_expect_images("grad_output", &first, 2, cx->err) != OPD_OK)
+    return opd_expect_images("grad_output", grad_output, 2, cx->err);
+  if (self->numel) OPD_TRY(opd_expect_float("self", self, cx->err));
   opd_ints output_size = {grad_output->size + grad_output->ndim - 2, 2};
   opd_windows windows;
   OPD_TRY(opd_adaptive_windows(self, 2, output_size, &windows, cx->err));

@@ -15,7 +15,13 @@ Maker = Callable[[Draw], Arguments]
 def images(draw: Draw, dims: int, *, batch: float = 0.75) -> torch.Tensor:
     """Channels and `dims` more dimensions, perhaps with a batch, and then often channels last."""
     if not draw.chance(batch):
-        return draw.tensor(draw.shape(dims + 1))
+        image = draw.tensor(draw.shape(dims + 1))
+        # PyTorch's formats for a volume with no batch differ by operator. opd's is contiguous.
+        return (
+            image.contiguous()
+            if dims == 3 and min(image.stride()[:2]) <= image.stride(3)
+            else image
+        )
     shape = [draw.choice([1, 1, 2]), *draw.shape(dims + 1)]
     if draw.chance(0.6):
         return draw.tensor(shape)
@@ -49,18 +55,24 @@ def avg_pool3d(draw: Draw) -> Arguments:
     return given | {"kernel_size": kernel, "padding": [draw.randint(0, k // 2) for k in kernel]}
 
 
-def max_pool3d(draw: Draw) -> Arguments:
-    """With channels last, PyTorch counts positions in integers as narrow as the elements, and
-    leaves the depth out of the index of a window in which nothing is above the lowest value."""
-    given = sliding(3, dilates=True)(draw)
-    self = given["self"]
-    if self.dim() == 5 and self.stride(1) <= self.stride(4):
-        dtype = self.dtype if self.is_floating_point() else torch.int32
-        given["self"] = self.to(dtype).clamp(min=-100)
-        given["padding"] = [
-            p * (d == 1) for p, d in zip(given["padding"], given["dilation"], strict=True)
-        ]
-    return given
+def max_pool(dims: int) -> Maker:
+    """With channels last, PyTorch counts positions in integers as narrow as the elements. In three
+    dimensions it leaves the depth out of the index of a window with nothing above the lowest."""
+
+    def arguments(draw: Draw) -> Arguments:
+        given = sliding(dims, dilates=True)(draw)
+        self = given["self"]
+        if self.dim() != dims + 2 or self.stride(1) > self.stride(-1):
+            return given
+        if not self.is_floating_point() and self.element_size() < 4:
+            given["self"] = self.int()
+        if dims == 3:
+            given["self"] = given["self"].clamp(min=-100)
+            pairs = zip(given["padding"], given["dilation"], strict=True)
+            given["padding"] = [padding * (dilation == 1) for padding, dilation in pairs]
+        return given
+
+    return arguments
 
 
 def other_sizes(draw: Draw, self: torch.Tensor, dims: int) -> list[int]:
@@ -150,13 +162,13 @@ ROWS = {
     "grid_sampler_2d": replace(
         accumulated(grid_sampler_2d), unchecked=("interpolation_mode", "padding_mode")
     ),
-    "max_pool2d": moved(sliding(2, dilates=True)),
-    "max_pool2d_with_indices": moved(sliding(2, dilates=True)),
+    "max_pool2d": moved(max_pool(2)),
+    "max_pool2d_with_indices": moved(max_pool(2)),
     "max_pool2d_with_indices_backward": replace(
-        accumulated(backward(sliding(2, dilates=True), "max_pool2d_with_indices")),
+        accumulated(backward(max_pool(2), "max_pool2d_with_indices")),
         unchecked=("indices",),
     ),
-    "max_pool3d_with_indices": moved(max_pool3d),
+    "max_pool3d_with_indices": moved(max_pool(3)),
     "reflection_pad1d": moved(padded(1)),
     "reflection_pad2d": moved(padded(2)),
     "reflection_pad3d": moved(padded(3)),
