@@ -76,7 +76,7 @@ static void pick_tile(const job *j, int64_t first_row, int64_t cell, int64_t byt
   const opd_axis *axes = j->windows->axis;
   int last = j->windows->dims - 1;
   find_sources(j, cell, s);
-  int64_t position[OPD_MAX_AXES];
+  int64_t position[OPD_MAX_AXES] = {0};
   int64_t image = first_row;
   for (int a = last - 1; a >= 0; a--) position[a] = image % axes[a].out, image /= axes[a].out;
   int64_t bytes = opd_min(j->bytes, j->cell_size - byte);

@@ -150,7 +150,10 @@ def grid_sampler_2d(draw: Draw) -> Arguments:
 
 ROWS = {
     "_adaptive_avg_pool2d": accumulated(adaptive(2)),
-    "_adaptive_avg_pool2d_backward": accumulated(backward(adaptive(2), "_adaptive_avg_pool2d")),
+    "_adaptive_avg_pool2d_backward": replace(
+        accumulated(backward(adaptive(2), "_adaptive_avg_pool2d")),
+        unchecked=("grad_output", "self"),
+    ),
     "_adaptive_avg_pool3d": accumulated(adaptive(3)),
     "adaptive_avg_pool1d": accumulated(adaptive(1)),
     "adaptive_avg_pool2d": accumulated(adaptive(2)),
