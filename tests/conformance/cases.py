@@ -170,8 +170,9 @@ def make_case(operator: Operator, seed: int, index: int) -> Case:
             arguments[name] = arguments["self"]
         elif not parameter.has_default_value() or draw.chance(0.5):
             arguments[name] = draw_value(draw, name, kind, shape)
-    if draw.chance(0.12):  # one argument that ignores the others, which is usually an error
-        spoilt = draw.choice([p for p in parameters if p.name not in hint.unchecked])
+    checked = [parameter for parameter in parameters if parameter.name not in hint.unchecked]
+    if checked and draw.chance(0.12):  # one that ignores the others, which is usually an error
+        spoilt = draw.choice(checked)
         draw.scale = "small"
         arguments[spoilt.name] = draw_value(draw, spoilt.name, str(spoilt.real_type), draw.shape())
     add_outs(draw, operator, arguments)
