@@ -9,9 +9,9 @@
 
 enum {
   LINE = 64,
-  PIECE = 12 << 20, /* multiply-adds of float32 in the longest piece */
-  GRAIN = 1 << 19,  /* and in the shortest */
-  WIDE_ROUND = 64,  /* pieces */
+  PIECE = 1400 << 10, /* multiply-adds of vectors in the longest piece */
+  GRAIN = 64 << 10,   /* and in the shortest */
+  WIDE_ROUND = 64,    /* pieces */
   WAVE_BYTES = 4 << 20,
 };
 
@@ -57,11 +57,12 @@ static void plan(job *j) {
   int64_t breadth = a->form.depth + a->form.width;
   int64_t rows = a->positions.size * j->group.size;
   int64_t lanes = opd_cpu_attention->vector_bytes / size;
-  int64_t score_cost = size == 8 ? 2 * breadth + 8 * (int64_t)SOFTMAX : breadth + SOFTMAX;
-  if (rows * 8 > lanes * 5 && breadth <= OPD_ATTENTION_TILES_BREADTH && a->form.dropout == 0) {
+  int64_t score_cost = breadth + SOFTMAX;
+  if (rows > OPD_ATTENTION_ROWS_ROWS && breadth <= OPD_ATTENTION_TILES_BREADTH &&
+      a->form.dropout == 0) {
     j->loop = opd_cpu_attention->tiles;
     j->rows = share(rows, OPD_ATTENTION_TILES_ROWS / (breadth * size > 2048 ? 2 : 1), 4 * lanes);
-    j->span = PIECE / (opd_round_up(j->rows + READ, lanes) * score_cost);
+    j->span = PIECE / (opd_divide_up(j->rows + READ, lanes) * score_cost);
     j->span -= j->span % (j->span > 128 ? 128 : 8);
   } else {
     j->loop = opd_cpu_attention->rows;
@@ -73,7 +74,8 @@ static void plan(job *j) {
   j->units = j->row_blocks = opd_divide_up(rows, j->rows);
   for (int d = 0; d < a->batch_ndim; d++) j->units *= a->batch[d].size;
   j->slabs = opd_min(j->spans, opd_divide_up(WIDE_ROUND, j->units));
-  j->grain = GRAIN / ((j->rows + READ) * (j->span * score_cost + ROW_SETUP + 8 * breadth)) + 1;
+  j->grain =
+      GRAIN * lanes / ((j->rows + READ) * (j->span * score_cost + ROW_SETUP + 8 * breadth)) + 1;
   j->pitch = opd_round_up(a->form.width * size, LINE);
   j->weight_bytes = opd_round_up(j->rows * (int64_t)sizeof(opd_attention_weight), LINE);
   j->part_bytes = j->weight_bytes + j->rows * j->pitch;

@@ -8,6 +8,7 @@
 #include "cpu/attention.h"
 #include "cpu/gemm_lanes.h"
 #include "cpu/vec_math.h"
+#include "cpu/vec_sleef.h"
 
 OPD_INLINE double opd_lowest_score(opd_dtype sum) { return sum == OPD_F64 ? -DBL_MAX : -FLT_MAX; }
 
@@ -29,23 +30,23 @@ OPD_INLINE opd_lanes opd_scores_max(opd_dtype sum, opd_lanes a, opd_lanes b) {
   return opd_vf32_select((opd_vi32)((opd_vf64)a > (opd_vf64)b), a, b);
 }
 
-/* e^(score - top), where no score is above `top`. The weights are about to be added to one that is
- * 1, so this needs less care than opd_vf32_exp: what would be subnormal may be 0, and the error,
- * 3 ULP near 1, may grow as the weight shrinks. */
-OPD_INLINE opd_lanes opd_scores_weigh(opd_dtype sum, opd_lanes scores, opd_lanes top) {
-  if (sum == OPD_F64) {
-    opd_vf64 x = (opd_vf64)scores - (opd_vf64)top;
-    for (int i = 0; i < OPD_VF64_LANES; i++) x[i] = exp(x[i]);
-    return (opd_lanes)x;
-  }
+/* e^x for x up to 0. A weight is about to be added to one that is 1, so it needs less care than
+ * opd_vf32_exp takes: its relative error may grow as it shrinks, and a subnormal may be 0. */
+OPD_INLINE opd_vf32 opd_weight_of(opd_vf32 x) {
   static const float exp2_series[] = {0.00132647273F, 0.00967151299F, 0.0555073358F,
                                       0.240222424F,   0.693147004F,   1};
   const opd_vf32 log2_e = opd_vf32_splat(OPD_LOG2_E);
   const opd_vf32 biased = opd_vf32_splat(OPD_ROUNDER + 127);
-  opd_vf32 x = opd_vf32_max(opd_vf32_splat(-88), scores - top);
+  x = opd_vf32_max(opd_vf32_splat(-88), x);
   opd_vf32 n = opd_vf32_fma(x, log2_e, biased); /* ends in an exponent field: 0 at the limit */
   opd_vf32 fraction = opd_vf32_fma(x, log2_e, biased - n);
   return OPD_POLYNOMIAL(fraction, exp2_series) * (opd_vf32)((opd_vu32)n << 23);
+}
+
+/* e^(score - top), where no score is above `top`. */
+OPD_INLINE opd_lanes opd_scores_weigh(opd_dtype sum, opd_lanes scores, opd_lanes top) {
+  if (sum == OPD_F32) return opd_weight_of(scores - top);
+  return (opd_lanes)OPD_SLEEF(exp, u10, (opd_vf64)scores - (opd_vf64)top);
 }
 
 /* Takes `bytes` from the front of the scratch. */

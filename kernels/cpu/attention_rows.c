@@ -7,8 +7,10 @@ enum {
   ROWS = 3,    /* queries that share a load */
   KEYS = 4,    /* that are scored at once */
   VECTORS = 4, /* of a value that are summed at once */
-  DEPTH = 16,  /* values that are summed at once, so that their rows are read nearly in order */
-  AHEAD = 16,  /* how many rows early a key or a value is fetched */
+  DEPTH = 32,  /* values that are summed at once, so that their rows are read nearly in order */
+  /* How many rows early a key or a value is fetched. Rows that are a multiple of 1 KiB apart share
+   * a few sets of the cache, where more would push each other out. */
+  AHEAD = 4,
 };
 
 /* Rows of the sum type. */
@@ -34,7 +36,7 @@ OPD_INLINE void score_step(opd_dtype dtype, int rows, sheet queries, const char 
   OPD_UNROLL for (int k = 0; k < KEYS; k++) {
     opd_lanes key = opd_lanes_load(dtype, keys[k] + at * opd_lanes_size(dtype), count);
     OPD_UNROLL for (int r = 0; r < rows; r++) {
-      sums[r][k] = opd_vf32_settle(opd_lanes_madd(sum, query[r], key, sums[r][k]));
+      sums[r][k] = opd_lanes_accumulate(sum, query[r], key, sums[r][k]);
     }
   }
 }
@@ -107,7 +109,7 @@ OPD_INLINE void gather_columns(opd_dtype dtype, int rows, int vectors, int64_t l
       if (offset % OPD_CACHE_LINE == 0) opd_prefetch(value, AHEAD * values.row + offset);
       opd_lanes x = opd_lanes_load(dtype, value + offset, lanes);
       OPD_UNROLL for (int r = 0; r < rows; r++) {
-        sums[r][v] = opd_vf32_settle(opd_lanes_madd(sum, weight[r], x, sums[r][v]));
+        sums[r][v] = opd_lanes_accumulate(sum, weight[r], x, sums[r][v]);
       }
     }
   }

@@ -5,14 +5,13 @@
 
 #include "cpu/gemm_lanes.h"
 #include "cpu/vec_math.h"
+#include "cpu/vec_sleef.h"
 
 enum { ROWS = 4, VECTORS = 2, PANEL_BYTES = VECTORS * OPD_VEC_BYTES };
 
 OPD_INLINE opd_lanes power(opd_dtype sum, opd_lanes x, double p) {
   if (sum == OPD_F32) return opd_vf32_exp(opd_vf32_log(x) * (float)p);
-  opd_vf64 wide = (opd_vf64)x;
-  for (int i = 0; i < OPD_VF64_LANES; i++) wide[i] = pow(wide[i], p);
-  return (opd_lanes)wide;
+  return (opd_lanes)OPD_SLEEF(pow, u10, (opd_vf64)x, opd_vf64_splat(p));
 }
 
 OPD_INLINE opd_vi32 is_above(opd_dtype sum, opd_lanes a, opd_lanes b) {
