@@ -55,7 +55,8 @@ static opd_status parse_argument(opd_schema_parser *p, argument_list *list) {
   opd_aliasing *aliasing = &list->aliasing[list->count];
   opd_argument *arg = &list->items[list->count++];
   *aliasing = (opd_aliasing){0};
-  *arg = (opd_argument){.name = "", .keyword_only = list->keyword_only, .aliases = -1};
+  *arg = (opd_argument){
+      .name = "", .keyword_only = list->keyword_only, .written_if = -1, .aliases = -1};
   OPD_TRY(opd_schema_parse_type(p, aliasing, &arg->type));
   arg->aliased = aliasing->aliased;
   arg->written = aliasing->written;
@@ -98,6 +99,28 @@ static void link_aliases(const argument_list *args, argument_list *returns) {
         returns->items[r].aliases = (int)a;
 }
 
+/* See Note [Writes that a schema omits]. */
+static void link_omitted_writes(const char *op, argument_list *args) {
+  static const struct {
+    const char *op, *flag, *written[2];
+  } known[] = {
+      {"aten::batch_norm", "training", {"running_mean", "running_var"}},
+      {"aten::native_batch_norm", "training", {"running_mean", "running_var"}},
+      {"aten::instance_norm", "use_input_stats", {"running_mean", "running_var"}},
+  };
+  for (size_t k = 0; k < sizeof known / sizeof *known; k++) {
+    if (strcmp(op, known[k].op) != 0) continue;
+    int flag = (int)args->count - 1;
+    while (flag >= 0 && (strcmp(args->items[flag].name, known[k].flag) != 0 ||
+                         args->items[flag].type->kind != OPD_TYPE_BOOL))
+      flag--;
+    for (opd_argument *arg = args->items; arg < args->items + args->count; arg++)
+      if (strcmp(arg->name, known[k].written[0]) == 0 ||
+          strcmp(arg->name, known[k].written[1]) == 0)
+        arg->written_if = flag;
+  }
+}
+
 static opd_status keep_list(opd_schema_parser *p, const argument_list *list,
                             const opd_argument **items, size_t *count, bool *more) {
   opd_argument *copy = opd_arena_alloc(p->arena, list->count, sizeof *copy);
@@ -116,6 +139,7 @@ static opd_status parse_signature(opd_schema_parser *p, argument_list *args, arg
   OPD_TRY(parse_list(p, returns));
   if (p->scan.kind != OPD_TOKEN_END) return opd_scan_fail(&p->scan, "the end");
   link_aliases(args, returns);
+  link_omitted_writes(schema->name, args);
   OPD_TRY(keep_list(p, args, &schema->args, &schema->nargs, &schema->more_args));
   OPD_TRY(keep_list(p, returns, &schema->returns, &schema->nreturns, &schema->more_returns));
   return opd_schema_print(schema, p->err);

@@ -3,7 +3,11 @@
  * Note [Canonical text reads back]: clients parse the text that the daemon prints, but PyTorch
  * cannot read all of its own. So three forms that it only prints are accepted here:
  * `Tensor($0! -> )`, `Tensor?(a!)[]` and `Device d=cpu`. Where it would garble or drop something
- * (`int[] x=[1, 1]`, a string that is not ASCII, the order of `a|b`), the text keeps it. */
+ * (`int[] x=[1, 1]`, a string that is not ASCII, the order of `a|b`), the text keeps it.
+ *
+ * Note [Writes that a schema omits]: a few of PyTorch's operators write arguments that have no `!`,
+ * when a bool argument says so. The parser knows them by name, and their text stays PyTorch's. So
+ * ask opd_schema_writes, not `written`, what one call may change. */
 #ifndef OPD_SCHEMA_H
 #define OPD_SCHEMA_H
 
@@ -48,9 +52,10 @@ typedef struct {
   const char *name; /* "" for a return that has none */
   const opd_type *type;
   bool keyword_only;
-  bool aliased; /* it has an alias annotation, at any level of its type */
-  bool written; /* that annotation has a `!` */
-  int aliases;  /* of a return: the first argument that shares its alias set; else -1 */
+  bool aliased;   /* it has an alias annotation, at any level of its type */
+  bool written;   /* that annotation has a `!` */
+  int written_if; /* the bool argument that makes it written with no `!`; else -1 */
+  int aliases;    /* of a return: the first argument that shares its alias set; else -1 */
   const opd_value *default_value; /* NULL if required; else boxed: see Note [Boxed values] */
   const opd_value *literal; /* the default as written, or NULL. PyTorch takes some that suit no
                                call (`Tensor x=None`); those leave the argument required */
@@ -68,6 +73,13 @@ typedef struct {
       more_returns; /* the list ends in `...`, which is printed and stands for nothing */
   opd_arena *arena; /* holds all of this */
 } opd_schema;
+
+/* Whether a call with the boxed `args` writes its argument `index`. */
+static inline bool opd_schema_writes(const opd_schema *schema, size_t index,
+                                     const opd_value *args) {
+  const opd_argument *arg = &schema->args[index];
+  return arg->written || (arg->written_if >= 0 && args[arg->written_if].boolean);
+}
 
 /* Accepts what can define an operator. An error says what was expected, and where. */
 opd_status opd_schema_parse(const char *text, size_t len, opd_schema **out, opd_error *err);

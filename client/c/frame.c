@@ -85,7 +85,8 @@ static opd_status bind_arguments(opd_frame *frame, const opd_message *invoke, op
   OPD_TRY(opd_bind_arguments(&binder, frame->schema, &given, args));
   for (size_t i = 0; i < frame->schema->nargs; i++) {
     const opd_argument *arg = &frame->schema->args[i];
-    if (arg->written) OPD_TRY(opd_frame_each_tensor(frame, &args[i], make_writable));
+    if (opd_schema_writes(frame->schema, i, args))
+      OPD_TRY(opd_frame_each_tensor(frame, &args[i], make_writable));
     if (reads_elements(frame))
       OPD_TRY_AT(opd_frame_each_tensor(frame, &args[i], expect_elements), err, "argument '%s'",
                  arg->name);

@@ -58,7 +58,7 @@ static bool has_inline(const opd_value *value) {
 static opd_status check_no_write_is_lost(const operation *o) {
   const opd_schema *schema = o->op->schema;
   for (size_t i = 0; i < schema->nargs; i++) {
-    bool lost = schema->args[i].written && has_inline(&o->args[i]);
+    bool lost = opd_schema_writes(schema, i, o->args) && has_inline(&o->args[i]);
     for (size_t r = 0; lost && r < schema->nreturns; r++)
       lost = schema->returns[r].aliases != (int)i;
     if (lost)
@@ -232,7 +232,7 @@ static opd_status prepare(operation *o) {
   if (!o->args) OPD_TRY(bind_arguments(o));
   OPD_TRY(check_no_write_is_lost(o));
   for (size_t i = 0; i < o->op->schema->nargs; i++)
-    o->request->writes |= o->op->schema->args[i].written;
+    o->request->writes |= opd_schema_writes(o->op->schema, i, o->args);
   return check_keep(o);
 }
 

@@ -9,7 +9,7 @@ static bool has_read_only(const opd_value *value) {
 
 opd_status opd_guard_writes(const opd_schema *schema, const opd_value *args, opd_error *err) {
   for (size_t i = 0; i < schema->nargs; i++)
-    if (schema->args[i].written && has_read_only(&args[i]))
+    if (opd_schema_writes(schema, i, args) && has_read_only(&args[i]))
       return opd_fail(err, OPD_PERMISSION_DENIED, "argument '%s': the tensor is read-only",
                       schema->args[i].name);
   return OPD_OK;

@@ -4,7 +4,7 @@
 
 #include "registry.h"
 
-/* Refuses a read-only tensor where the schema says that the operator writes. */
+/* Refuses a read-only tensor where the call writes. */
 opd_status opd_guard_writes(const opd_schema *schema, const opd_value *args, opd_error *err);
 
 /* For a built-in backend kernel: refuses a Meta tensor, which has no data, unless that is the

@@ -35,6 +35,7 @@ static void on_timeout(void *frame) {
 typedef struct {
   opd_frame *frame;
   const opd_argument *argument;
+  bool written;
 } lending;
 
 static void end_loan(void *borrowed) {
@@ -47,7 +48,7 @@ static opd_status lend(void *arg, const opd_tensor *tensor, opd_value *out, opd_
   *out = opd_value_tensor(tensor);
   if (tensor->is_number) return OPD_OK;
   opd_tensor *borrowed;
-  OPD_TRY(opd_loan_make(tensor, to->frame, !to->argument->written, &borrowed, err));
+  OPD_TRY(opd_loan_make(tensor, to->frame, !to->written, &borrowed, err));
   opd_loan_of(borrowed)->may_be_returned = to->argument->aliased;
   OPD_TRY(opd_arena_defer(to->frame->arena, end_loan, borrowed, err));
   *out = opd_value_tensor(borrowed);
@@ -78,7 +79,7 @@ opd_status opd_frame_open(opd_frame *frame, opd_client *host, const opd_call *ca
   if (!lent) return opd_no_memory(err);
   frame->args = lent;
   for (size_t i = 0; i < schema->nargs; i++) {
-    lending to = {frame, &schema->args[i]};
+    lending to = {frame, &schema->args[i], opd_schema_writes(schema, i, args)};
     OPD_TRY(opd_map_tensors(frame->arena, &args[i], lend, &to, &lent[i], err));
   }
   return OPD_OK;
