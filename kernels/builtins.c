@@ -7,7 +7,9 @@
   X(arange) \
   X(attention) \
   X(binary) \
+  X(channel_norms) \
   X(choose) \
+  X(closeness) \
   X(compare) \
   X(convolution) \
   X(copy) \
@@ -19,6 +21,7 @@
   X(join) \
   X(matmul) \
   X(nll_loss) \
+  X(norm_gradients) \
   X(norms) \
   X(padding) \
   X(parts) \
@@ -29,7 +32,9 @@
   X(rearrange) \
   X(reductions) \
   X(resample) \
+  X(scans) \
   X(scatter) \
+  X(softmax) \
   X(sorting) \
   X(subscript) \
   X(unary) \

@@ -16,14 +16,17 @@
   X(distance, base) \
   X(division, base) \
   X(fold, base) \
+  X(fold_twice, base) \
   X(functions, base) \
   X(gemm, own) \
   X(layer_norm, base) \
   X(move, base) \
+  X(norm_gradients, base) \
   X(pooling_pass, base) \
   X(pooling_patch, base) \
   X(random, base) \
   X(ranking, base) \
+  X(rescale, base) \
   X(sampling, base) \
   X(softmax, base) \
   X(transfer, base) \

@@ -2,6 +2,7 @@
 
 #include "iter.h"
 #include "sizes.h"
+#include "temporary.h"
 
 enum {
   PIECE = 1 << 14, /* elements between chances to pause, and in a segment of a long row */
@@ -30,6 +31,11 @@ static opd_rows rows_from(const job *j, int64_t first) {
   opd_rows rows = j->rows;
   rows.out = (void *)skip(rows.out, first, j->dtype);
   rows.in = skip(rows.in, first, j->dtype);
+  rows.grad = skip(rows.grad, first, j->dtype);
+  if (rows.mean) {
+    rows.mean = (void *)skip(rows.mean, first / rows.length, opd_parameter_dtype(j->dtype));
+    rows.rstd = (void *)skip(rows.rstd, first / rows.length, opd_parameter_dtype(j->dtype));
+  }
   return rows;
 }
 
@@ -44,9 +50,10 @@ static void run_rows(void *arg, int64_t begin, int64_t end, void *scratch) {
 
 static opd_rows segment_at(const job *j, int64_t index) {
   int64_t first = index % j->segments * PIECE;
-  opd_dtype affine_dtype = j->dtype == OPD_F64 ? OPD_F64 : OPD_F32;
+  opd_dtype affine_dtype = opd_parameter_dtype(j->dtype);
   opd_rows segment = rows_from(j, index / j->segments * j->rows.length + first);
   segment.count = 1;
+  segment.first = first;
   segment.length = opd_min(PIECE, j->rows.length - first);
   segment.weight = skip(segment.weight, first, affine_dtype);
   segment.bias = skip(segment.bias, first, affine_dtype);
@@ -98,10 +105,10 @@ static opd_status run_long_rows(opd_ctx *cx, job *j) {
   return status;
 }
 
-static opd_status run_job(opd_ctx *cx, job *j) {
-  if (j->rows.length > j->norm->longest) return run_long_rows(cx, j);
-  return opd_parallel(cx, j->rows.count, opd_divide_up(PIECE, j->rows.length + ROW_COST), run_rows,
-                      j);
+opd_status opd_normalize_dense(opd_ctx *cx, const opd_norm *norm, opd_dtype dtype, opd_rows rows) {
+  job j = {norm, dtype, rows};
+  if (rows.length > norm->longest) return run_long_rows(cx, &j);
+  return opd_parallel(cx, rows.count, opd_divide_up(PIECE, rows.length + ROW_COST), run_rows, &j);
 }
 
 /* Points the job at its elements. Those that are strided or of another dtype are copied to `out`,
@@ -119,7 +126,7 @@ opd_status opd_normalize_rows(opd_ctx *cx, const opd_norm *norm, const opd_tenso
   job j = {norm, out->dtype, rows};
   j.rows.count = out->numel / rows.length;
   OPD_TRY(take_input(cx, &j, out, in));
-  return run_job(cx, &j);
+  return opd_normalize_dense(cx, norm, j.dtype, j.rows);
 }
 
 /* Columns. */
@@ -136,22 +143,23 @@ static void run_strips(void *arg, int64_t begin, int64_t end, void *scratch) {
   }
 }
 
+void opd_strides_along(const opd_tensor *contiguous, int dim, int64_t *stride) {
+  for (int d = 0; d < contiguous->ndim; d++)
+    stride[d] = d == dim ? 1 : contiguous->stride[d] * (d > dim ? contiguous->size[dim] : 1);
+}
+
 /* Works in a copy whose strides make rows of the columns. */
 static opd_status run_transposed(opd_ctx *cx, const opd_norm *norm, const opd_tensor *out,
                                  const opd_tensor *in, int dim) {
-  int64_t length = out->size[dim];
   int64_t stride[OPD_MAX_DIMS];
-  for (int d = 0; d < out->ndim; d++)
-    stride[d] = d == dim ? 1 : out->stride[d] * (d > dim ? length : 1);
-  opd_tensor *copy;
+  opd_strides_along(out, dim, stride);
+  OPD_TEMPORARY opd_tensor *copy = NULL;
   OPD_TRY(opd_tensor_new_strided(cx, out->dtype, out->device, (size_t)out->ndim, out->size, stride,
                                  &copy));
-  job j = {norm, out->dtype, {copy->data, copy->data, out->numel / length, length}};
-  opd_status status = opd_copy_fresh(cx, copy, in);
-  if (status == OPD_OK) status = run_job(cx, &j);
-  if (status == OPD_OK) status = opd_copy_fresh(cx, out, copy);
-  opd_tensor_release(copy);
-  return status;
+  OPD_TRY(opd_copy_fresh(cx, copy, in));
+  opd_rows rows = {copy->data, copy->data, out->numel / out->size[dim], out->size[dim]};
+  OPD_TRY(opd_normalize_dense(cx, norm, out->dtype, rows));
+  return opd_copy_fresh(cx, out, copy);
 }
 
 opd_status opd_normalize_along(opd_ctx *cx, const opd_norm *norm, const opd_tensor *out,
@@ -168,4 +176,81 @@ opd_status opd_normalize_along(opd_ctx *cx, const opd_norm *norm, const opd_tens
   int64_t grain = opd_divide_up(PIECE, OPD_STRIP_WIDTH * rows.length + ROW_COST);
   return opd_parallel(cx, j.rows.count * opd_divide_up(width, OPD_STRIP_WIDTH), grain, run_strips,
                       &j);
+}
+
+/* Channels. Each sample is a matrix, and an item is a block of its rows or a segment of one. */
+
+typedef struct {
+  opd_channels all;
+  opd_dtype dtype;
+  int64_t rows, length;
+  int64_t block, blocks, segments;
+} channel_job;
+
+static void rescale_items(void *arg, int64_t begin, int64_t end, void *scratch) {
+  (void)scratch;
+  const channel_job *j = arg;
+  const opd_channels *c = &j->all;
+  const opd_dtype wide = opd_parameter_dtype(j->dtype);
+  for (int64_t i = begin; i < end; i++) {
+    int64_t column = i % j->segments * PIECE;
+    int64_t row = i / j->segments % j->blocks * j->block;
+    int64_t sample = i / j->segments / j->blocks;
+    int64_t first = (sample * j->rows + row) * j->length + column;
+    int64_t k = (c->per_sample ? sample * c->channels : 0) + (c->channels_last ? column : row);
+    opd_rescaling item = {(void *)skip(c->out, first, j->dtype),
+                          skip(c->in, first, j->dtype),
+                          opd_min(j->block, j->rows - row),
+                          opd_min(PIECE, j->length - column),
+                          skip(c->centre, k, wide),
+                          skip(c->scale, k, wide),
+                          skip(c->shift, k, wide)};
+    (c->channels_last ? opd_cpu_rescale->by_column : opd_cpu_rescale->by_row)[j->dtype](&item);
+  }
+}
+
+opd_status opd_rescale_channels(opd_ctx *cx, opd_dtype dtype, opd_channels c) {
+  enum { LINE_COST = 8, ITEM_COST = 128 };
+  bool either = c.pixels == 1 || c.channels == 1; /* the two formats are the same */
+  if (either) c.channels_last = c.channels > 1;
+  if (!c.per_sample && (either || c.channels_last)) {
+    c.pixels *= c.samples;
+    c.samples = 1;
+  }
+  channel_job j = {c, dtype, c.channels_last ? c.pixels : c.channels,
+                   c.channels_last ? c.channels : c.pixels};
+  j.block = opd_min(opd_max(PIECE / (j.length + LINE_COST), 1), j.rows);
+  j.blocks = opd_divide_up(j.rows, j.block);
+  j.segments = opd_divide_up(j.length, PIECE);
+  int64_t grain = opd_divide_up(PIECE, j.block * (j.length + LINE_COST) + ITEM_COST);
+  return opd_parallel(cx, c.samples * j.blocks * j.segments, grain, rescale_items, &j);
+}
+
+/* Staging. */
+
+static bool is_laid_out(const opd_tensor *t, opd_dtype dtype, const int64_t *stride) {
+  if (t->dtype != dtype) return false;
+  if (!stride) return opd_tensor_is_contiguous(t);
+  for (int d = 0; d < t->ndim; d++) {
+    if (t->size[d] > 1 && t->stride[d] != stride[d]) return false;
+  }
+  return true;
+}
+
+opd_status opd_stage_result(opd_ctx *cx, const opd_tensor *t, opd_dtype dtype,
+                            const int64_t *stride, opd_tensor **staged) {
+  if (t && !is_laid_out(t, dtype, stride))
+    return opd_tensor_new_strided(cx, dtype, cx->device, (size_t)t->ndim, t->size, stride, staged);
+  *staged = t ? opd_tensor_retain(t) : NULL;
+  return OPD_OK;
+}
+
+opd_status opd_stage(opd_ctx *cx, const opd_tensor *t, opd_dtype dtype, const int64_t *stride,
+                     opd_tensor **staged) {
+  OPD_TRY(opd_stage_result(cx, t, dtype, stride, staged));
+  return opd_stage_copy(cx, *staged, t);
+}
+
+opd_status opd_stage_copy(opd_ctx *cx, const opd_tensor *to, const opd_tensor *from) {
+  return to == from ? OPD_OK : opd_copy_fresh(cx, to, from);
 }

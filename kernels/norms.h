@@ -11,12 +11,17 @@ typedef struct {
   void *out;
   const void *in;
   int64_t count, length;
-  const void *weight, *bias; /* NULL, or one for each element of a row: float64 or else float32 */
+  const void *weight, *bias; /* NULL, or one for each element of a row: see opd_parameter_dtype */
   double eps;
+  /* Layer norm writes these and its gradients read them: NULL, or one for each row, like `weight`.
+   */
+  void *mean, *rstd;
+  const void *grad; /* for gradients: that of the result, laid out like `in` */
+  int64_t first;    /* how many of its row's elements come before a segment */
 } opd_rows;
 
-/* For softmax, the maximum and the sum of e^(x - maximum). For layer norm, the mean and the sum of
- * the squares of (x - mean). */
+/* For softmax, the maximum and a multiple of the sum of e^(x - maximum). For layer norm, the mean
+ * and the sum of the squares of (x - mean). */
 typedef struct {
   double count, centre, spread;
 } opd_summary;
@@ -43,9 +48,38 @@ typedef struct {
 } opd_norm;
 
 /* By dtype, for the floats. */
-OPD_CPU_FAMILY(softmax) { opd_norm of[OPD_DTYPE_END]; };
+OPD_CPU_FAMILY(softmax) { opd_norm plain[OPD_DTYPE_END], log[OPD_DTYPE_END]; };
 
-OPD_CPU_FAMILY(layer_norm) { opd_norm of[OPD_DTYPE_END]; };
+OPD_CPU_FAMILY(layer_norm) { opd_norm centred[OPD_DTYPE_END], rms[OPD_DTYPE_END]; };
+
+/* For float32 and float64 only. */
+OPD_CPU_FAMILY(norm_gradients) {
+  opd_norm log_softmax[OPD_DTYPE_END];  /* `in` is the result of log_softmax */
+  opd_norm layer_norm[OPD_DTYPE_END];   /* that of the input */
+  opd_norm weight_terms[OPD_DTYPE_END]; /* grad * (in - mean) * rstd, whose sums are the weight's */
+};
+
+/* out = (in - centre) * scale + shift. These three are of opd_parameter_dtype. */
+typedef struct {
+  void *out;
+  const void *in;
+  int64_t count, length;
+  const void *centre, *scale, *shift;
+} opd_rescaling;
+
+OPD_CPU_FAMILY(rescale) {
+  /* With a centre, scale and shift for each row, or for each column. */
+  void (*by_row[OPD_DTYPE_END])(const opd_rescaling *rows);
+  void (*by_column[OPD_DTYPE_END])(const opd_rescaling *rows);
+  /* scale = weight / sqrt(variance + eps), in float32 or float64. `weight` may be NULL. */
+  void (*scales)(opd_dtype dtype, int64_t n, void *scale, const void *weight, const void *variance,
+                 double eps);
+};
+
+/* The dtype in which the loops for elements of `dtype` take weights and statistics. */
+static inline opd_dtype opd_parameter_dtype(opd_dtype dtype) {
+  return dtype == OPD_F64 ? OPD_F64 : OPD_F32;
+}
 
 #ifdef OPD_CAP
 /* Elements that a loop may add up in float32 lanes before it moves the sum to a double. */

@@ -37,7 +37,7 @@ _Static_assert(sizeof(workspace) <= OPD_SCRATCH_SIZE, "the buffers must fit");
 
 typedef struct {
   int64_t size;
-  int64_t in, out; /* steps in bytes */
+  int64_t in, out; /* steps: in bytes of the input, and in results */
 } axis;
 
 typedef struct {
@@ -62,8 +62,7 @@ typedef struct {
 
 typedef struct {
   const char *in;
-  char *out;
-  int64_t width;
+  int64_t out, width;
 } block;
 
 static int64_t size_of(opd_dtype dtype) { return (int64_t)opd_dtype_size(dtype); }
@@ -102,7 +101,7 @@ static void merge_axes(axes *list, int64_t element_size) {
 static void list_axes(plan *p, const bool *is_reduced) {
   const opd_tensor *self = p->reduction->self;
   int64_t element_size = size_of(self->dtype);
-  int64_t out_step = size_of(p->out->dtype);
+  int64_t out_step = 1;
   p->kept.count = p->reduced.count = 0;
   for (int d = self->ndim - 1; d >= 0; d--) {
     if (self->size[d] == 1 || (is_reduced[d] && self->numel == 0)) continue;
@@ -146,7 +145,8 @@ static void choose_tiles(plan *p) {
 
 /* How many elements make a piece. */
 static int64_t piece_size(const plan *p) {
-  int64_t cost = p->fold->words + (p->fold->reads != p->reduction->self->dtype);
+  int64_t cost =
+      p->fold->words + p->fold->extra_cost + (p->fold->reads != p->reduction->self->dtype);
   cost += p->gathers ? GATHER_COST : LINE_COST / (p->by_columns ? p->width : p->run);
   return PIECE / (cost + RESULT_COST / p->run + TILE_COST / (p->width * p->run));
 }
@@ -168,8 +168,7 @@ static block block_at(const plan *p, int64_t index) {
   axis offset = locate(&p->kept, index / p->blocks_per_row);
   int64_t first = index % p->blocks_per_row * p->width;
   return (block){(const char *)p->reduction->self->data + offset.in + first * row->in,
-                 (char *)p->out->data + offset.out + first * row->out,
-                 opd_min(p->width, row->size - first)};
+                 offset.out + first * row->out, opd_min(p->width, row->size - first)};
 }
 
 static void cast_tile(opd_fold_tile *tile, int64_t lines, int64_t length, void *buffer,
@@ -215,8 +214,11 @@ static void fold_chunk(const plan *p, const block *b, int64_t chunk, int64_t *to
   do {
     int64_t along = at % line->size;
     opd_fold_tile tile = {b->in + locate(&p->reduced, at / line->size).in + along * line->in,
-                          p->by_columns ? line->in : p->kept.at[0].in, b->width,
-                          opd_min(opd_min(p->run, line->size - along), end - at), at};
+                          p->by_columns ? line->in : p->kept.at[0].in,
+                          b->width,
+                          opd_min(opd_min(p->run, line->size - along), end - at),
+                          at,
+                          p->reduction->parameter};
     if (tile.length > 0) stage(p, &tile, space);
     (p->by_columns ? fold->columns : fold->rows)(space->partials, &tile);
     opd_cpu_move->convert(b->width * fold->words, fresh ? totals : space->widened, p->total_dtype,
@@ -227,16 +229,26 @@ static void fold_chunk(const plan *p, const block *b, int64_t chunk, int64_t *to
   } while (at < end);
 }
 
+/* Stores one word of each of a block's totals. */
+static void store_word(const plan *p, const block *b, const int64_t *words, const opd_tensor *out,
+                       workspace *space) {
+  if (p->fold->words > 1) {
+    for (int64_t i = 0; i < b->width; i++) space->partials[i] = words[i * p->fold->words];
+    words = space->partials;
+  }
+  int64_t size = size_of(out->dtype);
+  opd_grid to = {(char *)out->data + b->out * size, 0, p->kept.at[0].out * size};
+  opd_grid from = {(char *)space->widened, 0, size};
+  bool dense = b->width == 1 || to.column_step == size;
+  opd_cpu_move->convert(b->width, dense ? to.at : from.at, out->dtype, words, p->total_dtype);
+  if (!dense) opd_cpu_move->copy_grid((size_t)size, 1, b->width, &to, &from);
+}
+
 static void store_answers(const plan *p, const block *b, int64_t *totals, workspace *space) {
-  opd_dtype dtype = p->out->dtype;
-  if (p->reduction->finish) p->reduction->finish(b->width, totals, p->length);
-  for (int64_t i = 1; p->fold->words > 1 && i < b->width; i++)
-    totals[i] = totals[i * p->fold->words];
-  opd_grid to = {b->out, 0, p->kept.at[0].out};
-  opd_grid from = {(char *)space->widened, 0, size_of(dtype)};
-  bool dense = b->width == 1 || to.column_step == from.column_step;
-  opd_cpu_move->convert(b->width, dense ? to.at : from.at, dtype, totals, p->total_dtype);
-  if (!dense) opd_cpu_move->copy_grid(opd_dtype_size(dtype), 1, b->width, &to, &from);
+  const opd_reduction *r = p->reduction;
+  if (r->finish) r->finish(b->width, totals, p->length, r->parameter);
+  store_word(p, b, totals, p->out, space);
+  if (r->second) store_word(p, b, totals + 1, *r->second, space);
 }
 
 static void run_whole_blocks(void *arg, int64_t begin, int64_t end, void *scratch) {
@@ -306,6 +318,14 @@ static opd_status compute(opd_ctx *cx, const opd_reduction *r, opd_dtype dtype,
   return opd_parallel(cx, p.blocks, grain, run_whole_blocks, &p);
 }
 
+void opd_finish_moments(int64_t n, void *totals, int64_t count, double correction) {
+  double freedom = (double)count < correction || count == 0 ? 0 : (double)count - correction;
+  for (opd_moments *m = totals; n > 0; n--, m++) {
+    m->spread /= freedom;
+    m->sum /= (double)count;
+  }
+}
+
 /* Checking. */
 
 opd_status opd_reduce_float_dtype(const opd_tensor *self, opd_dtype *dtype, opd_error *err) {
@@ -320,7 +340,8 @@ opd_status opd_reduce_float_dtype(const opd_tensor *self, opd_dtype *dtype, opd_
 static opd_status mark_dims(const opd_reduction *r, bool *is_reduced, opd_error *err) {
   const opd_tensor *self = r->self;
   size_t listed = r->dims ? r->dims->len : 0;
-  for (int d = 0; d < OPD_MAX_DIMS; d++) is_reduced[d] = listed == 0;
+  bool all = !r->dims || (listed == 0 && !r->empty_means_none);
+  for (int d = 0; d < OPD_MAX_DIMS; d++) is_reduced[d] = all;
   for (size_t i = 0; i < listed; i++) {
     int d;
     OPD_TRY(opd_wrap_dim("dim", r->dims->at[i], self->ndim, &d, err));
@@ -347,6 +368,8 @@ opd_status opd_reduce(opd_ctx *cx, const opd_reduction *reduction, opd_tensor **
   opd_dtype dtype = reduction->dtype ? reduction->dtype : self->dtype;
   opd_dtype result_dtype = reduction->result_dtype ? reduction->result_dtype : dtype;
   OPD_TRY(opd_tensor_new(cx, result_dtype, ndim, size, out));
+  if (reduction->second)
+    OPD_TRY(opd_tensor_new(cx, reduction->second_dtype, ndim, size, reduction->second));
   if (cx->device == OPD_META || (*out)->numel == 0) return OPD_OK;
   return compute(cx, reduction, dtype, is_reduced, *out);
 }

@@ -1,4 +1,4 @@
-/* layer_norm.c: the loops of layer norm.
+/* layer_norm.c: the loops of layer norm, and of RMS norm, which is the same but not `centred`.
  *
  * Note [Two passes and a correction]: the first pass finds a rough mean. The second sums the
  * deviations from that, and their squares. The deviations are small and nearly exact however large
@@ -69,12 +69,15 @@ OPD_INLINE deviations deviate(opd_dtype dtype, const void *in, int64_t n, float 
   return total;
 }
 
-OPD_INLINE float rough_mean(opd_dtype dtype, opd_rows row) {
+OPD_INLINE float rough_mean(opd_dtype dtype, bool centred, opd_rows row) {
+  if (!centred) return 0;
   return (float)(deviate(dtype, row.in, row.length, 0).sum * (1 / (double)row.length));
 }
 
 /* See Note [Two passes and a correction]. */
-OPD_INLINE opd_summary summarise(opd_dtype dtype, opd_rows row, float rough) {
+OPD_INLINE opd_summary summarise(opd_dtype dtype, bool centred, opd_rows row, float rough) {
+  if (!centred)
+    return (opd_summary){(double)row.length, 0, deviate(dtype, row.in, row.length, 0).squares};
   return corrected(row.length, rough, deviate(dtype, row.in, row.length, rough));
 }
 
@@ -89,27 +92,35 @@ OPD_INLINE scaling scaling_of(opd_summary summary, double eps) {
   return (scaling){centre, scale, (float)(centre - summary.centre) * scale};
 }
 
-OPD_INLINE void apply_vector(opd_dtype dtype, opd_rows row, scaling s, int64_t at, int64_t count) {
-  opd_vf32 deviation = opd_vf32_load_as(dtype, row.in, at, count) - s.centre;
-  opd_vf32 y = opd_vf32_fma(deviation, opd_vf32_splat(s.scale), opd_vf32_splat(s.rest));
+OPD_INLINE void record(opd_rows rows, int64_t index, scaling s) {
+  if (!rows.mean || rows.first > 0) return;
+  ((float *)rows.mean)[index] = s.centre;
+  ((float *)rows.rstd)[index] = s.scale;
+}
+
+OPD_INLINE void apply_vector(opd_dtype dtype, bool centred, opd_rows row, scaling s, int64_t at,
+                             int64_t count) {
+  opd_vf32 x = opd_vf32_load_as(dtype, row.in, at, count);
+  opd_vf32 y = centred ? opd_vf32_fma(x - s.centre, opd_vf32_splat(s.scale), opd_vf32_splat(s.rest))
+                       : x * s.scale;
   if (row.weight) y *= opd_vf32_load_as(OPD_F32, row.weight, at, count);
-  if (row.bias) y += opd_vf32_load_as(OPD_F32, row.bias, at, count);
+  if (centred && row.bias) y += opd_vf32_load_as(OPD_F32, row.bias, at, count);
   opd_vf32_store_as(dtype, row.out, at, y, count);
 }
 
 /* Meanwhile it fetches the input and output `ahead` elements on. */
-OPD_INLINE void apply(opd_dtype dtype, opd_rows row, scaling s, int64_t ahead) {
+OPD_INLINE void apply(opd_dtype dtype, bool centred, opd_rows row, scaling s, int64_t ahead) {
   const int64_t size = (int64_t)opd_dtype_size(dtype);
   int64_t i = 0;
   for (; i + LANES <= row.length; i += LANES) {
     opd_prefetch(row.in, (ahead + i) * size);
     opd_prefetch(row.out, (ahead + i) * size);
-    apply_vector(dtype, row, s, i, LANES);
+    apply_vector(dtype, centred, row, s, i, LANES);
   }
-  if (i < row.length) apply_vector(dtype, row, s, i, row.length - i);
+  if (i < row.length) apply_vector(dtype, centred, row, s, i, row.length - i);
 }
 
-OPD_INLINE void whole_rows(opd_dtype dtype, opd_rows rows) {
+OPD_INLINE void whole_rows(opd_dtype dtype, bool centred, opd_rows rows) {
   const int64_t batch = opd_batch_size(rows.length);
   const int64_t ahead = rows.length < FAR_AHEAD ? batch * rows.length : FAR_AHEAD;
   float rough[OPD_NORM_BATCH];
@@ -118,27 +129,32 @@ OPD_INLINE void whole_rows(opd_dtype dtype, opd_rows rows) {
   for (int64_t first = 0; first < rows.count; first += batch) {
     int64_t count = rows.count - first < batch ? rows.count - first : batch;
     for (int64_t r = 0; r < count; r++)
-      rough[r] = rough_mean(dtype, opd_row_at(rows, first + r, dtype));
+      rough[r] = rough_mean(dtype, centred, opd_row_at(rows, first + r, dtype));
     for (int64_t r = 0; r < count; r++)
-      summaries[r] = summarise(dtype, opd_row_at(rows, first + r, dtype), rough[r]);
+      summaries[r] = summarise(dtype, centred, opd_row_at(rows, first + r, dtype), rough[r]);
     for (int64_t r = 0; r < count; r++) scalings[r] = scaling_of(summaries[r], rows.eps);
-    for (int64_t r = 0; r < count; r++)
-      apply(dtype, opd_row_at(rows, first + r, dtype), scalings[r], ahead);
+    for (int64_t r = 0; r < count; r++) {
+      record(rows, first + r, scalings[r]);
+      apply(dtype, centred, opd_row_at(rows, first + r, dtype), scalings[r], ahead);
+    }
   }
 }
 
-#define LOOPS(dtype)                                                             \
-  static void rows_##dtype(const opd_rows *rows, void *scratch) {                \
-    (void)scratch;                                                               \
-    whole_rows(OPD_##dtype, *rows);                                              \
-  }                                                                              \
-  static opd_summary summarise_##dtype(const opd_rows *segment, void *scratch) { \
-    (void)scratch;                                                               \
-    return summarise(OPD_##dtype, *segment, rough_mean(OPD_##dtype, *segment));  \
-  }                                                                              \
-  static void apply_##dtype(const opd_rows *segment, opd_summary row) {          \
-    apply(OPD_##dtype, *segment, scaling_of(row, segment->eps), FAR_AHEAD);      \
+#define FORM(name, dtype, centred)                                                                \
+  static void name##rows_##dtype(const opd_rows *rows, void *scratch) {                           \
+    (void)scratch;                                                                                \
+    whole_rows(OPD_##dtype, centred, *rows);                                                      \
+  }                                                                                               \
+  static opd_summary name##summarise_##dtype(const opd_rows *segment, void *scratch) {            \
+    (void)scratch;                                                                                \
+    return summarise(OPD_##dtype, centred, *segment, rough_mean(OPD_##dtype, centred, *segment)); \
+  }                                                                                               \
+  static void name##apply_##dtype(const opd_rows *segment, opd_summary row) {                     \
+    scaling s = scaling_of(row, segment->eps);                                                    \
+    record(*segment, 0, s);                                                                       \
+    apply(OPD_##dtype, centred, *segment, s, FAR_AHEAD);                                          \
   }
+#define LOOPS(dtype) FORM(, dtype, true) FORM(rms_, dtype, false)
 LOOPS(F16)
 LOOPS(BF16)
 LOOPS(F32)
@@ -174,6 +190,10 @@ static opd_summary summarise_F64(const opd_rows *row, void *scratch) {
 
 static void apply_F64(const opd_rows *row, opd_summary summary) {
   double scale = 1 / sqrt(summary.spread / summary.count + row->eps);
+  if (row->mean && row->first == 0) {
+    *(double *)row->mean = summary.centre;
+    *(double *)row->rstd = scale;
+  }
   for (int64_t i = 0; i < row->length; i++) {
     double y = (((const double *)row->in)[i] - summary.centre) * scale;
     if (row->weight) y *= ((const double *)row->weight)[i];
@@ -185,10 +205,31 @@ static void apply_F64(const opd_rows *row, opd_summary summary) {
 static void rows_F64(const opd_rows *rows, void *scratch) {
   for (int64_t r = 0; r < rows->count; r++) {
     opd_rows row = opd_row_at(*rows, r, OPD_F64);
+    if (row.mean) {
+      row.mean = (double *)row.mean + r;
+      row.rstd = (double *)row.rstd + r;
+    }
     apply_F64(&row, summarise_F64(&row, scratch));
   }
 }
 
-#define NORM(dtype) [OPD_##dtype] = {1 << 16, rows_##dtype, summarise_##dtype, merge, apply_##dtype}
+static opd_summary rms_summarise_F64(const opd_rows *row, void *scratch) {
+  (void)scratch;
+  return (opd_summary){(double)row->length, 0, deviate_f64(row->in, row->length, 0).squares};
+}
 
-OPD_CPU_EXPORT(layer_norm) = {{NORM(F16), NORM(BF16), NORM(F32), NORM(F64)}};
+static void rms_rows_F64(const opd_rows *rows, void *scratch) {
+  for (int64_t r = 0; r < rows->count; r++) {
+    opd_rows row = opd_row_at(*rows, r, OPD_F64);
+    apply_F64(&row, rms_summarise_F64(&row, scratch));
+  }
+}
+
+/* clang-format off */
+#define NORM(name, dtype, apply) \
+  [OPD_##dtype] = {1 << 16, name##rows_##dtype, name##summarise_##dtype, merge, apply##_##dtype}
+#define NORMS(name) \
+  {NORM(name, F16, name##apply), NORM(name, BF16, name##apply), NORM(name, F32, name##apply), NORM(name, F64, apply)}
+/* clang-format on */
+
+OPD_CPU_EXPORT(layer_norm) = {NORMS(), NORMS(rms_)};

@@ -1,4 +1,4 @@
-/* softmax.c: the loops of softmax.
+/* softmax.c: the loops of softmax and of its logarithm.
  *
  * The maximum starts from the lowest finite number and passes over NaN. So a segment that is all
  * minus infinity adds 0 to its row's sum, and NaN or plus infinity spoils the sum and with it the
@@ -13,6 +13,28 @@ enum {
   CHAINS = 4,        /* independent vectors, to hide latency */
   COLUMN_BLOCK = 64, /* elements that are summed down a column before they join its total */
 };
+
+/* The powers are 2^GAIN times too large. So none is subnormal, and one step scales them. The gain
+ * cancels in the division by their sum, which gives subnormal results their one rounding. */
+enum { GAIN = 32 };
+
+/* 2^GAIN e^x, for an x that is not positive. */
+OPD_INLINE opd_vf32 decay(opd_vf32 x) {
+  static const float series[] = {
+      0.00138207444F, 0.0083686756F, 0.0416682661F, 0.166665211F, 0.49999994F, 1, 1};
+  const float rounder = OPD_ROUNDER + 127 + GAIN; /* leaves an exponent field in the low bits */
+  opd_vf32 biased = opd_vf32_fma(x, opd_vf32_splat(OPD_LOG2_E), opd_vf32_splat(rounder));
+  opd_vf32 n = biased - rounder;
+  opd_vf32 r = opd_vf32_fma(n, opd_vf32_splat(-OPD_LN2_HIGH), x);
+  r = opd_vf32_fma(n, opd_vf32_splat(-OPD_LN2_LOW), r);
+  opd_vf32 power = OPD_POLYNOMIAL(r, series) * (opd_vf32)((opd_vu32)biased << 23);
+  return (opd_vf32)((opd_vi32)power & ~(x < -104));
+}
+
+/* What turns a power into a probability, or a difference from the maximum into its logarithm. */
+OPD_INLINE float norm_of(bool logs, double sum) {
+  return logs ? logf((float)(sum / (1LL << GAIN))) : 1 / (float)sum;
+}
 
 /* The lanes past `count` are minus infinity, which counts for nothing. */
 OPD_INLINE opd_vf32 load_padded(opd_dtype dtype, const void *in, int64_t at, int64_t count) {
@@ -36,10 +58,11 @@ OPD_INLINE float highest(opd_dtype dtype, const void *in, int64_t n) {
   return opd_vf32_highest(opd_vf32_max(opd_vf32_max(top[0], top[1]), opd_vf32_max(top[2], top[3])));
 }
 
-/* Leaves e^(x - top) in `powers`, and returns their sum. That keeps the core busy, so meanwhile it
- * fetches what the other passes will want: the row's output, and the input `ahead` elements on. */
-OPD_INLINE double exponentiate(opd_dtype dtype, opd_rows row, float top, opd_vf32 *powers,
-                               int64_t ahead) {
+/* Returns the sum of the powers of x - top, and leaves them in `powers` if it `keeps` them. That
+ * keeps the core busy, so meanwhile it fetches what the other passes will want: the row's output,
+ * and the input `ahead` elements on. */
+OPD_INLINE double exponentiate(opd_dtype dtype, bool keeps, opd_rows row, float top,
+                               opd_vf32 *powers, int64_t ahead) {
   const int64_t size = (int64_t)opd_dtype_size(dtype);
   const int64_t n = row.length;
   double total = 0;
@@ -49,11 +72,14 @@ OPD_INLINE double exponentiate(opd_dtype dtype, opd_rows row, float top, opd_vf3
     for (; i + LANES <= end; i += LANES) {
       opd_prefetch(row.out, i * size);
       opd_prefetch(row.in, (ahead + i) * size);
-      sum += *powers++ = opd_vf32_exp(opd_vf32_load_as(dtype, row.in, i, LANES) - top);
+      opd_vf32 power = decay(opd_vf32_load_as(dtype, row.in, i, LANES) - top);
+      if (keeps) *powers++ = power;
+      sum += power;
     }
     if (i < end) {
-      opd_vf32 power = opd_vf32_exp(opd_vf32_load_as(dtype, row.in, i, end - i) - top);
-      sum += *powers = opd_vf32_select(opd_vi32_first(end - i), power, opd_vf32_zero());
+      opd_vf32 power = decay(load_padded(dtype, row.in, i, end - i) - top);
+      if (keeps) *powers = power;
+      sum += power;
       i = end;
     }
     total += opd_vf32_sum(sum);
@@ -68,39 +94,46 @@ OPD_INLINE void store_scaled(opd_dtype dtype, opd_rows row, const opd_vf32 *powe
   if (i < row.length) opd_vf32_store_as(dtype, row.out, i, *powers * scale, row.length - i);
 }
 
-OPD_INLINE void whole_rows(opd_dtype dtype, opd_rows rows, opd_vf32 *powers) {
+/* Makes the results from the input again. */
+OPD_INLINE void store_afresh(opd_dtype dtype, bool logs, opd_rows row, float top, float norm) {
+#define STORE(count)                                                                \
+  do {                                                                              \
+    opd_vf32 x = opd_vf32_load_as(dtype, row.in, i, count) - top;                   \
+    opd_vf32_store_as(dtype, row.out, i, logs ? x - norm : decay(x) * norm, count); \
+  } while (0)
+  int64_t i = 0;
+  for (; i + LANES <= row.length; i += LANES) STORE(LANES);
+  if (i < row.length) STORE(row.length - i);
+}
+
+OPD_INLINE void whole_rows(opd_dtype dtype, bool logs, opd_rows rows, opd_vf32 *powers) {
   const int64_t batch = opd_batch_size(rows.length);
   const int64_t vectors = (rows.length + LANES - 1) / LANES;
   float top[OPD_NORM_BATCH];
-  float scale[OPD_NORM_BATCH];
+  float norm[OPD_NORM_BATCH];
   for (int64_t first = 0; first < rows.count; first += batch) {
     int64_t count = rows.count - first < batch ? rows.count - first : batch;
     for (int64_t r = 0; r < count; r++)
       top[r] = highest(dtype, opd_row_at(rows, first + r, dtype).in, rows.length);
     for (int64_t r = 0; r < count; r++) {
       opd_rows row = opd_row_at(rows, first + r, dtype);
-      scale[r] =
-          1 / (float)exponentiate(dtype, row, top[r], powers + r * vectors, batch * rows.length);
+      norm[r] = norm_of(
+          logs, exponentiate(dtype, !logs, row, top[r], powers + r * vectors, batch * rows.length));
     }
-    for (int64_t r = 0; r < count; r++)
-      store_scaled(dtype, opd_row_at(rows, first + r, dtype), powers + r * vectors, scale[r]);
+    for (int64_t r = 0; r < count; r++) {
+      opd_rows row = opd_row_at(rows, first + r, dtype);
+      if (logs)
+        store_afresh(dtype, true, row, top[r], norm[r]);
+      else
+        store_scaled(dtype, row, powers + r * vectors, norm[r]);
+    }
   }
 }
 
-OPD_INLINE opd_summary summarise(opd_dtype dtype, opd_rows segment, opd_vf32 *powers) {
+OPD_INLINE opd_summary summarise(opd_dtype dtype, opd_rows segment) {
   float top = highest(dtype, segment.in, segment.length);
-  double sum = exponentiate(dtype, segment, top, powers, segment.length);
+  double sum = exponentiate(dtype, false, segment, top, NULL, segment.length);
   return (opd_summary){(double)segment.length, top, sum};
-}
-
-OPD_INLINE void apply(opd_dtype dtype, opd_rows segment, opd_summary row) {
-  float top = (float)row.centre;
-  float scale = (float)(1 / row.spread);
-  for (int64_t i = 0; i < segment.length; i += LANES) {
-    int64_t count = segment.length - i < LANES ? segment.length - i : LANES;
-    opd_vf32 power = opd_vf32_exp(opd_vf32_load_as(dtype, segment.in, i, count) - top);
-    opd_vf32_store_as(dtype, segment.out, i, power * scale, count);
-  }
 }
 
 static opd_summary merge(opd_summary a, opd_summary b) {
@@ -111,14 +144,17 @@ static opd_summary merge(opd_summary a, opd_summary b) {
 
 /* Down columns. The first pass packs them into `packed`, where no stride can upset the cache. */
 
-OPD_INLINE void exponentiate_packed(int vectors, int64_t length, opd_vf32 *packed,
+OPD_INLINE void exponentiate_packed(bool logs, int vectors, int64_t length, opd_vf32 *packed,
                                     const opd_vf32 *top, opd_vf32 *total) {
   for (int64_t r = 0; r < length;) {
     opd_vf32 sum[CHAINS] = {{0}};
     for (int64_t end = r + COLUMN_BLOCK; r < end && r < length; r++) {
       OPD_UNROLL
-      for (int k = 0; k < vectors; k++, packed++)
-        sum[k] += *packed = opd_vf32_exp(*packed - top[k]);
+      for (int k = 0; k < vectors; k++, packed++) {
+        opd_vf32 power = decay(*packed - top[k]);
+        *packed = logs ? *packed - top[k] : power;
+        sum[k] += power;
+      }
     }
     OPD_UNROLL
     for (int k = 0; k < vectors; k++) total[k] += sum[k];
@@ -126,8 +162,8 @@ OPD_INLINE void exponentiate_packed(int vectors, int64_t length, opd_vf32 *packe
 }
 
 /* Does `vectors` vectors of `count` columns each, from column `first` on. */
-OPD_INLINE void some_columns(opd_dtype dtype, opd_strip strip, int64_t first, int vectors,
-                             int64_t count, opd_vf32 *packed) {
+OPD_INLINE void some_columns(opd_dtype dtype, bool logs, opd_strip strip, int64_t first,
+                             int vectors, int64_t count, opd_vf32 *packed) {
   enum { ROWS_AHEAD = 8 };
   const int64_t size = (int64_t)opd_dtype_size(dtype);
   opd_vf32 top[CHAINS];
@@ -143,40 +179,47 @@ OPD_INLINE void some_columns(opd_dtype dtype, opd_strip strip, int64_t first, in
       top[k] = opd_vf32_max(packed[r * vectors + k], top[k]);
     }
   }
-  exponentiate_packed(vectors, strip.length, packed, top, scale);
+  exponentiate_packed(logs, vectors, strip.length, packed, top, scale);
   OPD_UNROLL
-  for (int k = 0; k < vectors; k++) scale[k] = 1 / scale[k];
+  for (int k = 0; k < vectors; k++)
+    scale[k] = logs ? opd_vf32_log(scale[k] / (float)(1LL << GAIN)) : 1 / scale[k];
   for (int64_t r = 0; r < strip.length; r++) {
     OPD_UNROLL
     for (int k = 0; k < vectors; k++) {
       int64_t at = r * strip.stride + first + k * count;
       opd_prefetch(strip.out, (at + ROWS_AHEAD * strip.stride) * size);
-      opd_vf32_store_as(dtype, strip.out, at, packed[r * vectors + k] * scale[k], count);
+      opd_vf32 v = packed[r * vectors + k];
+      opd_vf32_store_as(dtype, strip.out, at, logs ? v - scale[k] : v * scale[k], count);
     }
   }
 }
 
-OPD_INLINE void columns(opd_dtype dtype, opd_strip strip, opd_vf32 *packed) {
+OPD_INLINE void columns(opd_dtype dtype, bool logs, opd_strip strip, opd_vf32 *packed) {
   const int64_t group = (int64_t)CHAINS * LANES;
   int64_t c = 0;
-  for (; c + group <= strip.width; c += group) some_columns(dtype, strip, c, CHAINS, LANES, packed);
+  for (; c + group <= strip.width; c += group)
+    some_columns(dtype, logs, strip, c, CHAINS, LANES, packed);
   for (; c < strip.width; c += LANES)
-    some_columns(dtype, strip, c, 1, strip.width - c < LANES ? strip.width - c : LANES, packed);
+    some_columns(dtype, logs, strip, c, 1, strip.width - c < LANES ? strip.width - c : LANES,
+                 packed);
 }
 
-#define LOOPS(dtype)                                                             \
-  static void rows_##dtype(const opd_rows *rows, void *scratch) {                \
-    whole_rows(OPD_##dtype, *rows, scratch);                                     \
-  }                                                                              \
-  static opd_summary summarise_##dtype(const opd_rows *segment, void *scratch) { \
-    return summarise(OPD_##dtype, *segment, scratch);                            \
-  }                                                                              \
-  static void apply_##dtype(const opd_rows *segment, opd_summary row) {          \
-    apply(OPD_##dtype, *segment, row);                                           \
-  }                                                                              \
-  static void columns_##dtype(const opd_strip *strip, void *scratch) {           \
-    columns(OPD_##dtype, *strip, scratch);                                       \
+#define FORM(name, dtype, logs)                                                              \
+  static void name##rows_##dtype(const opd_rows *rows, void *scratch) {                      \
+    whole_rows(OPD_##dtype, logs, *rows, scratch);                                           \
+  }                                                                                          \
+  static void name##apply_##dtype(const opd_rows *segment, opd_summary row) {                \
+    store_afresh(OPD_##dtype, logs, *segment, (float)row.centre, norm_of(logs, row.spread)); \
+  }                                                                                          \
+  static void name##columns_##dtype(const opd_strip *strip, void *scratch) {                 \
+    columns(OPD_##dtype, logs, *strip, scratch);                                             \
   }
+#define LOOPS(dtype)                                                             \
+  static opd_summary summarise_##dtype(const opd_rows *segment, void *scratch) { \
+    (void)scratch;                                                               \
+    return summarise(OPD_##dtype, *segment);                                     \
+  }                                                                              \
+  FORM(, dtype, false) FORM(log_, dtype, true)
 LOOPS(F16)
 LOOPS(BF16)
 LOOPS(F32)
@@ -209,13 +252,25 @@ static void apply_F64(const opd_rows *segment, opd_summary row) {
     ((double *)segment->out)[i] = exp(in[i] - row.centre) / row.spread;
 }
 
-#define NORM(dtype)                                               \
-  [OPD_##dtype] = {LANES << 13, rows_##dtype,  summarise_##dtype, \
-                   merge,       apply_##dtype, columns_##dtype}
+static void log_apply_F64(const opd_rows *segment, opd_summary row) {
+  const double *in = segment->in;
+  const double norm = log(row.spread);
+  for (int64_t i = 0; i < segment->length; i++)
+    ((double *)segment->out)[i] = in[i] - row.centre - norm;
+}
 
-OPD_CPU_EXPORT(softmax) = {{
-    NORM(F16),
-    NORM(BF16),
-    NORM(F32),
-    [OPD_F64] = {1 << 14, rows_F64, summarise_F64, merge, apply_F64},
-}};
+static void log_rows_F64(const opd_rows *rows, void *scratch) {
+  for (int64_t r = 0; r < rows->count; r++) {
+    opd_rows row = opd_row_at(*rows, r, OPD_F64);
+    log_apply_F64(&row, summarise_F64(&row, scratch));
+  }
+}
+
+/* clang-format off */
+#define NORM(name, dtype) \
+  [OPD_##dtype] = {LANES << 14, name##rows_##dtype, summarise_##dtype, merge, name##apply_##dtype, name##columns_##dtype}
+#define NORMS(name) {NORM(name, F16), NORM(name, BF16), NORM(name, F32), \
+  [OPD_F64] = {1 << 14, name##rows_F64, summarise_F64, merge, name##apply_F64}}
+/* clang-format on */
+
+OPD_CPU_EXPORT(softmax) = {NORMS(), NORMS(log_)};

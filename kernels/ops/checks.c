@@ -24,6 +24,13 @@ opd_status opd_expect_ndim(const char *name, const opd_tensor *t, int ndim, opd_
                           ndim == 1 ? "" : "s", opd_shape(t).text);
 }
 
+opd_status opd_expect_sizes(const char *name, const opd_tensor *t, size_t ndim, const int64_t *size,
+                            opd_error *err) {
+  if ((size_t)t->ndim == ndim && memcmp(t->size, size, ndim * sizeof *size) == 0) return OPD_OK;
+  return opd_bad_argument(err, name, "expected shape %s, got %s", opd_sizes(ndim, size).text,
+                          opd_shape(t).text);
+}
+
 opd_status opd_expect_dtype(const char *name, const opd_tensor *t, opd_dtype dtype,
                             opd_error *err) {
   if (t->dtype == dtype) return OPD_OK;

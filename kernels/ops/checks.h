@@ -18,6 +18,8 @@ opd_status opd_wrap_dim(const char *name, int64_t dim, int ndim, int *out, opd_e
 opd_status opd_expect_rank_fits(const char *name, size_t ndim, opd_error *err);
 
 opd_status opd_expect_ndim(const char *name, const opd_tensor *t, int ndim, opd_error *err);
+opd_status opd_expect_sizes(const char *name, const opd_tensor *t, size_t ndim, const int64_t *size,
+                            opd_error *err);
 opd_status opd_expect_dtype(const char *name, const opd_tensor *t, opd_dtype dtype, opd_error *err);
 opd_status opd_expect_float(const char *name, const opd_tensor *t, opd_error *err);
 opd_status opd_expect_not_bool(const char *name, const opd_tensor *t, opd_error *err);

@@ -9,7 +9,7 @@ from harness import Code
 from harness.torch_wire import bytes_of, name_of
 
 from .cases import leaves, tensors_in
-from .oracle import Answer, differing
+from .oracle import Answer, differing, distant
 from .remote import Call, Description
 
 
@@ -86,7 +86,10 @@ def check_arguments(call: Call, answer: Answer, results: list[torch.Tensor]) -> 
     pairs = zip(tensors_in(answer.case.arguments), tensors_in(answer.arguments), strict=True)
     for before, after in pairs:
         got = call.read(call.handle(before))
-        expect_same("an argument after the call", got, returned.get(after, after))
+        if any(after is answer.arguments.get(k) for k in answer.case.operator.hint.also_writes):
+            expect_elements("a written argument", distant(got, after), got, after)
+        else:
+            expect_same("an argument after the call", got, returned.get(after, after))
 
 
 def check_aliasing(call: Call, answer: Answer, kept: dict[int, torch.Tensor]) -> None:

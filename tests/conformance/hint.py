@@ -32,6 +32,7 @@ class Hint:
     unchecked: tuple[str, ...] = ()  # arguments for which PyTorch takes nonsense, so none is drawn
     bad_elements: str = "ZeroDivisionError"  # matches PyTorch's refusals that depend on data
     data_shaped: Callable[[Arguments], bool] = lambda _: False  # so Meta must refuse the call
+    also_writes: tuple[str, ...] = ()  # arguments that get computed values and are not returned
     # Where PyTorch leaves ties open, the results with the order that opd promises.
     untied: Callable[[Arguments, list[Any]], list[Any]] = lambda _, results: results
 

@@ -82,6 +82,11 @@ class Answer:
         return wrong
 
 
+def distant(got: torch.Tensor, want: torch.Tensor) -> torch.Tensor:
+    rtol, atol = TOLERANCES.get(want.dtype, (0, 0))
+    return ~torch.isclose(got.double(), want.double(), rtol, atol, equal_nan=True)
+
+
 def differing(got: torch.Tensor, want: torch.Tensor) -> torch.Tensor:
     """All NaNs count as the same, and the two zeros as different."""
     if not want.is_floating_point():

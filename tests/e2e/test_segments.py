@@ -144,9 +144,11 @@ def test_a_read_only_segment_is_never_written(peer, host):
     define(host, "t::f(Tensor(a!) x) -> ()")
     peer.ask("put", id=1, tensor=at(0, 4), share=True)
     peer.ask("put", id=2, tensor=at(0, 4))
+    training = [{"id": 2}, at(4, 4), True, 0.1, 0.1, False]
     for method, fields in [
         ("call", {"op": "mul_", "args": [at(0, 4), 2]}),
         ("call", {"op": "t::f", "args": [{"id": 1}]}),
+        ("call", {"op": "batch_norm", "args": [at(0, 2, 4), None, None, *training]}),
         ("get", {"id": 2, "into": at(0, 4)}),
         ("write", {"id": 1, "from": at(4, 4)}),
     ]:
