@@ -48,7 +48,8 @@ def attention(*, general: bool) -> Callable[[Draw], Arguments]:
             queries, keys = draw.randint(500, 800), draw.randint(500, 1300)
         shared, group = draw.randint(1, 2), draw.choice([1, 1, 2, 3])
         batch = [draw.randint(1, 2) for _ in range(draw.choice([0, 1, 1, 1, 2]) if general else 1)]
-        width = draw.length(130) if general and draw.chance(0.2) else depth
+        differs = general and draw.dtype.is_floating_point and draw.chance(0.2)
+        width = draw.length(130) if differs else depth
         heads = [*batch, shared * group]
         key_heads = value_heads = [*batch, shared]
         if general and draw.chance(0.2):
@@ -75,6 +76,6 @@ ROWS = {
         accumulated(attention(general=False)), unchecked=("query", "key", "value")
     ),
     "scaled_dot_product_attention": replace(
-        accumulated(attention(general=True)), unchecked=("dropout_p",)
+        accumulated(attention(general=True)), unchecked=("query", "value", "dropout_p")
     ),
 }

@@ -225,7 +225,7 @@ static void dropout_zeroes_a_share_of_the_weights_and_scales_the_rest(void **sta
     dropped_in_next_row_too += weight == 0 && test_get(out, (i + KEYS) % out->numel) == 0;
   }
   assert_in_range(1000 * dropped / out->numel, 240, 260);
-  assert_in_range(1000 * dropped_in_next_row_too / dropped, 230, 270);
+  assert_in_range(1000 * dropped_in_next_row_too / out->numel, 57, 68);
   assert_memory_not_equal(out->data, attend(cx, c)->data, opd_tensor_bytes(out));
   c.dropout = 1;
   out = attend(cx, c);
