@@ -49,10 +49,11 @@ static void scale_indices(void *arg, int64_t begin, int64_t end, void *scratch) 
 static opd_status fill_offsets(opd_ctx *cx, opd_axis axis, const opd_tensor *index,
                                const opd_tensor *offsets) {
   int64_t length = axis.table->size[axis.dim];
-  if (length == 0 && index->numel > 0)
+  if (length == 0 && index->numel > 0 && !axis.is_idle)
     return opd_bad_argument(cx->err, axis.name, "no index is in range for dimension %d of size 0",
                             axis.dim);
   if (cx->device == OPD_META) return OPD_OK;
+  if (axis.is_idle) return opd_fill_fresh(cx, offsets, opd_value_int(0));
   /* Nothing has checked the strides of an empty table, and nothing is read from it. */
   int64_t stride = axis.table->numel ? axis.table->stride[axis.dim] : 0;
   scaling s = {index->data, offsets->data, {length, stride, axis.wraps ? length : 0}, INT64_MAX};

@@ -26,7 +26,8 @@ typedef struct {
   const char *name;
   const opd_tensor *table;
   int dim;
-  bool wraps; /* a negative index counts from the end */
+  bool wraps;   /* a negative index counts from the end */
+  bool is_idle; /* nothing is selected, and PyTorch then lets any index pass */
 } opd_axis;
 
 /* Refuses any dtype but int64 and int32. */

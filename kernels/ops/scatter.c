@@ -155,6 +155,7 @@ static opd_status scatter_slices(opd_ctx *cx, opd_tensor *self, INDEXED, const o
   opd_axis axis = {"index", opd_at_least_1d(self, &room[0])};
   OPD_TRY(opd_wrap_dim("dim", dim, self->ndim, &axis.dim, cx->err));
   OPD_TRY(opd_expect_index_vector(index, cx->err));
+  axis.is_idle = self->numel == 0 && axis.table->size[axis.dim] > 0;
   OPD_TRY(opd_expect_dtype("source", source, self->dtype, cx->err));
   OPD_TEMPORARY opd_tensor *offsets = NULL;
   OPD_TRY(opd_offsets_of_index(cx, axis, opd_at_least_1d(index, &room[1]), &offsets));

@@ -9,7 +9,7 @@
 typedef struct {
   opd_tensor table;
   int dim, count;
-  bool has_mask;
+  bool has_mask, has_empty_index;
 } subscript;
 
 static bool is_mask(const opd_tensor *t) { return t->dtype == OPD_BOOL || t->dtype == OPD_U8; }
@@ -38,12 +38,13 @@ static opd_status parse(const opd_tensor *self, opd_list indices, subscript *s, 
     return opd_bad_argument(err, "indices", "too many for shape %s", opd_shape(self).text);
   unsigned indexed = 0;
   int dim = 0;
-  s->has_mask = false;
+  s->has_mask = s->has_empty_index = false;
   for (size_t i = 0; i < indices.len; i++) {
     const opd_tensor *index = item(indices, i);
     OPD_TRY(check_item(self, dim, index, err));
     if (index) indexed |= ((1U << reach(index)) - 1) << dim;
-    s->has_mask |= index && is_mask(index);
+    s->has_mask |= index && is_mask(index) && index->ndim > 0;
+    s->has_empty_index |= index && index->numel == 0;
     dim += reach(index);
   }
   if (!indexed) return opd_bad_argument(err, "indices", "expected at least one index");
@@ -82,11 +83,13 @@ static opd_status resolve(opd_ctx *cx, const opd_tensor *self, opd_list indices,
     const opd_tensor *index = item(indices, i);
     if (!index || reach(index) == 0) continue;
     OPD_TEMPORARY opd_tensor *own = NULL;
+    bool is_idle = s->has_empty_index || (self->numel == 0 && self->size[dim] > 0);
     if (is_mask(index))
       OPD_TRY(opd_offsets_of_mask(cx, "indices", index,
                                   self->numel ? self->stride + dim : no_strides, &own));
     else
-      OPD_TRY(opd_offsets_of_index(cx, (opd_axis){"indices", self, dim, true}, index, &own));
+      OPD_TRY(
+          opd_offsets_of_index(cx, (opd_axis){"indices", self, dim, true, is_idle}, index, &own));
     OPD_TRY(add_offsets(cx, own, offsets));
   }
   if (!*offsets) return opd_bad_argument(cx->err, "indices", "expected at least one index");
@@ -115,11 +118,18 @@ static void choose_strides(opd_list indices, const subscript *s, const opd_selec
     inputs[count++] = t;
     *t = *index;
     t->ndim = ndim;
-    for (int d = 0; d < ndim; d++) {
+    int64_t own_stride[OPD_MAX_DIMS];
+    if (index->dtype == OPD_I64)
+      memcpy(own_stride, index->stride, (size_t)index->ndim * sizeof *own_stride);
+    else
+      opd_layout_like(index, own_stride);
+    uint64_t reached = 1; /* the stride that a reshape gives to a dimension of size 1 */
+    if (index->ndim > 0) reached = (uint64_t)own_stride[index->ndim - 1];
+    for (int d = ndim - 1; d >= 0; d--) {
       int own = d - end + index->ndim;
-      bool has = own >= 0 && d < end;
-      t->size[d] = has ? index->size[own] : 1;
-      t->stride[d] = has ? index->stride[own] : 0;
+      t->size[d] = own >= 0 && d < end ? index->size[own] : 1;
+      t->stride[d] = t->size[d] == 1 ? (int64_t)reached : own_stride[own];
+      reached = (uint64_t)t->stride[d] * (uint64_t)t->size[d];
     }
   }
   opd_layout_of_result(inputs, count, ndim, selection->size, stride);

@@ -12,7 +12,7 @@ from conformance.hint import Arguments, Hint, Values, moved
 
 BAD_INDEX = (
     r"(?i)index.* out of (bounds|range)|Target .* out of bounds|out of DATA bounds"
-    r"|Number of elements of source|expected 0 <= idx|offsets\[|valid range"
+    r"|Number of elements of source|expected 0 <= idx|offsets\[|valid range|shape mismatch"
 )
 
 
@@ -78,7 +78,9 @@ def subscript(draw: Draw) -> Arguments:
 
 def has_mask(arguments: Arguments) -> bool:
     masks = (torch.bool, torch.uint8)
-    return any(item is not None and item.dtype in masks for item in arguments["indices"])
+    return any(
+        item is not None and item.dtype in masks and item.dim() for item in arguments["indices"]
+    )
 
 
 def masked(draw: Draw) -> Arguments:
@@ -147,6 +149,13 @@ def likelihood(draw: Draw) -> Arguments:
     }
 
 
+def likelihood_backward(draw: Draw) -> Arguments:
+    """PyTorch doesn't always check these targets, so all are in range."""
+    while not (arguments := likelihood(draw))["self"].size(-1):
+        continue
+    return arguments | {"target": arguments["target"].remainder(arguments["self"].size(-1))}
+
+
 def ranking(draw: Draw) -> Arguments:
     shape, dim = table(draw)
     length = shape[dim] if shape else 1
@@ -191,7 +200,7 @@ ROWS = {
     "index_select": indexed(slices),
     "masked_scatter": indexed(masked),
     "masked_select": replace(moved(masked), data_shaped=lambda _: True),
-    "nll_loss_backward": summed(likelihood, 0.95),
+    "nll_loss_backward": replace(summed(likelihood_backward, 0.95), unchecked=("self", "target")),
     "nll_loss_forward": summed(likelihood, 0.95),
     "nonzero": replace(moved(), data_shaped=lambda _: True),
     "scatter": indexed(elements),

@@ -83,6 +83,10 @@ static void a_bad_index_is_named_and_leaves_the_target_untouched(void **state) {
   assert_refused(
       CALL("masked_scatter_", TENSOR(self), TENSOR(mask), TENSOR(test_scalar(cx, OPD_F32, 4))),
       "argument 'source': has 1 elements, too few for the 2 that the mask chooses");
+  opd_tensor *one = test_scalar(cx, OPD_F32, 1);
+  assert_refused(CALL("nll_loss_backward", TENSOR(one), TENSOR(self),
+                      TENSOR(test_scalar(cx, OPD_I64, 3)), NONE, INT(0), INT(-100), TENSOR(one)),
+                 "argument 'target': index 3 is out of range for 3 classes");
   assert_elements(self, OPD_F32, VALUES(1, 2, 3));
 }
 
