@@ -16,6 +16,7 @@
   X(distances) \
   X(division) \
   X(embedding) \
+  X(embedding_bag) \
   X(factory) \
   X(gather) \
   X(join) \

@@ -1,6 +1,7 @@
 /* offsets.c: from indices and masks to selections. See Note [Offsets are private]. */
 #include <inttypes.h>
 
+#include "fresh.h"
 #include "iter.h"
 #include "selection.h"
 #include "sizes.h"
@@ -53,7 +54,7 @@ static opd_status fill_offsets(opd_ctx *cx, opd_axis axis, const opd_tensor *ind
     return opd_bad_argument(cx->err, axis.name, "no index is in range for dimension %d of size 0",
                             axis.dim);
   if (cx->device == OPD_META) return OPD_OK;
-  if (axis.is_idle) return opd_fill_fresh(cx, offsets, opd_value_int(0));
+  if (axis.is_idle) return opd_fill(cx, offsets, opd_value_int(0));
   /* Nothing has checked the strides of an empty table, and nothing is read from it. */
   int64_t stride = axis.table->numel ? axis.table->stride[axis.dim] : 0;
   scaling s = {index->data, offsets->data, {length, stride, axis.wraps ? length : 0}, INT64_MAX};

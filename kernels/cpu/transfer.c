@@ -131,7 +131,7 @@ static bool has_long_runs(const opd_transfer *t) {
 #define SAME(x) (x)
 #define TRUTH(x) ((x) != 0)
 #define NEVER(x) 0
-#define IS_NAN(x) (isnan(x) != 0)
+#define IS_NAN(x) (int)(isnan(x) != 0)
 ACCUMULATOR(accumulate_BOOL, uint8_t, uint32_t, TRUTH, TRUTH, NEVER)
 ACCUMULATOR(accumulate_U8, uint8_t, uint32_t, SAME, SAME, NEVER)
 ACCUMULATOR(accumulate_I8, int8_t, int32_t, SAME, SAME, NEVER)

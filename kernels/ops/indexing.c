@@ -1,5 +1,6 @@
 #include "ops/indexing.h"
 
+#include "iter.h"
 #include "layout.h"
 
 opd_status opd_expect_index_within(const opd_tensor *index, const char *name, const opd_tensor *t,
@@ -44,4 +45,24 @@ opd_status opd_broadcast_with_mask(opd_ctx *cx, const opd_tensor *self, const op
   }
   OPD_TRY(expand(self, ndim, size, wide_self, cx->err));
   return expand(mask, ndim, size, wide_mask, cx->err);
+}
+
+opd_status opd_divide_rows(opd_ctx *cx, opd_tensor *sums, const opd_tensor *counts) {
+  opd_tensor column = *counts;
+  column.ndim = 2;
+  column.numel = column.size[0] = sums->size[0];
+  column.size[1] = column.stride[1] = 1;
+  opd_number one;
+  OPD_TEMPORARY opd_tensor *divisors = NULL;
+  OPD_TEMPORARY opd_tensor *result = NULL;
+  opd_value unit = opd_value_int(1);
+  opd_iter choose = {&opd_cpu_choose->where,
+                     {{"indices", &column, OPD_BOOL},
+                      {"indices", &column},
+                      {"indices", opd_number_of(&unit, &one)}}};
+  OPD_TRY(opd_iter_run(cx, &choose, opd_to_new(&divisors)));
+  opd_iter divide = {&opd_cpu_division->div,
+                     {{"weight", sums}, {"indices", divisors}},
+                     .dtype = sums->dtype == OPD_F64 ? OPD_F64 : OPD_F32};
+  return opd_iter_run(cx, &divide, opd_to_self(sums, &result));
 }

@@ -19,6 +19,9 @@ opd_status opd_expect_index_vector(const opd_tensor *index, opd_error *err);
 opd_status opd_broadcast_with_mask(opd_ctx *cx, const opd_tensor *self, const opd_tensor *mask,
                                    opd_tensor **wide_self, opd_tensor **wide_mask);
 
+/* Divides each row of a matrix of floats by its count, or by 1 if that is 0. */
+opd_status opd_divide_rows(opd_ctx *cx, opd_tensor *sums, const opd_tensor *counts);
+
 /* The rows of an operator and its in-place form, which are body_new and body_self. */
 #define OPD_UPDATE_ROWS(name, overload, rest, body)                                               \
   {"aten::" name overload "(Tensor self, " rest ") -> Tensor", "CPU Meta", &body##_new_kernel}, { \

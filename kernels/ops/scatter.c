@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <math.h>
 
+#include "fresh.h"
 #include "iter.h"
 #include "ops/indexing.h"
 
@@ -11,7 +12,7 @@ static opd_status new_scalar(opd_ctx *cx, const char *name, const opd_value *val
   opd_scalar cast;
   OPD_TRY(opd_scalar_cast(name, value, dtype, &cast, cx->err));
   OPD_TRY(opd_tensor_new(cx, dtype, 0, NULL, out));
-  return opd_fill_fresh(
+  return opd_fill(
       cx, *out,
       opd_dtype_is_float(dtype) ? opd_value_float(cast.real) : opd_value_int(cast.integer));
 }
@@ -66,7 +67,7 @@ static opd_status divide_by_counts(opd_ctx *cx, const opd_selection *s, opd_tens
   OPD_TEMPORARY opd_tensor *result = NULL;
   OPD_TRY(opd_tensor_new_strided(cx, OPD_I64, cx->device, (size_t)self->ndim, self->size,
                                  self->stride, &counts));
-  OPD_TRY(opd_fill_fresh(cx, counts, opd_value_int(1)));
+  OPD_TRY(opd_fill(cx, counts, opd_value_int(1)));
   if (!include_self) OPD_TRY(scatter_scalar(cx, s, counts, opd_value_int(0), OPD_REPLACE));
   OPD_TRY(scatter_scalar(cx, s, counts, opd_value_int(1), OPD_ADD_TO));
   opd_iter it = {
@@ -90,7 +91,7 @@ static opd_status scatter_elements(opd_ctx *cx, opd_tensor *self, int64_t dim,
   index = opd_at_least_1d(index, &room[1]);
   OPD_TRY(opd_expect_index("index", index, cx->err));
   OPD_TRY(opd_expect_index_within(index, "self", axis.table, axis.dim, cx->err));
-  opd_tensor used; /* the corner of `src` that has the shape of `index` */
+  opd_tensor used = {0}; /* the corner of `src` that has the shape of `index` */
   if (src) {
     opd_tensor vector;
     used = *opd_at_least_1d(src, &vector);
@@ -102,7 +103,7 @@ static opd_status scatter_elements(opd_ctx *cx, opd_tensor *self, int64_t dim,
   OPD_TRY(opd_offsets_of_index(cx, axis, index, &offsets));
   opd_selection s;
   opd_select_elements(axis.table, axis.dim, offsets, &s);
-  if (!src) return scatter_scalar(cx, &s, self, *value, how.update);
+  if (value) return scatter_scalar(cx, &s, self, *value, how.update);
   OPD_TEMPORARY opd_tensor *snapshot = NULL;
   if (!include_self) {
     if (opd_overlap_between(self, &used) != OPD_APART)
