@@ -12,8 +12,9 @@ enum { NEAR_WEIGHT_BYTES = 256 << 10 };
 typedef struct {
   opd_ctx *cx;
   opd_conv_plan plan;
-  opd_tensor *copies[3];
-  int copy_count;
+  int64_t first; /* of the blocks under way */
+  opd_tensor *temporaries[4];
+  int temporary_count;
 } job;
 
 opd_tensor opd_conv_as_plane(const opd_tensor *t) {
@@ -44,7 +45,7 @@ static opd_status copy_as(job *j, const opd_tensor *t, bool channels_last, char 
   int64_t stride[OPD_MAX_DIMS];
   opd_format format = channels_last ? OPD_CHANNELS_LAST : OPD_CONTIGUOUS_FORMAT;
   OPD_TRY(opd_layout_of_format(format, t->ndim, t->size, stride, j->cx->err));
-  opd_tensor **copy = &j->copies[j->copy_count++];
+  opd_tensor **copy = &j->temporaries[j->temporary_count++];
   OPD_TRY(opd_tensor_new_strided(j->cx, t->dtype, OPD_CPU, (size_t)t->ndim, t->size, stride, copy));
   *elements = (*copy)->data;
   return opd_copy_fresh(j->cx, *copy, t);
@@ -106,11 +107,30 @@ static opd_status multiply(opd_ctx *cx, const opd_conv_plan *plan) {
 }
 
 static void compute_blocks(void *arg, int64_t begin, int64_t end, void *scratch) {
-  const opd_conv_plan *plan = arg;
+  const job *j = arg;
   for (int64_t i = begin; i < end; i++) {
-    opd_conv_block block = opd_conv_plan_block(plan, i);
-    plan->loop(&plan->conv, &block, scratch);
+    opd_conv_block block = opd_conv_plan_block(&j->plan, j->first + i);
+    j->plan.loop(&j->plan.conv, &block, scratch);
   }
+}
+
+static void transform_channels(void *arg, int64_t begin, int64_t end, void *scratch) {
+  (void)end;
+  const job *j = arg;
+  opd_conv_block block = opd_conv_plan_block(&j->plan, j->first);
+  opd_cpu_convolution->transform_image(&j->plan.conv, &block, begin, scratch);
+}
+
+static opd_status compute_with_shared_points(job *j) {
+  opd_conv_plan *p = &j->plan;
+  opd_tensor **points = &j->temporaries[j->temporary_count++];
+  OPD_TRY(opd_tensor_new(j->cx, OPD_F32, 1, &p->points_size, points));
+  p->conv.points = (*points)->data;
+  for (; j->first < p->blocks; j->first += p->c.count) {
+    OPD_TRY(opd_parallel(j->cx, p->conv.ins, OPD_CONV_CHANNELS, transform_channels, j));
+    OPD_TRY(opd_parallel(j->cx, p->c.count, p->grain, compute_blocks, j));
+  }
+  return OPD_OK;
 }
 
 static opd_status compute(job *j, const opd_tensor *image, const opd_tensor *weight,
@@ -122,7 +142,8 @@ static opd_status compute(job *j, const opd_tensor *image, const opd_tensor *wei
   if (bias && !opd_tensor_is_contiguous(bias)) OPD_TRY(copy_as(j, bias, false, &biases));
   c->bias = biases;
   if (!j->plan.loop) return multiply(j->cx, &j->plan);
-  return opd_parallel(j->cx, j->plan.blocks, j->plan.grain, compute_blocks, &j->plan);
+  if (j->plan.points_size) return compute_with_shared_points(j);
+  return opd_parallel(j->cx, j->plan.blocks, j->plan.grain, compute_blocks, j);
 }
 
 opd_status opd_convolve(opd_ctx *cx, const opd_conv *conv, const opd_tensor *image,
@@ -148,6 +169,6 @@ opd_status opd_convolve(opd_ctx *cx, const opd_conv *conv, const opd_tensor *ima
   if (!is_product(&j.plan) && !opd_conv_plan_blocks(&j.plan, cx->threads))
     return opd_convolve_columns(cx, conv, image, weight, bias, grid);
   opd_status status = compute(&j, &flat_image, &flat_weight, bias);
-  for (int i = 0; i < j.copy_count; i++) opd_tensor_release(j.copies[i]);
+  for (int i = 0; i < j.temporary_count; i++) opd_tensor_release(j.temporaries[i]);
   return status;
 }

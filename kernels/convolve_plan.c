@@ -7,13 +7,11 @@ enum {
   LEAST_PIECE = 32 << 10, /* worth handing to another thread */
   MOST_PIECE = 1600 << 10,
   PIECES_PER_THREAD = 2,
-  MOST_DEPTH = 32 << 10, /* products in one sum, so that the least block is no long piece */
-  USUAL_STEPS = 320,     /* keeps a panel in the first-level cache */
-  LEAST_CHUNK = 16,
-  MOST_CHUNK = 256,
+  MOST_DEPTH = 32 << 10,  /* products in one sum, so that the least block is no long piece */
   WINOGRAD_CHANNELS = 24, /* with fewer, the image's and the grid's transforms eat the gain */
   WINOGRAD_TAPS_COST = 100,
-  DEPTHWISE_MOVE_COST = 10,
+  SHARING_BLOCKS = 3,
+  MOVE_COST = 10,            /* of a vector into the window, and one out of the sums */
   DEPTHWISE_AREA = 24 << 10, /* keeps the window and the sums in the second-level cache */
 };
 
@@ -22,6 +20,7 @@ typedef struct {
   int64_t cost; /* of one vector of results */
   int64_t unit; /* a block's rows and columns count in these */
   int64_t channel_unit;
+  int64_t chunk; /* of the image's channels in a window, or 0 for those of the block */
   int64_t most_positions, most_channels, most_area;
   double channels_per_position; /* where copying windows costs as much as packing weights */
 } method;
@@ -38,17 +37,24 @@ static bool winograd_pays(const opd_conv_plan *p) {
   return 18 * squares + WINOGRAD_TAPS_COST < 9 * (double)(p->batch * c->y.grid * c->x.grid);
 }
 
-/* Sets the loop, or leaves it NULL, and the chunk. */
+/* Sets the loop, or leaves it NULL. */
 static method choose_method(opd_conv_plan *p) {
   const struct opd_cpu_convolution *cpu = opd_cpu_convolution;
   opd_conv2d *c = &p->conv;
   int64_t taps = c->y.taps * c->x.taps;
-  method m = {c->ins * taps, 1,  cpu->panel, OPD_CONV_SUMS / OPD_CONV_CHANNELS, OPD_CONV_SUMS / 32,
-              OPD_CONV_SUMS, 0.2};
+  method m = {c->ins * taps,
+              1,
+              cpu->panel,
+              opd_conv_direct_chunk(c),
+              OPD_CONV_SUMS / OPD_CONV_CHANNELS,
+              OPD_CONV_SUMS / 32,
+              OPD_CONV_SUMS,
+              0.2};
   if (c->ins == 1 && c->outs == 1 && p->groups > 1) {
     if (taps <= OPD_CONV_DEPTHWISE_TAPS) p->loop = cpu->depthwise;
-    m.cost += DEPTHWISE_MOVE_COST;
-    m.channel_unit = 2 * cpu->lanes;
+    m.cost += MOVE_COST;
+    m.channel_unit = opd_max(cpu->lanes, 16);
+    m.chunk = 0;
     m.most_area = DEPTHWISE_AREA;
     m.most_channels = OPD_CONV_DEPTHWISE_CHANNELS;
     m.channels_per_position = c->image.channels_last ? 1 : 0;
@@ -56,16 +62,12 @@ static method choose_method(opd_conv_plan *p) {
     p->loop = NULL;
   } else if (winograd_pays(p)) {
     p->loop = cpu->winograd;
-    int64_t chunks = opd_divide_up(c->ins, OPD_CONV_WINOGRAD_CHUNK);
-    c->chunk = opd_min(c->ins, opd_round_up(opd_divide_up(c->ins, chunks), LEAST_CHUNK));
+    m.chunk = opd_conv_winograd_chunk(c);
     m.cost = c->ins * 4;
     m.unit = 2;
     m.most_positions = OPD_CONV_WINOGRAD_POSITIONS;
   } else {
-    for (c->chunk = MOST_CHUNK; c->chunk > LEAST_CHUNK && c->chunk * taps > USUAL_STEPS;)
-      c->chunk /= 2;
-    c->chunk = opd_min(c->chunk, c->ins);
-    if (c->chunk * taps <= OPD_CONV_STEPS) p->loop = cpu->direct;
+    if (m.chunk * taps <= OPD_CONV_STEPS) p->loop = cpu->direct;
     m.channels_per_position = 1.5 * (double)c->y.stride * (double)c->x.stride / (double)taps;
   }
   return m;
@@ -95,42 +97,76 @@ static double window_pixels(const opd_conv_plan *p) {
          (double)opd_conv_span(&p->conv.x, p->x.side);
 }
 
+/* Whether a block's window, which holds so many channels, and its strips fit in the scratch. */
+static bool fits(const opd_conv_plan *p, const method *m, int64_t width) {
+  const opd_conv2d *c = &p->conv;
+  if (window_pixels(p) * (double)opd_round_up(m->chunk ? m->chunk : width, 16) > OPD_CONV_WINDOW)
+    return false;
+  int64_t strip = opd_conv_span(&c->x, p->x.side) * c->y.taps * opd_conv_direct_chunk(c);
+  return !m->chunk || p->n.side * p->y.side * strip <= OPD_CONV_STRIPS;
+}
+
+/* Cuts blocks of about `area` positions times channels. */
+static void cut_blocks(opd_conv_plan *p, const method *m, int64_t area) {
+  int64_t channels = m->chunk ? p->conv.outs : p->groups;
+  double best = fmin(sqrt((double)area * m->channels_per_position), (double)m->most_channels);
+  int64_t width = cut(channels, (int64_t)best + m->channel_unit / 2, m->channel_unit).side;
+  int64_t most = opd_min(opd_min(area / width, m->most_positions),
+                         OPD_CONV_SUMS / opd_round_up(width, OPD_CONV_CHANNELS));
+  int64_t positions = cut_positions(p, most, m->unit);
+  while (most > 1 && !fits(p, m, width)) {
+    most = most * 3 / 4;
+    positions = cut_positions(p, most, m->unit);
+  }
+  /* What the positions left of the area goes to the channels. */
+  int64_t room = OPD_CONV_SUMS / positions;
+  if (!m->chunk) room = opd_min(room, OPD_CONV_WINDOW / (int64_t)window_pixels(p));
+  room = opd_min(room / OPD_CONV_CHANNELS * OPD_CONV_CHANNELS, m->most_channels);
+  p->c = cut(channels, opd_max(width, opd_min(area / positions, room)), m->channel_unit);
+}
+
+static int64_t block_positions(const opd_conv_plan *p) { return p->n.side * p->y.side * p->x.side; }
+
+/* Where many blocks would transform the same pixels, that is better done once for them all. Then
+ * nothing speaks against narrow blocks, which spread the weights' transform over more positions. */
+static void consider_sharing(opd_conv_plan *p, method m, int64_t area, int threads) {
+  opd_conv_plan shared = *p;
+  m.channels_per_position = 0;
+  if (p->c.count < SHARING_BLOCKS) return;
+  cut_blocks(&shared, &m, area);
+  shared.points_size = opd_divide_up(p->conv.ins, m.chunk) *
+                       opd_conv_points_size(&p->conv, block_positions(&shared));
+  if (shared.c.count >= (int64_t)threads * PIECES_PER_THREAD) *p = shared;
+}
+
+/* Whether strides or dilations skip so much that windows would be mostly waste. This also makes
+ * sure that the least block fits, so that it doesn't depend on the threads whether any does. */
+static bool is_sparse(const opd_conv2d *c, const method *m) {
+  double pixels = (double)opd_conv_span(&c->y, 1) * (double)opd_conv_span(&c->x, 1);
+  double skipped = (double)c->y.stride * (double)c->x.stride;
+  int64_t taps = c->y.taps * c->x.taps;
+  return skipped > (double)(16 * taps) || pixels > (double)(64 * taps) ||
+         pixels * (double)opd_round_up(m->chunk ? m->chunk : m->most_channels, 16) >
+             OPD_CONV_WINDOW;
+}
+
 bool opd_conv_plan_blocks(opd_conv_plan *p, int threads) {
   const opd_conv2d *c = &p->conv;
   method m = choose_method(p);
-  if (!p->loop) return false;
+  if (!p->loop || is_sparse(c, &m)) return false;
   int64_t lanes = opd_cpu_convolution->lanes;
-  bool is_depthwise = p->loop == opd_cpu_convolution->depthwise;
-  int64_t channels = is_depthwise ? p->groups : c->outs;
-  int64_t all_positions = p->batch * c->y.grid * c->x.grid;
-
-  /* A block's area is its positions times its channels. */
-  int64_t share = all_positions * c->outs * p->groups;
+  int64_t positions = p->batch * c->y.grid * c->x.grid;
+  int64_t share = positions * c->outs * p->groups;
   if (threads > 1) share /= (int64_t)threads * PIECES_PER_THREAD;
   int64_t area = opd_max(share, LEAST_PIECE * lanes / m.cost);
   area = opd_min(opd_min(area, MOST_PIECE * lanes / m.cost), m.most_area);
-  double best = fmin(sqrt((double)area * m.channels_per_position), (double)m.most_channels);
-  int64_t width = cut(channels, (int64_t)best + m.channel_unit / 2, m.channel_unit).side;
-  int64_t held = opd_round_up(is_depthwise ? width : c->chunk, OPD_CONV_CHANNELS);
-  int64_t most = opd_min(opd_min(area / width, m.most_positions),
-                         OPD_CONV_SUMS / opd_round_up(width, OPD_CONV_CHANNELS));
-  int64_t positions = cut_positions(p, most, m.unit);
-  while (window_pixels(p) * (double)held > OPD_CONV_WINDOW) {
-    if (most <= 1) return false;
-    most = most * 3 / 4;
-    positions = cut_positions(p, most, m.unit);
-  }
-  if (window_pixels(p) > (double)(4 * positions * c->y.taps * c->x.taps)) return false;
-
-  /* What the positions left of the area goes to the channels. */
-  int64_t room = OPD_CONV_SUMS / positions;
-  if (is_depthwise) room = opd_min(room, OPD_CONV_WINDOW / (int64_t)window_pixels(p));
-  room = opd_min(room / OPD_CONV_CHANNELS * OPD_CONV_CHANNELS, m.most_channels);
-  p->c = cut(channels, opd_max(width, opd_min(area / positions, room)), m.channel_unit);
-  p->blocks = p->n.count * p->y.count * p->x.count * p->c.count * (is_depthwise ? 1 : p->groups);
-  p->grain = opd_max(1, LEAST_PIECE * lanes / ((m.cost + 16) * positions * p->c.side));
+  cut_blocks(p, &m, area);
+  if (p->loop == opd_cpu_convolution->winograd) consider_sharing(p, m, area, threads);
+  p->blocks = p->n.count * p->y.count * p->x.count * p->c.count * (m.chunk ? p->groups : 1);
+  p->grain =
+      opd_max(1, LEAST_PIECE * lanes / ((m.cost + MOVE_COST) * block_positions(p) * p->c.side));
   /* Threads take runs of blocks, and so share out whatever is outermost. */
-  p->channels_outermost = !is_depthwise && c->outs * c->y.taps * c->x.taps > all_positions;
+  p->channels_outermost = m.chunk && !p->points_size && c->outs * c->y.taps * c->x.taps > positions;
   return true;
 }
 

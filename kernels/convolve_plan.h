@@ -1,6 +1,6 @@
 /* convolve_plan.h: chooses the loop for a convolution in two dimensions, and cuts its grid into
- * blocks. Only geometry: no element is read. The loop and the chunk, which show in the result's
- * last bits, don't depend on the number of threads. */
+ * blocks. Only geometry: no element is read. The loop, which shows in the result's
+ * last bits, doesn't depend on the number of threads. */
 #ifndef OPD_CONVOLVE_PLAN_H
 #define OPD_CONVOLVE_PLAN_H
 
@@ -19,9 +19,11 @@ typedef struct {
   opd_conv_cut n, c, y, x; /* `c` is of one group, unless the loop is depthwise */
   int64_t blocks, grain;
   bool channels_outermost;
+  /* If not 0, each run of `c.count` blocks shares so many elements of `conv.points`. */
+  int64_t points_size;
 } opd_conv_plan;
 
-/* Completes a plan that has its first three members, but for the chunk and the operands' strides.
+/* Completes a plan that has its first three members.
  * False if no loop suits it. */
 bool opd_conv_plan_blocks(opd_conv_plan *plan, int threads);
 

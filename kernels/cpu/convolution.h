@@ -4,7 +4,7 @@
  * Note [Windows]: a loop first copies the part of the image that its block covers, for a chunk of
  * channels, into a window in scratch: as float32, with the channels last and the padding filled in.
  * So the arithmetic sees one layout and no edges, and its vectors run along the grid's channels.
- * A result is summed in an order that depends on the chunk, but not on the block. */
+ * A result is summed in an order that depends on the loop, but not on the block. */
 #ifndef OPD_CPU_CONVOLUTION_H
 #define OPD_CPU_CONVOLUTION_H
 
@@ -33,10 +33,10 @@ typedef struct {
   opd_dtype dtype;
   opd_conv_axis y, x;
   int64_t ins, outs; /* channels of the image and of the grid in a group */
-  int64_t chunk;     /* how many of `ins` a window holds */
   opd_planes image, weight, grid;
   const char *bias;   /* contiguous, or NULL */
   bool weight_is_far; /* too large to be in this core's cache, so worth fetching ahead */
+  char *points;       /* the block's image as `transform_image` left it, or NULL */
 } opd_conv2d;
 
 typedef struct {
@@ -52,13 +52,32 @@ typedef struct {
 enum {
   OPD_CONV_CHANNELS = 32,
   OPD_CONV_WINDOW = 128 << 10, /* elements */
+  OPD_CONV_STRIPS = 240 << 10, /* elements: see Note [Strips] in convolution.c */
   OPD_CONV_SUMS = 48 << 10,    /* elements */
-  OPD_CONV_STEPS = 2048,       /* taps times the chunk, which is 1 if depthwise */
+  OPD_CONV_STEPS = 2048,       /* taps times the chunk of `direct` */
   OPD_CONV_DEPTHWISE_CHANNELS = 256,
   OPD_CONV_DEPTHWISE_TAPS = 512,
   OPD_CONV_WINOGRAD_CHUNK = 128,
   OPD_CONV_WINOGRAD_POSITIONS = 512, /* with rows and columns rounded up to pairs */
 };
+
+/* How many of a group's channels a window holds at once. A panel of `direct` should stay in the
+ * first-level cache. */
+static inline int64_t opd_conv_direct_chunk(const opd_conv2d *c) {
+  int64_t chunk = 256;
+  while (chunk > 16 && chunk * c->y.taps * c->x.taps > 320) chunk /= 2;
+  return opd_min(chunk, c->ins);
+}
+
+static inline int64_t opd_conv_winograd_chunk(const opd_conv2d *c) {
+  int64_t chunks = opd_divide_up(c->ins, OPD_CONV_WINOGRAD_CHUNK);
+  return opd_round_up(opd_divide_up(c->ins, chunks), OPD_CONV_CHANNELS);
+}
+
+/* The elements of `points` for each chunk of a block that has so many positions. */
+static inline int64_t opd_conv_points_size(const opd_conv2d *c, int64_t positions) {
+  return 16 * (positions / 4 * opd_conv_winograd_chunk(c) + 16);
+}
 
 typedef void opd_conv_loop(const opd_conv2d *conv, const opd_conv_block *block, void *scratch);
 
@@ -66,7 +85,11 @@ OPD_CPU_FAMILY(convolution) {
   opd_conv_loop *direct;
   opd_conv_loop *depthwise; /* where `ins` and `outs` are 1 */
   opd_conv_loop *winograd;  /* for 3 by 3 taps, with no stride or dilation */
-  int64_t lanes, panel;     /* channels in a vector, and in a tile */
+  /* Does the part of `winograd` that blocks with the same positions share, for the image's
+   * OPD_CONV_CHANNELS from `first` on in the block's group. */
+  void (*transform_image)(const opd_conv2d *conv, const opd_conv_block *block, int64_t first,
+                          void *scratch);
+  int64_t lanes, panel; /* channels in a vector, and in a tile */
 };
 
 #endif

@@ -28,7 +28,6 @@ opd_conv_window opd_conv_open_window(const opd_conv2d *c, const opd_conv_block *
   overlap y = overlap_of(&c->y, b->y.first, w.rows);
   overlap x = overlap_of(&c->x, b->x.first, w.cols);
   char *gap = w.data;
-  const char **position = s->positions;
   for (int64_t n = 0; n < b->n.count; n++) {
     char *image = w.data + n * w.n;
     for (int64_t r = 0; r < y.count; r++) {
@@ -36,9 +35,6 @@ opd_conv_window opd_conv_open_window(const opd_conv2d *c, const opd_conv_block *
       clear(gap, line - gap);
       gap = line + x.count * w.x;
     }
-    for (int64_t r = 0; r < b->y.count; r++)
-      for (int64_t i = 0; i < b->x.count; i++)
-        *position++ = image + r * c->y.stride * w.y + i * c->x.stride * w.x;
   }
   clear(gap, w.data + b->n.count * w.n - gap);
   return w;
@@ -114,7 +110,7 @@ static char *start_in_grid(const opd_conv2d *c, const opd_conv_block *b) {
 opd_conv_sums opd_conv_open_sums(const opd_conv2d *c, const opd_conv_block *b,
                                  opd_conv_scratch *s) {
   int64_t size = opd_lanes_size(c->dtype);
-  int64_t channels = opd_round_up(b->c.count, 2 * (int64_t)LANES);
+  int64_t channels = opd_round_up(b->c.count, LANES);
   clear((char *)s->bias, channels * FLOAT);
   if (c->bias)
     opd_gemm_pack(c->dtype, OPD_UNPAIRED, (opd_matrix){c->bias + b->c.first * size, 0, size}, 1,
@@ -211,13 +207,14 @@ opd_conv_panel opd_conv_pack_panel(const opd_conv2d *c, opd_conv_range outs, opd
 }
 
 opd_fetch_list opd_conv_list_next(const opd_conv2d *c, const opd_conv_block *b, opd_conv_range outs,
-                                  int64_t done, opd_conv_scratch *s) {
+                                  opd_conv_range ins, opd_conv_scratch *s) {
   opd_fetch_list list = {s->lines, s->lines};
   int64_t end = b->c.first + b->c.count;
   int64_t first = outs.first + outs.count;
-  if (first == end) first = b->c.first, done += c->chunk;
-  if (!c->weight_is_far || done >= c->ins) return list;
-  weight_runs runs = runs_of(c, first, (opd_conv_range){done, opd_min(c->chunk, c->ins - done)});
+  if (!c->weight_is_far) return list;
+  if (first == end && !opd_conv_next_chunk(c, ins.count, &ins)) return list;
+  if (first == end) first = b->c.first;
+  weight_runs runs = runs_of(c, first, ins);
   int64_t bytes = runs.length * opd_lanes_size(c->dtype);
   int64_t room = sizeof s->lines / sizeof *s->lines;
   int64_t count = opd_min(opd_min(OPD_TILE_COLS, end - first),

@@ -23,7 +23,8 @@ typedef struct {
   const char *positions[OPD_CONV_POSITIONS + 16];
   const char *lines[8 << 10];
   opd_tile_run runs[OPD_CONV_STEPS];
-  /* For Winograd's transforms. Each point has a cache line more, so that they spread over sets. */
+  /* For Winograd's transforms, or for strips and their panel. Each point has a cache line more, so
+   * that they spread over sets. */
   float
       of_image[OPD_CONV_POINTS * (OPD_CONV_WINOGRAD_POSITIONS / 4 * OPD_CONV_WINOGRAD_CHUNK + 16)];
   float of_weight[OPD_CONV_POINTS * (OPD_CONV_WINOGRAD_CHUNK * OPD_TILE_COLS + 16)];
@@ -49,13 +50,20 @@ OPD_INLINE int64_t opd_conv_positions(const opd_conv_block *b) {
   return b->n.count * b->y.count * b->x.count;
 }
 
-/* The image's channels that follow `done` of the block's group, as many as a window holds. */
-OPD_INLINE opd_conv_range opd_conv_chunk(const opd_conv2d *c, const opd_conv_block *b,
-                                         int64_t done) {
-  return (opd_conv_range){b->c.first / c->outs * c->ins + done, opd_min(c->chunk, c->ins - done)};
+/* Steps through the image's channels in a group, starting from {0}. */
+OPD_INLINE bool opd_conv_next_chunk(const opd_conv2d *c, int64_t most, opd_conv_range *ins) {
+  ins->first += ins->count;
+  ins->count = opd_min(most, c->ins - ins->first);
+  return ins->count > 0;
 }
 
-/* Lays out a window for `channels`, writes its padding, and lists where each position starts. */
+/* Where those lie in the image, for the block's group. */
+OPD_INLINE opd_conv_range opd_conv_in_group(const opd_conv2d *c, const opd_conv_block *b,
+                                            opd_conv_range ins) {
+  return (opd_conv_range){b->c.first / c->outs * c->ins + ins.first, ins.count};
+}
+
+/* Lays out a window for `channels`, and writes its padding. */
 #define opd_conv_open_window OPD_CAP_NAME(opd_conv_open_window)
 opd_conv_window opd_conv_open_window(const opd_conv2d *c, const opd_conv_block *b, int64_t channels,
                                      opd_conv_scratch *s);
@@ -65,7 +73,7 @@ opd_conv_window opd_conv_open_window(const opd_conv2d *c, const opd_conv_block *
 void opd_conv_fill_window(const opd_conv2d *c, const opd_conv_block *b, opd_conv_range channels,
                           const opd_conv_window *w);
 
-/* Puts the block's bias, or zeros, in `s->bias`. Gives room for sums in whole pairs of vectors. */
+/* Puts the block's bias, or zeros, in `s->bias`. Gives room for sums in whole vectors. */
 #define opd_conv_open_sums OPD_CAP_NAME(opd_conv_open_sums)
 opd_conv_sums opd_conv_open_sums(const opd_conv2d *c, const opd_conv_block *b, opd_conv_scratch *s);
 
@@ -86,7 +94,7 @@ opd_conv_panel opd_conv_pack_panel(const opd_conv2d *c, opd_conv_range outs, opd
 /* Lists the weights of the panel after that of `outs`, or else of the next chunk's first. */
 #define opd_conv_list_next OPD_CAP_NAME(opd_conv_list_next)
 opd_fetch_list opd_conv_list_next(const opd_conv2d *c, const opd_conv_block *b, opd_conv_range outs,
-                                  int64_t done, opd_conv_scratch *s);
+                                  opd_conv_range ins, opd_conv_scratch *s);
 
 /* Computes a block's sums, with `s->bias`, by the definition. */
 #define opd_conv_sum_directly OPD_CAP_NAME(opd_conv_sum_directly)
@@ -94,6 +102,11 @@ void opd_conv_sum_directly(const opd_conv2d *c, const opd_conv_block *b, opd_con
                            opd_conv_scratch *s);
 
 #define opd_conv_winograd OPD_CAP_NAME(opd_conv_winograd)
-opd_conv_loop opd_conv_winograd;
+#define opd_conv_depthwise OPD_CAP_NAME(opd_conv_depthwise)
+opd_conv_loop opd_conv_winograd, opd_conv_depthwise;
+
+#define opd_conv_transform_image OPD_CAP_NAME(opd_conv_transform_image)
+void opd_conv_transform_image(const opd_conv2d *c, const opd_conv_block *b, int64_t first,
+                              void *scratch);
 
 #endif

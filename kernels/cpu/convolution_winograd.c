@@ -21,8 +21,8 @@ typedef struct {
   int64_t row, point;
 } points;
 
-static points points_in(float *room, int64_t rows, int64_t row) {
-  return (points){(char *)room, row, opd_round_up(rows * row, OPD_CACHE_LINE) | OPD_CACHE_LINE};
+static points points_in(void *room, int64_t rows, int64_t row) {
+  return (points){room, row, opd_round_up(rows * row, OPD_CACHE_LINE) | OPD_CACHE_LINE};
 }
 
 OPD_INLINE void transform_pixels(const opd_vf32 d[4], opd_vf32 out[4]) {
@@ -143,37 +143,63 @@ static void mend(const opd_conv2d *c, const opd_conv_block *b, opd_conv_sums sum
   }
 }
 
+static opd_conv_block in_whole_squares(opd_conv_block b) {
+  b.y.count += b.y.count % 2;
+  b.x.count += b.x.count % 2;
+  return b;
+}
+
+/* Where the image's points are for the chunk that has channel `first`. */
+static points image_points(const opd_conv2d *c, const opd_conv_block *even, int64_t first,
+                           opd_conv_scratch *s) {
+  int64_t chunk = opd_conv_winograd_chunk(c);
+  int64_t positions = opd_conv_positions(even);
+  char *room = (char *)s->of_image;
+  if (c->points) room = c->points + first / chunk * opd_conv_points_size(c, positions) * FLOAT;
+  return points_in(room + first % chunk * FLOAT, positions / 4, chunk * FLOAT);
+}
+
+static void transform_image(const opd_conv2d *c, const opd_conv_block *even, opd_conv_range ins,
+                            opd_conv_scratch *s) {
+  opd_conv_window w = opd_conv_open_window(c, even, ins.count, s);
+  opd_conv_fill_window(c, even, opd_conv_in_group(c, even, ins), &w);
+  transform_window(even, w, ins.count, image_points(c, even, ins.first, s));
+}
+
+void opd_conv_transform_image(const opd_conv2d *c, const opd_conv_block *b, int64_t first,
+                              void *scratch) {
+  opd_conv_block even = in_whole_squares(*b);
+  transform_image(c, &even, (opd_conv_range){first, opd_min(OPD_CONV_CHANNELS, c->ins - first)},
+                  scratch);
+}
+
 void opd_conv_winograd(const opd_conv2d *c, const opd_conv_block *b, void *scratch) {
   opd_conv_scratch *s = scratch;
-  opd_conv_block even = *b;
-  even.y.count += b->y.count % 2;
-  even.x.count += b->x.count % 2;
+  opd_conv_block even = in_whole_squares(*b);
   int64_t squares = opd_conv_positions(&even) / 4;
-  opd_conv_window w = opd_conv_open_window(c, &even, c->chunk, s);
-  points image = points_in(s->of_image, squares, w.x);
-  points weight = points_in(s->of_weight, c->chunk, OPD_TILE_BYTES);
+  int64_t most = opd_conv_winograd_chunk(c);
+  points weight = points_in(s->of_weight, most, OPD_TILE_BYTES);
   points grid = points_in(s->of_grid, squares, opd_lanes_bytes(OPD_F32, b->c.count));
-  for (int64_t done = 0; done < c->ins; done += c->chunk) {
-    opd_conv_range chunk = opd_conv_chunk(c, b, done);
-    opd_conv_fill_window(c, &even, chunk, &w);
-    transform_window(&even, w, chunk.count, image);
+  for (opd_conv_range ins = {0}; opd_conv_next_chunk(c, most, &ins);) {
+    if (!c->points) transform_image(c, &even, ins, s);
+    points image = image_points(c, &even, ins.first, s);
     for (int64_t j = 0; j < b->c.count; j += OPD_TILE_COLS) {
       opd_conv_range outs = {b->c.first + j, opd_min(OPD_TILE_COLS, b->c.count - j)};
-      transform_weights(c, outs, (opd_conv_range){done, chunk.count}, weight, s);
+      transform_weights(c, outs, ins, weight, s);
       opd_tile t = {.cols = opd_round_up(outs.count, LANES),
-                    .steps = chunk.count,
+                    .steps = ins.count,
                     .a_step = FLOAT,
                     .b_step = weight.row,
                     .addend_row = grid.row,
                     .out_row = grid.row,
-                    .ahead = opd_conv_list_next(c, b, outs, done, s)};
+                    .ahead = opd_conv_list_next(c, b, outs, ins, s)};
       for (int64_t point = 0; point < POINTS; point++) {
         t.b = weight.data + point * weight.point;
         for (int64_t i = 0; i < squares; i += t.rows) {
           opd_tile_set_rows(&t, image.data + point * image.point + i * image.row, image.row,
                             opd_tile_next_rows(squares - i));
           t.out = grid.data + point * grid.point + i * grid.row + j * FLOAT;
-          t.addend = done ? t.out : NULL;
+          t.addend = ins.first ? t.out : NULL;
           opd_tile_multiply(OPD_F32, &t);
         }
       }
