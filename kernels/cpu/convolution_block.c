@@ -70,11 +70,28 @@ OPD_INLINE void gather_planes(opd_dtype dtype, const char *from, int64_t plane, 
   }
 }
 
+/* Copies a line of pixels. Lanes past `channels` are never used, so a load may run on into the
+ * `rest` of the line, which counts elements. */
+OPD_INLINE void copy_pixels(opd_dtype dtype, const char *from, int64_t pixel, int64_t channels,
+                            int64_t rest, char *to, int64_t pitch) {
+  int64_t whole = opd_round_up(channels, LANES);
+  for (int64_t at = 0; at < rest; at += pixel, to += pitch) {
+    if (at + whole <= rest) {
+      for (int64_t i = 0; i < whole; i += LANES)
+        opd_vf32_store(to + i * FLOAT, opd_vf32_settle(opd_vf32_load_as(dtype, from, at + i, LANES)));
+    } else {
+      for (int64_t i = 0; i < whole; i += LANES)
+        opd_vf32_store(to + i * FLOAT, opd_vf32_load_as(dtype, from, at + i, opd_min(LANES, channels - i)));
+    }
+  }
+}
+
 OPD_INLINE void fill_as(opd_dtype dtype, const opd_conv2d *c, const opd_conv_block *b,
                         opd_conv_range channels, opd_conv_window w) {
   const opd_planes image = c->image;
   overlap y = overlap_of(&c->y, b->y.first, w.rows);
   overlap x = overlap_of(&c->x, b->x.first, w.cols);
+  if (x.count == 0) return;
   int64_t rows_at_once = !image.channels_last && x.count == c->x.image ? y.count : 1;
   for (int64_t n = 0; n < b->n.count; n++) {
     for (int64_t r = 0; r < y.count; r += rows_at_once) {
@@ -82,8 +99,8 @@ OPD_INLINE void fill_as(opd_dtype dtype, const opd_conv2d *c, const opd_conv_blo
                          (y.in_image + r) * image.y + x.in_image * image.x;
       char *to = w.data + n * w.n + (y.in_window + r) * w.y + x.in_window * w.x;
       if (image.channels_last) {
-        opd_gemm_pack(dtype, OPD_UNPAIRED, (opd_matrix){from, image.x, image.c}, x.count,
-                      channels.count, to, w.x); /* which scribbles only if it transposes */
+        int64_t pixel = image.x / opd_lanes_size(dtype);
+        copy_pixels(dtype, from, pixel, channels.count, (x.count - 1) * pixel + channels.count, to, w.x);
         continue;
       }
       for (int64_t i = 0; i < channels.count; i += LANES)
@@ -206,22 +223,40 @@ opd_conv_panel opd_conv_pack_panel(const opd_conv2d *c, opd_conv_range outs, opd
   return (opd_conv_panel){panel, c->y.taps * c->x.taps * OPD_TILE_BYTES, OPD_TILE_BYTES};
 }
 
+/* Lists `bytes` from each of `count` places, as far as there is room. */
+static void list_lines(const char *from, int64_t count, int64_t stride, int64_t bytes,
+                       opd_conv_scratch *s, opd_fetch_list *list) {
+  const char **end = list->end;
+  int64_t room = s->lines + sizeof s->lines / sizeof *s->lines - end;
+  count = opd_min(count, room / opd_divide_up(bytes, OPD_CACHE_LINE));
+  for (int64_t i = 0; i < count; i++)
+    for (int64_t at = 0; at < bytes; at += OPD_CACHE_LINE) *end++ = from + i * stride + at;
+  list->end = end;
+}
+
+/* With channels last a chunk is a little of each pixel, which the hardware doesn't foresee. */
+static void list_pixels(const opd_conv2d *c, const opd_conv_block *b, opd_conv_range channels,
+                        opd_conv_scratch *s, opd_fetch_list *list) {
+  const opd_planes *image = &c->image;
+  overlap y = overlap_of(&c->y, b->y.first, opd_conv_span(&c->y, b->y.count));
+  overlap x = overlap_of(&c->x, b->x.first, opd_conv_span(&c->x, b->x.count));
+  const char *first = image->data + channels.first * image->c + x.in_image * image->x;
+  for (int64_t n = b->n.first; n < b->n.first + b->n.count; n++)
+    for (int64_t r = y.in_image; r < y.in_image + y.count; r++)
+      list_lines(first + n * image->n + r * image->y, x.count, image->x, channels.count * image->c, s, list);
+}
+
 opd_fetch_list opd_conv_list_next(const opd_conv2d *c, const opd_conv_block *b, opd_conv_range outs,
                                   opd_conv_range ins, opd_conv_scratch *s) {
   opd_fetch_list list = {s->lines, s->lines};
   int64_t end = b->c.first + b->c.count;
-  int64_t first = outs.first + outs.count;
-  if (!c->weight_is_far) return list;
-  if (first == end && !opd_conv_next_chunk(c, ins.count, &ins)) return list;
-  if (first == end) first = b->c.first;
+  bool ends_chunk = outs.first + outs.count == end;
+  if (ends_chunk && !opd_conv_next_chunk(c, ins.count, &ins)) return list;
+  int64_t first = ends_chunk ? b->c.first : outs.first + outs.count;
   weight_runs runs = runs_of(c, first, ins);
-  int64_t bytes = runs.length * opd_lanes_size(c->dtype);
-  int64_t room = sizeof s->lines / sizeof *s->lines;
-  int64_t count = opd_min(opd_min(OPD_TILE_COLS, end - first),
-                          room / (runs.count * opd_divide_up(bytes, OPD_CACHE_LINE)));
-  for (int64_t out = 0; out < count; out++)
-    for (int64_t i = 0; i < runs.count; i++)
-      for (int64_t at = 0; at < bytes; at += OPD_CACHE_LINE)
-        *list.end++ = runs.data + out * c->weight.n + i * runs.stride + at;
+  for (int64_t out = 0; c->weight_is_far && out < opd_min(OPD_TILE_COLS, end - first); out++)
+    list_lines(runs.data + out * c->weight.n, runs.count, runs.stride, runs.length * opd_lanes_size(c->dtype), s, &list);
+  if (ends_chunk && c->image.channels_last && !c->points)
+    list_pixels(c, b, opd_conv_in_group(c, b, ins), s, &list);
   return list;
 }

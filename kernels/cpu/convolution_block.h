@@ -91,7 +91,7 @@ typedef struct {
 opd_conv_panel opd_conv_pack_panel(const opd_conv2d *c, opd_conv_range outs, opd_conv_range ins,
                                    opd_conv_scratch *s);
 
-/* Lists the weights of the panel after that of `outs`, or else of the next chunk's first. */
+/* Lists what is needed after the panel of `outs` and `ins`. */
 #define opd_conv_list_next OPD_CAP_NAME(opd_conv_list_next)
 opd_fetch_list opd_conv_list_next(const opd_conv2d *c, const opd_conv_block *b, opd_conv_range outs,
                                   opd_conv_range ins, opd_conv_scratch *s);
