@@ -25,16 +25,19 @@ typedef struct {
   double channels_per_position; /* where copying windows costs as much as packing weights */
 } method;
 
-static bool is_plain(const opd_conv_axis *a) {
-  return a->taps == 3 && a->stride == 1 && a->dilation == 1;
+static bool suits_winograd(const opd_conv_axis *a, int64_t stride) {
+  return a->taps == 3 && a->stride == stride && stride <= 2 && a->dilation == 1;
 }
 
 static bool winograd_pays(const opd_conv_plan *p) {
   const opd_conv2d *c = &p->conv;
-  if (!is_plain(&c->y) || !is_plain(&c->x) || opd_min(c->ins, c->outs) < WINOGRAD_CHANNELS)
+  int64_t stride = c->x.stride;
+  if (!suits_winograd(&c->y, stride) || !suits_winograd(&c->x, stride) ||
+      opd_min(c->ins, c->outs) < WINOGRAD_CHANNELS * stride * stride)
     return false;
   double squares = (double)(p->batch * opd_divide_up(c->y.grid, 2) * opd_divide_up(c->x.grid, 2));
-  return 18 * squares + WINOGRAD_TAPS_COST < 9 * (double)(p->batch * c->y.grid * c->x.grid);
+  return (double)(opd_conv_winograd_points(c) + 2) * squares + WINOGRAD_TAPS_COST <
+         9 * (double)(p->batch * c->y.grid * c->x.grid);
 }
 
 /* Sets the loop, or leaves it NULL. */
@@ -63,9 +66,11 @@ static method choose_method(opd_conv_plan *p) {
   } else if (winograd_pays(p)) {
     p->loop = cpu->winograd;
     m.chunk = opd_conv_winograd_chunk(c);
-    m.cost = c->ins * 4;
+    int64_t points = opd_conv_winograd_points(c);
+    m.cost = c->ins * points / 4;
     m.unit = 2;
-    m.most_positions = OPD_CONV_WINOGRAD_POSITIONS;
+    m.most_positions = OPD_CONV_WINOGRAD_ROWS / points * 4;
+    m.most_area = OPD_CONV_WINOGRAD_SUMS / points * 4;
   } else {
     if (m.chunk * taps <= OPD_CONV_STEPS) p->loop = cpu->direct;
     m.channels_per_position = 1.5 * (double)c->y.stride * (double)c->x.stride / (double)taps;
@@ -112,14 +117,14 @@ static void cut_blocks(opd_conv_plan *p, const method *m, int64_t area) {
   double best = fmin(sqrt((double)area * m->channels_per_position), (double)m->most_channels);
   int64_t width = cut(channels, (int64_t)best + m->channel_unit / 2, m->channel_unit).side;
   int64_t most = opd_min(opd_min(area / width, m->most_positions),
-                         OPD_CONV_SUMS / opd_round_up(width, OPD_CONV_CHANNELS));
+                         m->most_area / opd_round_up(width, OPD_CONV_CHANNELS));
   int64_t positions = cut_positions(p, most, m->unit);
   while (most > 1 && !fits(p, m, width)) {
     most = most * 3 / 4;
     positions = cut_positions(p, most, m->unit);
   }
   /* What the positions left of the area goes to the channels. */
-  int64_t room = OPD_CONV_SUMS / positions;
+  int64_t room = m->most_area / positions;
   if (!m->chunk) room = opd_min(room, OPD_CONV_WINDOW / (int64_t)window_pixels(p));
   room = opd_min(room / OPD_CONV_CHANNELS * OPD_CONV_CHANNELS, m->most_channels);
   p->c = cut(channels, opd_max(width, opd_min(area / positions, room)), m->channel_unit);

@@ -58,7 +58,8 @@ enum {
   OPD_CONV_DEPTHWISE_CHANNELS = 256,
   OPD_CONV_DEPTHWISE_TAPS = 512,
   OPD_CONV_WINOGRAD_CHUNK = 128,
-  OPD_CONV_WINOGRAD_POSITIONS = 512, /* with rows and columns rounded up to pairs */
+  OPD_CONV_WINOGRAD_ROWS = 2048,              /* points times squares of 2 by 2 positions */
+  OPD_CONV_WINOGRAD_SUMS = 4 * OPD_CONV_SUMS, /* that times channels */
 };
 
 /* How many of a group's channels a window holds at once. A panel of `direct` should stay in the
@@ -74,9 +75,13 @@ static inline int64_t opd_conv_winograd_chunk(const opd_conv2d *c) {
   return opd_round_up(opd_divide_up(c->ins, chunks), OPD_CONV_CHANNELS);
 }
 
+static inline int64_t opd_conv_winograd_points(const opd_conv2d *c) {
+  return c->x.stride == 1 ? 16 : 25;
+}
+
 /* The elements of `points` for each chunk of a block that has so many positions. */
 static inline int64_t opd_conv_points_size(const opd_conv2d *c, int64_t positions) {
-  return 16 * (positions / 4 * opd_conv_winograd_chunk(c) + 16);
+  return opd_conv_winograd_points(c) * (positions / 4 * opd_conv_winograd_chunk(c) + 16);
 }
 
 typedef void opd_conv_loop(const opd_conv2d *conv, const opd_conv_block *block, void *scratch);
@@ -84,7 +89,7 @@ typedef void opd_conv_loop(const opd_conv2d *conv, const opd_conv_block *block, 
 OPD_CPU_FAMILY(convolution) {
   opd_conv_loop *direct;
   opd_conv_loop *depthwise; /* where `ins` and `outs` are 1 */
-  opd_conv_loop *winograd;  /* for 3 by 3 taps, with no stride or dilation */
+  opd_conv_loop *winograd;  /* for 3 by 3 taps, with no dilation and a stride of 1 or 2 */
   /* Does the part of `winograd` that blocks with the same positions share, for the image's
    * OPD_CONV_CHANNELS from `first` on in the block's group. */
   void (*transform_image)(const opd_conv2d *conv, const opd_conv_block *block, int64_t first,

@@ -78,10 +78,12 @@ OPD_INLINE void copy_pixels(opd_dtype dtype, const char *from, int64_t pixel, in
   for (int64_t at = 0; at < rest; at += pixel, to += pitch) {
     if (at + whole <= rest) {
       for (int64_t i = 0; i < whole; i += LANES)
-        opd_vf32_store(to + i * FLOAT, opd_vf32_settle(opd_vf32_load_as(dtype, from, at + i, LANES)));
+        opd_vf32_store(to + i * FLOAT,
+                       opd_vf32_settle(opd_vf32_load_as(dtype, from, at + i, LANES)));
     } else {
       for (int64_t i = 0; i < whole; i += LANES)
-        opd_vf32_store(to + i * FLOAT, opd_vf32_load_as(dtype, from, at + i, opd_min(LANES, channels - i)));
+        opd_vf32_store(to + i * FLOAT,
+                       opd_vf32_load_as(dtype, from, at + i, opd_min(LANES, channels - i)));
     }
   }
 }
@@ -100,7 +102,8 @@ OPD_INLINE void fill_as(opd_dtype dtype, const opd_conv2d *c, const opd_conv_blo
       char *to = w.data + n * w.n + (y.in_window + r) * w.y + x.in_window * w.x;
       if (image.channels_last) {
         int64_t pixel = image.x / opd_lanes_size(dtype);
-        copy_pixels(dtype, from, pixel, channels.count, (x.count - 1) * pixel + channels.count, to, w.x);
+        copy_pixels(dtype, from, pixel, channels.count, (x.count - 1) * pixel + channels.count, to,
+                    w.x);
         continue;
       }
       for (int64_t i = 0; i < channels.count; i += LANES)
@@ -243,7 +246,8 @@ static void list_pixels(const opd_conv2d *c, const opd_conv_block *b, opd_conv_r
   const char *first = image->data + channels.first * image->c + x.in_image * image->x;
   for (int64_t n = b->n.first; n < b->n.first + b->n.count; n++)
     for (int64_t r = y.in_image; r < y.in_image + y.count; r++)
-      list_lines(first + n * image->n + r * image->y, x.count, image->x, channels.count * image->c, s, list);
+      list_lines(first + n * image->n + r * image->y, x.count, image->x, channels.count * image->c,
+                 s, list);
 }
 
 opd_fetch_list opd_conv_list_next(const opd_conv2d *c, const opd_conv_block *b, opd_conv_range outs,
@@ -255,7 +259,8 @@ opd_fetch_list opd_conv_list_next(const opd_conv2d *c, const opd_conv_block *b, 
   int64_t first = ends_chunk ? b->c.first : outs.first + outs.count;
   weight_runs runs = runs_of(c, first, ins);
   for (int64_t out = 0; c->weight_is_far && out < opd_min(OPD_TILE_COLS, end - first); out++)
-    list_lines(runs.data + out * c->weight.n, runs.count, runs.stride, runs.length * opd_lanes_size(c->dtype), s, &list);
+    list_lines(runs.data + out * c->weight.n, runs.count, runs.stride,
+               runs.length * opd_lanes_size(c->dtype), s, &list);
   if (ends_chunk && c->image.channels_last && !c->points)
     list_pixels(c, b, opd_conv_in_group(c, b, ins), s, &list);
   return list;

@@ -11,7 +11,7 @@
 
 enum {
   OPD_CONV_POSITIONS = OPD_CONV_SUMS / OPD_CONV_CHANNELS,
-  OPD_CONV_POINTS = 16, /* in a Winograd transform */
+  OPD_CONV_SPREAD = 512, /* elements: a cache line between Winograd's points, and scribbles */
 };
 
 /* Each array has whole cache lines, and room for what opd_gemm_pack scribbles. */
@@ -23,12 +23,10 @@ typedef struct {
   const char *positions[OPD_CONV_POSITIONS + 16];
   const char *lines[8 << 10];
   opd_tile_run runs[OPD_CONV_STEPS];
-  /* For Winograd's transforms, or for strips and their panel. Each point has a cache line more, so
-   * that they spread over sets. */
-  float
-      of_image[OPD_CONV_POINTS * (OPD_CONV_WINOGRAD_POSITIONS / 4 * OPD_CONV_WINOGRAD_CHUNK + 16)];
-  float of_weight[OPD_CONV_POINTS * (OPD_CONV_WINOGRAD_CHUNK * OPD_TILE_COLS + 16)];
-  float of_grid[OPD_CONV_POINTS * (OPD_CONV_SUMS / 4 + 16)];
+  /* For Winograd's transforms, or for strips and their panel. */
+  float of_image[OPD_CONV_WINOGRAD_ROWS * OPD_CONV_WINOGRAD_CHUNK + OPD_CONV_SPREAD];
+  float of_weight[OPD_CONV_STEPS * OPD_TILE_COLS + OPD_CONV_SPREAD];
+  float of_grid[OPD_CONV_WINOGRAD_SUMS + OPD_CONV_SPREAD];
 } opd_conv_scratch;
 _Static_assert(sizeof(opd_conv_scratch) <= OPD_SCRATCH_SIZE, "the scratch is too small");
 

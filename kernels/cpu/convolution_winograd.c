@@ -3,6 +3,10 @@
  * channels stands for 36 by the definition. So a block is 16 matrix products, of squares by
  * channels.
  *
+ * With a stride of 2 a square covers 5 by 5 pixels. Along an axis the outer taps then meet the even
+ * pixels as F(2, 2), in three products, and the middle tap meets the odd ones in two. That makes 25
+ * points, though the taps have only 16 that differ.
+ *
  * Note [Infinities in Winograd]: a result depends only on the pixels in its own window, but the
  * transforms subtract, and so make NaN of infinities, or overflow early. Any result that is not
  * finite is therefore computed again, by the definition. */
@@ -11,7 +15,7 @@
 enum {
   LANES = OPD_VF32_LANES,
   FLOAT = sizeof(float),
-  POINTS = OPD_CONV_POINTS,
+  MOST_SIDE = 5,
   PACKED_CHANNELS = 32, /* whose weights are packed at once, to stay in the first-level cache */
 };
 
@@ -25,82 +29,98 @@ static points points_in(void *room, int64_t rows, int64_t row) {
   return (points){room, row, opd_round_up(rows * row, OPD_CACHE_LINE) | OPD_CACHE_LINE};
 }
 
-OPD_INLINE void transform_pixels(const opd_vf32 d[4], opd_vf32 out[4]) {
+OPD_INLINE int side_for(int64_t stride) { return 3 + (int)stride; }
+
+OPD_INLINE void transform_pixels(int stride, const opd_vf32 *d, opd_vf32 *out) {
   out[0] = d[0] - d[2];
-  out[1] = d[1] + d[2];
-  out[2] = d[2] - d[1];
-  out[3] = d[1] - d[3];
+  out[1] = stride == 1 ? d[1] + d[2] : d[2];
+  out[2] = stride == 1 ? d[2] - d[1] : d[4] - d[2];
+  out[3] = stride == 1 ? d[1] - d[3] : d[1];
+  if (stride == 2) out[4] = d[3];
 }
 
-OPD_INLINE void transform_taps(const opd_vf32 g[3], opd_vf32 out[4]) {
-  opd_vf32 ends = (g[0] + g[2]) * 0.5F;
+OPD_INLINE void transform_taps(int stride, const opd_vf32 *g, opd_vf32 *out) {
+  opd_vf32 ends = g[0] + g[2];
   out[0] = g[0];
-  out[1] = opd_vf32_fma(g[1], opd_vf32_splat(0.5F), ends);
-  out[2] = opd_vf32_fma(g[1], opd_vf32_splat(-0.5F), ends);
-  out[3] = g[2];
+  out[1] = stride == 1 ? opd_vf32_fma(g[1], opd_vf32_splat(0.5F), ends * 0.5F) : ends;
+  out[2] = stride == 1 ? opd_vf32_fma(g[1], opd_vf32_splat(-0.5F), ends * 0.5F) : g[2];
+  out[3] = stride == 1 ? g[2] : g[1];
 }
 
-OPD_INLINE void transform_products(const opd_vf32 m[4], opd_vf32 out[2]) {
-  out[0] = m[0] + (m[1] + m[2]);
-  out[1] = (m[1] - m[2]) - m[3];
+OPD_INLINE void transform_products(int stride, const opd_vf32 *m, opd_vf32 *out) {
+  out[0] = m[0] + (m[1] + m[stride == 1 ? 2 : 3]);
+  out[1] = stride == 1 ? (m[1] - m[2]) - m[3] : (m[1] + m[2]) + m[4];
 }
 
-/* Applies `transform` along both axes of a square of vectors, and stores the 16 that result. */
-OPD_INLINE void to_points(void (*transform)(const opd_vf32 *, opd_vf32 *), int side,
-                          const char *from, int64_t y, int64_t x, char *to, int64_t point) {
-  opd_vf32 half[4][4];
-  opd_vf32 line[4];
-  OPD_UNROLL for (int i = 0; i < side; i++) {
-    OPD_UNROLL for (int j = 0; j < side; j++) line[j] = opd_vf32_load(from + j * y + i * x);
-    transform(line, half[i]);
+/* Transforms a square of pixels or of taps along both axes, and stores its points. */
+OPD_INLINE void to_points(int stride, bool are_taps, const char *from, int64_t y, int64_t x,
+                          char *to, int64_t point) {
+  const int given = are_taps ? 3 : side_for(stride);
+  const int side = are_taps ? 4 : given;
+  opd_vf32 half[MOST_SIDE][MOST_SIDE];
+  opd_vf32 line[MOST_SIDE];
+  OPD_UNROLL for (int i = 0; i < given; i++) {
+    OPD_UNROLL for (int j = 0; j < given; j++) line[j] = opd_vf32_load(from + j * y + i * x);
+    (are_taps ? transform_taps : transform_pixels)(stride, line, half[i]);
   }
-  OPD_UNROLL for (int j = 0; j < 4; j++) {
-    opd_vf32 whole[4];
-    OPD_UNROLL for (int i = 0; i < side; i++) line[i] = half[i][j];
-    transform(line, whole);
-    OPD_UNROLL for (int i = 0; i < 4; i++, to += point) opd_vf32_store(to, whole[i]);
+  OPD_UNROLL for (int j = 0; j < side; j++) {
+    opd_vf32 whole[MOST_SIDE];
+    OPD_UNROLL for (int i = 0; i < given; i++) line[i] = half[i][j];
+    (are_taps ? transform_taps : transform_pixels)(stride, line, whole);
+    OPD_UNROLL for (int i = 0; i < side; i++, to += point) opd_vf32_store(to, whole[i]);
   }
 }
 
-static void transform_window(const opd_conv_block *b, opd_conv_window w, int64_t channels,
-                             points to) {
+OPD_INLINE void transform_window(int stride, const opd_conv_block *b, opd_conv_window w,
+                                 int64_t channels, points to) {
   for (int64_t n = 0; n < b->n.count; n++) {
     for (int64_t y = 0; y < b->y.count; y += 2) {
       for (int64_t x = 0; x < b->x.count; x += 2, to.data += to.row) {
-        const char *from = w.data + n * w.n + y * w.y + x * w.x;
+        const char *from = w.data + n * w.n + (y * w.y + x * w.x) * stride;
         for (int64_t at = 0; at < channels * FLOAT; at += OPD_VEC_BYTES)
-          to_points(transform_pixels, 4, from + at, w.y, w.x, to.data + at, to.point);
+          to_points(stride, false, from + at, w.y, w.x, to.data + at, to.point);
       }
     }
   }
 }
 
+OPD_INLINE void transform_panel(int stride, opd_conv_panel p, int64_t ins, int64_t outs,
+                                points to) {
+  for (int64_t i = 0; i < ins; i++, p.data += p.channel, to.data += to.row)
+    for (int64_t at = 0; at < outs * FLOAT; at += OPD_VEC_BYTES)
+      to_points(stride, true, p.data + at, 3 * p.tap, p.tap, to.data + at, to.point);
+}
+
+/* Calls a function whose first parameter is the stride, as a constant. */
+#define BY_STRIDE(c, function, ...) \
+  ((c)->x.stride == 1 ? function(1, __VA_ARGS__) : function(2, __VA_ARGS__))
+
 static void transform_weights(const opd_conv2d *c, opd_conv_range outs, opd_conv_range ins,
                               points to, opd_conv_scratch *s) {
-  for (int64_t done = 0; done < ins.count; done += PACKED_CHANNELS) {
+  for (int64_t done = 0; done < ins.count;
+       done += PACKED_CHANNELS, to.data += PACKED_CHANNELS * to.row) {
     opd_conv_range part = {ins.first + done, opd_min(PACKED_CHANNELS, ins.count - done)};
-    opd_conv_panel p = opd_conv_pack_panel(c, outs, part, s);
-    for (int64_t i = 0; i < part.count; i++, p.data += p.channel, to.data += to.row)
-      for (int64_t at = 0; at < outs.count * FLOAT; at += OPD_VEC_BYTES)
-        to_points(transform_taps, 3, p.data + at, 3 * p.tap, p.tap, to.data + at, to.point);
+    opd_conv_panel panel = opd_conv_pack_panel(c, outs, part, s);
+    BY_STRIDE(c, transform_panel, panel, part.count, outs.count, to);
   }
 }
 
 /* Writes the first `rows` and `cols` of one square. Gives NaN in the lanes where one of them is not
  * finite, and else 0. */
-OPD_INLINE opd_vf32 from_points(const char *from, int64_t point, opd_vf32 bias, char *to, int64_t y,
-                                int64_t x, int64_t rows, int64_t cols) {
-  opd_vf32 half[4][2];
-  opd_vf32 line[4];
+OPD_INLINE opd_vf32 from_points(int stride, const char *from, int64_t point, opd_vf32 bias,
+                                char *to, int64_t y, int64_t x, int64_t rows, int64_t cols) {
+  const int side = side_for(stride);
+  opd_vf32 half[MOST_SIDE][2];
+  opd_vf32 line[MOST_SIDE];
   opd_vf32 alarm = opd_vf32_zero();
-  OPD_UNROLL for (int j = 0; j < 4; j++) {
-    OPD_UNROLL for (int i = 0; i < 4; i++, from += point) line[i] = opd_vf32_load(from);
-    transform_products(line, half[j]);
+  OPD_UNROLL for (int j = 0; j < side; j++) {
+    OPD_UNROLL for (int i = 0; i < side; i++, from += point) line[i] = opd_vf32_load(from);
+    transform_products(stride, line, half[j]);
   }
   OPD_UNROLL for (int i = 0; i < 2; i++) {
     opd_vf32 whole[2];
-    OPD_UNROLL for (int j = 0; j < 4; j++) line[j] = half[j][i];
-    transform_products(line, whole);
+    OPD_UNROLL for (int j = 0; j < side; j++) line[j] = half[j][i];
+    transform_products(stride, line, whole);
     OPD_UNROLL for (int j = 0; j < 2; j++) {
       if (j >= rows || i >= cols) continue;
       opd_vf32_store(to + j * y + i * x, whole[j] + bias);
@@ -111,8 +131,8 @@ OPD_INLINE opd_vf32 from_points(const char *from, int64_t point, opd_vf32 bias, 
 }
 
 /* False if a sum is not finite. */
-static bool transform_back(const opd_conv_block *b, points from, const float *bias,
-                           opd_conv_sums sums) {
+OPD_INLINE bool transform_back(int stride, const opd_conv_block *b, points from, const float *bias,
+                               opd_conv_sums sums) {
   opd_vf32 alarm = opd_vf32_zero();
   int64_t line = b->x.count * sums.row;
   for (int64_t n = 0; n < b->n.count; n++) {
@@ -120,7 +140,7 @@ static bool transform_back(const opd_conv_block *b, points from, const float *bi
       for (int64_t x = 0; x < b->x.count; x += 2, from.data += from.row) {
         char *to = sums.data + (n * b->y.count + y) * line + x * sums.row;
         for (int64_t i = 0; i < b->c.count; i += LANES)
-          alarm += from_points(from.data + i * FLOAT, from.point, opd_vf32_load(bias + i),
+          alarm += from_points(stride, from.data + i * FLOAT, from.point, opd_vf32_load(bias + i),
                                to + i * FLOAT, line, sums.row, b->y.count - y, b->x.count - x);
       }
     }
@@ -163,7 +183,8 @@ static void transform_image(const opd_conv2d *c, const opd_conv_block *even, opd
                             opd_conv_scratch *s) {
   opd_conv_window w = opd_conv_open_window(c, even, ins.count, s);
   opd_conv_fill_window(c, even, opd_conv_in_group(c, even, ins), &w);
-  transform_window(even, w, ins.count, image_points(c, even, ins.first, s));
+  points to = image_points(c, even, ins.first, s);
+  BY_STRIDE(c, transform_window, even, w, ins.count, to);
 }
 
 void opd_conv_transform_image(const opd_conv2d *c, const opd_conv_block *b, int64_t first,
@@ -177,6 +198,7 @@ void opd_conv_winograd(const opd_conv2d *c, const opd_conv_block *b, void *scrat
   opd_conv_scratch *s = scratch;
   opd_conv_block even = in_whole_squares(*b);
   int64_t squares = opd_conv_positions(&even) / 4;
+  int64_t side = side_for(c->x.stride);
   int64_t most = opd_conv_winograd_chunk(c);
   points weight = points_in(s->of_weight, most, OPD_TILE_BYTES);
   points grid = points_in(s->of_grid, squares, opd_lanes_bytes(OPD_F32, b->c.count));
@@ -193,8 +215,9 @@ void opd_conv_winograd(const opd_conv2d *c, const opd_conv_block *b, void *scrat
                     .addend_row = grid.row,
                     .out_row = grid.row,
                     .ahead = opd_conv_list_next(c, b, outs, ins, s)};
-      for (int64_t point = 0; point < POINTS; point++) {
-        t.b = weight.data + point * weight.point;
+      for (int64_t point = 0; point < side * side; point++) {
+        t.b =
+            weight.data + (opd_min(point / side, 3) * 4 + opd_min(point % side, 3)) * weight.point;
         for (int64_t i = 0; i < squares; i += t.rows) {
           opd_tile_set_rows(&t, image.data + point * image.point + i * image.row, image.row,
                             opd_tile_next_rows(squares - i));
@@ -209,6 +232,6 @@ void opd_conv_winograd(const opd_conv2d *c, const opd_conv_block *b, void *scrat
     }
   }
   opd_conv_sums sums = opd_conv_open_sums(c, b, s);
-  if (!transform_back(b, grid, s->bias, sums)) mend(c, b, sums, s);
+  if (!BY_STRIDE(c, transform_back, b, grid, s->bias, sums)) mend(c, b, sums, s);
   opd_conv_store_sums(c, b, sums);
 }
