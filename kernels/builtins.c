@@ -12,6 +12,7 @@
   X(closeness) \
   X(compare) \
   X(convolution) \
+  X(convolution_forms) \
   X(copy) \
   X(distances) \
   X(division) \

@@ -87,7 +87,10 @@ static opd_status check_operands(const opd_tensor *input, const opd_tensor *weig
                             "expected a first size that is a positive multiple of %" PRId64
                             " groups, got shape %s",
                             o->groups, opd_shape(weight).text);
-  int64_t channels = o->transposed ? weight->size[0] : weight->size[1] * o->groups;
+  int64_t channels;
+  if (__builtin_mul_overflow(weight->size[1], o->groups, &channels))
+    return opd_bad_argument(err, "groups", "the number of channels overflows");
+  if (o->transposed) channels = weight->size[0];
   if (input->size[1] != channels)
     return opd_bad_argument(
         err, "input", "expected %" PRId64 " channels to match 'weight' of shape %s, got shape %s",
@@ -140,6 +143,9 @@ static opd_status make_plan(const opd_tensor *input, const opd_tensor *weight, c
     OPD_TRY(read_axis(o, count, d, a, err));
     OPD_TRY(entry("output_padding", o->output_padding, count, d, 0, &extra, err));
     a->taps = weight->size[2 + d];
+    if (a->taps == 0)
+      return opd_bad_argument(err, "weight", "expected a window, got shape %s",
+                              opd_shape(weight).text);
     a->image = a->grid = input->size[2 + d];
     OPD_TRY(o->transposed ? find_image(a, extra, err) : find_grid("weight", a, err));
     p->size[2 + d] = o->transposed ? a->image : a->grid;
@@ -277,63 +283,6 @@ static opd_status col2im(opd_ctx *cx, const opd_tensor *self, opd_ints output_si
 }
 OPD_BOX(col2im, Tensor, IntList, IntList, IntList, IntList, IntList, RetTensor);
 
-static opd_status call_on_batch(opd_ctx *cx, const char *op, opd_value *t) {
-  opd_value args[] = {*t, opd_value_int(0)};
-  *t = opd_value_none();
-  opd_status status = opd_ctx_call(cx, op, args, 2, t, 1);
-  opd_value_clear(args, 1);
-  return status;
-}
-
-/* Calls `convolution` on an input with so many axes, which may lack the batch dimension. */
-static opd_status forward(opd_ctx *cx, int axes, const opd_tensor *input, const opd_tensor *weight,
-                          const opd_tensor *bias, const options *o, opd_tensor **out) {
-  bool is_single = input->ndim == axes + 1;
-  if (!is_single && input->ndim != axes + 2)
-    return opd_bad_argument(cx->err, "input", "expected %d or %d dimensions, got shape %s",
-                            axes + 1, axes + 2, opd_shape(input).text);
-  if (bias) OPD_TRY(opd_expect_dtype("bias", bias, input->dtype, cx->err));
-  opd_value batch = opd_value_tensor(opd_tensor_retain(input));
-  if (is_single) OPD_TRY(call_on_batch(cx, "aten::unsqueeze", &batch));
-  opd_value args[] = {batch,
-                      opd_value_tensor(weight),
-                      bias ? opd_value_tensor(bias) : opd_value_none(),
-                      opd_value_ints(o->stride.at, o->stride.len),
-                      opd_value_ints(o->padding.at, o->padding.len),
-                      opd_value_ints(o->dilation.at, o->dilation.len),
-                      opd_value_bool(o->transposed),
-                      opd_value_ints(o->output_padding.at, o->output_padding.len),
-                      opd_value_int(o->groups)};
-  opd_value result = opd_value_none();
-  opd_status status =
-      opd_ctx_call(cx, "aten::convolution", args, sizeof args / sizeof *args, &result, 1);
-  opd_value_clear(&batch, 1);
-  OPD_TRY(status);
-  if (is_single) OPD_TRY(call_on_batch(cx, "aten::squeeze.dim", &result));
-  *out = result.tensor;
-  return OPD_OK;
-}
-
-#define CONV(axes)                                                                                \
-  static opd_status conv##axes##d(opd_ctx *cx, const opd_tensor *input, const opd_tensor *weight, \
-                                  const opd_tensor *bias, opd_ints stride, opd_ints padding,      \
-                                  opd_ints dilation, int64_t groups, opd_tensor **out) {          \
-    options o = {stride, padding, dilation, {(int64_t[OPD_CONV_AXES]){0}, axes}, false, groups};  \
-    return forward(cx, axes, input, weight, bias, &o, out);                                       \
-  }                                                                                               \
-  OPD_BOX(conv##axes##d, Tensor, Tensor, OptTensor, IntList, IntList, IntList, Int, RetTensor)
-CONV(1);
-CONV(2);
-CONV(3);
-
-#define CONV_ROW(axes, ones, zeros)                                                            \
-  {                                                                                            \
-    "aten::conv" #axes "d(Tensor input, Tensor weight, Tensor? bias=None, SymInt[" #axes       \
-    "] stride=" ones ", SymInt[" #axes "] padding=" zeros ", SymInt[" #axes "] dilation=" ones \
-    ", SymInt groups=1) -> Tensor",                                                            \
-        "CompositeImplicitAutograd", &conv##axes##d_kernel                                     \
-  }
-
 const opd_impl opd_convolution_impls[] = {
     {"aten::convolution(Tensor input, Tensor weight, Tensor? bias, SymInt[] stride, "
      "SymInt[] padding, SymInt[] dilation, bool transposed, SymInt[] output_padding, "
@@ -346,8 +295,5 @@ const opd_impl opd_convolution_impls[] = {
     {"aten::col2im(Tensor self, SymInt[2] output_size, int[2] kernel_size, int[2] dilation, "
      "int[2] padding, int[2] stride) -> Tensor",
      "CPU Meta", &col2im_kernel},
-    CONV_ROW(1, "[1]", "[0]"),
-    CONV_ROW(2, "[1, 1]", "[0, 0]"),
-    CONV_ROW(3, "[1, 1, 1]", "[0, 0, 0]"),
     {0},
 };

@@ -1,5 +1,6 @@
 """Convolutions, their gradients and col2im."""
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -40,9 +41,8 @@ def col2im(n: int) -> dict[str, Any]:
 
 ROWS = {
     "col2im": col2im,
-    "conv1d": lambda n: convolution(n, 1),
-    "conv2d": convolution,
-    "conv3d": lambda n: convolution(n, 3),
+    **{f"conv{n}d": partial(convolution, axes=n) for n in (1, 2, 3)},
+    **{f"conv_transpose{n}d": partial(convolution, axes=n) for n in (1, 2, 3)},
     "convolution": convolution,
     "convolution_backward": convolution,
 }

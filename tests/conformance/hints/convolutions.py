@@ -5,9 +5,9 @@ import math
 import torch
 
 from conformance.draw import Draw, Shape
-from conformance.hint import Arguments, accumulated
+from conformance.hint import Arguments, Hint, accumulated
 
-MOST_CHANNELS = {"small": 4, "medium": 35, "large": 140}
+MOST_CHANNELS = {"small": 4, "medium": 35, "large": 200}
 MOST_POSITIONS = {"small": 30, "medium": 200, "large": 900}
 MASKS = [(True, True), (True, True), (True, False), (False, False)]
 
@@ -35,8 +35,8 @@ def window(draw: Draw, axes: int) -> tuple[Arguments, Shape, Shape]:
     return options, taps, [max((n - 1) * d - 2 * p, 0) + draw.randint(1, side) for n, d, p in spans]
 
 
-def convolution(draw: Draw, axes: int = 0) -> Arguments:
-    transposed = not axes and draw.chance(0.3)
+def convolution(draw: Draw, axes: int = 0, *, transposed: bool = False) -> Arguments:
+    transposed = transposed if axes else draw.chance(0.3)
     options, taps, image = window(draw, axes or draw.choice([1, 2, 2, 2, 3]))
     if transposed:  # PyTorch accepts an empty result in some dtypes only
         image = [n + 2 * p for n, p in zip(image, options["padding"], strict=True)]
@@ -56,11 +56,14 @@ def convolution(draw: Draw, axes: int = 0) -> Arguments:
     }
 
 
-def perhaps_unbatched(draw: Draw, axes: int) -> Arguments:
-    arguments = convolution(draw, axes)
-    if len(arguments["input"]) and draw.chance(0.2):
-        arguments["input"] = arguments["input"][0]
-    return arguments
+def of_rank(axes: int, *, transposed: bool) -> Hint:
+    def perhaps_unbatched(draw: Draw) -> Arguments:
+        arguments = convolution(draw, axes, transposed=transposed)
+        if len(arguments["input"]) and draw.chance(0.2):
+            arguments["input"] = arguments["input"][0]
+        return arguments
+
+    return accumulated(perhaps_unbatched)
 
 
 def convolution_backward(draw: Draw) -> Arguments:
@@ -94,9 +97,8 @@ def col2im(draw: Draw) -> Arguments:
 
 ROWS = {
     "col2im": accumulated(col2im),
-    "conv1d": accumulated(lambda draw: perhaps_unbatched(draw, 1)),
-    "conv2d": accumulated(lambda draw: perhaps_unbatched(draw, 2)),
-    "conv3d": accumulated(lambda draw: perhaps_unbatched(draw, 3)),
+    **{f"conv{n}d": of_rank(n, transposed=False) for n in (1, 2, 3)},
+    **{f"conv_transpose{n}d": of_rank(n, transposed=True) for n in (1, 2, 3)},
     "convolution": accumulated(convolution),
     "convolution_backward": accumulated(convolution_backward),
 }
