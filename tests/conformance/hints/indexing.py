@@ -12,7 +12,7 @@ from conformance.hint import Arguments, Hint, Values, moved
 
 BAD_INDEX = (
     r"(?i)index.* out of (bounds|range)|Target .* out of bounds|out of DATA bounds"
-    r"|Number of elements of source|expected 0 <= idx|offsets\[|valid range|shape mismatch"
+    r"|Number of elements of source|Expected idx|offsets\[|valid range|shape mismatch"
 )
 
 
@@ -173,6 +173,14 @@ def stably(arguments: Arguments, results: list[Any]) -> list[Any]:
     return results
 
 
+def last_wins(arguments: Arguments, results: list[Any]) -> list[Any]:
+    """PyTorch writes duplicates in the order of the strides, so it writes again without any."""
+    if not arguments.get("accumulate"):
+        indices = [item if item is None else item.contiguous() for item in arguments["indices"]]
+        torch.ops.aten.index_put_(results[0], indices, arguments["values"].contiguous())
+    return results
+
+
 def indexed(arguments: Callable[[Draw], Arguments], values: Values = Values.MOVED) -> Hint:
     return Hint(values, arguments, bad_elements=BAD_INDEX)
 
@@ -196,7 +204,7 @@ ROWS = {
     "index": replace(indexed(subscript), data_shaped=has_mask),
     "index_add": summed(slices),
     "index_copy": indexed(slices),
-    "index_put": summed(subscript),
+    "index_put": replace(summed(subscript), untied=last_wins),
     "index_select": indexed(slices),
     "masked_scatter": indexed(masked),
     "masked_select": replace(moved(masked), data_shaped=lambda _: True),
