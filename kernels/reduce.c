@@ -16,7 +16,8 @@
 
 enum {
   PIECE = 1 << 17,     /* dense elements between chances to pause, or the like in time */
-  ROW_TILE = 8192,     /* elements in a tile of rows */
+  ROW_RUN = 8192,      /* most elements of one row in a tile */
+  ROW_TILE = 32768,    /* elements in a tile of rows that is read in place */
   STAGED_TILE = 16384, /* most elements in a tile that has to be copied or cast */
   COLUMN_LENGTH = 128, /* most lines in a tile of columns */
   WIDEST = 1024,       /* results in a block */
@@ -129,15 +130,16 @@ static void choose_tiles(plan *p) {
   opd_dtype stored = p->reduction->self->dtype;
   p->by_columns = line == kept;
   p->gathers = line->in != size_of(stored);
+  bool staged = p->gathers || stored != p->dtype || stored != p->fold->reads;
   if (p->by_columns) {
-    bool staged = p->gathers || stored != p->dtype || stored != p->fold->reads;
     p->width = opd_min(kept->size, WIDEST);
     p->run =
         opd_min(opd_min(reduced->size, COLUMN_LENGTH), staged ? STAGED_TILE / p->width : INT64_MAX);
   } else {
-    p->width = opd_min(kept->size, kept_is_denser ? WIDEST : opd_max(ROW_TILE / reduced->size, 1));
+    int64_t tile = staged || reduced->size > ROW_RUN ? ROW_RUN : ROW_TILE;
+    p->width = opd_min(kept->size, kept_is_denser ? WIDEST : opd_max(tile / reduced->size, 1));
     p->width = opd_min(p->width, WIDEST);
-    p->run = opd_min(reduced->size, ROW_TILE / p->width);
+    p->run = opd_min(reduced->size, tile / p->width);
   }
   p->blocks_per_row = opd_divide_up(kept->size, p->width);
   p->blocks = p->blocks_per_row * (p->out->numel / kept->size);

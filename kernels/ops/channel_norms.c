@@ -4,6 +4,7 @@
 
 #include "iter.h"
 #include "kernels.h"
+#include "layout.h"
 #include "normalize.h"
 #include "opd/box.h"
 #include "ops/norm_checks.h"
@@ -146,7 +147,8 @@ static opd_status native_group_norm(opd_ctx *cx, const opd_tensor *input, const 
                                     int64_t pixels, int64_t groups, double eps, opd_tensor **out,
                                     opd_tensor **mean, opd_tensor **rstd) {
   opd_dtype dtype = opd_norm_dtype(input, weight, bias);
-  OPD_TRY(opd_norm_check_groups(input, (opd_groups){samples, channels, pixels, groups}, cx->err));
+  OPD_TRY(
+      opd_norm_check_groups(input, (opd_groups){samples, channels, pixels, groups}, 1, cx->err));
   OPD_TRY(opd_norm_check_affine("weight", weight, (opd_ints){&channels, 1}, dtype, cx->err));
   OPD_TRY(opd_norm_check_affine("bias", bias, (opd_ints){&channels, 1}, dtype, cx->err));
   OPD_TRY(opd_norm_new_result(cx, input, out));
@@ -273,13 +275,27 @@ static opd_status check_batch(const batch *b, opd_dtype dtype, opd_error *err) {
   return opd_overlap_refuse_repeats("running_var", b->running_var, err);
 }
 
+/* Where sizes of 1 leave the format in doubt, PyTorch keeps a dense input's if all else is dense.
+ */
+static bool keeps_strides(const batch *b) {
+  const opd_tensor *others[] = {b->weight, b->bias, b->running_mean, b->running_var};
+  for (size_t i = 0; i < sizeof others / sizeof(const opd_tensor *); i++) {
+    if (others[i] && !opd_tensor_is_contiguous(others[i])) return false;
+  }
+  opd_format format = b->input->ndim == 4 ? OPD_CHANNELS_LAST : OPD_CHANNELS_LAST_3D;
+  return !opd_tensor_is_contiguous(b->input) && opd_layout_is_in_format(b->input, format);
+}
+
 /* `mean` and `rstd` may be NULL. */
 static opd_status run_batch(opd_ctx *cx, batch b, opd_tensor **out, opd_tensor **mean,
                             opd_tensor **rstd) {
   const opd_tensor *input = b.input;
   opd_dtype dtype = opd_norm_dtype(input, b.weight ? b.weight : b.bias, b.running_mean);
   OPD_TRY(check_batch(&b, dtype, cx->err));
-  OPD_TRY(opd_norm_new_result(cx, input, out));
+  OPD_TRY(keeps_strides(&b)
+              ? opd_tensor_new_strided(cx, input->dtype, cx->device, (size_t)input->ndim,
+                                       input->size, input->stride, out)
+              : opd_norm_new_result(cx, input, out));
   int64_t saved = b.training ? input->size[1] : 0;
   if (mean) OPD_TRY(opd_tensor_new(cx, dtype, 1, &saved, mean));
   if (rstd) OPD_TRY(opd_tensor_new(cx, dtype, 1, &saved, rstd));
@@ -298,8 +314,11 @@ static opd_status batch_norm(opd_ctx *cx, const opd_tensor *input, const opd_ten
                              const opd_tensor *running_var, bool training, double momentum,
                              double eps, bool cudnn_enabled, opd_tensor **out) {
   (void)cudnn_enabled;
-  /* This overload alone checks nothing about an empty input. */
-  if (input->numel == 0) return opd_clone(cx, input, cx->device, out);
+  if (input->numel == 0) { /* then this overload, in PyTorch, only looks for a first channel */
+    if (weight && weight->numel == 0) return opd_bad_argument(cx->err, "weight", "is empty");
+    if (bias && bias->numel == 0) return opd_bad_argument(cx->err, "bias", "is empty");
+    return opd_clone(cx, input, cx->device, out);
+  }
   return run_batch(cx,
                    (batch){input, weight, bias, running_mean, running_var, training, momentum, eps},
                    out, NULL, NULL);

@@ -35,11 +35,12 @@ opd_status opd_norm_check_layer(const opd_tensor *input, opd_ints shape, const o
   return opd_norm_check_affine("bias", bias, shape, dtype, err);
 }
 
-opd_status opd_norm_check_groups(const opd_tensor *input, opd_groups g, opd_error *err) {
+opd_status opd_norm_check_groups(const opd_tensor *input, opd_groups g, int least, opd_error *err) {
   OPD_TRY(opd_expect_float("input", input, err));
-  if (g.channels < 1)
-    return opd_bad_argument(err, "C", "must be positive, got %" PRId64, g.channels);
-  if (g.pixels < 1) return opd_bad_argument(err, "HxW", "must be positive, got %" PRId64, g.pixels);
+  if (g.channels < least)
+    return opd_bad_argument(err, "C", "must be %d or more, got %" PRId64, least, g.channels);
+  if (g.pixels < least)
+    return opd_bad_argument(err, "HxW", "must be %d or more, got %" PRId64, least, g.pixels);
   if (g.groups < 1 || g.channels % g.groups != 0)
     return opd_bad_argument(err, "group",
                             "expected a positive divisor of %" PRId64 " channels, got %" PRId64,

@@ -28,7 +28,8 @@ typedef struct {
   int64_t samples, channels, pixels, groups;
 } opd_groups;
 
-opd_status opd_norm_check_groups(const opd_tensor *input, opd_groups g, opd_error *err);
+/* `least` is for C and HxW: PyTorch lets them be 0 only in the gradient. */
+opd_status opd_norm_check_groups(const opd_tensor *input, opd_groups g, int least, opd_error *err);
 
 /* A tensor with the input's dtype and shape, in the memory format that its strides suggest. */
 opd_status opd_norm_new_result(opd_ctx *cx, const opd_tensor *input, opd_tensor **out);

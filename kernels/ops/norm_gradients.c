@@ -131,11 +131,12 @@ static opd_status group_norm_backward(opd_ctx *cx, const opd_tensor *grad_out,
                                       int64_t samples, int64_t channels, int64_t pixels,
                                       int64_t groups, opd_list output_mask, opd_value *grad_input,
                                       opd_value *grad_weight, opd_value *grad_bias) {
-  OPD_TRY(opd_norm_check_groups(input, (opd_groups){samples, channels, pixels, groups}, cx->err));
+  OPD_TRY(
+      opd_norm_check_groups(input, (opd_groups){samples, channels, pixels, groups}, 0, cx->err));
   gradients g = {grad_out,          input, mean, rstd, weight, {samples, channels, pixels},
                  .by_channel = true};
   opd_dtype dtype = opd_norm_dtype(input, mean, NULL);
-  OPD_TRY(check(&g, samples * groups, dtype, output_mask, cx->err));
+  OPD_TRY(check(&g, product((int64_t[]){samples, groups}, 2), dtype, output_mask, cx->err));
   OPD_TRY(opd_norm_check_count("weight", weight, channels, dtype, cx->err));
   opd_value *results[] = {grad_input, grad_weight, grad_bias};
   for (int i = 0; i < 3; i++) {

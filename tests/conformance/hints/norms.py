@@ -1,12 +1,13 @@
 """Softmax and the norms."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 
 import torch
 
 from conformance.draw import Draw, Shape
-from conformance.hint import Arguments, accumulated
+from conformance.hint import Arguments, Hint, accumulated
 
 
 def parameter_dtype(draw: Draw) -> torch.dtype:
@@ -34,8 +35,8 @@ def image(draw: Draw) -> torch.Tensor:
 
 # PyTorch folds the mean into the bias in some of its paths. So where an infinity in a channel's
 # parameters or statistics gives NaN, and where it gives an infinity, depends on the strides.
-def batch_norm(draw: Draw) -> Arguments:
-    training = draw.chance(0.5)
+def batch_norm(draw: Draw, *, training: bool = False) -> Arguments:
+    training |= draw.chance(0.5)
     draw.special &= not training
     source = image(draw)
     draw.special = False
@@ -81,6 +82,8 @@ def layer_norm_backward(draw: Draw) -> Arguments:
 
 def group_norm_backward(draw: Draw) -> Arguments:
     forward = group_norm(draw)
+    if forward["weight"] is None and forward["bias"] is not None:
+        forward["bias"] = forward["bias"].to(draw.dtype)  # else PyTorch trips on the mixed dtypes
     return gradient_of(draw, forward, [forward["N"], forward["group"]])
 
 
@@ -96,21 +99,33 @@ def basic_softmax(draw: Draw) -> Arguments:
     return {"half_to_float": draw.chance(0.05)}
 
 
-BATCH_NORM = replace(accumulated(batch_norm), also_writes=("running_mean", "running_var"))
+def trusting(arguments: Callable[[Draw], Arguments], *unchecked: str) -> Hint:
+    """PyTorch would read past the end of these arguments, were they of another size."""
+    return replace(accumulated(arguments), unchecked=unchecked, also_writes=RUNNING)
+
+
+def no_stats(draw: Draw) -> Arguments:
+    """The overload without running statistics crashes PyTorch unless it trains."""
+    return batch_norm(draw, training=True)
+
+
+RUNNING = ("running_mean", "running_var")
+CHANNELS = ("input", "weight", "bias", *RUNNING)
+GRADIENT = ("grad_out", "input", "mean", "rstd", "weight", "bias", "output_mask")
 
 ROWS = {
     "_log_softmax": accumulated(basic_softmax),
-    "_log_softmax_backward_data": accumulated(log_softmax_backward),
-    "_native_batch_norm_legit": BATCH_NORM,
-    "_native_batch_norm_legit_no_training": accumulated(batch_norm),
+    "_log_softmax_backward_data": trusting(log_softmax_backward, "grad_output", "output"),
+    "_native_batch_norm_legit": trusting(no_stats, *CHANNELS, "training"),
+    "_native_batch_norm_legit_no_training": trusting(batch_norm, *CHANNELS),
     "_softmax": accumulated(basic_softmax),
-    "batch_norm": BATCH_NORM,
+    "batch_norm": trusting(batch_norm),
     "layer_norm": accumulated(layer_norm),
     "log_softmax": accumulated(),
     "native_group_norm": accumulated(group_norm),
-    "native_group_norm_backward": accumulated(group_norm_backward),
+    "native_group_norm_backward": trusting(group_norm_backward, *GRADIENT),
     "native_layer_norm": accumulated(layer_norm),
-    "native_layer_norm_backward": accumulated(layer_norm_backward),
+    "native_layer_norm_backward": trusting(layer_norm_backward, *GRADIENT),
     "rms_norm": accumulated(layer_norm),
     "softmax": accumulated(),
 }
