@@ -8,8 +8,9 @@ typedef struct {
   const opd_product *product;
   opd_product_plan plan;
   int64_t matrices, results;
-  char *slabs;   /* of the sum type */
-  int64_t chunk; /* the first of this round */
+  char *slabs;         /* of the sum type */
+  opd_matrix packed_a; /* this round's chunk, if the plan packs it first */
+  int64_t chunk;       /* the first of this round */
   bool is_last;
 } job;
 
@@ -52,7 +53,9 @@ static void run_block(const job *j, int64_t index, char *scratch) {
       .m = opd_min(plan->m, p->m - row),
       .n = opd_min(plan->n, p->n - col),
       .k = has_chunk ? opd_min(plan->k, p->k - depth) : 0,
-      .a = opd_matrix_at(p->a, row, depth),
+      .a = plan->packs_a_first ? opd_matrix_at(j->packed_a, row, 0)
+                               : opd_matrix_at(p->a, row, depth),
+      .a_is_packed = plan->packs_a_first,
       .b = opd_matrix_at(p->b, depth, col),
       .n_ahead = p->n - col - opd_min(plan->n, p->n - col),
       .b_is_far = plan->b_is_far,
@@ -72,7 +75,20 @@ static void run_blocks(void *arg, int64_t begin, int64_t end, void *scratch) {
   for (int64_t index = begin; index < end; index++) run_block(arg, index, scratch);
 }
 
+static void pack_rows(void *arg, int64_t begin, int64_t end, void *scratch) {
+  (void)scratch;
+  const job *j = arg;
+  const opd_product *p = j->product;
+  int64_t depth = j->chunk * j->plan.k;
+  opd_cpu_gemm->pack(p->dtype, opd_matrix_at(p->a, begin, depth), end - begin,
+                     opd_min(j->plan.k, p->k - depth),
+                     (char *)opd_matrix_at(j->packed_a, begin, 0).data, j->packed_a.row);
+}
+
 static opd_status run_round(opd_ctx *cx, job *j) {
+  enum { ROWS_TO_A_PIECE = 4 * OPD_GEMM_PACK_SIDE };
+  if (j->plan.packs_a_first)
+    OPD_TRY(opd_parallel(cx, j->product->m, ROWS_TO_A_PIECE, pack_rows, j));
   int64_t blocks = j->matrices * j->plan.slabs * j->plan.row_blocks * j->plan.col_blocks;
   return opd_parallel(cx, blocks, j->plan.grain, run_blocks, j);
 }
@@ -166,6 +182,16 @@ static void normalise(opd_product *p) {
   if (p->k == 0) p->alpha = (opd_scalar){1, 1};
 }
 
+/* The pitch is odd in cache lines, so that rows spread over the cache's sets. */
+static opd_status allocate_packed_a(opd_ctx *cx, job *j, opd_storage **room) {
+  int64_t size = size_of(opd_gemm_sum_type(j->product->dtype));
+  int64_t pitch = opd_round_up(j->plan.k, OPD_GEMM_PACK_SIDE) * size | 64;
+  int64_t rows = opd_round_up(j->product->m, OPD_GEMM_PACK_SIDE);
+  OPD_TRY(cx->runtime->allocate(cx, (size_t)(rows * pitch), room));
+  j->packed_a = (opd_matrix){(*room)->data, pitch, size};
+  return OPD_OK;
+}
+
 opd_status opd_product_run(opd_ctx *cx, opd_product *product) {
   job j = {.product = product, .results = product->m * product->n};
   for (int d = 0; d < product->batch_ndim; d++) j.results *= product->batch[d].size;
@@ -181,7 +207,10 @@ opd_status opd_product_run(opd_ctx *cx, opd_product *product) {
   } else if (j.plan.chunks > 1) {
     j.slabs = product->out;
   }
-  opd_status status = run_rounds(cx, &j);
+  opd_storage *packed = NULL;
+  opd_status status = j.plan.packs_a_first ? allocate_packed_a(cx, &j, &packed) : OPD_OK;
+  if (status == OPD_OK) status = run_rounds(cx, &j);
+  opd_storage_release(packed);
   opd_storage_release(room);
   return status;
 }

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "cpu.h"
+#include "sizes.h"
 
 /* Costs are rough counts of cycles. */
 enum {
@@ -29,23 +30,20 @@ typedef struct {
   int64_t least_n;        /* that pays for reading a's block */
   int64_t most_k;
   int64_t most_out; /* bytes of sums */
+  bool packs_a_first;
 } method;
-
-static int64_t ceil_div(int64_t a, int64_t b) { return a <= b ? 1 : (a - 1) / b + 1; }
-static int64_t round_up(int64_t a, int64_t unit) { return ceil_div(a, unit) * unit; }
-static int64_t max(int64_t a, int64_t b) { return a > b ? a : b; }
 
 /* The side of the fewest equal blocks, of about `most`, that cover `whole`. */
 static int64_t even_side(int64_t whole, int64_t most, int64_t unit) {
   if (whole <= most) return whole;
-  int64_t side = ceil_div(whole, ceil_div(whole, max(unit, most / unit * unit)));
-  return opd_min(whole, round_up(side, unit));
+  int64_t side = opd_divide_up(whole, opd_divide_up(whole, opd_max(unit, most / unit * unit)));
+  return opd_min(whole, opd_round_up(side, unit));
 }
 
 /* The size of the second-level cache, within what the loops can use. */
 static int64_t cache_bytes(void) {
   static _Atomic int64_t bytes; /* asking takes microseconds in a virtual machine */
-  if (!bytes) bytes = max(sysconf(_SC_LEVEL2_CACHE_SIZE), 512 << 10);
+  if (!bytes) bytes = opd_max(sysconf(_SC_LEVEL2_CACHE_SIZE), 512 << 10);
   return opd_min(bytes, 2 * (int64_t)OPD_GEMM_MAX_A);
 }
 
@@ -55,30 +53,49 @@ static int64_t sum_size(const opd_product *p) {
 
 static int64_t lane_count(const opd_product *p) { return opd_cpu_gemm->vector_bytes / sum_size(p); }
 
-static method choose_method(const opd_product *p) {
+/* Up to so many rows, reading b where it lies beats packing it. But `dots` widens b again for every
+ * few rows, which costs more the narrower the vectors. */
+static int64_t most_rows_in_place(const opd_product *p, bool by_dots) {
+  const struct opd_cpu_gemm *cpu = opd_cpu_gemm;
+  if (cpu->vector_bytes == 64)
+    return !by_dots && p->dtype == OPD_BF16 && cpu->pairs_bf16 ? FEW_ROWS / 2 : FEW_ROWS;
+  if (by_dots && p->dtype == OPD_F16) return cpu->vector_bytes / 4;
+  return by_dots && p->dtype != OPD_BF16 ? FEW_ROWS : 2 * FEW_ROWS / 3;
+}
+
+static method by_tiles(const opd_product *p, int64_t matrices) {
+  int64_t size = (int64_t)opd_dtype_size(p->dtype);
+  int64_t width = OPD_GEMM_BAND_BYTES / sum_size(p);
+  bool paired = p->dtype == OPD_BF16 && opd_cpu_gemm->pairs_bf16;
+  method how = {opd_cpu_gemm->tiles,
+                OPD_GEMM_TILE_ROWS,
+                width,
+                width,
+                paired ? 2 * OPD_GEMM_RUN : OPD_GEMM_RUN,
+                INT64_MAX};
+  if (p->a.col == size && (size > 2 || paired)) return how;
+  /* `a` has to be packed. A large result has no slabs, so each of its rounds takes one chunk. */
+  how.packs_a_first =
+      !paired && matrices == 1 && p->m * p->n > SMALL_RESULT && p->n > 4 * width && p->k >= width;
+  if (!how.packs_a_first && !opd_matrix_is_scattered(p->b, size)) how.least_n = 4 * width;
+  return how;
+}
+
+static method choose_method(const opd_product *p, int64_t matrices) {
   const struct opd_cpu_gemm *cpu = opd_cpu_gemm;
   int64_t size = (int64_t)opd_dtype_size(p->dtype);
   int64_t lanes = lane_count(p);
   int64_t run = OPD_GEMM_RUN * lanes;
   bool is_float = opd_dtype_is_float(p->dtype);
-  bool paired = p->dtype == OPD_BF16 && cpu->pairs_bf16;
   bool is_long = p->k >= 4 * lanes;
   bool is_narrow = is_long && p->n <= lanes / 2;
   if (p->m == 1 && p->n == 1) return (method){cpu->dot, 1, 1, 1, OPD_GEMM_DOT_CHAINS * run, 64};
-  if (is_float && !is_narrow && p->b.col == size && p->m <= (paired ? FEW_ROWS / 2 : FEW_ROWS))
+  if (is_float && !is_narrow && p->b.col == size && p->m <= most_rows_in_place(p, false))
     return (method){cpu->rows, FEW_ROWS, 2 * lanes, 256, OPD_GEMM_RUN, ROWS_SUMS_BYTES};
-  if (!is_float || is_narrow || p->m == 1 || (is_long && p->b.row == size && p->m <= FEW_ROWS))
+  if (!is_float || is_narrow || p->m == 1 ||
+      (is_long && p->b.row == size && p->m <= most_rows_in_place(p, true)))
     return (method){cpu->dots, 4, 4, 32, run, OPD_GEMM_MAX_OUT};
-
-  int64_t width = OPD_GEMM_BAND_BYTES / sum_size(p);
-  bool packs_a = p->a.col != size || (size == 2 && !paired);
-  bool is_wide = packs_a && !opd_matrix_is_scattered(p->b, size);
-  return (method){cpu->tiles,
-                  OPD_GEMM_TILE_ROWS,
-                  width,
-                  is_wide ? 4 * width : width,
-                  paired ? 2 * OPD_GEMM_RUN : OPD_GEMM_RUN,
-                  INT64_MAX};
+  return by_tiles(p, matrices);
 }
 
 /* Of reading one element. */
@@ -107,7 +124,7 @@ static double block_cost(const opd_product *p, int64_t m, int64_t n, int64_t k) 
 
 static void cut_k(const opd_product *p, method how, int64_t results, opd_product_plan *plan) {
   plan->k = even_side(p->k, how.most_k, 32);
-  plan->chunks = ceil_div(p->k, plan->k);
+  plan->chunks = p->k ? opd_divide_up(p->k, plan->k) : 1;
   plan->slabs = 1;
   if (plan->chunks > 1 && results <= SMALL_RESULT)
     plan->slabs = opd_min(plan->chunks, opd_min(ALL_SLABS / results, MOST_SLABS));
@@ -116,22 +133,22 @@ static void cut_k(const opd_product *p, method how, int64_t results, opd_product
 /* As many rows as fill half of the cache, and as fit a piece along with the fewest columns. */
 static int64_t block_rows(const opd_product *p, method how, int64_t k) {
   int64_t n = opd_min(p->n, how.least_n);
-  int64_t m = opd_min(cache_bytes() / 2 / (max(k, 64) * sum_size(p)), p->m);
-  m = opd_min(m, how.most_out / (max(n, 16) * sum_size(p)));
-  while (m > how.m_unit && block_cost(p, m, n, k) > MOST_PIECE) m -= max(m / 8, 1);
+  int64_t m = opd_min(cache_bytes() / 2 / (opd_max(k, 64) * sum_size(p)), p->m);
+  m = opd_min(m, how.most_out / (opd_max(n, 16) * sum_size(p)));
+  while (m > how.m_unit && block_cost(p, m, n, k) > MOST_PIECE) m -= opd_max(m / 8, 1);
   return even_side(p->m, m, how.m_unit);
 }
 
 static int64_t block_cols(const opd_product *p, method how, int64_t m, int64_t k, double piece) {
   double fixed = block_cost(p, m, 0, k);
   int64_t n = (int64_t)((piece - fixed) / (block_cost(p, m, 1, k) - fixed));
-  n = opd_min(max(n, how.least_n), how.most_out / (m * sum_size(p)));
+  n = opd_min(opd_max(n, how.least_n), how.most_out / (m * sum_size(p)));
   return even_side(p->n, n, how.n_unit);
 }
 
 opd_product_plan opd_product_plan_make(const opd_product *p, int64_t matrices, int threads) {
-  method how = choose_method(p);
-  opd_product_plan plan = {.loop = how.loop};
+  method how = choose_method(p, matrices);
+  opd_product_plan plan = {.loop = how.loop, .packs_a_first = how.packs_a_first};
   plan.b_is_far =
       (double)matrices * (double)p->n * (double)p->k * (double)opd_dtype_size(p->dtype) >
       (double)cache_bytes();
@@ -143,12 +160,12 @@ opd_product_plan opd_product_plan_make(const opd_product *p, int64_t matrices, i
 
   plan.m = block_rows(p, how, plan.k);
   plan.n = block_cols(p, how, plan.m, plan.k, piece);
-  plan.col_blocks = ceil_div(p->n, plan.n);
+  plan.col_blocks = opd_divide_up(p->n, plan.n);
   for (;;) { /* More blocks of rows mean more packing, so add them only to even out the threads. */
-    plan.row_blocks = ceil_div(p->m, plan.m);
+    plan.row_blocks = opd_divide_up(p->m, plan.m);
     int64_t blocks = copies * plan.row_blocks * plan.col_blocks;
     double cost = block_cost(p, plan.m, plan.n, plan.k);
-    plan.grain = max((int64_t)(piece / cost + 0.5), 1);
+    plan.grain = opd_max((int64_t)(piece / cost + 0.5), 1);
     if (blocks % threads == 0 || blocks / threads >= PIECES_PER_THREAD || cost < 2 * piece ||
         plan.m < 4 * how.m_unit)
       return plan;

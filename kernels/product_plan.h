@@ -15,7 +15,8 @@ typedef struct {
   int64_t row_blocks, col_blocks; /* in one matrix */
   int64_t chunks, slabs;          /* like `loop` and `k`, the same for any number of threads */
   bool b_is_far;
-  int64_t grain; /* blocks to a piece */
+  bool packs_a_first; /* once in each round, since many blocks would each pack the same part */
+  int64_t grain;      /* blocks to a piece */
 } opd_product_plan;
 
 /* `product` has `matrices` results, none of them empty. */

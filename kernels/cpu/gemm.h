@@ -2,7 +2,12 @@
  *
  * Note [Sums]: products are added up in the dtype's sum type, and rounded to the dtype once. Each
  * loop adds in an order that depends only on k, so the way a product is cut into rows and columns
- * never shows in its result. */
+ * never shows in its result.
+ *
+ * Note [Streams]: the loops that read b in place read several of its lines at once. They take lines
+ * that lie far apart, and follow each with its neighbour, so that every one is part of a long
+ * stream. A CPU fetches ahead for one stream in a page: short neighbouring lines, read side by
+ * side, come from memory at half the speed. */
 #ifndef OPD_CPU_GEMM_H
 #define OPD_CPU_GEMM_H
 
@@ -21,6 +26,7 @@ typedef struct {
   opd_dtype dtype; /* of a, b and bias */
   int64_t m, n, k; /* only k may be 0 */
   opd_matrix a, b;
+  bool a_is_packed;  /* by `pack`, for `tiles` */
   int64_t n_ahead;   /* columns of b past n that this thread is likely to need next */
   bool b_is_far;     /* too large to be in this core's cache, so worth fetching ahead */
   opd_matrix bias;   /* left out if it has no data */
@@ -55,6 +61,7 @@ enum {
   OPD_GEMM_BAND_BYTES = 256, /* of a row of sums: how much of b `tiles` packs at once */
   OPD_GEMM_RUN = 512, /* the most steps that a lane adds up in a row, so that sums don't drift */
   OPD_GEMM_DOT_CHAINS = 4,
+  OPD_GEMM_PACK_SIDE = 16,
   /* What a block may ask of the scratch, in bytes of the sum type. */
   OPD_GEMM_MAX_A = 1 << 20,   /* m by k */
   OPD_GEMM_MAX_OUT = 1 << 18, /* m by n, but for `tiles` */
@@ -68,6 +75,10 @@ OPD_CPU_FAMILY(gemm) {
   opd_gemm_loop *rows;  /* for floats, where b's rows are contiguous: adds up multiples of them */
   opd_gemm_loop *dots;  /* dot products, best where a's rows and b's columns are contiguous */
   opd_gemm_loop *dot;   /* the same where m and n are 1 */
+  /* Brings a float matrix into rows of the sum type that are `pitch` bytes apart. It may scribble
+   * on further rows and columns, up to multiples of OPD_GEMM_PACK_SIDE. */
+  void (*pack)(opd_dtype dtype, opd_matrix from, int64_t rows, int64_t cols, char *to,
+               int64_t pitch);
   int vector_bytes;
   bool pairs_bf16; /* a step of `tiles` covers two bfloat16 products */
 };

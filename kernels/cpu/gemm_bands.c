@@ -8,6 +8,7 @@ enum {
   VECTORS = OPD_TILE_VECTORS,
   PANEL_BYTES = OPD_TILE_BYTES,
   BAND_BYTES = OPD_GEMM_BAND_BYTES,
+  SLICE_ROWS = BAND_BYTES > PANEL_BYTES ? 32 : 2 * OPD_GEMM_RUN,
 };
 
 /* Lists the lines of `cols` columns of b from `j` on, if they are contiguous either way. */
@@ -21,10 +22,13 @@ static opd_fetch_list list_lines(const opd_gemm_block *b, int64_t j, int64_t col
   int64_t stride = by_rows ? b->b.row : b->b.col;
   int64_t bytes = (by_rows ? cols : b->k) * size;
   bool straddles = ((uintptr_t)first | (uintptr_t)stride) % OPD_CACHE_LINE != 0;
-  for (int64_t i = 0, count = by_rows ? b->k : cols; i < count; i++) {
-    for (int64_t at = 0; at < bytes; at += OPD_CACHE_LINE) *ahead.end++ = first + i * stride + at;
-    if (straddles) *ahead.end++ = first + i * stride + bytes - 1;
+  int64_t count = by_rows ? b->k : cols;
+  int64_t each = opd_divide_up(bytes, OPD_CACHE_LINE) + (straddles && bytes > 0);
+  for (int64_t line = 0; line < each; line++) {
+    const char *next = first + opd_min(line * OPD_CACHE_LINE, bytes - 1);
+    for (int64_t i = 0; i < count; i++) list[i * each + line] = next + i * stride;
   }
+  ahead.end += count * each;
   return ahead;
 }
 
@@ -49,10 +53,21 @@ typedef struct {
 static void pack_band(const operands *o, int64_t j, int64_t cols) {
   const opd_gemm_block *b = o->block;
   int64_t width = VECTORS * opd_lanes_count(b->dtype);
-  char *panel = o->band;
-  for (int64_t c = 0; c < cols; c += width, panel += o->panel_pitch)
-    opd_gemm_pack(b->dtype, o->pairing, opd_matrix_at(b->b, 0, j + c), b->k,
-                  opd_min(width, cols - c), panel, PANEL_BYTES);
+  /* Long rows of b are read a few at a time, while their lines are still in the nearest cache. */
+  int64_t slice = b->b.col == opd_lanes_size(b->dtype) && !o->pairing ? SLICE_ROWS : b->k;
+  for (int64_t p = 0; p < b->k; p += slice) {
+    char *panel = o->band + p * PANEL_BYTES;
+    for (int64_t c = 0; c < cols; c += width, panel += o->panel_pitch)
+      opd_gemm_pack(b->dtype, o->pairing, opd_matrix_at(b->b, p, j + c), opd_min(slice, b->k - p),
+                    opd_min(width, cols - c), panel, PANEL_BYTES);
+  }
+}
+
+/* How many rows of tiles it takes to fetch a list. */
+static int64_t rows_to_fetch(const operands *o, opd_fetch_list ahead) {
+  int64_t each_strip =
+      BAND_BYTES / PANEL_BYTES * (o->steps / OPD_TILE_FETCH_STEPS) * OPD_TILE_FETCHES;
+  return ROWS * (2 + (ahead.end - ahead.next) / opd_max(each_strip, 1));
 }
 
 /* Runs the strips of `a` past the packed band, which holds `cols` columns from `j` on. */
@@ -67,9 +82,11 @@ static void multiply_band(const operands *o, int64_t j, int64_t cols, opd_fetch_
                 .a_step = size,
                 .b_step = PANEL_BYTES,
                 .addend_row = addend.row,
-                .out_row = direct ? b->pitch * size : BAND_BYTES,
-                .ahead = ahead};
+                .out_row = direct ? b->pitch * size : BAND_BYTES};
+  /* The last strips fetch the next band, or the rest of `a` would push it out of the cache. */
+  int64_t fetch_from = ahead.next == ahead.end ? b->m : b->m - rows_to_fetch(o, ahead);
   for (int64_t i = 0; i < b->m; i += t.rows) {
+    if (i >= fetch_from && !t.ahead.end) t.ahead = ahead;
     opd_tile_set_rows(&t, o->a.data + i * o->a.row, o->a.row, opd_tile_next_rows(b->m - i));
     t.b = o->band;
     char *out = direct ? b->out + (i * b->pitch + j) * size : (char *)sums;
@@ -85,14 +102,14 @@ static void multiply_band(const operands *o, int64_t j, int64_t cols, opd_fetch_
 
 static void tiles(const opd_gemm_block *b, char *scratch) {
   int64_t size = opd_lanes_size(b->dtype);
-  bool paired = OPD_VEC_HAS_DOT_PAIRS && b->dtype == OPD_BF16 &&
+  bool paired = OPD_VEC_HAS_DOT_PAIRS && b->dtype == OPD_BF16 && !b->a_is_packed &&
                 !opd_matrix_is_scattered(b->a, size) && !opd_matrix_is_scattered(b->b, size);
   operands o = {b, opd_gemm_sum_type(b->dtype), OPD_UNPAIRED, b->k, b->a};
   if (paired) o = (operands){b, OPD_BF16, OPD_PAIR_ROWS, (b->k + 1) / 2, b->a};
   o.band = scratch + OPD_SCRATCH_B;
   o.panel_pitch = (o.steps + OPD_VF32_LANES) * PANEL_BYTES; /* with room for scribbles */
   opd_dtype sum = opd_gemm_sum_type(b->dtype);
-  if (b->a.col != size || !(paired ? b->k % 2 == 0 : b->dtype == sum)) {
+  if (!b->a_is_packed && (b->a.col != size || !(paired ? b->k % 2 == 0 : b->dtype == sum))) {
     o.a = (opd_matrix){scratch, opd_lanes_pitch(b->dtype, o.steps)};
     opd_gemm_pack(b->dtype, paired ? OPD_PAIR_COLS : OPD_UNPAIRED, b->a, b->m, b->k, scratch,
                   o.a.row);
@@ -107,11 +124,17 @@ static void tiles(const opd_gemm_block *b, char *scratch) {
   }
 }
 
+static void pack(opd_dtype dtype, opd_matrix from, int64_t rows, int64_t cols, char *to,
+                 int64_t pitch) {
+  opd_gemm_pack(dtype, OPD_UNPAIRED, from, rows, cols, to, pitch);
+}
+
 OPD_CPU_EXPORT(gemm) = {
     .tiles = tiles,
     .rows = opd_gemm_rows,
     .dots = opd_gemm_dots,
     .dot = opd_gemm_dot,
+    .pack = pack,
     .vector_bytes = OPD_VEC_BYTES,
     .pairs_bf16 = OPD_VEC_HAS_DOT_PAIRS,
 };

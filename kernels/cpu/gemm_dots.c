@@ -1,8 +1,11 @@
 /* gemm_dots.c: products as dot products along k. This suits `linear` with few rows, since it reads
- * the weights once, where they lie. */
+ * the weights once, where they lie. See Note [Streams]. */
 #include "cpu/gemm_lanes.h"
 
 enum { ROWS = OPD_VEC_REGISTERS / 8, COLS = 4, CHAINS = OPD_GEMM_DOT_CHAINS };
+
+/* Shorter columns are too little work to pay for storing their totals one by one. */
+enum { LEAST_SPREAD_BYTES = 256 };
 
 /* Vectors of contiguous elements, `stride` bytes apart. */
 typedef struct {
@@ -47,38 +50,54 @@ OPD_INLINE void store_total(opd_dtype type, opd_lanes v, char *to) {
   }
 }
 
-OPD_INLINE void store_totals(opd_dtype type, const opd_lanes sums[COLS], char *to) {
-  if (opd_gemm_sum_type(type) == OPD_F32) {
-    opd_vf32 totals = opd_vf32_sum4(sums);
+/* The totals go `apart` bytes from each other. */
+OPD_INLINE void store_totals(opd_dtype type, const opd_lanes sums[COLS], char *to, int64_t apart) {
+  if (opd_gemm_sum_type(type) != OPD_F32) {
+    OPD_UNROLL for (int64_t c = 0; c < COLS; c++) store_total(type, sums[c], to + c * apart);
+    return;
+  }
+  opd_vf32 totals = opd_vf32_sum4(sums);
+  if (apart == sizeof(float)) {
     memcpy(to, &totals, COLS * sizeof(float));
     return;
   }
-  OPD_UNROLL for (int64_t c = 0; c < COLS; c++) store_total(type, sums[c], to + c * 8);
+  OPD_UNROLL for (int c = 0; c < COLS; c++) * (float *)(to + c * apart) = totals[c];
 }
 
 OPD_INLINE void step(opd_dtype type, int rows, const char *const a[ROWS], const char *const b[COLS],
                      int64_t at, int64_t count, opd_lanes sums[ROWS][COLS]) {
   opd_lanes x[ROWS];
-  OPD_UNROLL for (int r = 0; r < rows; r++) x[r] = load(type_of_a(type), a[r], at, count);
+  OPD_UNROLL for (int r = 0; r < rows; r++) {
+    x[r] = opd_vf32_settle(load(type_of_a(type), a[r], at, count));
+  }
   OPD_UNROLL for (int c = 0; c < COLS; c++) {
-    opd_lanes y = load(type, b[c], at, count);
-    OPD_UNROLL for (int r = 0; r < rows; r++) sums[r][c] =
-        opd_lanes_madd(type, x[r], y, sums[r][c]);
+    opd_lanes y = opd_vf32_settle(load(type, b[c], at, count));
+    OPD_UNROLL for (int r = 0; r < rows; r++) {
+      sums[r][c] = opd_lanes_accumulate(type, x[r], y, sums[r][c]);
+    }
   }
 }
 
-/* The dot products of `rows` of `as` with COLS of `bs`; where there are fewer, the last is
- * repeated. Meanwhile it fetches the first `k` elements of each of `ahead`. */
-OPD_INLINE void dot_tile(opd_dtype type, int rows, vectors as, vectors bs, vectors ahead, int64_t k,
-                         char *to, int64_t pitch) {
+/* The dot products of some of `as` with COLS of `bs`; where there are fewer, the last is repeated.
+ * Meanwhile the first `k` elements of each of `ahead` are fetched. */
+typedef struct {
+  vectors as, bs, ahead;
+  int64_t k;
+  char *to;
+  int64_t to_row, to_col;
+} tile;
+
+OPD_INLINE void dot_tile(opd_dtype type, int rows, const tile *t) {
   opd_lanes sums[ROWS][COLS];
   const char *a[ROWS];
   const char *b[COLS];
-  OPD_UNROLL for (int c = 0; c < COLS; c++) b[c] = vector_at(bs, c);
+  OPD_UNROLL for (int c = 0; c < COLS; c++) b[c] = vector_at(t->bs, c);
   OPD_UNROLL for (int r = 0; r < rows; r++) {
-    a[r] = vector_at(as, r);
+    a[r] = vector_at(t->as, r);
     OPD_UNROLL for (int c = 0; c < COLS; c++) sums[r][c] = opd_vf32_zero();
   }
+  vectors ahead = t->ahead;
+  int64_t k = t->k;
   int64_t length = step_length(type);
   int64_t line = OPD_CACHE_LINE / opd_lanes_size(type);
   int64_t at = 0;
@@ -92,8 +111,25 @@ OPD_INLINE void dot_tile(opd_dtype type, int rows, vectors as, vectors bs, vecto
     }
   }
   for (; at < k; at += length) step(type, rows, a, b, at, opd_min(length, k - at), sums);
-  OPD_UNROLL for (int r = 0; r < rows; r++) store_totals(type, sums[r], to + r * pitch);
+  OPD_UNROLL for (int r = 0; r < rows; r++) {
+    store_totals(type, sums[r], t->to + r * t->to_row, t->to_col);
+  }
 }
+
+/* Each form is a function of its own, so that GCC allots registers well. */
+typedef void tile_loop(const tile *t);
+#define DEFINE_TILES(type)                                              \
+  static void one_##type(const tile *t) { dot_tile(OPD_##type, 1, t); } \
+  static void two_##type(const tile *t) { dot_tile(OPD_##type, 2, t); } \
+  static void most_##type(const tile *t) { dot_tile(OPD_##type, ROWS, t); }
+#define TILES(type) [OPD_##type] = {one_##type, ROWS > 2 ? two_##type : most_##type, most_##type}
+DEFINE_TILES(F16)
+DEFINE_TILES(BF16)
+DEFINE_TILES(F32)
+DEFINE_TILES(F64)
+DEFINE_TILES(I64)
+static tile_loop *const tile_loops[][3] = {TILES(F16), TILES(BF16), TILES(F32), TILES(F64),
+                                           TILES(I64)};
 
 /* The dtype in which the operands are read: their own if both can be read where they lie. */
 static opd_dtype read_type(const opd_gemm_block *b) {
@@ -112,40 +148,42 @@ OPD_INLINE vectors rows_as(opd_dtype type, const opd_gemm_block *b, opd_matrix f
   return (vectors){room, pitch, count};
 }
 
-/* Multiplies all of `as` by COLS of `bs`. The tiles share the fetching of `next`, so that memory
+/* Multiplies all of `as` by the tile's `bs`. The tiles share the fetching of `next`, so that memory
  * is never idle, and after that they fetch `as` if it is not in the cache yet. */
-OPD_INLINE void dot_columns(opd_dtype type, vectors as, vectors bs, vectors next, bool as_are_new,
-                            int64_t k, char *to, int64_t pitch) {
+OPD_INLINE void dot_columns(opd_dtype type, tile *t, vectors as, vectors next, bool as_are_new) {
   int64_t share = as.count <= ROWS ? COLS : as.count <= 3 * (int64_t)ROWS ? COLS / 2 : 1;
-  for (int64_t i = 0; i < as.count; i += ROWS, to += ROWS * pitch) {
-    vectors some = vectors_from(as, i);
-    vectors ahead = {next.data, next.stride, opd_min(share, next.count)};
-    if (next.count > 0) next = vectors_from(next, ahead.count);
-    if (as_are_new && ahead.count == 0 && some.count >= 2 * (int64_t)ROWS)
-      ahead = (vectors){vector_at(some, ROWS), some.stride, ROWS};
-    if (some.count == 1)
-      dot_tile(type, 1, some, bs, ahead, k, to, pitch);
-    else if (ROWS > 2 && some.count == 2)
-      dot_tile(type, 2, some, bs, ahead, k, to, pitch);
-    else
-      dot_tile(type, ROWS, some, bs, ahead, k, to, pitch);
+  for (int64_t i = 0; i < as.count; i += ROWS, t->to += ROWS * t->to_row) {
+    t->as = vectors_from(as, i);
+    t->ahead = (vectors){next.data, next.stride, opd_min(share, next.count)};
+    if (next.count > 0) next = vectors_from(next, t->ahead.count);
+    if (as_are_new && t->ahead.count == 0 && t->as.count >= 2 * (int64_t)ROWS)
+      t->ahead = (vectors){vector_at(t->as, ROWS), as.stride, ROWS};
+    tile_loops[type][opd_min(t->as.count, 3) - 1](t);
   }
 }
 
-OPD_INLINE void dots_as(opd_dtype type, const opd_gemm_block *b, char *scratch) {
-  opd_matrix sums = {scratch + OPD_SCRATCH_SUMS, opd_lanes_pitch(type, b->n + COLS),
-                     opd_lanes_size(opd_gemm_sum_type(type))};
+void opd_gemm_dots(const opd_gemm_block *b, char *scratch) {
+  opd_dtype type = read_type(b);
+  int64_t sum_size = opd_lanes_size(opd_gemm_sum_type(type));
+  opd_matrix sums = {scratch + OPD_SCRATCH_SUMS, opd_lanes_pitch(type, b->n + COLS), sum_size};
   opd_matrix columns = opd_matrix_transposed(b->b);
   vectors as = rows_as(type_of_a(type), b, b->a, b->m, scratch);
-  bool fetches = b->b_is_far && type == b->dtype && columns.col == opd_lanes_size(type);
-  for (int64_t j = 0; j < b->n; j += COLS) {
-    vectors bs = rows_as(type, b, opd_matrix_at(columns, j, 0), opd_min(COLS, b->n - j),
-                         scratch + OPD_SCRATCH_B);
+  bool in_place = type == b->dtype && columns.col == opd_lanes_size(type);
+  int64_t groups = opd_divide_up(b->n, COLS);
+  int64_t spread = in_place && b->k * columns.col >= LEAST_SPREAD_BYTES ? groups : 1;
+  tile t = {.k = b->k, .to_row = sums.row, .to_col = spread * sum_size};
+  for (int64_t group = 0; group < groups; group++) {
+    int64_t j = spread > 1 ? group : group * COLS;
+    int64_t count = COLS;
+    while (j + (count - 1) * spread >= b->n) count--;
+    opd_matrix some = {opd_matrix_at(columns, j, 0).data, spread * columns.row, columns.col};
+    t.bs = rows_as(type, b, some, count, scratch + OPD_SCRATCH_B);
+    t.to = scratch + OPD_SCRATCH_SUMS + j * sum_size;
+    int64_t next_j = group + 1 == groups ? b->n : spread > 1 ? j + 1 : j + COLS;
     vectors next = {0};
-    if (fetches && b->n + b->n_ahead - j - COLS >= COLS)
-      next = (vectors){bs.data + COLS * bs.stride, bs.stride, COLS};
-    dot_columns(type, as, bs, next, j == 0, b->k, scratch + OPD_SCRATCH_SUMS + j * sums.col,
-                sums.row);
+    if (in_place && b->b_is_far && next_j + (COLS - 1) * spread < b->n + b->n_ahead)
+      next = (vectors){opd_matrix_at(columns, next_j, 0).data, some.row, COLS};
+    dot_columns(type, &t, as, next, group == 0);
   }
   opd_gemm_finish(b, 0, 0, b->m, b->n, sums);
 }
@@ -174,14 +212,12 @@ OPD_INLINE void dot_as(opd_dtype type, const opd_gemm_block *b, char *scratch) {
   opd_gemm_finish(b, 0, 0, 1, 1, (opd_matrix){(char *)&total});
 }
 
-#define FOR_READ_TYPE(loop)                               \
-  switch (read_type(block)) {                             \
-    case OPD_F16: loop(OPD_F16, block, scratch); break;   \
-    case OPD_BF16: loop(OPD_BF16, block, scratch); break; \
-    case OPD_F32: loop(OPD_F32, block, scratch); break;   \
-    case OPD_F64: loop(OPD_F64, block, scratch); break;   \
-    default: loop(OPD_I64, block, scratch);               \
+void opd_gemm_dot(const opd_gemm_block *block, char *scratch) {
+  switch (read_type(block)) {
+    case OPD_F16: dot_as(OPD_F16, block, scratch); break;
+    case OPD_BF16: dot_as(OPD_BF16, block, scratch); break;
+    case OPD_F32: dot_as(OPD_F32, block, scratch); break;
+    case OPD_F64: dot_as(OPD_F64, block, scratch); break;
+    default: dot_as(OPD_I64, block, scratch);
   }
-
-void opd_gemm_dots(const opd_gemm_block *block, char *scratch) { FOR_READ_TYPE(dots_as) }
-void opd_gemm_dot(const opd_gemm_block *block, char *scratch) { FOR_READ_TYPE(dot_as) }
+}

@@ -14,6 +14,10 @@ static opd_lanes gather_bias(opd_dtype dtype, opd_matrix bias, int64_t count) {
   return v;
 }
 
+OPD_INLINE bool has_plain_bias(opd_dtype type, const opd_gemm_block *b) {
+  return !b->bias.data || (b->dtype == type && b->bias.col == opd_lanes_size(type));
+}
+
 /* Keeps the low bytes of each lane. */
 OPD_INLINE void store_integers(opd_dtype dtype, char *to, opd_lanes_u64 v, int64_t count) {
   for (int64_t i = 0; i < count; i++) {
@@ -26,9 +30,10 @@ OPD_INLINE void store_integers(opd_dtype dtype, char *to, opd_lanes_u64 v, int64
   }
 }
 
-/* `type` is the block's out_dtype, or int64 for any integer. */
-OPD_INLINE void finish_vector(opd_dtype type, const opd_gemm_block *b, int64_t i, int64_t j,
-                              opd_lanes v, int64_t count) {
+/* `type` is the block's out_dtype, or int64 for any integer. A loop that may gather its bias calls
+ * a function, and so keeps no constants in registers. */
+OPD_INLINE void finish_vector(opd_dtype type, bool may_gather, const opd_gemm_block *b, int64_t i,
+                              int64_t j, opd_lanes v, int64_t count) {
   opd_dtype sum = opd_gemm_sum_type(type);
   int64_t at = i * b->pitch + j;
   if (b->carry)
@@ -36,7 +41,7 @@ OPD_INLINE void finish_vector(opd_dtype type, const opd_gemm_block *b, int64_t i
   v = scale(sum, v, b->alpha);
   if (b->bias.data) {
     opd_matrix bias = opd_matrix_at(b->bias, i, j);
-    opd_lanes addend = b->dtype == type && bias.col == opd_lanes_size(type)
+    opd_lanes addend = !may_gather || has_plain_bias(type, b)
                            ? opd_lanes_load(type, bias.data, count)
                            : gather_bias(b->dtype, bias, count);
     v = opd_lanes_add(sum, v, scale(sum, addend, b->beta));
@@ -52,12 +57,14 @@ OPD_INLINE void finish_as(opd_dtype type, const opd_gemm_block *block, int64_t i
                           int64_t rows, int64_t cols, opd_matrix sums) {
   const opd_gemm_block b = *block; /* a copy, which no store can alias */
   int64_t lanes = opd_lanes_count(type);
+  bool is_plain = has_plain_bias(type, &b);
   for (int64_t r = 0; r < rows; r++) {
     const char *next = sums.data + r * sums.row;
     int64_t c = 0;
-    for (; c + lanes <= cols; c += lanes, next += OPD_VEC_BYTES)
-      finish_vector(type, &b, i + r, j + c, opd_vf32_load(next), lanes);
-    if (c < cols) finish_vector(type, &b, i + r, j + c, opd_vf32_load(next), cols - c);
+    for (; is_plain && c + lanes <= cols; c += lanes, next += OPD_VEC_BYTES)
+      finish_vector(type, false, &b, i + r, j + c, opd_vf32_load(next), lanes);
+    for (; c < cols; c += lanes, next += OPD_VEC_BYTES)
+      finish_vector(type, true, &b, i + r, j + c, opd_vf32_load(next), opd_min(lanes, cols - c));
   }
 }
 

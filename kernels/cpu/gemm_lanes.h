@@ -72,18 +72,21 @@ OPD_INLINE opd_lanes opd_lanes_madd(opd_dtype dtype, opd_lanes a, opd_lanes b, o
   }
 }
 
-/* The same, for a sum that lives in a register. */
-OPD_INLINE opd_lanes opd_lanes_accumulate(opd_dtype dtype, opd_lanes a, opd_lanes b,
-                                          opd_lanes sum) {
-  if (dtype == OPD_F64)
-    return (opd_lanes)opd_vf64_accumulate((opd_vf64)a, (opd_vf64)b, (opd_vf64)sum);
-  if (dtype == OPD_F32 || dtype == OPD_F16) return opd_vf32_accumulate(a, b, sum);
-  return opd_vf32_settle(opd_lanes_madd(dtype, a, b, sum));
-}
-
 /* Widens the first or the second bfloat16 of each pair. */
 OPD_INLINE opd_lanes opd_lanes_of_pairs(opd_lanes pairs, bool second) {
   return (opd_lanes)(second ? (opd_vu32)pairs & 0xffff0000U : (opd_vu32)pairs << 16);
+}
+
+/* opd_lanes_madd for a sum that lives in a register. */
+OPD_INLINE opd_lanes opd_lanes_accumulate(opd_dtype dtype, opd_lanes a, opd_lanes b,
+                                          opd_lanes sum) {
+  if (dtype == OPD_I64 || (dtype == OPD_BF16 && OPD_VEC_HAS_DOT_PAIRS))
+    return opd_vf32_settle(opd_lanes_madd(dtype, a, b, sum));
+  if (dtype == OPD_F64)
+    return (opd_lanes)opd_vf64_accumulate((opd_vf64)a, (opd_vf64)b, (opd_vf64)sum);
+  if (dtype != OPD_BF16) return opd_vf32_accumulate(a, b, sum);
+  sum = opd_vf32_accumulate(opd_lanes_of_pairs(a, false), opd_lanes_of_pairs(b, false), sum);
+  return opd_vf32_accumulate(opd_lanes_of_pairs(a, true), opd_lanes_of_pairs(b, true), sum);
 }
 
 /* Which neighbours of a bfloat16 matrix share a lane, in place of being widened. */

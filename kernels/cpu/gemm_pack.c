@@ -1,6 +1,6 @@
 /* gemm_pack.c: brings a block of an operand, of any dtype and strides, into the form of the loops.
  */
-#include "cpu/gemm_lanes.h"
+#include "cpu/gemm_tile.h"
 
 /* A matrix seen as `count` contiguous lines of `length` elements. */
 typedef struct {
@@ -36,6 +36,15 @@ OPD_INLINE opd_lanes fetch(opd_dtype dtype, lane_form form, bool whole, lines fr
 OPD_INLINE void copy_lines(opd_dtype dtype, lane_form form, lines from, char *to, int64_t pitch) {
   int64_t lanes = opd_lanes_count(dtype);
   int64_t length = lanes_for(from.length, form == ALONG);
+  if (form == SINGLE &&
+      from.length == OPD_TILE_VECTORS * lanes) { /* a panel has very short lines */
+    for (int64_t line = 0; line < from.count; line++, to += pitch) {
+      OPD_UNROLL for (int64_t v = 0; v < OPD_TILE_VECTORS; v++) {
+        opd_vf32_store(to + v * OPD_VEC_BYTES, fetch(dtype, form, true, from, line, v * lanes));
+      }
+    }
+    return;
+  }
   for (int64_t line = 0; line < lanes_for(from.count, form == ACROSS); line++) {
     int64_t whole = form == ALONG ? from.length / 2 : from.length;
     if (form == ACROSS && 2 * line + 1 == from.count) whole = 0;
@@ -48,13 +57,33 @@ OPD_INLINE void copy_lines(opd_dtype dtype, lane_form form, lines from, char *to
   }
 }
 
+/* Transposes a whole square of 32-bit words. A pair of bfloat16 takes no more shuffles than one. */
+OPD_INLINE void transpose_words(bool splits_pairs, const char *from, int64_t stride, char *to,
+                                int64_t pitch) {
+  opd_lanes square[OPD_VF32_LANES];
+  opd_vf32_load_transposed(square, from, stride);
+  OPD_UNROLL for (int i = 0; i < OPD_VF32_LANES; i++, to += pitch) {
+    opd_vf32_store(to, splits_pairs ? opd_lanes_of_pairs(square[i], false) : square[i]);
+    if (splits_pairs) opd_vf32_store(to += pitch, opd_lanes_of_pairs(square[i], true));
+  }
+}
+
 OPD_INLINE void transpose_lines(opd_dtype dtype, lane_form form, lines from, char *to,
                                 int64_t pitch) {
   int64_t side = opd_lanes_count(dtype);
+  int64_t size = opd_lanes_size(dtype);
   int64_t whole_count = form == ACROSS ? from.count / 2 : from.count;
   int64_t whole_length = form == ALONG ? from.length / 2 : from.length;
+  bool by_words = form == SINGLE && (dtype == OPD_F32 || dtype == OPD_BF16);
   for (int64_t line = 0; line < lanes_for(from.count, form == ACROSS); line += side) {
-    for (int64_t at = 0; at < lanes_for(from.length, form == ALONG); at += side) {
+    char *column = to + line * (OPD_VEC_BYTES / side);
+    int64_t at = 0;
+    if (by_words && line + side <= whole_count) {
+      for (; at + OPD_VEC_BYTES / size <= whole_length; at += OPD_VEC_BYTES / size)
+        transpose_words(dtype == OPD_BF16, from.data + line * from.stride + at * size, from.stride,
+                        column + at * pitch, pitch);
+    }
+    for (; at < lanes_for(from.length, form == ALONG); at += side) {
       opd_lanes square[OPD_VF32_LANES];
       if (line + side <= whole_count && at + side <= whole_length) {
         OPD_UNROLL for (int i = 0; i < side; i++) {
@@ -66,8 +95,8 @@ OPD_INLINE void transpose_lines(opd_dtype dtype, lane_form form, lines from, cha
         OPD_UNROLL for (int i = 0; i < side; i++) square[i] = edge[i];
       }
       opd_vf32_transpose(square, OPD_VF32_LANES / (int)side);
-      char *corner = to + at * pitch + line * (OPD_VEC_BYTES / side);
-      OPD_UNROLL for (int i = 0; i < side; i++) opd_vf32_store(corner + i * pitch, square[i]);
+      OPD_UNROLL for (int i = 0; i < side; i++)
+          opd_vf32_store(column + (at + i) * pitch, square[i]);
     }
   }
 }

@@ -1,86 +1,161 @@
 /* gemm_rows.c: products as sums of multiples of b's rows. This suits `mm` with few rows, since it
- * reads b once, where it lies and in the order of memory, while the sums stay in the cache.
- */
+ * reads b once, where it lies, while the sums stay in the cache. See Note [Streams]. */
 #include "cpu/gemm_lanes.h"
 
-/* A patch of b that is held in registers while every row of a visits it. */
-enum { DEPTH = OPD_VEC_REGISTERS / 4, VECTORS = 2 };
+/* A patch of b that is held in registers while every row of a visits it. They come ROWS at a time,
+ * since the sums of one would each wait for the addition before. */
+enum { DEPTH = OPD_VEC_REGISTERS / 4, VECTORS = 2, ROWS = 2 };
 
+/* What is constant in one copy of the loop. */
+typedef struct {
+  opd_dtype dtype;
+  int depth;
+  bool is_single; /* `a` has one row, so its factors stay in registers too */
+} form;
+
+/* One pass over `depth` rows of b. Strides count bytes. */
 typedef struct {
   int64_t m, n;
-  opd_matrix a; /* of the sum type */
-  opd_matrix b;
+  opd_matrix a; /* of the sum type; a column for each row of the pass */
+  const char *b;
+  int64_t b_row;
+  int64_t ahead; /* how far past each row is the one to fetch, or 0 */
   char *sums;
   int64_t pitch;
-} operands;
+  bool is_first;
+} pass;
 
-/* Adds the patch of `depth` rows at (p, j), each of `vectors` vectors of `count` elements. */
-OPD_INLINE void add_patch(opd_dtype dtype, int depth, int vectors, operands o, int64_t p, int64_t j,
-                          int64_t count) {
-  opd_dtype sum = opd_gemm_sum_type(dtype);
-  opd_lanes patch[DEPTH][VECTORS];
-  OPD_UNROLL for (int d = 0; d < depth; d++) {
-    const char *row = o.b.data + (p + d) * o.b.row + j * opd_lanes_size(dtype);
-    OPD_UNROLL for (int64_t v = 0; v < vectors; v++) {
-      patch[d][v] = opd_lanes_load(dtype, row + v * count * opd_lanes_size(dtype), count);
+/* A whole patch of bfloat16 is widened by pairs, which is cheaper. So its sums are those of the
+ * even columns and then of the odd ones, until `interleave` puts them in order. */
+OPD_INLINE opd_lanes load_vector(opd_dtype dtype, int vectors, const char *row, int64_t v,
+                                 int64_t count) {
+  if (dtype == OPD_BF16 && vectors == VECTORS) return opd_lanes_of_pairs(opd_vf32_load(row), v);
+  return opd_lanes_load(dtype, row + v * count * opd_lanes_size(dtype), count);
+}
+
+static void interleave(const pass *o) {
+#define ZIP(lane, half) ((lane) % 2 * OPD_VF32_LANES + ((lane) + (half)*OPD_VF32_LANES) / 2)
+  for (int64_t i = 0; i < o->m; i++) {
+    opd_lanes *v = (opd_lanes *)(o->sums + i * o->pitch);
+    for (int64_t left = o->n / VECTORS / OPD_VF32_LANES; left > 0; left--, v += VECTORS) {
+      opd_lanes first = __builtin_shufflevector(v[0], v[1], OPD_EACH_LANE(ZIP, 0));
+      v[1] = __builtin_shufflevector(v[0], v[1], OPD_EACH_LANE(ZIP, 1));
+      v[0] = first;
     }
-  }
-  for (int64_t i = 0; i < o.m; i++) {
-    char *to = o.sums + i * o.pitch + j * opd_lanes_size(sum);
-    const char *factors = o.a.data + i * o.a.row + p * opd_lanes_size(sum);
-    opd_lanes sums[VECTORS];
-    OPD_UNROLL for (int64_t v = 0; v < vectors; v++) {
-      sums[v] = p ? opd_vf32_load(to + v * OPD_VEC_BYTES) : opd_vf32_zero();
-    }
-    OPD_UNROLL for (int d = 0; d < depth; d++) {
-      opd_lanes x = opd_lanes_splat(sum, factors + d * opd_lanes_size(sum));
-      OPD_UNROLL for (int v = 0; v < vectors; v++) sums[v] =
-          opd_lanes_madd(sum, x, patch[d][v], sums[v]);
-    }
-    OPD_UNROLL for (int64_t v = 0; v < vectors; v++)
-        opd_vf32_store(to + v * OPD_VEC_BYTES, sums[v]);
   }
 }
 
-/* Adds `depth` rows of b from `p` on. If there are `more`, it fetches the next as many. */
-OPD_INLINE void add_rows(opd_dtype dtype, int depth, operands o, int64_t p, bool more) {
-  int64_t lanes = opd_lanes_count(dtype);
-  int64_t size = opd_lanes_size(dtype);
-  int64_t j = 0;
-  for (; j + VECTORS * lanes <= o.n; j += VECTORS * lanes) {
-    if (more && j * size % OPD_CACHE_LINE == 0) {
-      OPD_UNROLL for (int d = 0; d < depth; d++) {
-        const char *ahead = o.b.data + (p + depth + d) * o.b.row + j * size;
-        OPD_UNROLL for (int64_t at = 0; at < VECTORS * lanes * size; at += OPD_CACHE_LINE) {
-          opd_lanes_fetch(ahead + at);
-        }
+/* Multiplies the patch at column `j` by `rows` rows of `a`, from `i` on. */
+OPD_INLINE void visit(form f, int rows, int vectors, pass o, const opd_lanes factors[DEPTH],
+                      opd_lanes patch[DEPTH][VECTORS], int64_t i, int64_t j) {
+  opd_dtype sum = opd_gemm_sum_type(f.dtype);
+  char *to = o.sums + i * o.pitch + j * opd_lanes_size(sum);
+  opd_lanes sums[ROWS][VECTORS];
+  OPD_UNROLL for (int r = 0; r < rows; r++) {
+    OPD_UNROLL for (int64_t v = 0; v < vectors; v++) {
+      sums[r][v] =
+          o.is_first ? opd_vf32_zero() : opd_vf32_load(to + r * o.pitch + v * OPD_VEC_BYTES);
+    }
+  }
+  OPD_UNROLL for (int d = 0; d < f.depth; d++) {
+    OPD_UNROLL for (int r = 0; r < rows; r++) {
+      opd_lanes x =
+          f.is_single ? factors[d] : opd_lanes_splat(sum, opd_matrix_at(o.a, i + r, d).data);
+      OPD_UNROLL for (int v = 0; v < vectors; v++) {
+        sums[r][v] = opd_lanes_accumulate(sum, x, patch[d][v], sums[r][v]);
       }
     }
-    add_patch(dtype, depth, VECTORS, o, p, j, lanes);
   }
-  for (; j < o.n; j += lanes) add_patch(dtype, depth, 1, o, p, j, opd_min(lanes, o.n - j));
+  OPD_UNROLL for (int r = 0; r < rows; r++) {
+    OPD_UNROLL for (int64_t v = 0; v < vectors; v++) {
+      opd_vf32_store(to + r * o.pitch + v * OPD_VEC_BYTES, sums[r][v]);
+    }
+  }
 }
 
-OPD_INLINE void rows_as(opd_dtype dtype, const opd_gemm_block *b, char *scratch) {
-  opd_dtype sum = opd_gemm_sum_type(dtype);
-  operands o = {b->m, b->n, b->a, b->b, scratch + OPD_SCRATCH_SUMS, opd_lanes_pitch(dtype, b->n)};
-  if (dtype != sum || b->a.col != opd_lanes_size(dtype)) {
-    o.a = (opd_matrix){scratch, opd_lanes_pitch(dtype, b->k)};
-    opd_gemm_pack(dtype, OPD_UNPAIRED, b->a, b->m, b->k, scratch, o.a.row);
+/* Adds the patch at column `j`, whose rows are each `vectors` vectors of `count` elements. */
+OPD_INLINE void add_patch(form f, int vectors, pass o, const opd_lanes factors[DEPTH], int64_t j,
+                          int64_t count) {
+  opd_lanes patch[DEPTH][VECTORS];
+  OPD_UNROLL for (int d = 0; d < f.depth; d++) {
+    const char *row = o.b + d * o.b_row + j * opd_lanes_size(f.dtype);
+    OPD_UNROLL for (int64_t v = 0; v < vectors; v++) {
+      patch[d][v] = opd_vf32_settle(load_vector(f.dtype, vectors, row, v, count));
+    }
   }
+  int64_t m = f.is_single ? 1 : o.m;
+  int64_t i = 0;
+  for (; f.depth > 1 && i + ROWS <= m; i += ROWS) visit(f, ROWS, vectors, o, factors, patch, i, j);
+  for (; i < m; i++) visit(f, 1, vectors, o, factors, patch, i, j);
+}
+
+OPD_INLINE void add_rows(form f, pass o) {
+  int64_t lanes = opd_lanes_count(f.dtype);
+  int64_t size = opd_lanes_size(f.dtype);
+  int64_t width = VECTORS * lanes;
+  int64_t stretch = opd_max(width, OPD_CACHE_LINE / size);
+  opd_lanes factors[DEPTH];
+  OPD_UNROLL for (int d = 0; d < f.depth; d++) {
+    factors[d] = opd_lanes_splat(opd_gemm_sum_type(f.dtype), opd_matrix_at(o.a, 0, d).data);
+  }
+  int64_t j = 0;
+  for (; j + stretch <= o.n; j += stretch) {
+    OPD_UNROLL for (int d = 0; d < f.depth; d++) {
+      OPD_UNROLL for (int64_t at = 0; at < stretch * size; at += OPD_CACHE_LINE) {
+        if (o.ahead) opd_lanes_fetch(o.b + d * o.b_row + j * size + o.ahead + at);
+      }
+    }
+    OPD_UNROLL for (int64_t at = 0; at < stretch; at += width) {
+      add_patch(f, VECTORS, o, factors, j + at, lanes);
+    }
+  }
+  for (; j + width <= o.n; j += width) add_patch(f, VECTORS, o, factors, j, lanes);
+  for (; j < o.n; j += lanes) add_patch(f, 1, o, factors, j, opd_min(lanes, o.n - j));
+}
+
+/* Each form is a function of its own, so that GCC allots registers well. */
+typedef void pass_loop(const pass *o);
+typedef struct {
+  pass_loop *single, *deep, *shallow;
+} pass_loops;
+
+#define DEFINE_PASSES(type)                                                                   \
+  static void single_##type(const pass *o) { add_rows((form){OPD_##type, DEPTH, true}, *o); } \
+  static void deep_##type(const pass *o) { add_rows((form){OPD_##type, DEPTH}, *o); }         \
+  static void shallow_##type(const pass *o) { add_rows((form){OPD_##type, 1}, *o); }
+#define PASSES(type) [OPD_##type] = {single_##type, deep_##type, shallow_##type}
+DEFINE_PASSES(F16)
+DEFINE_PASSES(BF16)
+DEFINE_PASSES(F32)
+DEFINE_PASSES(F64)
+
+void opd_gemm_rows(const opd_gemm_block *b, char *scratch) {
+  static const pass_loops of_dtype[] = {PASSES(F16), PASSES(BF16), PASSES(F32), PASSES(F64)};
+  pass_loops loops = of_dtype[b->dtype];
+  opd_dtype sum = opd_gemm_sum_type(b->dtype);
+  int64_t size = opd_lanes_size(sum);
+  opd_matrix a = b->a;
+  if (b->dtype != sum || a.col != size) {
+    a = (opd_matrix){scratch, opd_lanes_pitch(sum, b->k), size};
+    opd_gemm_pack(b->dtype, OPD_UNPAIRED, b->a, b->m, b->k, scratch, a.row);
+  }
+  int64_t spread = b->k / DEPTH;
+  pass o = {b->m,
+            b->n,
+            {NULL, a.row, spread * size},
+            .b_row = spread * b->b.row,
+            .sums = scratch + OPD_SCRATCH_SUMS,
+            .pitch = opd_lanes_pitch(sum, b->n),
+            .is_first = true};
   if (b->k == 0) memset(o.sums, 0, (size_t)(b->m * o.pitch));
-  int64_t p = 0;
-  for (; p + DEPTH <= b->k; p += DEPTH)
-    add_rows(dtype, DEPTH, o, p, b->b_is_far && b->k - p - DEPTH >= DEPTH);
-  for (; p < b->k; p++) add_rows(dtype, 1, o, p, false);
-  opd_gemm_finish(b, 0, 0, b->m, b->n, (opd_matrix){o.sums, o.pitch, opd_lanes_size(sum)});
-}
-
-void opd_gemm_rows(const opd_gemm_block *block, char *scratch) {
-  switch (block->dtype) {
-    case OPD_F16: rows_as(OPD_F16, block, scratch); break;
-    case OPD_BF16: rows_as(OPD_BF16, block, scratch); break;
-    case OPD_F32: rows_as(OPD_F32, block, scratch); break;
-    default: rows_as(OPD_F64, block, scratch);
+  /* A deep pass takes a row from each stream, and a shallow one a row that is left over. */
+  for (int64_t p = 0; p < b->k; p = p + 1 == spread ? spread * DEPTH : p + 1) {
+    o.a.data = a.data + p * size;
+    o.b = b->b.data + p * b->b.row;
+    o.ahead = b->b_is_far && p + 1 < spread ? b->b.row : 0;
+    (p >= spread ? loops.shallow : b->m == 1 ? loops.single : loops.deep)(&o);
+    o.is_first = false;
   }
+  if (b->dtype == OPD_BF16) interleave(&o);
+  opd_gemm_finish(b, 0, 0, b->m, b->n, (opd_matrix){o.sums, o.pitch, size});
 }

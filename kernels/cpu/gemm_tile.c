@@ -3,8 +3,8 @@
 enum {
   ROWS = OPD_TILE_ROWS,
   VECTORS = OPD_TILE_VECTORS,
-  UNROLL = 4,
-  FETCHES = (OPD_TILE_BYTES + OPD_CACHE_LINE - 1) / OPD_CACHE_LINE, /* for every UNROLL steps */
+  UNROLL = OPD_TILE_FETCH_STEPS,
+  FETCHES = OPD_TILE_FETCHES,
 };
 
 /* What is constant in one copy of the loop. */

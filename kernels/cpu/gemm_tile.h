@@ -26,6 +26,9 @@ typedef struct {
   const char **next, **end;
 } opd_fetch_list;
 
+/* A tile fetches so many in every so many steps. */
+enum { OPD_TILE_FETCHES = OPD_TILE_VECTORS, OPD_TILE_FETCH_STEPS = 4 };
+
 /* How far one run of steps starts from the tile's `a` and `b`. A convolution has one for each tap.
  */
 typedef struct {
