@@ -3,8 +3,9 @@
 #include <inttypes.h>
 
 #include "kernels.h"
-#include "opd/box.h"
+#include "ops/forms.h"
 #include "ops/matrices.h"
+#include "overlap.h"
 #include "product.h"
 
 typedef struct {
@@ -136,104 +137,128 @@ static opd_status copy_awkward(opd_ctx *cx, formula *f, const opd_product *p,
   return OPD_OK;
 }
 
-static opd_status evaluate(opd_ctx *cx, formula *f, opd_tensor **out) {
-  opd_product product;
+/* `out` is contiguous, not empty, and apart from the operands. */
+static opd_status compute(opd_ctx *cx, formula *f, opd_product *p, const opd_tensor *out) {
+  p->out = out->data;
   shape result;
-  OPD_TRY(describe(f, &product, &result, cx->err));
-  OPD_TRY(opd_tensor_new(cx, product.dtype, (size_t)result.ndim, result.size, out));
-  if (cx->device == OPD_META || (*out)->numel == 0) return OPD_OK;
-  product.out = (*out)->data;
   opd_tensor *copies[2] = {NULL, NULL};
-  opd_status status = copy_awkward(cx, f, &product, copies);
-  if (status == OPD_OK && (copies[0] || copies[1]))
-    status = describe(f, &product, &result, cx->err);
-  if (status == OPD_OK) status = opd_product_run(cx, &product);
+  opd_status status = copy_awkward(cx, f, p, copies);
+  if (status == OPD_OK && (copies[0] || copies[1])) status = describe(f, p, &result, cx->err);
+  if (status == OPD_OK) status = opd_product_run(cx, p);
   opd_tensor_release(copies[0]);
   opd_tensor_release(copies[1]);
   return status;
 }
 
+/* Checks the argument that is to be written, and resizes it if it may. */
+static opd_status accept_given(opd_ctx *cx, opd_dtype dtype, const shape *s, opd_target to) {
+  const char *name = to.is_out ? "out" : "self";
+  OPD_TRY(opd_expect_dtype(name, to.given, dtype, cx->err));
+  OPD_TRY(opd_overlap_refuse_repeats(name, to.given, cx->err));
+  bool fits = to.given->ndim == s->ndim &&
+              memcmp(to.given->size, s->size, (size_t)s->ndim * sizeof *s->size) == 0;
+  if (!fits && !to.is_out)
+    return opd_bad_argument(cx->err, name, "expected the result's shape %s, got %s",
+                            opd_sizes(s->ndim, s->size).text, opd_shape(to.given).text);
+  return opd_resize_out(cx, to.given, s->ndim, s->size, NULL, to.result);
+}
+
+static bool can_write_directly(const formula *f, const opd_tensor *out) {
+  return opd_tensor_is_contiguous(out) && opd_overlap_between(out, f->a.tensor) == OPD_APART &&
+         opd_overlap_between(out, f->b.tensor) == OPD_APART &&
+         (!f->bias.tensor || opd_overlap_between(out, f->bias.tensor) == OPD_APART);
+}
+
+static opd_status evaluate(opd_ctx *cx, formula *f, opd_target to) {
+  opd_product p;
+  shape s;
+  OPD_TRY(describe(f, &p, &s, cx->err));
+  OPD_TRY(to.given ? accept_given(cx, p.dtype, &s, to)
+                   : opd_tensor_new(cx, p.dtype, (size_t)s.ndim, s.size, to.result));
+  opd_tensor *out = *to.result;
+  if (cx->device == OPD_META || out->numel == 0) return OPD_OK;
+  if (!to.given || can_write_directly(f, out)) return compute(cx, f, &p, out);
+  opd_tensor *staged;
+  OPD_TRY(opd_tensor_new(cx, p.dtype, (size_t)s.ndim, s.size, &staged));
+  opd_status status = compute(cx, f, &p, staged);
+  if (status == OPD_OK) status = opd_copy(cx, out, staged);
+  opd_tensor_release(staged);
+  return status;
+}
+
 /* For operators that take any rank but 0. */
-static opd_status evaluate_any_rank(opd_ctx *cx, formula *f, opd_tensor **out) {
-  if (f->a.tensor->ndim > 0 && f->b.tensor->ndim > 0) return evaluate(cx, f, out);
+static opd_status evaluate_any_rank(opd_ctx *cx, formula *f, opd_target to) {
+  if (f->a.tensor->ndim > 0 && f->b.tensor->ndim > 0) return evaluate(cx, f, to);
   return opd_bad_argument(cx->err, f->a.tensor->ndim == 0 ? f->a.name : f->b.name,
                           "expected at least 1 dimension, got 0");
 }
 
-static opd_status expect_ranks(const formula *f, int a, int b, opd_error *err) {
-  OPD_TRY(opd_expect_ndim(f->a.name, f->a.tensor, a, err));
-  return opd_expect_ndim(f->b.name, f->b.tensor, b, err);
+/* For those that take these very ranks. Their batches don't broadcast. */
+static opd_status evaluate_ranks(opd_ctx *cx, formula *f, int a, int b, opd_target to) {
+  OPD_TRY(opd_expect_ndim(f->a.name, f->a.tensor, a, cx->err));
+  OPD_TRY(opd_expect_ndim(f->b.name, f->b.tensor, b, cx->err));
+  if (a == 3 && f->b.tensor->size[0] != f->a.tensor->size[0])
+    return opd_bad_argument(cx->err, f->b.name, "expected a batch of %" PRId64 ", got shape %s",
+                            f->a.tensor->size[0], opd_shape(f->b.tensor).text);
+  return evaluate(cx, f, to);
 }
 
-static opd_status mm(opd_ctx *cx, const opd_tensor *self, const opd_tensor *mat2,
-                     opd_tensor **out) {
-  formula f = {{"self", self}, {"mat2", mat2}};
-  OPD_TRY(expect_ranks(&f, 2, 2, cx->err));
-  return evaluate(cx, &f, out);
-}
-OPD_BOX(mm, Tensor, Tensor, RetTensor);
+#define PRODUCT(name, right, a_rank, b_rank)                                                     \
+  static opd_status name(opd_ctx *cx, const opd_tensor *a, const opd_tensor *b, opd_target to) { \
+    return evaluate_ranks(cx, &(formula){{"self", a}, {right, b}}, a_rank, b_rank, to);          \
+  }                                                                                              \
+  OPD_FORMS(name, Tensor, Tensor)
+PRODUCT(dot, "tensor", 1, 1);
+PRODUCT(mv, "vec", 2, 1);
+PRODUCT(mm, "mat2", 2, 2);
+PRODUCT(bmm, "mat2", 3, 3);
 
-static opd_status addmm(opd_ctx *cx, const opd_tensor *self, const opd_tensor *mat1,
-                        const opd_tensor *mat2, const opd_value *beta, const opd_value *alpha,
-                        opd_tensor **out) {
-  formula f = {{"mat1", mat1}, {"mat2", mat2}, {"self", self}, .alpha = alpha, .beta = beta};
-  OPD_TRY(expect_ranks(&f, 2, 2, cx->err));
-  return evaluate(cx, &f, out);
-}
-OPD_BOX(addmm, Tensor, Tensor, Tensor, Scalar, Scalar, RetTensor);
-
-static opd_status bmm(opd_ctx *cx, const opd_tensor *self, const opd_tensor *mat2,
-                      opd_tensor **out) {
-  formula f = {{"self", self}, {"mat2", mat2}};
-  OPD_TRY(expect_ranks(&f, 3, 3, cx->err));
-  if (mat2->size[0] != self->size[0])
-    return opd_bad_argument(cx->err, "mat2", "expected a batch of %" PRId64 ", got shape %s",
-                            self->size[0], opd_shape(mat2).text);
-  return evaluate(cx, &f, out);
-}
-OPD_BOX(bmm, Tensor, Tensor, RetTensor);
-
-static opd_status mv(opd_ctx *cx, const opd_tensor *self, const opd_tensor *vec, opd_tensor **out) {
-  formula f = {{"self", self}, {"vec", vec}};
-  OPD_TRY(expect_ranks(&f, 2, 1, cx->err));
-  return evaluate(cx, &f, out);
-}
-OPD_BOX(mv, Tensor, Tensor, RetTensor);
-
-static opd_status dot(opd_ctx *cx, const opd_tensor *self, const opd_tensor *tensor,
-                      opd_tensor **out) {
-  formula f = {{"self", self}, {"tensor", tensor}};
-  OPD_TRY(expect_ranks(&f, 1, 1, cx->err));
-  return evaluate(cx, &f, out);
-}
-OPD_BOX(dot, Tensor, Tensor, RetTensor);
+#define ADDED_PRODUCT(name, left, right, a_rank, b_rank)                                     \
+  static opd_status name(opd_ctx *cx, const opd_tensor *self, const opd_tensor *a,           \
+                         const opd_tensor *b, const opd_value *beta, const opd_value *alpha, \
+                         opd_target to) {                                                    \
+    formula f = {{left, a}, {right, b}, {"self", self}, .alpha = alpha, .beta = beta};       \
+    return evaluate_ranks(cx, &f, a_rank, b_rank, to);                                       \
+  }                                                                                          \
+  OPD_FORMS(name, Tensor, Tensor, Tensor, Scalar, Scalar)
+ADDED_PRODUCT(addmv, "mat", "vec", 2, 1);
+ADDED_PRODUCT(addmm, "mat1", "mat2", 2, 2);
+ADDED_PRODUCT(baddbmm, "batch1", "batch2", 3, 3);
 
 static opd_status linear(opd_ctx *cx, const opd_tensor *input, const opd_tensor *weight,
-                         const opd_tensor *bias, opd_tensor **out) {
+                         const opd_tensor *bias, opd_target to) {
   if (weight->ndim > 2)
     return opd_bad_argument(cx->err, "weight", "expected 1 or 2 dimensions, got shape %s",
                             opd_shape(weight).text);
   formula f = {{"input", input}, {"weight", weight}, {"bias", bias}, .transposes_b = true};
-  return evaluate_any_rank(cx, &f, out);
+  return evaluate_any_rank(cx, &f, to);
 }
-OPD_BOX(linear, Tensor, Tensor, OptTensor, RetTensor);
+OPD_FORMS(linear, Tensor, Tensor, OptTensor);
 
 static opd_status matmul(opd_ctx *cx, const opd_tensor *self, const opd_tensor *other,
-                         opd_tensor **out) {
-  return evaluate_any_rank(cx, &(formula){{"self", self}, {"other", other}}, out);
+                         opd_target to) {
+  return evaluate_any_rank(cx, &(formula){{"self", self}, {"other", other}}, to);
 }
-OPD_BOX(matmul, Tensor, Tensor, RetTensor);
+OPD_FORMS(matmul, Tensor, Tensor);
+
+#define PRODUCT_ROWS(name, rest) \
+  OPD_NEW_ROW(name, #name, "", rest), OPD_OUT_ROW(name, #name, ".out", rest ", *")
+#define ADDED_ROWS(name, rest) \
+  OPD_KEYWORD_ROWS(name, #name, "", ".out", rest ", *, Scalar beta=1, Scalar alpha=1")
 
 const opd_impl opd_matmul_impls[] = {
-    {"aten::mm(Tensor self, Tensor mat2) -> Tensor", "CPU Meta", &mm_kernel},
-    {"aten::addmm(Tensor self, Tensor mat1, Tensor mat2, *, Scalar beta=1, Scalar alpha=1) -> "
-     "Tensor",
-     "CPU Meta", &addmm_kernel},
-    {"aten::bmm(Tensor self, Tensor mat2) -> Tensor", "CPU Meta", &bmm_kernel},
-    {"aten::mv(Tensor self, Tensor vec) -> Tensor", "CPU Meta", &mv_kernel},
-    {"aten::dot(Tensor self, Tensor tensor) -> Tensor", "CPU Meta", &dot_kernel},
+    PRODUCT_ROWS(dot, ", Tensor tensor"),
+    PRODUCT_ROWS(mv, ", Tensor vec"),
+    PRODUCT_ROWS(mm, ", Tensor mat2"),
+    PRODUCT_ROWS(bmm, ", Tensor mat2"),
+    PRODUCT_ROWS(matmul, ", Tensor other"),
+    ADDED_ROWS(addmv, ", Tensor mat, Tensor vec"),
+    ADDED_ROWS(addmm, ", Tensor mat1, Tensor mat2"),
+    ADDED_ROWS(baddbmm, ", Tensor batch1, Tensor batch2"),
     {"aten::linear(Tensor input, Tensor weight, Tensor? bias=None) -> Tensor", "CPU Meta",
-     &linear_kernel},
-    {"aten::matmul(Tensor self, Tensor other) -> Tensor", "CPU Meta", &matmul_kernel},
+     &linear_forms[OPD_NEW_FORM]},
+    {"aten::linear.out(Tensor input, Tensor weight, Tensor? bias=None, *, Tensor(a!) out) -> "
+     "Tensor(a!)",
+     "CPU Meta", &linear_forms[OPD_OUT_FORM]},
     {0},
 };

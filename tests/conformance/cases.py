@@ -133,6 +133,16 @@ def add_outs(draw: Draw, operator: Operator, arguments: Arguments) -> None:
         operator.run(copy.deepcopy(arguments) | outs)
     inputs = tensors_in(arguments)
     arguments |= {name: draw_out(draw, out, inputs) for name, out in outs.items()}
+    if operator.hint.contiguous_out:
+        arguments |= {name: arguments[name].contiguous() for name in outs}
+
+
+def separate_written(operator: Operator, arguments: Arguments) -> None:
+    """Replaces a written tensor that repeats its elements, or that is also another argument."""
+    for name in operator.written:
+        tensor = arguments[name]
+        if 0 in tensor.stride() or sum(other is tensor for other in arguments.values()) > 1:
+            arguments[name] = tensor.clone(memory_format=torch.contiguous_format)
 
 
 def avoid_undefined_casts(operator: Operator, arguments: Arguments) -> None:
@@ -176,5 +186,7 @@ def make_case(operator: Operator, seed: int, index: int) -> Case:
         draw.scale = "small"
         arguments[spoilt.name] = draw_value(draw, spoilt.name, str(spoilt.real_type), draw.shape())
     add_outs(draw, operator, arguments)
+    if hint.unguarded:
+        separate_written(operator, arguments)
     avoid_undefined_casts(operator, arguments)
     return Case(operator, arguments)

@@ -33,6 +33,8 @@ class Hint:
     bad_elements: str = "ZeroDivisionError"  # matches PyTorch's refusals that depend on data
     data_shaped: Callable[[Arguments], bool] = lambda _: False  # so Meta must refuse the call
     also_writes: tuple[str, ...] = ()  # arguments that get computed values and are not returned
+    unguarded: bool = False  # PyTorch writes to overlapping memory unchecked, so none is drawn
+    contiguous_out: bool = False  # PyTorch mishandles any other `out`
     # Where PyTorch leaves ties open, the results with the order that opd promises.
     untied: Callable[[Arguments, list[Any]], list[Any]] = lambda _, results: results
 

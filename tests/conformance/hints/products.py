@@ -1,9 +1,10 @@
 """Matrix products."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from conformance.draw import Draw
-from conformance.hint import Arguments, accumulated
+from conformance.hint import Arguments, Hint, accumulated
 
 
 def product(**operands: str) -> Callable[[Draw], Arguments]:
@@ -24,6 +25,13 @@ def product(**operands: str) -> Callable[[Draw], Arguments]:
     return arguments
 
 
+def addmv(draw: Draw) -> Arguments:
+    """For an empty matrix PyTorch gives the shape of `self`, so none is drawn."""
+    while (tensors := product(self="?m", mat="mk", vec="k")(draw))["mat"].numel() == 0:
+        pass
+    return tensors
+
+
 def linear(draw: Draw) -> Arguments:
     tensors = product(input=draw.choice(["k", "mk", "mk", "bmk"]), weight="nk", bias="n")(draw)
     return tensors | ({"bias": None} if draw.chance(0.4) else {})
@@ -38,12 +46,18 @@ def matmul(draw: Draw) -> Arguments:
     return tensors
 
 
+def summed(arguments: Callable[[Draw], Arguments]) -> Hint:
+    return replace(accumulated(arguments), unguarded=True)
+
+
 ROWS = {
-    "addmm": accumulated(product(self="?mn", mat1="mk", mat2="kn")),
-    "bmm": accumulated(product(self="bmk", mat2="bkn")),
-    "dot": accumulated(product(self="k", tensor="k")),
-    "linear": accumulated(linear),
-    "matmul": accumulated(matmul),
-    "mm": accumulated(product(self="mk", mat2="kn")),
-    "mv": accumulated(product(self="mk", vec="k")),
+    "addmm": summed(product(self="?mn", mat1="mk", mat2="kn")),
+    "addmv": replace(summed(addmv), unchecked=("mat",)),
+    "baddbmm": summed(product(self="?bmn", batch1="bmk", batch2="bkn")),
+    "bmm": summed(product(self="bmk", mat2="bkn")),
+    "dot": summed(product(self="k", tensor="k")),
+    "linear": replace(summed(linear), contiguous_out=True),
+    "matmul": summed(matmul),
+    "mm": summed(product(self="mk", mat2="kn")),
+    "mv": summed(product(self="mk", vec="k")),
 }

@@ -124,9 +124,9 @@ static void products_match_their_definition_around_the_borders_of_tiles(void **s
 
 static void products_match_their_definition_across_blocks_rounds_and_slabs(void **state) {
   static const int64_t shapes[][3] = {
-      {1, 1, 70001},   {1, 9, 9000},    {1, 5000, 20}, {5000, 1, 3},
-      {7, 700, 530},   {3, 2, 20000},   {700, 3, 300}, {40, 70, 1100},
-      {600, 60, 1025}, {30, 1100, 515}, {9000, 20, 2}, {110, 110, 22000},
+      {1, 1, 70001}, {1, 9, 9000},      {1, 5000, 20},   {5000, 1, 3},    {7, 700, 530},
+      {3, 2, 20000}, {700, 3, 300},     {40, 70, 1100},  {600, 60, 1025}, {30, 1100, 515},
+      {9000, 20, 2}, {110, 110, 22000}, {131, 270, 530},
   };
   uint64_t seed = 2;
   for (size_t i = 0; i < sizeof shapes / sizeof *shapes; i++) {
@@ -217,6 +217,24 @@ static void vectors_lose_their_dimension_on_meta_as_on_the_cpu(void **state) {
   }
 }
 
+static void a_written_argument_may_overlap_an_operand_and_have_any_strides(void **state) {
+  enum { SIDE = 520 }; /* more than one chunk of k */
+  opd_ctx *cx = *state;
+  for (int written = 0; written < 4; written++) {
+    formula f = {F32(9, SIDE), F32(SIDE, SIDE), F32(9, SIDE), .alpha = 1, .beta = 2};
+    const opd_tensor *outs[] = {f.a, view(cx, f.b, DIMS(9, SIDE), (int64_t[]){1, SIDE}), f.bias,
+                                F32(9, SIDE)};
+    opd_tensor *want = addmm(cx, f);
+    opd_value args[] = {opd_value_tensor(f.bias), opd_value_tensor(f.a),
+                        opd_value_tensor(f.b),    opd_value_int(f.beta),
+                        opd_value_int(f.alpha),   opd_value_tensor(outs[written])};
+    opd_tensor *got =
+        test_call(cx, outs[written] == f.bias ? "aten::addmm_" : "aten::addmm.out", args);
+    assert_ptr_equal(got, outs[written]);
+    for (int64_t i = 0; i < want->numel; i++) assert_true(test_get(got, i) == test_get(want, i));
+  }
+}
+
 static void assert_refused(opd_ctx *cx, const opd_tensor *result, const char *message) {
   assert_null(result);
   assert_string_equal(cx->err->message, message);
@@ -236,6 +254,10 @@ static void a_mismatch_names_its_argument(void **state) {
                  "shape [2, 1, 1]");
   assert_refused(cx, linear(cx, F32(2, 3), F32(5, 3), F32(3)),
                  "argument 'bias': shape [3] does not broadcast to the result's [2, 5]");
+  opd_value args[] = {opd_value_tensor(F32(2)), opd_value_tensor(F32(2, 3)),
+                      opd_value_tensor(F32(3, 2)), opd_value_int(1), opd_value_int(1)};
+  assert_refused(cx, test_call(cx, "aten::addmm_", args),
+                 "argument 'self': expected the result's shape [2, 2], got [2]");
   opd_tensor *bools = test_random(cx, OPD_BOOL, DIMS(2), NULL);
   assert_refused(cx, call2(cx, "aten::dot", bools, bools),
                  "argument 'self': expected a numeric dtype, got bool");
@@ -250,6 +272,7 @@ int main(void) {
       KERNEL_TEST(long_sums_do_not_drift),
       KERNEL_TEST(a_term_whose_factor_is_zero_spreads_no_nan),
       KERNEL_TEST(vectors_lose_their_dimension_on_meta_as_on_the_cpu),
+      KERNEL_TEST(a_written_argument_may_overlap_an_operand_and_have_any_strides),
       KERNEL_TEST(a_mismatch_names_its_argument),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
