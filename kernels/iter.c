@@ -59,7 +59,8 @@ static opd_walk copying(const opd_tensor *to, const opd_tensor *from) {
                     {{.integer = to->dtype}, {.integer = from->dtype}},
                     1,
                     {to, to->dtype},
-                    {{from, from->dtype}}};
+                    {{from, from->dtype}},
+                    .is_copy = to->dtype == from->dtype};
 }
 
 opd_status opd_copy_fresh(opd_ctx *cx, const opd_tensor *to, const opd_tensor *from) {

@@ -45,6 +45,7 @@ typedef struct {
   int naxes; /* at least 2; the columns are the first */
   int row_axis;
   int64_t piece;
+  bool copies; /* tiles go straight from the input to the output */
   axis axes[OPD_MAX_DIMS];
 } plan;
 
@@ -130,6 +131,9 @@ static void choose_tiles(plan *p) {
     o->repeats = k > 0 && columns->step[k] == 0 && columns->size >= LONG_ROW;
     if (o->staged && !o->repeats) area = opd_min(area, STAGED);
   }
+  /* Transposing straight to the output would write each of its cache lines in several visits. */
+  p->copies = p->walk->is_copy && !transposed_axis;
+  if (p->copies) area = p->piece;
   int64_t width = area;
   if (transposed_axis) {
     area = p->piece;
@@ -216,6 +220,12 @@ static void run_tile(const plan *p, const tile *t, const tile *held, char *scrat
   if (p->operands[0].staged) stage_out(p, t, scratch, scratch + SPARE_AT);
 }
 
+static void copy_tile(const plan *p, const tile *t) {
+  opd_grid to = grid_in_place(p, t, 0);
+  opd_grid from = grid_in_place(p, t, 1);
+  opd_cpu_move->copy_grid(opd_dtype_size(p->operands[0].stored), t->rows, t->columns, &to, &from);
+}
+
 static tile tile_at(const plan *p, const int64_t *index) {
   const axis *rows = &p->axes[p->row_axis];
   tile t = {.rows = opd_min(rows->tile, rows->size - index[p->row_axis]),
@@ -235,7 +245,10 @@ static void run_tiles(void *arg, int64_t begin, int64_t end, void *scratch) {
   tile held = {0};
   for (int64_t n = begin; n < end; n++) {
     tile t = tile_at(p, index);
-    run_tile(p, &t, &held, scratch);
+    if (p->copies)
+      copy_tile(p, &t);
+    else
+      run_tile(p, &t, &held, scratch);
     held = t;
     for (int i = 0; i < p->naxes; i++) {
       index[i] += p->axes[i].tile;

@@ -23,7 +23,8 @@ typedef struct {
   opd_walk_operand out; /* overlaps no input, but for one that has the very same elements */
   opd_walk_operand in[OPD_MAX_INPUTS]; /* each broadcasts to the output's shape; its strides may
                                           even be negative */
-  bool is_slow;                        /* so the pieces are short */
+  bool is_copy; /* the loop only copies its one input, so the walk may do that itself */
+  bool is_slow; /* so the pieces are short */
 } opd_walk;
 
 /* Fails only if the call is cancelled. */

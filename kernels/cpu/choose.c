@@ -10,19 +10,19 @@ WHERE(16)
 WHERE(32)
 WHERE(64)
 
-/* A NaN on either side wins. */
-#define HIGHER(x, y) OPD_SELECT(((x) >= (y)) | ((x) != (x)), x, y)
-#define LOWER(x, y) OPD_SELECT(((x) <= (y)) | ((x) != (x)), x, y)
+/* A NaN on either side wins: in `y` by itself, and in `x` as the mask, whose bits are a NaN's. */
+#define EXTREME(which, x, y) \
+  OPD_AS(x, OPD_BITS(OPD_BY_WIDTH(x, opd_vf32_##which, opd_vf64_##which)(x, y)) | ((x) != (x)))
 #define MAX(x, y) ((x) > (y) ? (x) : (y))
 #define MIN(x, y) ((x) < (y) ? (x) : (y))
 
-OPD_MAP_FLOATS(maximum, HIGHER(a, b))
+OPD_MAP_FLOATS(maximum, EXTREME(max, a, b))
 OPD_MAP_INTEGERS(maximum, MAX(a, b))
 OPD_MAP_BOOL(maximum, a | b)
-OPD_MAP_FLOATS(minimum, LOWER(a, b))
+OPD_MAP_FLOATS(minimum, EXTREME(min, a, b))
 OPD_MAP_INTEGERS(minimum, MIN(a, b))
 OPD_MAP_BOOL(minimum, (a & b))
-OPD_MAP_FLOATS(clamp, LOWER(HIGHER(a, b), c))
+OPD_MAP_FLOATS(clamp, EXTREME(min, c, EXTREME(max, a, b)))
 OPD_MAP_INTEGERS(clamp, MIN(MAX(a, b), c))
 OPD_MAP_BOOL(clamp, ((a | b) & c))
 OPD_MAP_FLOATS(threshold, OPD_WHERE(~(a <= p), b))

@@ -75,7 +75,8 @@ OPD_MAP_FLOATS(atanh, OPD_SLEEF(atanh, u10, a))
 OPD_MAP_FLOATS(expm1, OPD_SLEEF(expm1, u10, a))
 OPD_MAP_FLOATS(log2, OPD_SLEEF(log2, u35, a))
 OPD_MAP_FLOATS(log10, OPD_SLEEF(log10, u10, a))
-OPD_MAP_FLOATS(elu, OPD_SELECT(a < 0, OPD_SLEEF(expm1, u10, (a * r)) * p, (a * q)))
+OPD_MAP_FLOATS(elu, OPD_ANY(a < 0) ? OPD_SELECT(a < 0, OPD_SLEEF(expm1, u10, (a * r)) * p, (a * q))
+                                   : (a *q))
 
 /* SLEEF lets these overflow early, so where `is_large` holds they are `large`, a simpler form. */
 #define MENDED(name, ulps, is_large, large)                                            \

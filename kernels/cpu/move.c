@@ -3,7 +3,7 @@
 #include "loops.h"
 
 /* Every capability shuffles 16 bytes at full speed, and wider chunks would leave more edges. */
-enum { CHUNK = 16, LONG_ROW = 4096 };
+enum { CHUNK = 16, LONG_COPY = 1024, LONG_ROW = 4096 };
 typedef uint8_t chunk __attribute__((vector_size(CHUNK)));
 typedef uint16_t chunk16 __attribute__((vector_size(CHUNK)));
 typedef uint32_t chunk32 __attribute__((vector_size(CHUNK)));
@@ -15,13 +15,31 @@ OPD_INLINE int64_t next_step(int64_t i, int64_t step, int64_t end) {
   return i + 2 * step <= end || i + step == end ? i + step : end - step;
 }
 
-static void copy_rows(int64_t rows, int64_t bytes, opd_grid to, opd_grid from) {
+/* A whole vector goes by way of a register, or GCC would move it in halves. */
+OPD_INLINE void copy_bytes(char *to, const char *from, int64_t count) {
+  if (count == OPD_VEC_BYTES)
+    opd_vf32_store(to, opd_vf32_load(from));
+  else
+    memcpy(to, from, (size_t)count);
+}
+
+OPD_INLINE void copy_rows_by(int64_t step, int64_t rows, int64_t bytes, opd_grid to,
+                             opd_grid from) {
   for (int64_t r = 0; r < rows; r++) {
     char *target = to.at + r * to.row_step;
     const char *source = from.at + r * from.row_step;
-    for (int64_t i = 0; i < bytes; i = next_step(i, CHUNK, bytes))
-      memcpy(target + i, source + i, CHUNK);
+    for (int64_t i = 0; i + step < bytes; i += step) copy_bytes(target + i, source + i, step);
+    copy_bytes(target + bytes - step, source + bytes - step, step);
   }
+}
+
+static void copy_rows(int64_t rows, int64_t bytes, opd_grid to, opd_grid from) {
+  if (bytes < OPD_VEC_BYTES)
+    copy_rows_by(CHUNK, rows, bytes, to, from);
+  else if (bytes < LONG_COPY)
+    copy_rows_by(OPD_VEC_BYTES, rows, bytes, to, from);
+  else
+    copy_rows_by(bytes, rows, bytes, to, from);
 }
 
 /* Fills each row with its one source element. */

@@ -10,9 +10,18 @@ OPD_INLINE opd_vf64 sqrt_of_doubles(opd_vf64 x) {
   return x;
 }
 
-OPD_MAP_FLOATS(abs, OPD_ABS(a))
+/* These only touch the sign bit, which both 16-bit floats have in the same place. */
+#define MAP_SIGNS(name, of_vectors, of_halves)               \
+  OPD_VECTOR_LOOP(name##_f32, OPD_F32, opd_vf32, of_vectors) \
+  OPD_DOUBLES_LOOP(name##_f64, of_vectors)                   \
+  OPD_ELEMENT_LOOP(name##_halves, uint16_t, uint16_t, integer, , of_halves)
+#define SIGN_LOOPS(name)                                                         \
+  [OPD_F16] = name##_halves, [OPD_BF16] = name##_halves, [OPD_F32] = name##_f32, \
+  [OPD_F64] = name##_f64
+
+MAP_SIGNS(abs, OPD_ABS(a), a & 0x7fff)
 OPD_MAP_INTEGERS(abs, a > 0 ? OPD_WRAP(a) : -OPD_WRAP(a))
-OPD_MAP_HOT_FLOATS(neg, -a)
+MAP_SIGNS(neg, -a, a ^ 0x8000)
 OPD_MAP_INTEGERS(neg, -OPD_WRAP(a))
 OPD_MAP_FLOATS(sign, OPD_WHERE(a > 0, ONE) - OPD_WHERE(a < 0, ONE))
 OPD_MAP_INTEGERS(sign, a > 0 ? 1 : -(a != 0))
@@ -41,8 +50,8 @@ OPD_MAP_INTEGERS(power, opd_wrapping_power(OPD_WRAP(a), OPD_WRAP(p)))
 OPD_MAP_BOOL(power, a | !p)
 
 OPD_CPU_EXPORT(unary) = {
-    .abs = {{OPD_NUMBER_LOOPS(abs)}},
-    .neg = {{OPD_NUMBER_LOOPS(neg)}},
+    .abs = {{SIGN_LOOPS(abs), OPD_INTEGER_LOOPS(abs)}},
+    .neg = {{SIGN_LOOPS(neg), OPD_INTEGER_LOOPS(neg)}},
     .sign = {{OPD_ALL_LOOPS(sign)}},
     .bit_not = {{OPD_BITWISE_LOOPS(bit_not)}},
     .relu = {{OPD_NUMBER_LOOPS(relu)}},

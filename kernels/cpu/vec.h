@@ -116,7 +116,15 @@ OPD_INLINE opd_vf64 opd_vf64_fma(opd_vf64 a, opd_vf64 b, opd_vf64 c) { return a 
 OPD_INLINE opd_vf32 opd_vf32_min(opd_vf32 a, opd_vf32 b) { return OPD_X86(min_ps)(a, b); }
 OPD_INLINE opd_vf32 opd_vf32_max(opd_vf32 a, opd_vf32 b) { return OPD_X86(max_ps)(a, b); }
 OPD_INLINE opd_vf32 opd_vf32_sqrt(opd_vf32 x) { return OPD_X86(sqrt_ps)(x); }
+OPD_INLINE opd_vf64 opd_vf64_min(opd_vf64 a, opd_vf64 b) { return OPD_X86(min_pd)(a, b); }
+OPD_INLINE opd_vf64 opd_vf64_max(opd_vf64 a, opd_vf64 b) { return OPD_X86(max_pd)(a, b); }
 #else
+OPD_INLINE opd_vf64 opd_vf64_min(opd_vf64 a, opd_vf64 b) {
+  return (opd_vf64)opd_vi32_select((opd_vi32)(a < b), (opd_vi32)a, (opd_vi32)b);
+}
+OPD_INLINE opd_vf64 opd_vf64_max(opd_vf64 a, opd_vf64 b) {
+  return (opd_vf64)opd_vi32_select((opd_vi32)(a > b), (opd_vi32)a, (opd_vi32)b);
+}
 OPD_INLINE opd_vf32 opd_vf32_min(opd_vf32 a, opd_vf32 b) { return opd_vf32_select(a < b, a, b); }
 OPD_INLINE opd_vf32 opd_vf32_max(opd_vf32 a, opd_vf32 b) { return opd_vf32_select(a > b, a, b); }
 OPD_INLINE opd_vf32 opd_vf32_sqrt(opd_vf32 x) {
@@ -125,6 +133,13 @@ OPD_INLINE opd_vf32 opd_vf32_sqrt(opd_vf32 x) {
 #endif
 
 OPD_INLINE opd_vf32 opd_vf32_abs(opd_vf32 x) { return (opd_vf32)((opd_vi32)x & INT32_MAX); }
+
+/* Rounds to whole numbers, where there is an instruction for it. `kind` is ps or pd. */
+#if OPD_VEC_BYTES == 64
+#define OPD_VEC_ROUND(kind, x, toward) _mm512_roundscale_##kind(x, _MM_FROUND_TO_##toward)
+#elif OPD_VEC_BYTES == 32
+#define OPD_VEC_ROUND(kind, x, toward) _mm256_round_##kind(x, _MM_FROUND_TO_##toward)
+#endif
 
 /* Adding this to a float under 2^22 rounds it to an integer, which is then in the low bits. */
 #define OPD_ROUNDER 0x1.8p23F
@@ -282,9 +297,16 @@ OPD_INLINE opd_vf32 opd_vf32_from_bf16(opd_vu16 v) { return (opd_vf32)(opd_vu16_
 OPD_INLINE opd_vu16 opd_vf32_to_bf16(opd_vf32 v) {
   opd_vu32 bits = (opd_vu32)v;
   opd_vi32 rounded = (opd_vi32)((bits + 0x7fff + ((bits >> 16) & 1)) >> 16);
+#if OPD_VEC_BYTES == 32
+  __m256i wide = (__m256i)_mm256_blendv_ps((__m256)rounded, (__m256)opd_vi32_splat(0x7fc0),
+                                           _mm256_cmp_ps(v, v, _CMP_UNORD_Q));
+  return (opd_vu16)_mm_packus_epi32(_mm256_castsi256_si128(wide),
+                                    _mm256_extracti128_si256(wide, 1));
+#else
   opd_vi32 is_nan = ((opd_vi32)v & INT32_MAX) > 0x7f800000;
   return __builtin_convertvector(opd_vi32_select(is_nan, opd_vi32_splat(0x7fc0), rounded),
                                  opd_vu16);
+#endif
 }
 
 OPD_INLINE opd_vf32 opd_vf32_from_f16(opd_vu16 v) {

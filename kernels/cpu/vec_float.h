@@ -33,7 +33,14 @@
 
 /* Defines the functions for OPD_CALL. `whole` is the power of 2 from which there are no fractions,
  * so adding it rounds. */
-#define OPD_ROUNDINGS(V, suffix, whole)                                            \
+#ifdef OPD_VEC_ROUND
+#define OPD_ROUNDINGS(V, suffix, kind, whole)                                         \
+  OPD_INLINE V opd_round##suffix(V x) { return OPD_VEC_ROUND(kind, x, NEAREST_INT); } \
+  OPD_INLINE V opd_floor##suffix(V x) { return OPD_VEC_ROUND(kind, x, NEG_INF); }     \
+  OPD_INLINE V opd_ceil##suffix(V x) { return OPD_VEC_ROUND(kind, x, POS_INF); }      \
+  OPD_INLINE V opd_trunc##suffix(V x) { return OPD_VEC_ROUND(kind, x, ZERO); }
+#else
+#define OPD_ROUNDINGS(V, suffix, kind, whole)                                      \
   OPD_INLINE V opd_round##suffix(V x) {                                            \
     V size = OPD_ABS(x);                                                           \
     return OPD_WITH_SIGN(OPD_SELECT(size < whole, size + whole - whole, size), x); \
@@ -44,8 +51,9 @@
   }                                                                                \
   OPD_INLINE V opd_ceil##suffix(V x) { return -opd_floor##suffix(-x); }            \
   OPD_INLINE V opd_trunc##suffix(V x) { return OPD_WITH_SIGN(opd_floor##suffix(OPD_ABS(x)), x); }
-OPD_ROUNDINGS(opd_vf32, _vf32, 0x1p23F)
-OPD_ROUNDINGS(opd_vf64, _vf64, 0x1p52)
+#endif
+OPD_ROUNDINGS(opd_vf32, _vf32, ps, 0x1p23F)
+OPD_ROUNDINGS(opd_vf64, _vf64, pd, 0x1p52)
 
 /* NOLINTEND(bugprone-macro-parentheses) */
 
