@@ -15,7 +15,7 @@ OPD_INLINE uint64_t integer_power(int64_t a, int64_t b) {
   return b < 0 && a != 1 && a != -1 ? 0 : opd_wrapping_power(OPD_WRAP(a), OPD_WRAP(b));
 }
 
-OPD_MAP_FLOATS(power, OPD_SLEEF(pow, u10, a, b))
+OPD_MAP_FLOATS(power, OPD_CALL(opd_pow, a, b))
 OPD_MAP_INTEGERS(power, integer_power(a, b))
 
 OPD_MAP_INTEGERS(bit_and, (a & b))

@@ -45,7 +45,7 @@ OPD_MAP_FLOATS(reciprocal, 1 / a)
 OPD_MAP_FLOATS(inverse_square, 1 / (a * a))
 OPD_MAP_FLOATS(sqrt, SQRT(a))
 OPD_MAP_HOT_FLOATS(rsqrt, 1 / SQRT(a))
-OPD_MAP_FLOATS(power, OPD_SLEEF(pow, u10, a, p))
+OPD_MAP_FLOATS(power, OPD_CALL(opd_pow, a, p))
 OPD_MAP_INTEGERS(power, opd_wrapping_power(OPD_WRAP(a), OPD_WRAP(p)))
 OPD_MAP_BOOL(power, a | !p)
 

@@ -85,7 +85,8 @@ OPD_INLINE opd_vf32 opd_vf32_sigmoid(opd_vf32 x) {
   return opd_vi32_any(tiny) ? opd_vf32_select(tiny, opd_vf32_exp(x), y) : y;
 }
 
-/* Within 3.5 ULP down to -88, and -0 soon after. As in PyTorch, minus infinity gives NaN. */
+/* Within 3.5 ULP for positive x, and within 2e-7 |x| for negative x. As in PyTorch, minus infinity
+ * gives NaN. */
 OPD_INLINE opd_vf32 opd_vf32_silu(opd_vf32 x) { return x / opd_vf32_one_plus_exp(-x); }
 
 /* Within 1.5 ULP. From 1 up, the fit is to the logarithm of 1 - erf. */

@@ -24,4 +24,14 @@
 /* NOLINTNEXTLINE(bugprone-macro-parentheses): `arguments` has them. */
 #define OPD_SLEEF_CALL(like, names, arguments) OPD_AS(like, OPD_BY_WIDTH(like, names) arguments)
 
+/* For OPD_CALL. In float64 SLEEF overflows a little early, as for the largest number to the power
+ * of 1, so the C library does its infinities again. */
+OPD_INLINE opd_vf32 opd_pow_vf32(opd_vf32 x, opd_vf32 y) { return OPD_SLEEF(pow, u10, x, y); }
+static inline opd_vf64 opd_pow_vf64(opd_vf64 x, opd_vf64 y) {
+  opd_vf64 z = OPD_SLEEF(pow, u10, x, y);
+  if (!OPD_ANY(OPD_ABS(z) == INFINITY)) return z;
+  for (int i = 0; i < OPD_VF64_LANES; i++) z[i] = isinf(z[i]) ? pow(x[i], y[i]) : z[i];
+  return z;
+}
+
 #endif

@@ -128,9 +128,14 @@ def add_outs(draw: Draw, operator: Operator, arguments: Arguments) -> None:
     names = [parameter.name for parameter in operator.schema.arguments if parameter.is_out]
     if not names:
         return
-    outs = {name: torch.empty(0, dtype=draw.dtype) for name in names}
-    with contextlib.suppress(*REFUSALS):  # then the case is one of an error
-        operator.run(copy.deepcopy(arguments) | outs)
+    if set(names) <= set(operator.hint.unchecked):
+        arguments |= {name: torch.empty(0, dtype=torch.float64) for name in names}
+        return
+    for dtype in draw.dtype, torch.bool, draw.dtype:  # if none will do, the case is one of an error
+        outs = {name: torch.empty(0, dtype=dtype) for name in names}
+        with contextlib.suppress(*REFUSALS):
+            operator.run(copy.deepcopy(arguments) | outs)
+            break
     inputs = tensors_in(arguments)
     arguments |= {name: draw_out(draw, out, inputs) for name, out in outs.items()}
     if operator.hint.contiguous_out:

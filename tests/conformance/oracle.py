@@ -60,6 +60,19 @@ class Answer:
         except REFUSALS:
             return tensors_in(self.results)
 
+    def computed_in(self, want: torch.Tensor) -> torch.dtype:
+        """An `out` that is wider than the inputs holds a result of their precision."""
+        parameters = self.case.operator.schema.arguments
+        inputs = tensors_in([self.case.arguments.get(p.name) for p in parameters if not p.is_out])
+        if not any(p.is_out for p in parameters):
+            return want.dtype
+        dtypes = {t.dtype if t.is_floating_point() else torch.float32 for t in inputs}
+        for dtype in reversed(TOLERANCES):
+            narrower = dtype in dtypes and dtype.itemsize < want.dtype.itemsize
+            if narrower and not differing(want.to(dtype).to(want.dtype), want).any():
+                return dtype
+        return want.dtype
+
     def wrong_elements(self, index: int, got: torch.Tensor) -> torch.Tensor:
         """A mask of the elements of `got` that won't do for the result's tensor `index`.
 
@@ -72,7 +85,7 @@ class Answer:
             return torch.zeros_like(want, dtype=torch.bool)
         if values == Values.MOVED or not want.is_floating_point():
             return differing(got, want)
-        rtol, atol = TOLERANCES[want.dtype]
+        rtol, atol = TOLERANCES[self.computed_in(want)]
         wrong = ~torch.isclose(got.double(), want.double(), rtol, atol, equal_nan=True)
         if wrong.any():
             precise = self.precise[index].to(want.dtype).double()

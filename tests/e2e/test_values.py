@@ -255,3 +255,23 @@ def test_when_no_overload_fits_the_error_names_the_operator(peer):
 def test_an_unknown_handle_is_reported_even_without_an_overload(peer):
     with refused(Code.NOT_FOUND, "41"):
         peer.call("sum", {"id": 41})
+
+
+@pytest.mark.parametrize(
+    ("op", "args", "kwargs", "wanted"),
+    [
+        ("add", [2], {}, [-5, 9]),
+        ("add", [2, 3], {}, [-1, 13]),
+        ("add", [[1, 2]], {"alpha": 3}, [-4, 13]),
+        ("div", [2], {}, [-3.5, 3.5]),
+        ("div", [2], {"rounding_mode": None}, [-3.5, 3.5]),
+        ("div", [2], {"rounding_mode": "floor"}, [-4, 3]),
+        ("div", [[2, 3]], {"rounding_mode": "trunc"}, [-3, 2]),
+        ("clamp", [0], {}, [0, 7]),
+        ("clamp", [], {"max": 1}, [-7, 1]),
+        ("clamp", [0, [5, 6]], {}, [0, 6]),
+        ("clamp_min", [[-9, 9]], {}, [-7, 9]),
+    ],
+)
+def test_a_bare_name_finds_one_elementwise_overload(peer, op, args, kwargs, wanted):
+    assert values(peer.call(op, [-7, 7], *args, kwargs=kwargs)) == wanted

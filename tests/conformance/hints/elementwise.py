@@ -47,14 +47,17 @@ ROWS = {
     "bitwise_not": Hint(floats=0.05),
     "bitwise_or": Hint(floats=0.05),
     "bitwise_xor": Hint(floats=0.05),
+    "clamp": Hint(floats=0.85),
     "div": Hint(arguments=division),
     "elu": Hint(floats=0.9),
     "fmod": Hint(arguments=remainder),
     "gelu": Hint(arguments=lambda draw: {"approximate": draw.choice(["none", "tanh"])}, floats=0.9),
     "leaky_relu": Hint(floats=0.9),
     "masked_fill": moved(masked_fill),
+    "pow": Hint(unchecked=("out",)),  # where it only fills or copies
     "remainder": Hint(arguments=remainder),
     "silu": Hint(floats=0.9),
     "sub": Hint(arguments=scaled_sum),
+    "threshold_backward": Hint(unchecked=("grad_input",)),
     "where": moved(where),
 }
