@@ -44,11 +44,13 @@ static double fraction(const uint32_t *words) {
   return (double)(int64_t)(long_word(words) >> 11) * 0x1p-53;
 }
 
-/* The whole part of `range` times a fraction of 128 bits, which favours no value by over 2^-64. */
-static uint64_t below(uint64_t range, const uint32_t *words) {
+/* A number below `range` is the whole part of its product with a random fraction. The fraction has
+ * at least 32 bits more than the range, so no number's chance is off by over 1 part in 2^32. */
+static int words_for(uint64_t range) { return range >> 32 ? 4 : 2; }
+static uint64_t below(uint64_t range, const uint32_t *words, int count) {
   __extension__ typedef unsigned __int128 wide;
-  return (uint64_t)(((wide)long_word(words) * range + ((wide)long_word(words + 2) * range >> 64)) >>
-                    64);
+  wide carry = count > 2 ? (wide)long_word(words + 2) * range >> 64 : 0;
+  return (uint64_t)(((wide)long_word(words) * range + carry) >> 64);
 }
 
 int opd_significant_bits(opd_dtype dtype) {
@@ -101,13 +103,15 @@ opd_status opd_draw_normal(opd_ctx *cx, const opd_tensor *out, double mean, doub
 }
 
 static void integers(const draw *d, int64_t n, const uint32_t *words, void *values) {
+  const draw own = *d; /* which no store to `values` can change */
   for (int64_t i = 0; i < n; i++)
-    ((uint64_t *)values)[i] = (uint64_t)d->low + below(d->range, words + 4 * i);
+    ((uint64_t *)values)[i] =
+        (uint64_t)own.low + below(own.range, words + own.words * i, own.words);
 }
 
 opd_status opd_draw_integers(opd_ctx *cx, const opd_tensor *out, int64_t low, int64_t high) {
-  return run(cx, out,
-             (draw){integers, 4, OPD_I64, .low = low, .range = (uint64_t)high - (uint64_t)low});
+  uint64_t range = (uint64_t)high - (uint64_t)low;
+  return run(cx, out, (draw){integers, words_for(range), OPD_I64, .low = low, .range = range});
 }
 
 static void chances(const draw *d, int64_t n, const uint32_t *words, void *values) {
@@ -132,15 +136,19 @@ typedef struct {
 static void shuffle_piece(void *arg, int64_t begin, int64_t end, void *scratch) {
   (void)begin, (void)end;
   shuffle *s = arg;
-  int64_t n = opd_min(PIECE, s->count - s->done);
+  int64_t *order = s->order;
+  int64_t first = s->done;
+  int64_t n = opd_min(PIECE, s->count - first);
+  int each = words_for((uint64_t)s->count);
   uint32_t *words = scratch;
   uint64_t *places = (uint64_t *)scratch + (size_t)PIECE * MOST_WORDS / 2;
-  opd_cpu_random->words(s->series, 4 * (uint64_t)s->done, 4 * opd_round_up(n, OPD_RANDOM_GROUP),
+  opd_cpu_random->words(s->series, (uint64_t)first * each, opd_round_up(n, OPD_RANDOM_GROUP) * each,
                         words);
-  for (int64_t i = 0; i < n; i++) places[i] = below((uint64_t)(s->done + i + 1), words + 4 * i);
+  for (int64_t i = 0; i < n; i++)
+    places[i] = below((uint64_t)(first + i + 1), words + each * i, each);
   for (int64_t i = 0; i < n; i++) {
-    s->order[s->done + i] = s->order[places[i]];
-    s->order[places[i]] = s->done + i;
+    order[first + i] = order[places[i]];
+    order[places[i]] = first + i;
   }
   s->done += n;
 }

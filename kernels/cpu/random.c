@@ -3,9 +3,38 @@
 
 #include "cpu/vec_math.h"
 
-/* Counters don't depend on each other, so the compiler gives one to each lane. */
+/* opd_series_at, with a counter in each 64-bit lane. Only the low half of a lane counts, so the
+ * rounds need neither masks nor shuffles. */
 static void words(opd_series series, uint64_t first, int64_t n, uint32_t *restrict out) {
-  for (int64_t i = 0; i < n / 4; i++) opd_series_at(series, first / 4 + (uint64_t)i, out + 4 * i);
+  enum { LANES = OPD_VEC_BYTES / 8, ROUNDS = 10 };
+  _Static_assert(OPD_RANDOM_GROUP % (4 * LANES) == 0, "a group must be whole vectors of counters");
+  opd_vu64 index;
+  for (int lane = 0; lane < LANES; lane++) index[lane] = first / 4 + lane;
+  opd_vu64 keys[ROUNDS][2];
+  for (uint64_t round = 0; round < ROUNDS; round++) {
+    keys[round][0] = (opd_vu64){0} + (series.key + round * 0x9E3779B9U);
+    keys[round][1] = (opd_vu64){0} + ((series.key >> 32) + round * 0xBB67AE85U);
+  }
+  for (int64_t i = 0; i < n; i += (int64_t)4 * LANES, index += LANES) {
+    opd_vu64 a = index;
+    opd_vu64 b = index >> 32;
+    opd_vu64 c = (opd_vu64){0} + series.number;
+    opd_vu64 d = c >> 32;
+    OPD_UNROLL
+    for (int round = 0; round < ROUNDS; round++) {
+      opd_vu64 left = opd_vu64_mul_low(a, 0xD2511F53U);
+      opd_vu64 right = opd_vu64_mul_low(c, 0xCD9E8D57U);
+      a = right >> 32 ^ (b ^ keys[round][0]);
+      b = right;
+      c = left >> 32 ^ (d ^ keys[round][1]);
+      d = left;
+    }
+    a = (a & UINT32_MAX) | b << 32;
+    c = (c & UINT32_MAX) | d << 32;
+    OPD_UNROLL
+    for (int64_t lane = 0; lane < LANES; lane++)
+      memcpy(out + i + 4 * lane, (uint64_t[]){a[lane], c[lane]}, 4 * sizeof *out);
+  }
 }
 
 static void uniform(int64_t n, const uint32_t *restrict words, int digits, float from, float span,

@@ -132,6 +132,18 @@ OPD_INLINE opd_vf32 opd_vf32_sqrt(opd_vf32 x) {
 }
 #endif
 
+typedef uint64_t opd_vu64 __attribute__((vector_size(OPD_VEC_BYTES)));
+
+/* The whole product of each lane's low half and `by`. */
+OPD_INLINE opd_vu64 opd_vu64_mul_low(opd_vu64 a, uint32_t by) {
+#ifdef OPD_X86
+  typedef long long lanes __attribute__((vector_size(OPD_VEC_BYTES)));
+  return (opd_vu64)OPD_X86(mul_epu32)((lanes)a, (lanes){0} + by);
+#else
+  return (a & UINT32_MAX) * by;
+#endif
+}
+
 OPD_INLINE opd_vf32 opd_vf32_abs(opd_vf32 x) { return (opd_vf32)((opd_vi32)x & INT32_MAX); }
 
 /* Rounds to whole numbers, where there is an instruction for it. `kind` is ps or pd. */

@@ -1,8 +1,9 @@
 /* join.c: cat and stack.
  *
  * Note [Bands]: the result is dense, so it is a matrix in which each part has a band of columns.
- * Most parts are such a matrix too. One job copies all those, tile by tile of the result, so that
- * threads share any number of small parts and each cache line is written once. */
+ * Most parts are such a matrix too, or evenly spaced planes of one. One job copies all those, tile
+ * by tile of the result, so that threads share any number of small parts and each cache line is
+ * written once. */
 #include "geometry.h"
 #include "iter.h"
 #include "layout.h"
@@ -79,13 +80,15 @@ enum {
   LONG_RUN_BYTES = 512, /* from here on memcpy beats copy_grid */
   NARROW_BYTES = 64,    /* bands under this are copied several rows at a time */
   LEAST_ROWS = 32,      /* and this many */
+  LEAST_PLANE = 64,     /* elements, for a part in several planes */
   FEW_BANDS = 16,
   STRAYS_BETWEEN_PAUSES = 16,
 };
 
 typedef struct {
   opd_grid from;
-  int64_t begin, end; /* its columns in the result */
+  int64_t plane_rows, plane_step; /* after so many rows the grid starts again, so many bytes on */
+  int64_t begin, end;             /* its columns in the result */
 } band;
 
 typedef struct {
@@ -100,43 +103,60 @@ typedef struct {
   int64_t count;
 } joining;
 
-/* The one step in which `t` goes through these dimensions, if there is one. */
-static bool find_step(const opd_tensor *t, const int *dims, int count, int64_t *step) {
-  int64_t covered = 1;
-  *step = 1;
-  for (const int *d = dims; d < dims + count; covered *= t->size[*d++]) {
-    if (t->size[*d] == 1) continue;
-    if (covered == 1) *step = t->stride[*d];
-    if (t->stride[*d] != opd_saturating_product(covered, *step)) return false;
+typedef struct {
+  int64_t length, step;
+} stretch;
+
+/* Takes from `*dim` on, and before `end`, as many dimensions as `t` goes through by one step. */
+static stretch take_stretch(const opd_tensor *t, const int **dim, const int *end) {
+  stretch s = {1, 1};
+  for (; *dim < end; s.length *= t->size[*(*dim)++]) {
+    if (t->size[**dim] == 1) continue;
+    if (s.length == 1) s.step = t->stride[**dim];
+    if (t->stride[**dim] != opd_saturating_product(s.length, s.step)) break;
   }
-  return true;
+  return s;
 }
 
 /* A part that would be read across its cache lines is better left to the walk, which transposes. */
-static bool find_grid(const joining *j, const opd_tensor *t, opd_grid *grid) {
-  int64_t across;
-  int64_t down;
-  if (t->dtype != j->out->dtype || !find_step(t, j->order, j->inner, &across) ||
-      !find_step(t, j->order + j->inner, t->ndim - j->inner, &down) ||
-      (j->rows > 1 && down < across))
+static bool find_band(const joining *j, const opd_tensor *t, band *b) {
+  const int *dim = j->order;
+  stretch across = take_stretch(t, &dim, j->order + j->inner);
+  if (t->dtype != j->out->dtype || dim < j->order + j->inner) return false;
+  stretch down = take_stretch(t, &dim, j->order + t->ndim);
+  stretch planes = take_stretch(t, &dim, j->order + t->ndim);
+  if (dim < j->order + t->ndim || (down.length > 1 && down.step < across.step)) return false;
+  if (planes.length > 1 && (planes.step < across.step || across.length * down.length < LEAST_PLANE))
     return false;
-  *grid = (opd_grid){t->data, down * j->size, across * j->size};
+  b->from = (opd_grid){t->data, down.step * j->size, across.step * j->size};
+  b->plane_rows = down.length;
+  b->plane_step = planes.step * j->size;
   return true;
+}
+
+static void copy_rows(int64_t size, int64_t rows, int64_t columns, const opd_grid *to,
+                      const opd_grid *from) {
+  if (from->column_step != size || (columns * size < LONG_RUN_BYTES && rows > 1)) {
+    opd_cpu_move->copy_grid((size_t)size, rows, columns, to, from);
+    return;
+  }
+  for (int64_t r = 0; r < rows; r++)
+    memcpy(to->at + r * to->row_step, from->at + r * from->row_step, (size_t)(columns * size));
 }
 
 static void copy_block(const joining *j, const band *b, int64_t row, int64_t rows, int64_t begin,
                        int64_t end) {
-  opd_grid to = {(char *)j->out->data + (row * j->columns + begin) * j->size, j->columns * j->size,
-                 j->size};
-  opd_grid from = b->from;
-  from.at += row * from.row_step + (begin - b->begin) * from.column_step;
-  int64_t bytes = (end - begin) * j->size;
-  if (from.column_step != j->size || (bytes < LONG_RUN_BYTES && rows > 1)) {
-    opd_cpu_move->copy_grid((size_t)j->size, rows, end - begin, &to, &from);
-    return;
+  for (int64_t last = row + rows; row < last; row += rows) {
+    int64_t plane = row < b->plane_rows ? 0 : row / b->plane_rows;
+    int64_t within = row - plane * b->plane_rows;
+    opd_grid to = {(char *)j->out->data + (row * j->columns + begin) * j->size,
+                   j->columns * j->size, j->size};
+    opd_grid from = b->from;
+    from.at +=
+        plane * b->plane_step + within * from.row_step + (begin - b->begin) * from.column_step;
+    rows = opd_min(last - row, b->plane_rows - within);
+    copy_rows(j->size, rows, end - begin, &to, &from);
   }
-  for (int64_t r = 0; r < rows; r++)
-    memcpy(to.at + r * to.row_step, from.at + r * from.row_step, (size_t)bytes);
 }
 
 static const band *first_band_past(const joining *j, int64_t column) {
@@ -192,7 +212,7 @@ static opd_status sort_out(opd_ctx *cx, const parts *p, joining *j) {
     if (t->numel == 0) continue;
     band b = {.begin = column, .end = column + t->size[j->dim] * j->out->stride[j->dim]};
     column = b.end;
-    if (find_grid(j, t, &b.from)) {
+    if (find_band(j, t, &b)) {
       j->bands[j->count++] = b;
       continue;
     }

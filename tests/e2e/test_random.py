@@ -99,6 +99,10 @@ def test_every_order_and_every_integer_is_as_likely(peer):
     found, counts = np.unique(draw(peer, "randint", -2, 3, [COUNT]), return_counts=True)
     assert found.tolist() == [-2, -1, 0, 1, 2]
     assert np.abs(counts - COUNT / 5).max() < 400
+    # With too few random bits, a range of three quarters of 2^64 would favour every third number.
+    wide = draw(peer, "randint", -(2**63), 2**62, [COUNT])
+    assert wide.max() < 2**62
+    assert np.abs(np.bincount(wide % 3) - COUNT / 3).max() < 500
 
 
 def test_dropout_drops_its_share_and_scales_the_rest(peer):

@@ -92,12 +92,22 @@ static void cat_crosses_tiles_with_narrow_and_wide_parts(void **state) {
   }
 }
 
+static void cat_crosses_tiles_within_a_plane_of_a_transposed_part(void **state) {
+  opd_ctx *cx = *state;
+  opd_tensor *part = test_random(cx, OPD_I64, DIMS(5, 301, 7), STRIDES(14, 70, 1));
+  opd_tensor *both =
+      CALL("cat", opd_value_list((opd_value[]){TENSOR(part), TENSOR(part)}, 2), INT(2));
+  for (int64_t i = 0; i < both->numel; i++)
+    assert_int_equal(test_get_int(both, i), test_get_int(part, i / 14 * 7 + i % 7));
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       KERNEL_TEST(a_view_is_within_another_only_if_all_its_elements_are),
       KERNEL_TEST(sizes_that_overflow_are_refused),
       KERNEL_TEST(repeat_takes_more_axes_than_a_tensor_has),
       KERNEL_TEST(cat_crosses_tiles_with_narrow_and_wide_parts),
+      KERNEL_TEST(cat_crosses_tiles_within_a_plane_of_a_transposed_part),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }
