@@ -11,15 +11,18 @@ enum {
   LINE = 64,
   PIECE = 1400 << 10, /* multiply-adds of vectors in the longest piece */
   GRAIN = 64 << 10,   /* and in the shortest */
+  FEW_ROWS = 12,      /* too few to gain from tiles */
   WIDE_ROUND = 64,    /* pieces */
   WAVE_BYTES = 4 << 20,
 };
 
 typedef struct {
-  const opd_attention *attention;
+  opd_attention *attention;
   opd_attention_dim group; /* the heads that share their keys and values */
+  opd_attention_dim sets;  /* the groups that a unit takes together */
   opd_attention_loop *loop;
-  int64_t rows, row_blocks, units;
+  int64_t rows; /* of one set */
+  int64_t row_blocks, units;
   int64_t span, spans, slabs, grain;
   int64_t pitch, weight_bytes, part_bytes;
   char *parts;
@@ -28,20 +31,44 @@ typedef struct {
 
 static int64_t common_divisor(int64_t a, int64_t b) { return b ? common_divisor(b, a % b) : a; }
 
+/* Takes `count` neighbours out of `dim`, as a dimension of their own. */
+static opd_attention_dim take_inner(opd_attention_dim *dim, int64_t count) {
+  opd_attention_dim inner = *dim;
+  inner.size = count;
+  dim->size /= count;
+  int64_t by = dim->size > 1 ? count : 0;
+  dim->query *= by;
+  dim->mask *= by;
+  dim->out *= by;
+  dim->logsumexp *= by;
+  return inner;
+}
+
 /* Takes out of the heads those that share both keys and values. */
-static opd_attention_dim split_heads(opd_attention_dim *heads) {
+static opd_attention_dim take_group(opd_attention_dim *heads) {
   if (heads->key == 0) heads->key_repeats = heads->size;
   if (heads->value == 0) heads->value_repeats = heads->size;
-  opd_attention_dim group = *heads;
-  int64_t n = group.size = common_divisor(heads->key_repeats, heads->value_repeats);
-  if (n == heads->size) {
-    heads->size = 1;
-    return group;
-  }
-  *heads = (opd_attention_dim){heads->size / n, group.query * n,       group.mask * n,
-                               group.out * n,   group.logsumexp * n,   group.key,
-                               group.value,     group.key_repeats / n, group.value_repeats / n};
-  return group;
+  int64_t count = common_divisor(heads->key_repeats, heads->value_repeats);
+  heads->key_repeats /= count;
+  heads->value_repeats /= count;
+  return take_inner(heads, count);
+}
+
+/* In a cache laid out as [length, heads, dim], one head is a thin column, and reading it alone
+ * is slow. So a unit with few rows takes several heads, and reads memory in order. */
+static opd_attention_dim take_sets(opd_attention *a, int64_t rows) {
+  enum { FAR = 1024 }; /* bytes from one key to the next */
+  opd_attention_dim *heads = &a->batch[a->batch_ndim - 1];
+  int64_t size = (int64_t)opd_dtype_size(a->form.dtype);
+  bool gains = heads->key < a->keys.row && a->keys.row >= FAR && a->keys.col == size &&
+               a->values.col == size && heads->key_repeats == 1 && heads->value_repeats == 1 &&
+               rows <= FEW_ROWS && a->form.depth + a->form.width <= OPD_ATTENTION_TILES_BREADTH;
+  int64_t count = gains ? opd_min(heads->size, OPD_ATTENTION_ROWS_ROWS / rows) : 1;
+  while (heads->size % count != 0) count--;
+  opd_attention_dim sets = take_inner(heads, count);
+  heads->key *= count;
+  heads->value *= count;
+  return sets;
 }
 
 /* The size of equal shares of `count`, none above `most`, in multiples of `unit`. */
@@ -58,27 +85,33 @@ static void plan(job *j) {
   int64_t rows = a->positions.size * j->group.size;
   int64_t lanes = opd_cpu_attention->vector_bytes / size;
   int64_t score_cost = breadth + SOFTMAX;
-  if (rows > OPD_ATTENTION_ROWS_ROWS && breadth <= OPD_ATTENTION_TILES_BREADTH &&
-      a->form.dropout == 0) {
+  j->sets = take_sets(j->attention, rows);
+  if (rows > FEW_ROWS && breadth <= OPD_ATTENTION_TILES_BREADTH && a->form.dropout == 0) {
     j->loop = opd_cpu_attention->tiles;
     j->rows = share(rows, OPD_ATTENTION_TILES_ROWS / (breadth * size > 2048 ? 2 : 1), 4 * lanes);
     j->span = PIECE / (opd_divide_up(j->rows + READ, lanes) * score_cost);
     j->span -= j->span % (j->span > 128 ? 128 : 8);
   } else {
     j->loop = opd_cpu_attention->rows;
-    j->rows = share(rows, OPD_ATTENTION_ROWS_ROWS / (breadth * size > 1 << 15 ? 2 : 1), 1);
+    j->rows = share(rows, FEW_ROWS / (breadth * size > 1 << 15 ? 2 : 1), 1);
     j->span = opd_min(OPD_ATTENTION_ROWS_KEYS, OPD_ATTENTION_ROWS_ELEMENTS / breadth);
+    if (j->sets.size > 2)
+      j->span =
+          opd_min(j->span, 2 * (int64_t)OPD_ATTENTION_ROWS_ELEMENTS / (breadth * j->sets.size)) &
+          -8;
   }
   j->span = opd_min(j->span, opd_max(a->form.key_count, 1));
   j->spans = opd_divide_up(a->form.key_count, j->span);
   j->units = j->row_blocks = opd_divide_up(rows, j->rows);
   for (int d = 0; d < a->batch_ndim; d++) j->units *= a->batch[d].size;
   j->slabs = opd_min(j->spans, opd_divide_up(WIDE_ROUND, j->units));
-  j->grain =
-      GRAIN * lanes / ((j->rows + READ) * (j->span * score_cost + ROW_SETUP + 8 * breadth)) + 1;
+  j->grain = GRAIN * lanes / j->sets.size /
+                 ((j->rows + READ) * (j->span * score_cost + ROW_SETUP + 8 * breadth)) +
+             1;
   j->pitch = opd_round_up(a->form.width * size, LINE);
-  j->weight_bytes = opd_round_up(j->rows * (int64_t)sizeof(opd_attention_weight), LINE);
-  j->part_bytes = j->weight_bytes + j->rows * j->pitch;
+  rows = j->rows * j->sets.size;
+  j->weight_bytes = opd_round_up(rows * (int64_t)sizeof(opd_attention_weight), LINE);
+  j->part_bytes = j->weight_bytes + rows * j->pitch;
   j->slabs = opd_min(j->slabs, WAVE_BYTES / j->part_bytes);
 }
 
@@ -94,7 +127,8 @@ static opd_attention_row move_row(opd_attention_row row, const opd_attention_dim
  * come first, since under a causal mask they take longest. */
 static opd_attention_block open_unit(const job *j, int64_t unit, opd_attention_row *rows) {
   const opd_attention *a = j->attention;
-  opd_attention_block b = {&a->form, rows, 0, j->group.size == 1, a->keys, a->values};
+  opd_attention_block b = {&a->form,  rows,         0,           j->group.size == 1, a->keys,
+                           a->values, j->sets.size, j->sets.key, j->sets.value};
   opd_attention_row origin = a->first;
   int64_t first = (j->row_blocks - 1 - unit % j->row_blocks) * j->rows;
   unit /= j->row_blocks;
@@ -112,6 +146,9 @@ static opd_attention_block open_unit(const job *j, int64_t unit, opd_attention_r
     rows[r] = move_row(move_row(origin, &a->positions, origin.position), &j->group, head);
     if (++head == j->group.size) head = 0, origin.position++;
   }
+  for (int64_t r = b.count; r < b.sets * b.count; r++)
+    rows[r] = move_row(rows[r - b.count], &j->sets, 1);
+  b.count *= b.sets;
   return b;
 }
 
@@ -136,7 +173,7 @@ static void run_pieces(void *arg, int64_t begin, int64_t end, void *scratch) {
   const job *j = arg;
   char *room = (char *)scratch + ROWS_BYTES;
   opd_attention_part fresh = part_at(j, room);
-  char *rest = fresh.sums + opd_round_up(j->rows, 16) * j->pitch;
+  char *rest = fresh.sums + opd_round_up(j->rows * j->sets.size, 16) * j->pitch;
   for (int64_t piece = begin; piece < end; piece++) {
     int64_t slabs = j->parts ? j->slabs : 1;
     opd_attention_block b = open_unit(j, j->first_unit + piece / slabs, scratch);
@@ -177,7 +214,7 @@ static opd_status run_waves(opd_ctx *cx, job *j, int64_t wave) {
 opd_status opd_attend(opd_ctx *cx, opd_attention *attention) {
   if (attention->form.is_causal)
     attention->form.key_count = opd_min(attention->form.key_count, attention->positions.size);
-  job j = {attention, split_heads(&attention->batch[attention->batch_ndim - 1])};
+  job j = {attention, take_group(&attention->batch[attention->batch_ndim - 1])};
   plan(&j);
   if (j.spans <= 1) return opd_parallel(cx, j.units, j.grain, run_pieces, &j);
   int64_t wave = share(j.units, WAVE_BYTES / (j.slabs * j.part_bytes), 1);

@@ -32,13 +32,15 @@ typedef struct {
   int64_t position;         /* the last key that it sees if the attention is causal */
 } opd_attention_row;
 
-/* Queries that share their keys and values, in order of position. */
+/* Queries that share their keys and values, in order of position. For the loop `rows` there may be
+ * several such sets, of equal size, if keys and values have contiguous rows. */
 typedef struct {
   const opd_attention_form *form;
   const opd_attention_row *rows;
   int64_t count;
-  bool is_one_head;        /* so the rows are evenly spaced */
-  opd_matrix keys, values; /* from `first_key` on */
+  bool is_one_head;                   /* so the rows are evenly spaced */
+  opd_matrix keys, values;            /* from `first_key` on */
+  int64_t sets, key_step, value_step; /* the steps are from one set to the next */
   int64_t first_key, key_count;
 } opd_attention_block;
 
@@ -58,9 +60,9 @@ enum {
   OPD_ATTENTION_MAX_HEAD = 8192, /* for each of depth and width */
   OPD_ATTENTION_TILES_ROWS = 128,
   OPD_ATTENTION_TILES_BREADTH = 1024,
-  OPD_ATTENTION_ROWS_ROWS = 12,
+  OPD_ATTENTION_ROWS_ROWS = 32,
   OPD_ATTENTION_ROWS_KEYS = OPD_GEMM_RUN,
-  OPD_ATTENTION_ROWS_ELEMENTS = 1 << 17, /* keys times breadth */
+  OPD_ATTENTION_ROWS_ELEMENTS = 1 << 17, /* keys times breadth, in a set */
 };
 
 /* Fills `part`, which has room for its rows rounded up to a multiple of 16. */

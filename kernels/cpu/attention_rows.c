@@ -11,6 +11,7 @@ enum {
   /* How many rows early a key or a value is fetched. Rows that are a multiple of 1 KiB apart share
    * a few sets of the cache, where more would push each other out. */
   AHEAD = 4,
+  TURN = 16, /* keys of one set before it is the turn of the next */
 };
 
 /* Rows of the sum type. */
@@ -56,7 +57,7 @@ OPD_INLINE void store_totals(opd_dtype sum, const opd_lanes sums[KEYS], char *to
 
 /* The products of `rows` queries with `count` keys, and with the last again to fill a group. */
 OPD_INLINE void score(opd_dtype dtype, int rows, sheet queries, opd_matrix keys, int64_t count,
-                      int64_t depth, sheet scores) {
+                      int64_t depth, sheet scores, int64_t ahead) {
   const opd_dtype sum = opd_gemm_sum_type(dtype);
   const int64_t lanes = opd_lanes_count(dtype);
   const int64_t line = OPD_CACHE_LINE / opd_lanes_size(dtype);
@@ -70,7 +71,7 @@ OPD_INLINE void score(opd_dtype dtype, int rows, sheet queries, opd_matrix keys,
     int64_t at = 0;
     for (; at + line <= depth; at += line) {
       OPD_UNROLL for (int k = 0; k < KEYS; k++) {
-        opd_prefetch(some[k], AHEAD * keys.row + at * opd_lanes_size(dtype));
+        opd_prefetch(some[k], ahead + at * opd_lanes_size(dtype));
       }
       OPD_UNROLL for (int64_t i = 0; i < line; i += lanes) {
         score_step(dtype, rows, queries, some, at + i, lanes, sums);
@@ -87,7 +88,8 @@ OPD_INLINE void score(opd_dtype dtype, int rows, sheet queries, opd_matrix keys,
 
 /* Adds `count` weighted values to `vectors` vectors of `lanes` sums each, from column `at` on. */
 OPD_INLINE void gather_columns(opd_dtype dtype, int rows, int vectors, int64_t lanes, sheet weights,
-                               opd_matrix values, int64_t count, int64_t at, sheet out) {
+                               opd_matrix values, int64_t count, int64_t at, sheet out,
+                               int64_t ahead) {
   const opd_dtype sum = opd_gemm_sum_type(dtype);
   const int64_t size = opd_lanes_size(dtype);
   opd_lanes sums[ROWS][2 * VECTORS];
@@ -106,7 +108,7 @@ OPD_INLINE void gather_columns(opd_dtype dtype, int rows, int vectors, int64_t l
     }
     OPD_UNROLL for (int64_t v = 0; v < vectors; v++) {
       int64_t offset = v * opd_lanes_count(dtype) * size;
-      if (offset % OPD_CACHE_LINE == 0) opd_prefetch(value, AHEAD * values.row + offset);
+      if (offset % OPD_CACHE_LINE == 0) opd_prefetch(value, ahead + offset);
       opd_lanes x = opd_lanes_load(dtype, value + offset, lanes);
       OPD_UNROLL for (int r = 0; r < rows; r++) {
         sums[r][v] = opd_lanes_accumulate(sum, weight[r], x, sums[r][v]);
@@ -121,7 +123,7 @@ OPD_INLINE void gather_columns(opd_dtype dtype, int rows, int vectors, int64_t l
 }
 
 OPD_INLINE void gather(opd_dtype dtype, int rows, sheet weights, opd_matrix values, int64_t count,
-                       int64_t width, sheet out) {
+                       int64_t width, sheet out, int64_t ahead) {
   const int64_t lanes = opd_lanes_count(dtype);
   for (int64_t first = 0; first < count; first += DEPTH) {
     int64_t n = opd_min(DEPTH, count - first);
@@ -129,27 +131,31 @@ OPD_INLINE void gather(opd_dtype dtype, int rows, sheet weights, opd_matrix valu
     sheet by = {weights.data + first * opd_lanes_size(opd_gemm_sum_type(dtype)), weights.pitch};
     int64_t at = 0;
     for (; rows == 1 && at + 2 * lanes * VECTORS <= width; at += 2 * lanes * VECTORS)
-      gather_columns(dtype, rows, 2 * VECTORS, lanes, by, some, n, at, out);
+      gather_columns(dtype, rows, 2 * VECTORS, lanes, by, some, n, at, out, ahead);
     for (; at + VECTORS * lanes <= width; at += VECTORS * lanes)
-      gather_columns(dtype, rows, VECTORS, lanes, by, some, n, at, out);
+      gather_columns(dtype, rows, VECTORS, lanes, by, some, n, at, out, ahead);
     for (; at + lanes <= width; at += lanes)
-      gather_columns(dtype, rows, 1, lanes, by, some, n, at, out);
-    if (at < width) gather_columns(dtype, rows, 1, width - at, by, some, n, at, out);
+      gather_columns(dtype, rows, 1, lanes, by, some, n, at, out, ahead);
+    if (at < width) gather_columns(dtype, rows, 1, width - at, by, some, n, at, out, ahead);
   }
 }
 
-/* `score` or `gather`, for one dtype and any number of queries. */
+/* `score` or `gather`, for one dtype and any number of queries. With each line of `by` it
+ * fetches the one `ahead` bytes on. */
 typedef void product(int64_t rows, sheet in, opd_matrix by, int64_t count, int64_t length,
-                     sheet out);
+                     sheet out, int64_t ahead);
 
 #define PRODUCT(loop, dtype)                                                                       \
   static void loop##_##dtype(int64_t rows, sheet in, opd_matrix by, int64_t count, int64_t length, \
-                             sheet out) {                                                          \
+                             sheet out, int64_t ahead) {                                           \
     for (int64_t r = 0, n; r < rows; r += n) {                                                     \
       n = next_rows(rows - r);                                                                     \
-      if (n == 1) loop(OPD_##dtype, 1, sheet_from(in, r), by, count, length, sheet_from(out, r));  \
-      if (n == 2) loop(OPD_##dtype, 2, sheet_from(in, r), by, count, length, sheet_from(out, r));  \
-      if (n == 3) loop(OPD_##dtype, 3, sheet_from(in, r), by, count, length, sheet_from(out, r));  \
+      if (n == 1)                                                                                  \
+        loop(OPD_##dtype, 1, sheet_from(in, r), by, count, length, sheet_from(out, r), ahead);     \
+      if (n == 2)                                                                                  \
+        loop(OPD_##dtype, 2, sheet_from(in, r), by, count, length, sheet_from(out, r), ahead);     \
+      if (n == 3)                                                                                  \
+        loop(OPD_##dtype, 3, sheet_from(in, r), by, count, length, sheet_from(out, r), ahead);     \
     }                                                                                              \
   }
 #define PRODUCTS(dtype) PRODUCT(score, dtype) PRODUCT(gather, dtype)
@@ -224,6 +230,24 @@ OPD_INLINE void drop(opd_dtype sum, const opd_attention_block *b, const opd_atte
   }
 }
 
+/* Runs a product for each set, the sets taking turns. One of `in` and `out` has a column for each
+ * key. */
+static void take_turns(product *run, const opd_attention_block *b, sheet in, opd_matrix by,
+                       int64_t step, int64_t count, int64_t length, sheet out, bool in_is_by_key) {
+  const int64_t size = opd_lanes_size(opd_gemm_sum_type(b->form->dtype));
+  const int64_t rows = b->count / b->sets;
+  const int64_t turn = b->sets > 1 ? TURN : count;
+  for (int64_t key = 0; key < count; key += turn) {
+    for (int64_t set = 0; set < b->sets; set++) {
+      opd_matrix some = {by.data + key * by.row + set * step, by.row, by.col};
+      int64_t ahead = set + 1 < b->sets ? step : (b->sets > 1 ? TURN : AHEAD) * by.row - set * step;
+      run(rows, sheet_from(in, set * rows), some, opd_min(turn, count - key), length,
+          sheet_from(out, set * rows), ahead);
+    }
+    (in_is_by_key ? &in : &out)->data += turn * size;
+  }
+}
+
 OPD_INLINE void rows_as(opd_dtype sum, const opd_attention_block *b, opd_attention_part part,
                         char *scratch) {
   const opd_attention_form *f = b->form;
@@ -248,7 +272,7 @@ OPD_INLINE void rows_as(opd_dtype sum, const opd_attention_block *b, opd_attenti
   }
   opd_matrix keys = b->keys;
   opd_dtype dtype = make_dense(f->dtype, &keys, count, f->depth, scratch);
-  products[dtype].score(b->count, queries, keys, count, f->depth, scores);
+  take_turns(products[dtype].score, b, queries, keys, b->key_step, count, f->depth, scores, false);
   for (int64_t r = 0; r < b->count; r++) {
     const char *bias = f->mask_dtype ? biases + r * scores.pitch : NULL;
     part.weights[r] = weigh(sum, sheet_from(scores, r).data, bias, seen[r], count, f->scale);
@@ -257,7 +281,8 @@ OPD_INLINE void rows_as(opd_dtype sum, const opd_attention_block *b, opd_attenti
   opd_matrix values = b->values;
   dtype = make_dense(f->dtype, &values, count, f->width, scratch);
   memset(part.sums, 0, (size_t)(b->count * part.pitch));
-  products[dtype].gather(b->count, scores, values, count, f->width, (sheet){part.sums, part.pitch});
+  take_turns(products[dtype].gather, b, scores, values, b->value_step, count, f->width,
+             (sheet){part.sums, part.pitch}, true);
 }
 
 void opd_attention_rows(const opd_attention_block *block, opd_attention_part part, char *scratch) {

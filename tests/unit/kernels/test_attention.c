@@ -134,6 +134,26 @@ static void the_result_does_not_depend_on_the_threads(void **state) {
   test_ctx_free(alone);
 }
 
+static void heads_that_interleave_in_a_cache_each_get_their_own(void **state) {
+  opd_ctx *cx = *state;
+  uint64_t seed = 2;
+  for (int i = 0; i < 24; i++) {
+    int64_t heads = PICK(&seed, 2, 5, 12, 37);
+    int64_t keys = PICK(&seed, 3, 21, 530);
+    call c = plain_call(cx, floats[i % 4], heads * PICK(&seed, 1, 3), PICK(&seed, 1, 2), 0, 40);
+    c.key = test_random(cx, floats[i % 4], DIMS(heads, keys, 40), STRIDES(40, heads * 40, 1));
+    c.value = test_random(cx, floats[i % 4], DIMS(heads, keys, 9), STRIDES(9, heads * 9, 1));
+    if (i % 3 == 0) c.mask = random_mask(cx, &seed, c);
+    c.is_causal = i % 6 == 1;
+    FOR_EACH_CAPABILITY() {
+      opd_tensor *out = attend(cx, c);
+      for (int64_t head = out->size[0] - 1; head >= 0; head -= 1 + heads / 3)
+        assert_row(c, out, head, head % out->size[1], tolerances[i % 4]);
+    }
+    test_release_all(cx);
+  }
+}
+
 static const opd_runtime *real_runtime;
 static size_t allocated;
 
@@ -236,6 +256,7 @@ int main(void) {
   const struct CMUnitTest tests[] = {
       KERNEL_TEST(attention_matches_its_definition_at_every_capability),
       KERNEL_TEST(the_result_does_not_depend_on_the_threads),
+      KERNEL_TEST(heads_that_interleave_in_a_cache_each_get_their_own),
       KERNEL_TEST(length_4096_takes_a_few_megabytes),
       KERNEL_TEST(the_widest_heads_fit_in_the_scratch),
       KERNEL_TEST(a_nan_spoils_just_the_queries_that_see_its_key),
