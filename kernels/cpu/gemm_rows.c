@@ -1,5 +1,7 @@
 /* gemm_rows.c: products as sums of multiples of b's rows. This suits `mm` with few rows, since it
  * reads b once, where it lies, while the sums stay in the cache. See Note [Streams]. */
+#include <assert.h>
+
 #include "cpu/gemm_lanes.h"
 
 /* A patch of b that is held in registers while every row of a visits it. They come ROWS at a time,
@@ -132,6 +134,7 @@ DEFINE_PASSES(F64)
 void opd_gemm_rows(const opd_gemm_block *b, char *scratch) {
   static const pass_loops of_dtype[] = {PASSES(F16), PASSES(BF16), PASSES(F32), PASSES(F64)};
   pass_loops loops = of_dtype[b->dtype];
+  assert(loops.single && loops.deep && loops.shallow);
   opd_dtype sum = opd_gemm_sum_type(b->dtype);
   int64_t size = opd_lanes_size(sum);
   opd_matrix a = b->a;
