@@ -82,6 +82,7 @@ ON_I64(sum, SUM, PLAIN)
 ON_FLOATS(sum, SUM, PLAIN)
 ON_I64(product, PRODUCT, PLAIN)
 ON_F64(product, PRODUCT, PLAIN)
+DEFINE(product_F32, fold_rows, fold_columns, ((recipe){PRODUCT, WIDENED, OPD_F64}), merge_PRODUCT_F64, OPD_F32, OPD_F64)
 ON_ALL(max, MAX, PLAIN)
 ON_ALL(min, MIN, PLAIN)
 ON_WIDE_FLOATS(squares, SUM, SQUARE)
@@ -95,7 +96,7 @@ DEFINE(all, decide_rows, decide_columns, false, merge_MIN_I64, OPD_BOOL, OPD_BOO
 
 OPD_CPU_EXPORT(fold) = {
     .sum = {{INTEGER_FOLDS(sum, I64), FLOAT_FOLDS(sum, F16, BF16, F32)}},
-    .product = {{INTEGER_FOLDS(product, I64), FLOAT_FOLDS(product, F64, F64, F64)}},
+    .product = {{INTEGER_FOLDS(product, I64), FLOAT_FOLDS(product, F32, F32, F32)}},
     .max = {{INTEGER_FOLDS(max, I32), FLOAT_FOLDS(max, F16, BF16, F32)}},
     .min = {{INTEGER_FOLDS(min, I32), FLOAT_FOLDS(min, F16, BF16, F32)}},
     .squares = {{FLOAT_FOLDS(squares, F32, F32, F32)}},

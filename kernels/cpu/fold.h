@@ -10,8 +10,9 @@
 
 typedef enum { SUM, PRODUCT, MAX, MIN } operation;
 
-/* What is folded in the place of an element. Integers have only PLAIN. */
-typedef enum { PLAIN, MAGNITUDE, SQUARE, NONZERO, POWER } term;
+/* What is folded in the place of an element. Integers have only PLAIN. WIDENED reads float32
+ * elements into float64 lanes. */
+typedef enum { PLAIN, WIDENED, MAGNITUDE, SQUARE, NONZERO, POWER } term;
 
 typedef struct {
   operation op;
@@ -84,14 +85,27 @@ OPD_INLINE bits combine(recipe how, bits a, bits b) {
   switch (how.op) {
     case SUM: return ARITHMETIC(how.dtype, a, +, b);
     case PRODUCT: return ARITHMETIC(how.dtype, a, *, b);
-    default: return opd_vf32_select(reaches(how, a, b), a, b);
+    default: break;
   }
+  if (how.dtype == OPD_I32 || lane_size(how.dtype) == 8) return opd_vf32_select(reaches(how, a, b), a, b);
+  /* These pass on a NaN in `b`. For one in `a`, a lane of all ones is a NaN too. */
+  bits extreme = how.op == MAX ? opd_vf32_max(a, b) : opd_vf32_min(a, b);
+  return (bits)((opd_vi32)extreme | (a != a)); /* NOLINT(misc-redundant-expression) */
 }
 
 /* Loads `count` elements from element `at` on, and leaves 0 in the other lanes. */
 OPD_INLINE bits load(opd_dtype dtype, const char *line, int64_t at, int64_t count) {
   if (dtype == OPD_F16 || dtype == OPD_BF16) return opd_vf32_load_as(dtype, line, at, count);
   return opd_vf32_load_part(line + at * lane_size(dtype), narrow_lanes(dtype, count));
+}
+
+OPD_INLINE bits load_widened(const char *line, int64_t at, int64_t count) {
+  float narrow[OPD_VF64_LANES] = {0};
+  memcpy(narrow, (const float *)line + at, (size_t)count * sizeof *narrow);
+  opd_vf64 v;
+  OPD_UNROLL
+  for (int k = 0; k < OPD_VF64_LANES; k++) v[k] = narrow[k];
+  return (bits)v;
 }
 
 /* Too long to repeat in every unrolled step. */
@@ -105,6 +119,7 @@ __attribute__((noinline, unused)) static bits power(bool wide, bits magnitude, d
 OPD_INLINE bits load_terms(recipe how, const char *line, int64_t at, int64_t count,
                            double exponent) {
   const bool wide = how.dtype == OPD_F64;
+  if (how.term == WIDENED) return load_widened(line, at, count);
   bits x = load(how.dtype, line, at, count);
   bits magnitude = wide ? (bits)((vi64)x & INT64_MAX) : opd_vf32_abs(x);
   opd_vi32 nonzero = wide ? (opd_vi32)((opd_vf64)x != 0) : x != 0;
