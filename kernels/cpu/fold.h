@@ -87,7 +87,8 @@ OPD_INLINE bits combine(recipe how, bits a, bits b) {
     case PRODUCT: return ARITHMETIC(how.dtype, a, *, b);
     default: break;
   }
-  if (how.dtype == OPD_I32 || lane_size(how.dtype) == 8) return opd_vf32_select(reaches(how, a, b), a, b);
+  if (how.dtype == OPD_I32 || lane_size(how.dtype) == 8)
+    return opd_vf32_select(reaches(how, a, b), a, b);
   /* These pass on a NaN in `b`. For one in `a`, a lane of all ones is a NaN too. */
   bits extreme = how.op == MAX ? opd_vf32_max(a, b) : opd_vf32_min(a, b);
   return (bits)((opd_vi32)extreme | (a != a)); /* NOLINT(misc-redundant-expression) */

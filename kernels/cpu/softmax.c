@@ -10,25 +10,47 @@
 
 enum {
   LANES = OPD_VF32_LANES,
-  CHAINS = 4,        /* independent vectors, to hide latency */
-  COLUMN_BLOCK = 64, /* elements that are summed down a column before they join its total */
+  CHAINS = 4, /* independent vectors, to hide latency */
+  CACHE_LINE = 64,
+  LONG_ROW = 1 << 14, /* from here, fetching the next row would push this one out of the cache */
+  COLUMN_BLOCK = 64,  /* elements that are summed down a column before they join its total */
 };
 
 /* The powers are 2^GAIN times too large. So none is subnormal, and one step scales them. The gain
  * cancels in the division by their sum, which gives subnormal results their one rounding. */
 enum { GAIN = 32 };
 
-/* 2^GAIN e^x, for an x that is not positive. */
-OPD_INLINE opd_vf32 decay(opd_vf32 x) {
+/* Turns `count` vectors x, which are not positive, into 2^GAIN e^x. They go through each step
+ * together, since one vector's steps make a chain too long for the CPU to look past. */
+OPD_INLINE void decay_each(opd_vf32 *x, int count) {
   static const float series[] = {
       0.00138207444F, 0.0083686756F, 0.0416682661F, 0.166665211F, 0.49999994F, 1, 1};
   const float rounder = OPD_ROUNDER + 127 + GAIN; /* leaves an exponent field in the low bits */
-  opd_vf32 biased = opd_vf32_fma(x, opd_vf32_splat(OPD_LOG2_E), opd_vf32_splat(rounder));
-  opd_vf32 n = biased - rounder;
-  opd_vf32 r = opd_vf32_fma(n, opd_vf32_splat(-OPD_LN2_HIGH), x);
-  r = opd_vf32_fma(n, opd_vf32_splat(-OPD_LN2_LOW), r);
-  opd_vf32 power = OPD_POLYNOMIAL(r, series) * (opd_vf32)((opd_vu32)biased << 23);
-  return (opd_vf32)((opd_vi32)power & ~(x < -104));
+  opd_vf32 r[CHAINS];
+  opd_vf32 sum[CHAINS];
+  OPD_UNROLL
+  for (int k = 0; k < count; k++) {
+    /* At this bound the exponent field is 0, which makes the power 0. */
+    opd_vf32 y = opd_vf32_max(opd_vf32_splat(-(127 + GAIN) / OPD_LOG2_E), x[k]);
+    opd_vf32 biased = opd_vf32_fma(y, opd_vf32_splat(OPD_LOG2_E), opd_vf32_splat(rounder));
+    r[k] = opd_vf32_fma(biased - rounder, opd_vf32_splat(-OPD_LN2_HIGH), y);
+    r[k] = opd_vf32_fma(biased - rounder, opd_vf32_splat(-OPD_LN2_LOW), r[k]);
+    x[k] = (opd_vf32)((opd_vu32)biased << 23);
+    sum[k] = opd_vf32_splat(series[0]);
+  }
+  OPD_UNROLL
+  for (size_t i = 1; i < sizeof series / sizeof *series; i++) {
+    OPD_UNROLL
+    for (int k = 0; k < count; k++)
+      sum[k] = opd_vf32_settle(opd_vf32_fma(sum[k], r[k], opd_vf32_splat(series[i])));
+  }
+  OPD_UNROLL
+  for (int k = 0; k < count; k++) x[k] *= sum[k];
+}
+
+OPD_INLINE opd_vf32 decay(opd_vf32 x) {
+  decay_each(&x, 1);
+  return x;
 }
 
 /* What turns a power into a probability, or a difference from the maximum into its logarithm. */
@@ -69,6 +91,21 @@ OPD_INLINE double exponentiate(opd_dtype dtype, bool keeps, opd_rows row, float 
   for (int64_t i = 0; i < n;) {
     int64_t end = n - i < OPD_NORM_BLOCK ? n : i + OPD_NORM_BLOCK;
     opd_vf32 sum = opd_vf32_zero();
+    for (; i + (int64_t)CHAINS * LANES <= end; i += (int64_t)CHAINS * LANES) {
+      opd_vf32 x[CHAINS];
+      OPD_UNROLL
+      for (int64_t k = 0; k < CHAINS; k++) {
+        x[k] = opd_vf32_load_as(dtype, row.in, i + k * LANES, LANES) - top;
+        if (k * LANES * size % CACHE_LINE != 0) continue;
+        opd_prefetch(row.out, (i + k * LANES) * size);
+        opd_prefetch(row.in, (ahead + i + k * LANES) * size);
+      }
+      decay_each(x, CHAINS);
+      OPD_UNROLL
+      for (int k = 0; k < CHAINS; k++)
+        if (keeps) *powers++ = x[k];
+      sum += (x[0] + x[1]) + (x[2] + x[3]);
+    }
     for (; i + LANES <= end; i += LANES) {
       opd_prefetch(row.out, i * size);
       opd_prefetch(row.in, (ahead + i) * size);
@@ -109,6 +146,7 @@ OPD_INLINE void store_afresh(opd_dtype dtype, bool logs, opd_rows row, float top
 OPD_INLINE void whole_rows(opd_dtype dtype, bool logs, opd_rows rows, opd_vf32 *powers) {
   const int64_t batch = opd_batch_size(rows.length);
   const int64_t vectors = (rows.length + LANES - 1) / LANES;
+  const int64_t ahead = rows.length < LONG_ROW ? batch * rows.length : 0;
   float top[OPD_NORM_BATCH];
   float norm[OPD_NORM_BATCH];
   for (int64_t first = 0; first < rows.count; first += batch) {
@@ -117,8 +155,7 @@ OPD_INLINE void whole_rows(opd_dtype dtype, bool logs, opd_rows rows, opd_vf32 *
       top[r] = highest(dtype, opd_row_at(rows, first + r, dtype).in, rows.length);
     for (int64_t r = 0; r < count; r++) {
       opd_rows row = opd_row_at(rows, first + r, dtype);
-      norm[r] = norm_of(
-          logs, exponentiate(dtype, !logs, row, top[r], powers + r * vectors, batch * rows.length));
+      norm[r] = norm_of(logs, exponentiate(dtype, !logs, row, top[r], powers + r * vectors, ahead));
     }
     for (int64_t r = 0; r < count; r++) {
       opd_rows row = opd_row_at(rows, first + r, dtype);
