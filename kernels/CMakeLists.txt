@@ -42,7 +42,3 @@ foreach(name ${OPD_CAPABILITIES})
   target_sources(opd_kernels PRIVATE $<TARGET_OBJECTS:opd_cpu_${name}>)
 endforeach()
 set_source_files_properties(cpu.c PROPERTIES COMPILE_OPTIONS "-DOPD_BUILDS(X)=${builds}")
-
-# These loops are long chains of dependent steps. GCC interleaves two chains only if asked.
-set_source_files_properties(cpu/functions.c PROPERTIES
-  COMPILE_OPTIONS "$<$<C_COMPILER_ID:GNU>:-fschedule-insns;-fsched-pressure>")

@@ -1,5 +1,11 @@
 /* functions.c: the loops of transcendental functions, and of the activations made from them.
  * In float32 the hot ones are those of vec_math.h. All others are SLEEF's. */
+
+/* These loops are long chains of dependent steps. GCC interleaves two chains only if asked. */
+#ifndef __clang__
+#pragma GCC optimize("schedule-insns", "sched-pressure")
+#endif
+
 #include "cpu/map.h"
 #include "cpu/vec_math.h"
 #include "cpu/vec_sleef.h"
