@@ -31,9 +31,10 @@ OPD_INLINE void store_integers(opd_dtype dtype, char *to, opd_lanes_u64 v, int64
 }
 
 /* `type` is the block's out_dtype, or int64 for any integer. A loop that may gather its bias calls
- * a function, and so keeps no constants in registers. */
-OPD_INLINE void finish_vector(opd_dtype type, bool may_gather, const opd_gemm_block *b, int64_t i,
-                              int64_t j, opd_lanes v, int64_t count) {
+ * a function, and so keeps no constants in registers. `row_bias` may be NULL. */
+OPD_INLINE void finish_vector(opd_dtype type, bool may_gather, const opd_lanes *row_bias,
+                              const opd_gemm_block *b, int64_t i, int64_t j, opd_lanes v,
+                              int64_t count) {
   opd_dtype sum = opd_gemm_sum_type(type);
   int64_t at = i * b->pitch + j;
   if (b->carry)
@@ -41,7 +42,8 @@ OPD_INLINE void finish_vector(opd_dtype type, bool may_gather, const opd_gemm_bl
   v = scale(sum, v, b->alpha);
   if (b->bias.data) {
     opd_matrix bias = opd_matrix_at(b->bias, i, j);
-    opd_lanes addend = !may_gather || has_plain_bias(type, b)
+    opd_lanes addend = row_bias ? *row_bias
+                       : !may_gather || has_plain_bias(type, b)
                            ? opd_lanes_load(type, bias.data, count)
                            : gather_bias(b->dtype, bias, count);
     v = opd_lanes_add(sum, v, scale(sum, addend, b->beta));
@@ -61,10 +63,16 @@ OPD_INLINE void finish_as(opd_dtype type, const opd_gemm_block *block, int64_t i
   for (int64_t r = 0; r < rows; r++) {
     const char *next = sums.data + r * sums.row;
     int64_t c = 0;
+    if (b.bias.data && b.bias.col == 0 && opd_gemm_sum_type(type) == OPD_F32) {
+      opd_lanes bias = opd_vf32_splat(gather_bias(b.dtype, opd_matrix_at(b.bias, i + r, 0), 1)[0]);
+      for (; c + lanes <= cols; c += lanes, next += OPD_VEC_BYTES)
+        finish_vector(type, false, &bias, &b, i + r, j + c, opd_vf32_load(next), lanes);
+    }
     for (; is_plain && c + lanes <= cols; c += lanes, next += OPD_VEC_BYTES)
-      finish_vector(type, false, &b, i + r, j + c, opd_vf32_load(next), lanes);
+      finish_vector(type, false, NULL, &b, i + r, j + c, opd_vf32_load(next), lanes);
     for (; c < cols; c += lanes, next += OPD_VEC_BYTES)
-      finish_vector(type, true, &b, i + r, j + c, opd_vf32_load(next), opd_min(lanes, cols - c));
+      finish_vector(type, true, NULL, &b, i + r, j + c, opd_vf32_load(next),
+                    opd_min(lanes, cols - c));
   }
 }
 
