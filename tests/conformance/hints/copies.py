@@ -45,7 +45,10 @@ def repeat(draw: Draw) -> Arguments:
 def triangle(draw: Draw) -> Arguments:
     shape = draw.shape(draw.randint(2, 4))
     diagonal = draw.choice([0, 1, -1, draw.randint(-shape[-2] - 1, shape[-1] + 1)])
-    return {"self": draw.tensor(shape), "diagonal": diagonal}
+    tensor = draw.tensor(shape)
+    # With two batch dimensions, PyTorch writes some expanded tensors and refuses others.
+    expanded = len(shape) > 3 and 0 in tensor.stride()
+    return {"self": tensor.clone() if expanded else tensor, "diagonal": diagonal}
 
 
 def select_scatter(draw: Draw) -> Arguments:
@@ -85,6 +88,6 @@ ROWS = {
     "slice_scatter": moved(slice_scatter),
     "stack": moved(stack),
     "to": moved(),
-    "tril": moved(triangle),
-    "triu": moved(triangle),
+    "tril": Hint(Values.MOVED, triangle, unchecked=("self",)),
+    "triu": Hint(Values.MOVED, triangle, unchecked=("self",)),
 }
