@@ -256,7 +256,7 @@ OPD_INLINE void rows_as(opd_dtype sum, const opd_attention_block *b, opd_attenti
   queries.data = opd_scratch_take(&scratch, b->count * queries.pitch);
   scores.data = opd_scratch_take(&scratch, b->count * scores.pitch);
   char *biases = opd_scratch_take(&scratch, b->count * scores.pitch);
-  int64_t seen[OPD_ATTENTION_ROWS_ROWS];
+  int64_t seen[OPD_ATTENTION_ROWS_ROWS] = {0};
   int64_t count = 0;
   for (int64_t r = 0; r < b->count; r++) {
     const opd_attention_row *row = &b->rows[r];
