@@ -7,7 +7,7 @@
 #include "layout.h"
 #include "product.h"
 
-enum { NEAR_WEIGHT_BYTES = 256 << 10 };
+enum { NEAR_WEIGHT_BYTES = 256 << 10, SHORT_SUM = 64 };
 
 typedef struct {
   opd_ctx *cx;
@@ -67,14 +67,15 @@ static opd_status bring(job *j, const opd_tensor *t, opd_planes *p) {
   return is_dense_as(t, p->channels_last) ? OPD_OK : copy_as(j, t, p->channels_last, &p->data);
 }
 
-/* Whether a product does it with little waste. With channels first its vectors run along a plane.
- */
-static bool is_product(const opd_conv_plan *p) {
+/* Whether a product does it with little waste. With channels first its vectors run along a plane,
+ * and it adds the bias in a second pass, which short sums don't pay for. */
+static bool is_product(const opd_conv_plan *p, bool has_bias) {
   const opd_conv2d *c = &p->conv;
   bool is_pointwise = c->y.taps * c->x.taps == 1 && c->y.padding == 0 && c->x.padding == 0;
   if (!is_pointwise || p->groups > 1) return false;
-  int64_t plane = c->y.grid * c->x.grid;
-  return c->grid.channels_last || plane >= 8 * opd_cpu_convolution->lanes;
+  if (c->grid.channels_last) return true;
+  return c->y.grid * c->x.grid >= 8 * opd_cpu_convolution->lanes &&
+         (!has_bias || c->ins > SHORT_SUM);
 }
 
 static opd_status multiply(opd_ctx *cx, const opd_conv_plan *plan) {
@@ -166,7 +167,7 @@ opd_status opd_convolve(opd_ctx *cx, const opd_conv *conv, const opd_tensor *ima
   c->image = planes_of(&flat_image, c->grid.channels_last);
   c->weight = planes_of(&flat_weight, false);
   c->weight_is_far = opd_tensor_bytes(weight) > NEAR_WEIGHT_BYTES;
-  if (!is_product(&j.plan) && !opd_conv_plan_blocks(&j.plan, cx->threads))
+  if (!is_product(&j.plan, bias != NULL) && !opd_conv_plan_blocks(&j.plan, cx->threads))
     return opd_convolve_columns(cx, conv, image, weight, bias, grid);
   opd_status status = compute(&j, &flat_image, &flat_weight, bias);
   for (int i = 0; i < j.temporary_count; i++) opd_tensor_release(j.temporaries[i]);

@@ -25,8 +25,6 @@ static const layer layers[] = {
     {1, 1, 2, 3, 4, 4, {3, 3}, {1LL << 40, 2}, {1LL << 40, 1}, {1, 1}},
     {1, 1, 2, 3, 4, 4, {3, 3}, {1, 1}, {1, 1LL << 40}, {1, 1LL << 40}},
 };
-#define FOR_EACH_LAYER(l) \
-  for (const layer *l = layers; (l) < layers + sizeof layers / sizeof *layers; (l)++)
 
 typedef struct {
   opd_tensor *input, *weight, *bias;
@@ -84,7 +82,7 @@ static void assert_right(opd_ctx *cx, const layer *l, operands o, int64_t step) 
 }
 
 static void every_path_follows_the_definition(void **state) {
-  FOR_EACH_LAYER(l) {
+  for (const layer *l = layers; l < layers + sizeof layers / sizeof *layers; l++) {
     for (int last = 0; last < 2; last++) {
       assert_right(*state, l, operands_of(*state, l, OPD_F32, last), 11);
       assert_right(*state, l, operands_of(*state, l, last ? OPD_F16 : OPD_BF16, last), 53);
