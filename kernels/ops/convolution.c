@@ -56,8 +56,8 @@ static opd_status find_grid(const char *name, opd_conv_axis *a, opd_error *err) 
   return OPD_OK;
 }
 
-static opd_status find_image(opd_conv_axis *a, int64_t extra, opd_error *err) {
-  if (extra >= a->stride && extra >= a->dilation)
+static opd_status find_image(opd_conv_axis *a, int64_t extra, bool is_empty, opd_error *err) {
+  if (!is_empty && extra >= a->stride && extra >= a->dilation)
     return opd_bad_argument(err, "output_padding",
                             "expected less than the stride or the dilation, got %" PRId64, extra);
   int64_t padded;
@@ -65,7 +65,7 @@ static opd_status find_image(opd_conv_axis *a, int64_t extra, opd_error *err) {
   if (__builtin_mul_overflow(a->grid - 1, a->stride, &padded) ||
       __builtin_mul_overflow(a->taps - 1, a->dilation, &reach) ||
       __builtin_add_overflow(padded, reach, &padded) ||
-      __builtin_add_overflow(padded, extra + 1, &padded))
+      __builtin_add_overflow(padded, (uint64_t)extra + 1, &padded))
     return opd_bad_argument(err, "stride", "with this dilation, the output's size overflows");
   if (padded < 1 || a->padding > (padded - 1) / 2)
     return opd_bad_argument(err, "padding", "%" PRId64 " on each side leaves nothing of %" PRId64,
@@ -147,7 +147,8 @@ static opd_status make_plan(const opd_tensor *input, const opd_tensor *weight, c
       return opd_bad_argument(err, "weight", "expected a window, got shape %s",
                               opd_shape(weight).text);
     a->image = a->grid = input->size[2 + d];
-    OPD_TRY(o->transposed ? find_image(a, extra, err) : find_grid("weight", a, err));
+    OPD_TRY(o->transposed ? find_image(a, extra, input->numel == 0, err)
+                          : find_grid("weight", a, err));
     p->size[2 + d] = o->transposed ? a->image : a->grid;
   }
   return OPD_OK;
