@@ -18,6 +18,8 @@ enum {
 
   FEW_ROWS = 24,
   ROWS_SUMS_BYTES = 64 << 10,
+  LARGE_MATRIX = 1 << 20, /* in bytes; not the cache's size, since it decides the order of sums */
+  STRETCH_BYTES = 8 << 10,
   SMALL_RESULT = 32 << 10, /* in elements. See Note [Rounds and slabs]. */
   ALL_SLABS = 512 << 10,
   MOST_SLABS = 16 << 10,
@@ -59,8 +61,23 @@ static int64_t most_rows_in_place(const opd_product *p, bool by_dots) {
   const struct opd_cpu_gemm *cpu = opd_cpu_gemm;
   if (cpu->vector_bytes == 64)
     return !by_dots && p->dtype == OPD_BF16 && cpu->pairs_bf16 ? FEW_ROWS / 2 : FEW_ROWS;
-  if (by_dots && p->dtype == OPD_F16) return cpu->vector_bytes / 4;
-  return by_dots && p->dtype != OPD_BF16 ? FEW_ROWS : 2 * FEW_ROWS / 3;
+  if (!by_dots) return FEW_ROWS / 3;
+  if (p->dtype == OPD_F16) return cpu->vector_bytes / 4;
+  return p->dtype == OPD_BF16 ? 2 * FEW_ROWS / 3 : FEW_ROWS;
+}
+
+/* Where memory is the limit, shallow blocks take longer stretches of b's rows, which stream better.
+ */
+static method by_rows(const opd_product *p) {
+  int64_t size = (int64_t)opd_dtype_size(p->dtype);
+  bool streams = opd_cpu_gemm->vector_bytes < 64 && p->m <= 2 && size > 2 &&
+                 (double)p->n * (double)p->k * (double)size > LARGE_MATRIX;
+  return (method){opd_cpu_gemm->rows,
+                  FEW_ROWS,
+                  2 * lane_count(p),
+                  streams ? STRETCH_BYTES / size : 256,
+                  streams ? OPD_GEMM_RUN / 4 : OPD_GEMM_RUN,
+                  ROWS_SUMS_BYTES};
 }
 
 static method by_tiles(const opd_product *p, int64_t matrices) {
@@ -91,7 +108,7 @@ static method choose_method(const opd_product *p, int64_t matrices) {
   bool is_narrow = is_long && p->n <= lanes / 2;
   if (p->m == 1 && p->n == 1) return (method){cpu->dot, 1, 1, 1, OPD_GEMM_DOT_CHAINS * run, 64};
   if (is_float && !is_narrow && p->b.col == size && p->m <= most_rows_in_place(p, false))
-    return (method){cpu->rows, FEW_ROWS, 2 * lanes, 256, OPD_GEMM_RUN, ROWS_SUMS_BYTES};
+    return by_rows(p);
   if (!is_float || is_narrow || p->m == 1 ||
       (is_long && p->b.row == size && p->m <= most_rows_in_place(p, true)))
     return (method){cpu->dots, 4, 4, 32, run, OPD_GEMM_MAX_OUT};

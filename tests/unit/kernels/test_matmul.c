@@ -126,7 +126,7 @@ static void products_match_their_definition_across_blocks_rounds_and_slabs(void 
   static const int64_t shapes[][3] = {
       {1, 1, 70001}, {1, 9, 9000},      {1, 5000, 20},   {5000, 1, 3},    {7, 700, 530},
       {3, 2, 20000}, {700, 3, 300},     {40, 70, 1100},  {600, 60, 1025}, {30, 1100, 515},
-      {9000, 20, 2}, {110, 110, 22000}, {131, 270, 530},
+      {9000, 20, 2}, {110, 110, 22000}, {131, 270, 530}, {2, 2100, 130},
   };
   uint64_t seed = 2;
   for (size_t i = 0; i < sizeof shapes / sizeof *shapes; i++) {
