@@ -23,6 +23,7 @@
 #include <unistd.h>
 
 #include "pages.h"
+#include "spin.h"
 
 enum {
   CACHE_LINE = 64,
@@ -69,9 +70,7 @@ struct opd_pool {
 /* One turn of a wait. It yields now and then, since what it waits for may need this core. */
 static void relax(unsigned turn) {
   if (turn % SPINS_PER_YIELD == 0) sched_yield();
-#ifdef __x86_64__
-  __builtin_ia32_pause();
-#endif
+  opd_spin_relax();
 }
 
 static int64_t now_ns(void) {

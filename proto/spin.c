@@ -29,16 +29,9 @@ void opd_spin_begin(opd_spin *spin) {
   spin->looks = 0;
 }
 
-/* Leaves the core's resources to its other hardware thread. */
-static void relax(void) {
-#ifdef __x86_64__
-  __builtin_ia32_pause();
-#endif
-}
-
 bool opd_spin_closely(opd_spin *spin) {
   if (!spin->credit || !spin->close_until) return false;
-  relax();
+  opd_spin_relax();
   if (++spin->looks % LOOKS_PER_CLOCK || now_ns() < spin->close_until) return true;
   spin->close_until = 0;
   if (spin->penalty < MAX_PENALTY) spin->penalty = 2 * spin->penalty + 1;

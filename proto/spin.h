@@ -35,6 +35,16 @@ static inline opd_spin opd_spin_make(int64_t window_us) {
   return (opd_spin){.window = 1000 * window_us};
 }
 
+/* A short pause in any loop that watches memory, which spares power and the core's other hardware
+ * thread. Arm's `yield` does nothing on most cores, while `isb` waits for the pipeline to drain. */
+static inline void opd_spin_relax(void) {
+#ifdef __x86_64__
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  __asm__ volatile("isb");
+#endif
+}
+
 void opd_spin_begin(opd_spin *spin);
 
 /* True if it is worth looking at memory once more, at once. Else go on with opd_spin_again. */
