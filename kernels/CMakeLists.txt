@@ -16,10 +16,13 @@ set(flags_avx2 -mavx2 -mfma -mf16c)
 set(flags_avx512 ${flags_avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mprefer-vector-width=512)
 set(flags_avx512_bf16 ${flags_avx512} -mavx512bf16)
 set(base_avx512_bf16 avx512)
+set(flags_neon -DOPD_NEON)
 
 set(capabilities portable)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   list(APPEND capabilities avx2 avx512 avx512_bf16)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  list(APPEND capabilities neon)
 endif()
 set(OPD_CAPABILITIES "${capabilities}" CACHE STRING "The builds of the inner loops, lowest first")
 

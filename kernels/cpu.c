@@ -41,6 +41,7 @@
 #define RUNS_avx512 \
   (RUNS_avx2 && HAS("avx512f") && HAS("avx512bw") && HAS("avx512dq") && HAS("avx512vl"))
 #define RUNS_avx512_bf16 (RUNS_avx512 && HAS("avx512bf16"))
+#define RUNS_neon true /* it is part of the 64-bit Arm ABI */
 
 #define STUB(family, cap) const struct opd_cpu_##family *opd_cpu_##family;
 FAMILIES(STUB, , )

@@ -16,6 +16,8 @@
 
 #ifdef __x86_64__
 #include <immintrin.h>
+#elif defined(OPD_NEON) /* from the build: the compiler's own macro is set for `portable` too */
+#include <arm_neon.h>
 #endif
 
 /* For code that is specialised by constant arguments, or that keeps vectors in registers. */
@@ -93,6 +95,8 @@ OPD_INLINE bool opd_vi32_any(opd_vi32 mask) {
   return _mm512_movepi32_mask((__m512i)mask) != 0;
 #elif defined(OPD_X86)
   return OPD_X86(movemask_ps)((opd_vf32)mask) != 0;
+#elif defined(OPD_NEON)
+  return vmaxvq_u32((uint32x4_t)mask) != 0;
 #else
   return (mask[0] | mask[1] | mask[2] | mask[3]) != 0;
 #endif
@@ -106,12 +110,15 @@ OPD_INLINE opd_vf32 opd_vf32_fma(opd_vf32 a, opd_vf32 b, opd_vf32 c) {
 OPD_INLINE opd_vf64 opd_vf64_fma(opd_vf64 a, opd_vf64 b, opd_vf64 c) {
   return OPD_X86(fmadd_pd)(a, b, c);
 }
+#elif defined(OPD_NEON)
+OPD_INLINE opd_vf32 opd_vf32_fma(opd_vf32 a, opd_vf32 b, opd_vf32 c) { return vfmaq_f32(c, a, b); }
+OPD_INLINE opd_vf64 opd_vf64_fma(opd_vf64 a, opd_vf64 b, opd_vf64 c) { return vfmaq_f64(c, a, b); }
 #else
 OPD_INLINE opd_vf32 opd_vf32_fma(opd_vf32 a, opd_vf32 b, opd_vf32 c) { return a * b + c; }
 OPD_INLINE opd_vf64 opd_vf64_fma(opd_vf64 a, opd_vf64 b, opd_vf64 c) { return a * b + c; }
 #endif
 
-/* min and max give `b` if either is NaN. */
+/* min and max give `b` if either is NaN. NEON's own don't, so it compares and selects. */
 #ifdef OPD_X86
 OPD_INLINE opd_vf32 opd_vf32_min(opd_vf32 a, opd_vf32 b) { return OPD_X86(min_ps)(a, b); }
 OPD_INLINE opd_vf32 opd_vf32_max(opd_vf32 a, opd_vf32 b) { return OPD_X86(max_ps)(a, b); }
@@ -128,7 +135,11 @@ OPD_INLINE opd_vf64 opd_vf64_max(opd_vf64 a, opd_vf64 b) {
 OPD_INLINE opd_vf32 opd_vf32_min(opd_vf32 a, opd_vf32 b) { return opd_vf32_select(a < b, a, b); }
 OPD_INLINE opd_vf32 opd_vf32_max(opd_vf32 a, opd_vf32 b) { return opd_vf32_select(a > b, a, b); }
 OPD_INLINE opd_vf32 opd_vf32_sqrt(opd_vf32 x) {
+#ifdef OPD_NEON
+  return vsqrtq_f32(x);
+#else
   return (opd_vf32){sqrtf(x[0]), sqrtf(x[1]), sqrtf(x[2]), sqrtf(x[3])};
+#endif
 }
 #endif
 
@@ -151,6 +162,14 @@ OPD_INLINE opd_vf32 opd_vf32_abs(opd_vf32 x) { return (opd_vf32)((opd_vi32)x & I
 #define OPD_VEC_ROUND(kind, x, toward) _mm512_roundscale_##kind(x, _MM_FROUND_TO_##toward)
 #elif OPD_VEC_BYTES == 32
 #define OPD_VEC_ROUND(kind, x, toward) _mm256_round_##kind(x, _MM_FROUND_TO_##toward)
+#elif defined(OPD_NEON)
+#define OPD_VEC_ROUND(kind, x, toward) OPD_NEON_##kind(OPD_NEON_##toward)(x)
+#define OPD_NEON_ps(stem) OPD_CAP_JOIN(stem, f32)
+#define OPD_NEON_pd(stem) OPD_CAP_JOIN(stem, f64)
+#define OPD_NEON_NEAREST_INT vrndnq
+#define OPD_NEON_NEG_INF vrndmq
+#define OPD_NEON_POS_INF vrndpq
+#define OPD_NEON_ZERO vrndq
 #endif
 
 /* Adding this to a float under 2^22 rounds it to an integer, which is then in the low bits. */
@@ -184,6 +203,9 @@ OPD_INLINE void opd_vi32_store_bools(uint8_t *to, opd_vi32 mask, int64_t count) 
   memcpy(halves, &mask, sizeof mask);
   __m128i words = _mm_packs_epi32(halves[0], halves[1]);
   __m128i bytes = _mm_packs_epi16(words, words) & _mm_set1_epi8(1);
+#elif defined(OPD_NEON)
+  uint16x4_t words = vmovn_u32((uint32x4_t)mask);
+  uint8x8_t bytes = vmovn_u16(vcombine_u16(words, words)) & 1;
 #else
   uint8_t bytes[] = {mask[0] & 1, mask[1] & 1, mask[2] & 1, mask[3] & 1};
 #endif
@@ -223,6 +245,10 @@ OPD_INLINE float opd_vf32_highest(opd_vf32 v) {
 
 /* Loads and stores of 32-bit lanes. */
 
+/* A lane of memory whose elements may have any type. */
+typedef float opd_any_f32 __attribute__((may_alias, aligned(1)));
+typedef uint16_t opd_any_u16 __attribute__((may_alias, aligned(1)));
+
 OPD_INLINE opd_vf32 opd_vf32_load(const void *from) {
   opd_vf32 v;
   memcpy(&v, from, sizeof v);
@@ -237,6 +263,13 @@ OPD_INLINE opd_vf32 opd_vf32_load_part(const void *from, int64_t count) {
   return _mm512_maskz_loadu_ps((__mmask16)((1ULL << count) - 1), from);
 #elif OPD_VEC_BYTES == 32
   return _mm256_maskload_ps(from, (__m256i)opd_vi32_first(count));
+#elif defined(OPD_NEON) /* by lanes, since a call of memcpy would spill every vector */
+  if (count == OPD_VF32_LANES) return opd_vf32_load(from);
+  opd_vf32 v = {0};
+  OPD_UNROLL for (int i = 0; i < OPD_VF32_LANES - 1; i++) {
+    if (i < count) v[i] = ((const opd_any_f32 *)from)[i];
+  }
+  return v;
 #else
   if (count == OPD_VF32_LANES) return opd_vf32_load(from);
   opd_vf32 v = {0};
@@ -254,6 +287,10 @@ OPD_INLINE void opd_vf32_store_part(void *to, opd_vf32 v, int64_t count) {
   _mm512_mask_storeu_ps(to, (__mmask16)((1ULL << count) - 1), v);
 #elif OPD_VEC_BYTES == 32
   _mm256_maskstore_ps(to, (__m256i)opd_vi32_first(count), v);
+#elif defined(OPD_NEON)
+  OPD_UNROLL for (int i = 0; i < OPD_VF32_LANES - 1; i++) {
+    if (i < count) ((opd_any_f32 *)to)[i] = v[i];
+  }
 #else
   memcpy(to, &v, (size_t)count * sizeof(float));
 #endif
@@ -272,9 +309,15 @@ OPD_INLINE opd_vu16 opd_vu16_load_part(const void *from, int64_t count) {
     memcpy(&v, from, sizeof v);
     return v;
   }
+#ifdef OPD_NEON
+  OPD_UNROLL for (int i = 0; i < OPD_VF32_LANES - 1; i++) {
+    if (i < count) v[i] = ((const opd_any_u16 *)from)[i];
+  }
+#else
   uint16_t lanes[OPD_VF32_LANES] = {0};
   memcpy(lanes, from, (size_t)count * sizeof *lanes);
   memcpy(&v, lanes, sizeof v);
+#endif
   return v;
 }
 
@@ -285,6 +328,10 @@ OPD_INLINE void opd_vu16_store_part(void *to, opd_vu16 v, int64_t count) {
   }
 #if OPD_VEC_BYTES == 64
   _mm256_mask_storeu_epi16(to, (__mmask16)((1ULL << count) - 1), (__m256i)v);
+#elif defined(OPD_NEON)
+  OPD_UNROLL for (int i = 0; i < OPD_VF32_LANES - 1; i++) {
+    if (i < count) ((opd_any_u16 *)to)[i] = v[i];
+  }
 #else
   opd_vu16 copy = v; /* so that only this path puts the vector in memory */
   memcpy(to, &copy, (size_t)count * sizeof(uint16_t));
@@ -298,6 +345,8 @@ OPD_INLINE opd_vu32 opd_vu16_widen(opd_vu16 v) {
   return (opd_vu32)_mm256_cvtepu16_epi32((__m128i)v);
 #elif defined(OPD_X86)
   return (opd_vu32)_mm_unpacklo_epi16(_mm_cvtsi64_si128((long long)v), _mm_setzero_si128());
+#elif defined(OPD_NEON)
+  return vmovl_u16(v);
 #else
   return __builtin_convertvector(v, opd_vu32);
 #endif
@@ -326,6 +375,8 @@ OPD_INLINE opd_vf32 opd_vf32_from_f16(opd_vu16 v) {
   return _mm512_cvtph_ps((__m256i)v);
 #elif OPD_VEC_BYTES == 32
   return _mm256_cvtph_ps((__m128i)v);
+#elif defined(OPD_NEON)
+  return vcvt_f32_f16((float16x4_t)v);
 #else
   opd_vu32 bits = opd_vu16_widen(v);
   opd_vi32 magnitude = (opd_vi32)(bits & 0x7fff);
@@ -339,6 +390,8 @@ OPD_INLINE opd_vf32 opd_vf32_from_f16(opd_vu16 v) {
 OPD_INLINE opd_vu16 opd_vf32_to_f16(opd_vf32 v) {
 #if OPD_VEC_BYTES > 16
   return (opd_vu16)OPD_X86(cvtps_ph)(v, _MM_FROUND_TO_NEAREST_INT);
+#elif defined(OPD_NEON)
+  return (opd_vu16)vcvt_f16_f32(v);
 #else
   opd_vf32 magnitude = opd_vf32_abs(v);
   opd_vu32 bits = (opd_vu32)magnitude;
@@ -372,6 +425,8 @@ OPD_INLINE void opd_vf32_store_as(opd_dtype dtype, void *to, int64_t at, opd_vf3
 OPD_INLINE opd_vf32 opd_vf32_settle(opd_vf32 v) {
 #ifdef OPD_X86
   __asm__ volatile("" : "+v"(v));
+#elif defined(OPD_NEON)
+  __asm__ volatile("" : "+w"(v));
 #endif
   return v;
 }
@@ -386,6 +441,15 @@ OPD_INLINE opd_vf32 opd_vf32_accumulate(opd_vf32 a, opd_vf32 b, opd_vf32 sum) {
 }
 OPD_INLINE opd_vf64 opd_vf64_accumulate(opd_vf64 a, opd_vf64 b, opd_vf64 sum) {
   __asm__ volatile("vfmadd231pd %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b));
+  return sum;
+}
+#elif defined(OPD_NEON) /* Here GCC would broadcast a factor in a register, not as it loads it. */
+OPD_INLINE opd_vf32 opd_vf32_accumulate(opd_vf32 a, opd_vf32 b, opd_vf32 sum) {
+  __asm__ volatile("fmla %0.4s, %1.4s, %2.4s" : "+w"(sum) : "w"(a), "w"(b));
+  return sum;
+}
+OPD_INLINE opd_vf64 opd_vf64_accumulate(opd_vf64 a, opd_vf64 b, opd_vf64 sum) {
+  __asm__ volatile("fmla %0.2d, %1.2d, %2.2d" : "+w"(sum) : "w"(a), "w"(b));
   return sum;
 }
 #else
