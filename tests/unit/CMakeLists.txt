@@ -1,7 +1,7 @@
 pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 
 # Every LAYER/test_NAME.c is a program, linked with the library opd_LAYER and with the other
-# sources of its folder.
+# sources of its folder. The target LAYER_tests builds a layer's, and the label LAYER runs them.
 file(GLOB tests CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */test_*.c)
 foreach(source ${tests})
   get_filename_component(layer ${source} DIRECTORY)
@@ -19,4 +19,9 @@ foreach(source ${tests})
     set_tests_properties(${name}_on_socket PROPERTIES ENVIRONMENT OPD_TRANSPORT=socket)
   endif()
   add_test(NAME ${name} COMMAND ${name})
+  set_tests_properties(${name} PROPERTIES LABELS ${layer})
+  if(NOT TARGET ${layer}_tests)
+    add_custom_target(${layer}_tests)
+  endif()
+  add_dependencies(${layer}_tests ${name})
 endforeach()
