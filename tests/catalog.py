@@ -34,11 +34,23 @@ GROUPS = {
 }
 
 
-def encode(value: Any) -> Any:
-    if isinstance(value, torch.Tensor):
-        return to_wire(value)
-    is_name = isinstance(value, torch.dtype | torch.layout | torch.memory_format | torch.device)
-    return name_of(value) if is_name else value
+def succeeds(peer: Peer, operator: Operator, arguments: dict[str, Any]) -> bool:
+    ids: list[int] = []
+
+    def encode(value: Any) -> Any:
+        if isinstance(value, torch.Tensor):
+            ids.append(len(ids) + 1)
+            return peer.ask("put", id=ids[-1], tensor=to_wire(value))
+        is_name = isinstance(value, torch.dtype | torch.layout | torch.memory_format | torch.device)
+        return name_of(value) if is_name else value
+
+    try:
+        peer.ask("call", op=operator.overload, kwargs=map_leaves(encode, arguments))
+    except RpcError:
+        return False
+    finally:
+        peer.ask("free", ids=ids)
+    return True
 
 
 def accepts(peer: Peer, operator: Operator, dtype: torch.dtype) -> bool:
@@ -49,11 +61,8 @@ def accepts(peer: Peer, operator: Operator, dtype: torch.dtype) -> bool:
         arguments |= {a.name: dtype for a in operator.schema.arguments if a.name == "dtype"}
     for out_dtype in [dtype, torch.float32, torch.bool, torch.int64] if outs else [dtype]:
         arguments |= {name: torch.empty(0, dtype=out_dtype) for name in outs}
-        try:
-            peer.ask("call", op=operator.overload, kwargs=map_leaves(encode, arguments))
-        except RpcError:
-            continue
-        return True
+        if succeeds(peer, operator, arguments):
+            return True
     return False
 
 
