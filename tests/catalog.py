@@ -58,6 +58,7 @@ def accepts(peer: Peer, operator: Operator, dtype: torch.dtype) -> bool:
     arguments = make_arguments(operator, SIZES[0] // 10, dtype)
     outs = [parameter.name for parameter in operator.schema.arguments if parameter.is_out]
     if not tensors_in({name: value for name, value in arguments.items() if name not in outs}):
+        arguments = make_arguments(operator, 100, dtype)  # which any dtype can count to
         arguments |= {a.name: dtype for a in operator.schema.arguments if a.name == "dtype"}
     for out_dtype in [dtype, torch.float32, torch.bool, torch.int64] if outs else [dtype]:
         arguments |= {name: torch.empty(0, dtype=out_dtype) for name in outs}
@@ -82,7 +83,9 @@ def page(peer: Peer) -> str:
     for name in names:
         base, _, overload = name.removeprefix("aten::").partition(".")
         rows[base, dtypes_of(peer, Operator(name))].append(overload or "default")
-    lines = (f"| `{base}` | {', '.join(own)} | {dtypes} |\n" for (base, dtypes), own in rows.items())
+    lines = (
+        f"| `{base}` | {', '.join(own)} | {dtypes} |\n" for (base, dtypes), own in rows.items()
+    )
     return HEADING.format(count=len(names)) + "".join(lines)
 
 

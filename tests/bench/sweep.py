@@ -46,7 +46,8 @@ def make_arguments(operator: Operator, n: int, dtype: torch.dtype) -> dict[str, 
         elif kind == "Tensor":
             arguments[name] = torch.rand(n // WIDTH, WIDTH) * 0.9 + 0.05
         elif not parameter.has_default_value():
-            guesses = {"number": 2, "int": 1, "List[int]": [1], "float": 0.5, "bool": False}
+            number = True if dtype == torch.bool else 2
+            guesses = {"number": number, "int": 1, "List[int]": [1], "float": 0.5, "bool": False}
             arguments[name] = guesses.get(kind[9:-1] if kind.startswith("Optional[") else kind)
 
     def cast(value: Any) -> Any:

@@ -3,10 +3,14 @@
 import argparse
 import contextlib
 import fnmatch
+import multiprocessing
+import os
 import shlex
 import sys
 import warnings
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -45,6 +49,7 @@ def parse_options() -> argparse.Namespace:
     add("--case", type=int, metavar="INDEX", help="run this case alone")
     add("--cpu-capability", action="append", choices=CAPABILITIES, help="default: all supported")
     add("--threads", action="append", type=int, metavar="N", help="default: 1 and 2")
+    add("--jobs", type=int, default=len(os.sched_getaffinity(0)), metavar="N", help="processes")
     return parser.parse_args()
 
 
@@ -53,7 +58,7 @@ def start_targets(options: argparse.Namespace, stack: contextlib.ExitStack) -> l
     for capability in options.cpu_capability or CAPABILITIES:
         for threads in options.threads or [1, 2]:
             try:
-                flags = ["--cpu-capability", capability, "--threads", threads]
+                flags = ["--cpu-capability", capability, "--threads", threads, "--poll-us", 0]
                 daemon = stack.enter_context(Daemon(*flags, opd=options.opd))
             except RuntimeError:
                 if options.cpu_capability or (capability == CAPABILITIES[-1] and not targets):
@@ -133,8 +138,8 @@ class Run:
             print(f"FAIL {name}: {mismatch}")
 
 
-def main() -> int:
-    options = parse_options()
+def check_share(options: argparse.Namespace, job: int) -> tuple[int, int]:
+    """Checks every `options.jobs`th operator on daemons of its own. Gives passes and failures."""
     torch.set_num_threads(1)  # its idle workers would spin on the daemons' cores
     warnings.simplefilter("ignore", UserWarning)  # such as that an `out` was resized
     with contextlib.ExitStack() as stack:
@@ -143,11 +148,22 @@ def main() -> int:
         names = [name for name in listed if is_selected(name, options.only)]
         if not names:
             sys.exit(f"conformance: none of the daemon's {len(listed)} operators is selected")
-        print(f"{len(names)} operators, on Meta and on: {'; '.join(map(str, run.targets))}")
-        for name in names:
+        if job == 0:
+            targets = "; ".join(map(str, run.targets))
+            print(f"{len(names)} operators, on Meta and on: {targets}", flush=True)
+        for name in names[job :: options.jobs]:
             run.check_operator(name)
-    print(f"conformance: {run.passed} passed, {run.failed} failed")
-    return 1 if run.failed else 0
+    sys.stdout.flush()
+    return run.passed, run.failed
+
+
+def main() -> int:
+    options = parse_options()
+    with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("fork")) as pool:
+        counts = list(pool.map(partial(check_share, options), range(options.jobs)))
+    passed, failed = map(sum, zip(*counts, strict=True))
+    print(f"conformance: {passed} passed, {failed} failed")
+    return 1 if failed else 0
 
 
 if __name__ == "__main__":

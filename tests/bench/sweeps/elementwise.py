@@ -11,6 +11,7 @@ ROWS: dict[str, Callable[[int], dict[str, Any]]] = {
     "clamp.Tensor": lambda n: {name: torch.rand(n) for name in ("self", "min", "max")},
     "div": lambda _: {"rounding_mode": "floor"},
     "elu": lambda n: {"self": torch.randn(n)},
+    "hardtanh": lambda _: {"min_val": 0, "max_val": 6},
     "masked_fill": lambda n: {"self": torch.rand(n), "mask": torch.rand(n) < 0.5},
     "where": lambda n: {
         "condition": torch.rand(n) < 0.5,
