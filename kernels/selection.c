@@ -168,16 +168,26 @@ static bool pays_to_widen(const opd_tensor *table, int64_t count, opd_update upd
          (span - ALWAYS) / MOST_COPIED_PER_UPDATE <= count;
 }
 
+/* A copy with the same strides, which the same selection fits. */
+static opd_status strided_copy(opd_ctx *cx, const opd_tensor *t, opd_dtype dtype, opd_tensor **out) {
+  OPD_TRY(opd_tensor_new_strided(cx, dtype, cx->device, (size_t)t->ndim, t->size, t->stride, out));
+  return opd_copy_fresh(cx, *out, t);
+}
+
+/* Only the selection is written back, since another call may be writing to the rest. */
 static opd_status scatter_widened(opd_ctx *cx, const opd_selection *s, const opd_tensor *table,
                                   const opd_tensor *values, opd_update update) {
   OPD_TEMPORARY opd_tensor *wide_table = NULL;
   OPD_TEMPORARY opd_tensor *wide_values = NULL;
-  OPD_TRY(opd_tensor_new_strided(cx, OPD_F32, cx->device, (size_t)table->ndim, table->size,
-                                 table->stride, &wide_table));
-  OPD_TRY(opd_copy_fresh(cx, wide_table, table));
+  OPD_TEMPORARY opd_tensor *rounded = NULL;
+  OPD_TEMPORARY opd_tensor *selected = NULL;
+  OPD_TRY(strided_copy(cx, table, OPD_F32, &wide_table));
   OPD_TRY(opd_packed_copy(cx, values, OPD_F32, &wide_values));
   OPD_TRY(run(cx, s, wide_table, wide_values, &update));
-  return opd_copy_fresh(cx, table, wide_table);
+  OPD_TRY(strided_copy(cx, wide_table, table->dtype, &rounded));
+  OPD_TRY(opd_tensor_new(cx, table->dtype, (size_t)s->ndim, s->size, &selected));
+  OPD_TRY(opd_gather(cx, s, rounded, selected));
+  return run(cx, s, table, selected, &(opd_update){OPD_REPLACE});
 }
 
 opd_status opd_scatter(opd_ctx *cx, const opd_selection *selection, const opd_tensor *table,

@@ -65,6 +65,19 @@ static void a_16_bit_sum_keeps_growing(void **state) {
                   VALUES(1024, 5));
 }
 
+/* A trip through float32 would make a signalling NaN quiet. */
+static void a_16_bit_sum_writes_only_what_it_selects(void **state) {
+  opd_ctx *cx = *state;
+  opd_tensor *self = test_vector(cx, OPD_F16, VALUES(1, 0));
+  opd_tensor *index = test_vector(cx, OPD_I64, VALUES(0, 0));
+  opd_tensor *source = test_vector(cx, OPD_F16, VALUES(2, 3));
+  uint16_t *bits = self->data;
+  bits[1] = 0x7c01;
+  assert_elements(CALL("index_add_", TENSOR(self), INT(0), TENSOR(index), TENSOR(source), INT(1)),
+                  OPD_F16, VALUES(6, NAN));
+  assert_int_equal(bits[1], 0x7c01);
+}
+
 static void a_bad_index_is_named_and_leaves_the_target_untouched(void **state) {
   opd_ctx *cx = *state;
   opd_tensor *self = test_vector(cx, OPD_F32, VALUES(1, 2, 3));
@@ -223,6 +236,7 @@ int main(void) {
       KERNEL_TEST(embedding_copies_rows_of_any_width),
       KERNEL_TEST(duplicates_apply_in_order_on_many_threads),
       KERNEL_TEST(a_16_bit_sum_keeps_growing),
+      KERNEL_TEST(a_16_bit_sum_writes_only_what_it_selects),
       KERNEL_TEST(a_bad_index_is_named_and_leaves_the_target_untouched),
       KERNEL_TEST(arguments_that_overlap_the_target_are_read_as_they_were),
       KERNEL_TEST(shapes_past_the_limits_are_refused),
