@@ -4,6 +4,7 @@
  * with channels last one of each channel. */
 #include "separable.h"
 #include "sizes.h"
+#include "temporary.h"
 
 enum {
   PIECE = 1 << 17, /* bytes */
@@ -122,9 +123,7 @@ static opd_status pick(opd_ctx *cx, const opd_windows *windows, const opd_tensor
 opd_status opd_windows_pick(opd_ctx *cx, const opd_windows *windows, const opd_tensor *self,
                             const opd_tensor *out) {
   if (cx->device == OPD_META || out->numel == 0) return OPD_OK;
-  opd_tensor *dense = NULL;
-  opd_status status = opd_windows_input(cx, self, self->dtype, windows->format, &dense);
-  if (status == OPD_OK) status = pick(cx, windows, dense, out);
-  opd_tensor_release(dense);
-  return status;
+  OPD_TEMPORARY opd_tensor *dense = NULL;
+  OPD_TRY(opd_windows_input(cx, self, self->dtype, windows->format, &dense));
+  return pick(cx, windows, dense, out);
 }

@@ -1,5 +1,6 @@
 #include "temporary.h"
 
+#include "fresh.h"
 #include "iter.h"
 #include "sizes.h"
 
@@ -8,15 +9,10 @@ opd_status opd_packed_copy(opd_ctx *cx, const opd_tensor *t, opd_dtype dtype, op
   return opd_copy_fresh(cx, *out, t);
 }
 
-opd_status opd_fill_fresh(opd_ctx *cx, const opd_tensor *t, opd_value value) {
-  opd_number number;
-  return opd_copy_fresh(cx, t, opd_number_of(&value, &number));
-}
-
 opd_status opd_zeros(opd_ctx *cx, opd_dtype dtype, size_t ndim, const int64_t *size,
                      opd_tensor **out) {
   OPD_TRY(opd_tensor_new(cx, dtype, ndim, size, out));
-  return opd_fill_fresh(cx, *out, opd_value_int(0));
+  return opd_fill(cx, *out, opd_value_int(0));
 }
 
 typedef struct {

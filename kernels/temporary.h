@@ -11,9 +11,6 @@ static inline void opd_temporary_end(opd_tensor **t) { opd_tensor_release(*t); }
 /* A contiguous copy in `dtype`. */
 opd_status opd_packed_copy(opd_ctx *cx, const opd_tensor *t, opd_dtype dtype, opd_tensor **out);
 
-/* Sets every element of a tensor that the caller has made. */
-opd_status opd_fill_fresh(opd_ctx *cx, const opd_tensor *t, opd_value value);
-
 /* A contiguous tensor of zeros. */
 opd_status opd_zeros(opd_ctx *cx, opd_dtype dtype, size_t ndim, const int64_t *size,
                      opd_tensor **out);

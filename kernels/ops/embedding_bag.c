@@ -192,9 +192,7 @@ static opd_status check_bag(const opd_tensor *weight, const opd_tensor *indices,
                             mode);
   if (!scales) return OPD_OK;
   if (mode != SUM) return opd_bad_argument(err, "per_sample_weights", "needs mode 0 (sum)");
-  if (scales->ndim != 1 || scales->numel != indices->numel)
-    return opd_bad_argument(err, "per_sample_weights", "expected shape %s, got %s",
-                            opd_shape(indices).text, opd_shape(scales).text);
+  OPD_TRY(opd_expect_sizes("per_sample_weights", scales, 1, indices->size, err));
   return opd_expect_dtype("per_sample_weights", scales, weight->dtype, err);
 }
 

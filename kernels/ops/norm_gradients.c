@@ -1,5 +1,6 @@
 /* norm_gradients.c: the gradients of layer norm and group norm. To both, the input is rows that
  * each have a mean and an rstd. They differ in how the weights are spread over those. */
+#include "fresh.h"
 #include "normalize.h"
 #include "opd/box.h"
 #include "ops/norm_checks.h"
@@ -63,7 +64,7 @@ static opd_status compute(opd_ctx *cx, const gradients *g) {
   if (cx->device == OPD_META) return OPD_OK;
   if (g->input->numel == 0) {
     for (int i = 1; i < 3; i++)
-      if (g->of[i]) OPD_TRY(opd_fill_fresh(cx, g->of[i], opd_value_float(0)));
+      if (g->of[i]) OPD_TRY(opd_fill(cx, g->of[i], opd_value_float(0)));
     return OPD_OK;
   }
   const opd_dtype dtype = opd_parameter_dtype(g->input->dtype);

@@ -2,6 +2,7 @@
 #include <float.h>
 #include <math.h>
 
+#include "fresh.h"
 #include "normalize.h"
 #include "opd/box.h"
 #include "ops/norm_checks.h"
@@ -46,8 +47,8 @@ static opd_status native_layer_norm(opd_ctx *cx, const opd_tensor *input, opd_in
   OPD_TRY(opd_tensor_new(cx, (*mean)->dtype, ndim, size, rstd));
   if (cx->device == OPD_META) return OPD_OK;
   if (input->numel == 0) {
-    OPD_TRY(opd_fill_fresh(cx, *mean, opd_value_float(0)));
-    return opd_fill_fresh(cx, *rstd, opd_value_float(NAN));
+    OPD_TRY(opd_fill(cx, *mean, opd_value_float(0)));
+    return opd_fill(cx, *rstd, opd_value_float(NAN));
   }
   OPD_TEMPORARY opd_tensor *m = NULL;
   OPD_TEMPORARY opd_tensor *r = NULL;

@@ -3,10 +3,12 @@
 
 #include <inttypes.h>
 
+#include "compose.h"
 #include "opd/box.h"
 #include "ops/checks.h"
 #include "pooling.h"
 #include "sizes.h"
+#include "temporary.h"
 
 /* As in PyTorch, the numbers must fit in 32 bits. So no window's extent overflows. */
 static opd_status number_for_axis(const char *name, opd_ints list, int dims, int a, int64_t least,
@@ -162,15 +164,6 @@ AVG_POOL(avg_pool3d, 3);
 ADAPTIVE_POOL(adaptive_pool2d, 2);
 ADAPTIVE_POOL(adaptive_pool3d, 3);
 
-/* Calls `op`, which gives one tensor. */
-static opd_status forward(opd_ctx *cx, const char *op, const opd_value *args, size_t nargs,
-                          opd_tensor **out) {
-  opd_value result;
-  OPD_TRY(opd_ctx_call(cx, op, args, nargs, &result, 1));
-  *out = result.tensor;
-  return OPD_OK;
-}
-
 /* Whether opd_whole_images describes it, which is quicker than a general reduction. */
 static bool has_small_images(const opd_tensor *t) {
   return (t->ndim == 3 || t->ndim == 4) && t->numel > 0 && opd_dtype_is_float(t->dtype) &&
@@ -180,21 +173,19 @@ static bool has_small_images(const opd_tensor *t) {
 
 static opd_status adaptive_avg_pool2d(opd_ctx *cx, const opd_tensor *self, opd_ints output_size,
                                       opd_tensor **out) {
-  opd_value args[] = {opd_value_tensor(self), opd_value_ints(output_size.at, output_size.len),
-                      opd_value_bool(true)};
   if (output_size.len != 2 || output_size.at[0] != 1 || output_size.at[1] != 1 ||
       has_small_images(self))
-    return forward(cx, "aten::_adaptive_avg_pool2d", args, 2, out);
-  args[1] = opd_value_ints((const int64_t[]){-2, -1}, 2);
-  OPD_TRY(forward(cx, "aten::mean.dim", args, 3, out));
+    return OPD_CALL(cx, "aten::_adaptive_avg_pool2d", out, opd_value_tensor(self),
+                    opd_value_ints(output_size.at, output_size.len));
+  OPD_TRY(OPD_CALL(cx, "aten::mean.dim", out, opd_value_tensor(self),
+                   opd_value_ints((const int64_t[]){-2, -1}, 2), opd_value_bool(true)));
   if (opd_windows_format(self, 2) != OPD_CHANNELS_LAST) return OPD_OK;
   /* The same bytes, with strides that pass the format on. */
-  opd_tensor *mean = *out;
-  int64_t stride[] = {self->size[1], 1, self->size[1], self->size[1]};
+  OPD_TEMPORARY opd_tensor *mean = *out;
+  int64_t size[] = {self->size[0], self->size[1], 1, 1};
+  int64_t stride[] = {size[1], 1, size[1], size[1]};
   *out = NULL;
-  opd_status status = opd_tensor_view(mean, 4, mean->size, stride, mean->offset, out, cx->err);
-  opd_tensor_release(mean);
-  return status;
+  return opd_tensor_view(mean, 4, size, stride, mean->offset, out, cx->err);
 }
 OPD_BOX(adaptive_avg_pool2d, Tensor, IntList, RetTensor);
 
@@ -205,19 +196,11 @@ static opd_status pool_as_rows(opd_ctx *cx, const char *op, opd_value *args, siz
   if (self->ndim != 2 && self->ndim != 3)
     return opd_bad_argument(cx->err, "self", "expected 2 or 3 dimensions, got shape %s",
                             opd_shape(self).text);
-  opd_tensor *rows = NULL;
-  opd_tensor *pooled = NULL;
-  opd_value view[] = {args[0], opd_value_int(-2), opd_value_int(0)};
-  OPD_TRY(forward(cx, "aten::unsqueeze", view, 2, &rows));
-  args[0] = opd_value_tensor(rows);
-  opd_status status = forward(cx, op, args, nargs, &pooled);
-  if (status == OPD_OK) {
-    view[0] = opd_value_tensor(pooled);
-    status = forward(cx, "aten::select.int", view, 3, out);
-  }
-  opd_tensor_release(rows);
-  opd_tensor_release(pooled);
-  return status;
+  OPD_TRY(OPD_CALL(cx, "aten::unsqueeze", out, args[0], opd_value_int(-2)));
+  args[0] = opd_value_tensor(*out);
+  OPD_TRY(opd_call_for_tensor(cx, op, out, args, nargs));
+  return OPD_CALL(cx, "aten::select.int", out, opd_value_tensor(*out), opd_value_int(-2),
+                  opd_value_int(0));
 }
 
 static opd_status avg_pool1d(opd_ctx *cx, const opd_tensor *self, opd_ints kernel_size,

@@ -2,21 +2,23 @@
 #include <inttypes.h>
 #include <stdatomic.h>
 
+#include "fresh.h"
 #include "iter.h"
 #include "opd/box.h"
+#include "ops/checks.h"
 #include "ops/pooling_windows.h"
 #include "sizes.h"
+#include "temporary.h"
 
 /* `t` must be like what the windows give for `self`. */
 static opd_status expect_pooled(const char *name, const opd_tensor *t, opd_dtype dtype,
                                 const opd_tensor *self, const opd_windows *windows,
                                 opd_error *err) {
-  opd_tensor pooled = *self;
+  int64_t size[OPD_MAX_DIMS];
+  memcpy(size, self->size, (size_t)self->ndim * sizeof *size);
   for (int a = 0; a < windows->dims; a++)
-    pooled.size[self->ndim - windows->dims + a] = windows->axis[a].out;
-  if (t->ndim != self->ndim || memcmp(t->size, pooled.size, (size_t)t->ndim * sizeof *t->size) != 0)
-    return opd_bad_argument(err, name, "expected shape %s, got %s", opd_shape(&pooled).text,
-                            opd_shape(t).text);
+    size[self->ndim - windows->dims + a] = windows->axis[a].out;
+  OPD_TRY(opd_expect_sizes(name, t, (size_t)self->ndim, size, err));
   return opd_expect_dtype(name, t, dtype, err);
 }
 
@@ -34,13 +36,10 @@ static opd_status average_backward(opd_ctx *cx, const opd_tensor *grad, const op
   opd_windows dividing = mapped(forward, opd_axis_shares);
   opd_windows summing = mapped(forward, opd_axis_transposed);
   OPD_TRY(opd_windows_result(cx, &summing, grad, grad->dtype, out));
-  opd_tensor *shares = NULL;
+  OPD_TEMPORARY opd_tensor *shares = NULL;
   OPD_TRY(opd_windows_result(cx, &dividing, grad, for_sums(grad->dtype), &shares));
-  opd_status status = opd_windows_fold(cx, &dividing, OPD_TAPS_AVERAGE, grad, shares, NULL);
-  if (status == OPD_OK)
-    status = opd_windows_fold(cx, &summing, OPD_TAPS_AVERAGE, shares, *out, NULL);
-  opd_tensor_release(shares);
-  return status;
+  OPD_TRY(opd_windows_fold(cx, &dividing, OPD_TAPS_AVERAGE, grad, shares, NULL));
+  return opd_windows_fold(cx, &summing, OPD_TAPS_AVERAGE, shares, *out, NULL);
 }
 
 static opd_status avg_pool2d_backward(opd_ctx *cx, const opd_tensor *grad_output,
@@ -106,9 +105,7 @@ static void scatter_channels(void *arg, int64_t begin, int64_t end, void *scratc
 }
 
 static opd_status scatter_rounds(opd_ctx *cx, scatter *s) {
-  opd_number zero;
-  opd_value number = opd_value_float(0);
-  OPD_TRY(opd_copy_fresh(cx, s->sums, opd_number_of(&number, &zero)));
+  OPD_TRY(opd_fill(cx, s->sums, opd_value_int(0)));
   for (; s->first < s->windows; s->first += s->count) {
     s->count = opd_min(s->windows - s->first, SCATTER_PIECE);
     OPD_TRY(opd_parallel(cx, s->grad->numel / s->windows, SCATTER_PIECE / s->count,

@@ -8,6 +8,7 @@
 #include "sampling.h"
 #include "separable.h"
 #include "sizes.h"
+#include "temporary.h"
 
 static opd_status scaled_size(int64_t size, double factor, int64_t *out, opd_error *err) {
   double scaled = (double)size * factor;
@@ -163,19 +164,15 @@ static opd_status grid_sampler_2d(opd_ctx *cx, const opd_tensor *input, const op
   int64_t size[] = {input->size[0], input->size[1], grid->size[1], grid->size[2]};
   OPD_TRY(opd_tensor_new(cx, input->dtype, 4, size, out));
   if (cx->device == OPD_META || (*out)->numel == 0) return OPD_OK;
-  opd_tensor *pixels = NULL;
-  opd_tensor *points = NULL;
-  opd_status status = opd_windows_input(cx, input, input->dtype == OPD_F64 ? OPD_F64 : OPD_F32,
-                                        opd_windows_format(input, 2), &pixels);
-  if (status == OPD_OK)
-    status = opd_windows_input(cx, grid, grid->dtype, OPD_CONTIGUOUS_FORMAT, &points);
+  OPD_TEMPORARY opd_tensor *pixels = NULL;
+  OPD_TEMPORARY opd_tensor *points = NULL;
+  OPD_TRY(opd_windows_input(cx, input, input->dtype == OPD_F64 ? OPD_F64 : OPD_F32,
+                            opd_windows_format(input, 2), &pixels));
+  OPD_TRY(opd_windows_input(cx, grid, grid->dtype, OPD_CONTIGUOUS_FORMAT, &points));
   opd_sampling s = {
       pixels,       points, *out, (opd_interpolation)interpolation_mode, (opd_outside)padding_mode,
       align_corners};
-  if (status == OPD_OK) status = sample(cx, &s);
-  opd_tensor_release(pixels);
-  opd_tensor_release(points);
-  return status;
+  return sample(cx, &s);
 }
 OPD_BOX(grid_sampler_2d, Tensor, Tensor, Int, Int, Bool, RetTensor);
 

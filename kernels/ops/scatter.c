@@ -163,9 +163,7 @@ static opd_status scatter_slices(opd_ctx *cx, opd_tensor *self, INDEXED, const o
   opd_selection s;
   opd_select_slices(axis.table, axis.dim, 1, offsets, &s);
   const opd_tensor *slices = opd_at_least_1d(source, &room[2]);
-  if (slices->ndim != s.ndim || memcmp(slices->size, s.size, (size_t)s.ndim * sizeof *s.size) != 0)
-    return opd_bad_argument(cx->err, "source", "expected shape %s, got %s",
-                            opd_sizes((size_t)s.ndim, s.size).text, opd_shape(source).text);
+  OPD_TRY(opd_expect_sizes("source", slices, (size_t)s.ndim, s.size, cx->err));
   return opd_scatter(cx, &s, self, slices, update);
 }
 
