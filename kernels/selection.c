@@ -169,7 +169,8 @@ static bool pays_to_widen(const opd_tensor *table, int64_t count, opd_update upd
 }
 
 /* A copy with the same strides, which the same selection fits. */
-static opd_status strided_copy(opd_ctx *cx, const opd_tensor *t, opd_dtype dtype, opd_tensor **out) {
+static opd_status strided_copy(opd_ctx *cx, const opd_tensor *t, opd_dtype dtype,
+                               opd_tensor **out) {
   OPD_TRY(opd_tensor_new_strided(cx, dtype, cx->device, (size_t)t->ndim, t->size, t->stride, out));
   return opd_copy_fresh(cx, *out, t);
 }

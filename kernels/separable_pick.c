@@ -21,13 +21,15 @@ typedef struct {
   int64_t rows, cells, bytes; /* of a tile; `bytes` is of each cell */
 } job;
 
-/* Where a tile's cells are in a row of the input. From `run` to `run_end` they are adjacent. */
+/* Where a tile's rows are in the input, and its cells in each. From `run` to `run_end` they are
+ * adjacent. */
 typedef struct {
-  int64_t count, run, run_end;
+  int64_t rows, count, run, run_end;
+  const char *row[PIECE / ROW_COST];
   int64_t at[MAX_CELLS];
 } sources;
 
-static void find_sources(const job *j, int64_t first, sources *s) {
+static void find_cells(const job *j, int64_t first, sources *s) {
   const opd_axis *axis = &j->windows->axis[j->windows->dims - 1];
   s->count = opd_min(j->cells, axis->out - first);
   s->run = s->run_end = 0;
@@ -38,62 +40,67 @@ static void find_sources(const job *j, int64_t first, sources *s) {
   }
 }
 
-/* `position` is along each axis but the last. */
-static const char *source_row(const job *j, int64_t image, const int64_t *position) {
+/* The rules are asked about one image's rows at most: the rest lie an image further on. */
+static void find_rows(const job *j, int64_t first, int64_t byte, sources *s) {
   const opd_axis *axes = j->windows->axis;
   int last = j->windows->dims - 1;
-  int64_t row = image;
-  for (int a = 0; a < last; a++) row = row * axes[a].in + opd_span_at(&axes[a], position[a]).first;
-  return j->in + row * axes[last].in * j->cell_size;
-}
-
-static inline __attribute__((always_inline)) void pick_sized(int64_t size, char *to,
-                                                             const char *from, const int64_t *at,
-                                                             int64_t begin, int64_t end) {
-  for (int64_t i = begin; i < end; i++) memcpy(to + i * size, from + at[i], (size_t)size);
-}
-
-static void pick_cells(int64_t size, char *to, const char *from, const int64_t *at, int64_t begin,
-                       int64_t end) {
-  switch (size) {
-    case 1: pick_sized(1, to, from, at, begin, end); break;
-    case 2: pick_sized(2, to, from, at, begin, end); break;
-    case 4: pick_sized(4, to, from, at, begin, end); break;
-    case 8: pick_sized(8, to, from, at, begin, end); break;
-    default: pick_sized(size, to, from, at, begin, end);
-  }
-}
-
-/* A tile with several cells has the whole of each. */
-static void pick_row(const sources *s, int64_t bytes, char *to, const char *from) {
-  if (s->run_end > 0) {
-    pick_cells(bytes, to, from, s->at, 0, s->run);
-    memcpy(to + s->run * bytes, from + s->at[s->run], (size_t)((s->run_end - s->run) * bytes));
-  }
-  pick_cells(bytes, to, from, s->at, s->run_end, s->count);
-}
-
-static void pick_tile(const job *j, int64_t first_row, int64_t cell, int64_t byte, sources *s) {
-  const opd_axis *axes = j->windows->axis;
-  int last = j->windows->dims - 1;
-  find_sources(j, cell, s);
   int64_t position[OPD_MAX_AXES] = {0};
-  int64_t image = first_row;
-  for (int a = last - 1; a >= 0; a--) position[a] = image % axes[a].out, image /= axes[a].out;
-  int64_t bytes = opd_min(j->bytes, j->cell_size - byte);
-  int64_t row_size = axes[last].out * j->cell_size;
-  const char *previous = NULL;
-  for (int64_t row = first_row; row < opd_min(first_row + j->rows, j->all_rows); row++) {
-    const char *from = source_row(j, image, position) + byte;
-    char *to = j->out + row * row_size + cell * j->cell_size + byte;
-    if (from == previous)
-      memcpy(to, to - row_size, (size_t)(s->count * bytes));
-    else
-      pick_row(s, bytes, to, from);
-    previous = from;
+  int64_t image = first;
+  int64_t period = 1;
+  int64_t image_size = axes[last].in * j->cell_size;
+  for (int a = last - 1; a >= 0; a--) {
+    position[a] = image % axes[a].out;
+    image /= axes[a].out;
+    period *= axes[a].out;
+    image_size *= axes[a].in;
+  }
+  s->rows = opd_min(j->rows, j->all_rows - first);
+  for (int64_t r = 0; r < opd_min(s->rows, period); r++) {
+    int64_t row = image;
+    for (int a = 0; a < last; a++)
+      row = row * axes[a].in + opd_span_at(&axes[a], position[a]).first;
+    s->row[r] = j->in + row * axes[last].in * j->cell_size + byte;
     int a = last - 1;
     for (; a >= 0 && ++position[a] == axes[a].out; a--) position[a] = 0;
     if (a < 0) image++;
+  }
+  for (int64_t r = period; r < s->rows; r++) s->row[r] = s->row[r - period] + image_size;
+}
+
+/* A tile with several cells has the whole of each. */
+static inline __attribute__((always_inline)) void pick_row(const sources *s, int64_t bytes,
+                                                           char *restrict to, const char *from) {
+  for (int64_t i = 0; i < s->run; i++) memcpy(to + i * bytes, from + s->at[i], (size_t)bytes);
+  if (s->run_end > 0)
+    memcpy(to + s->run * bytes, from + s->at[s->run], (size_t)((s->run_end - s->run) * bytes));
+  for (int64_t i = s->run_end; i < s->count; i++)
+    memcpy(to + i * bytes, from + s->at[i], (size_t)bytes);
+}
+
+static inline __attribute__((always_inline)) void pick_rows(const sources *s, int64_t bytes,
+                                                            char *to, int64_t row_size) {
+  for (int64_t r = 0; r < s->rows; r++, to += row_size) {
+    if (r > 0 && s->row[r] == s->row[r - 1])
+      memcpy(to, to - row_size, (size_t)(s->count * bytes));
+    else
+      pick_row(s, bytes, to, s->row[r]);
+  }
+}
+
+static void pick_tile(const job *j, int64_t first_row, int64_t cell, int64_t byte, sources *s) {
+  find_cells(j, cell, s);
+  find_rows(j, first_row, byte, s);
+  int64_t bytes = opd_min(j->bytes, j->cell_size - byte);
+  int64_t row_size = j->windows->axis[j->windows->dims - 1].out * j->cell_size;
+  char *to = j->out + first_row * row_size + cell * j->cell_size + byte;
+  switch (bytes) {
+    case 1: pick_rows(s, 1, to, row_size); break;
+    case 2: pick_rows(s, 2, to, row_size); break;
+    case 3: pick_rows(s, 3, to, row_size); break;
+    case 4: pick_rows(s, 4, to, row_size); break;
+    case 8: pick_rows(s, 8, to, row_size); break;
+    case 12: pick_rows(s, 12, to, row_size); break;
+    default: pick_rows(s, bytes, to, row_size);
   }
 }
 

@@ -1,12 +1,15 @@
-/* pooling_pass.c: folds spans along one axis. The compiler vectorises sums and blends. */
+/* pooling_pass.c: folds spans along one axis. The compiler vectorises across lanes. */
 #include "cpu/vec.h"
 #include "pooling.h"
+
+enum { BLOCK = 2 * OPD_VF32_LANES, COLOURS = 3 };
 
 /* NOLINTBEGIN(bugprone-macro-parentheses,misc-redundant-expression): the arguments are types, and
  * a NaN differs from itself. */
 
 /* Defines a pass from name##_span, which folds the lanes of one span: `from` is the element of its
- * first tap, and `to` that of its result. A single lane has a copy of its own, in registers. */
+ * first tap, and `to` that of its result. A single lane has a copy of its own, in registers, and so
+ * have the channels of a colour image. */
 #define PASS(name)                                                                               \
   OPD_INLINE void name##_spans(const opd_pass_tile *t, int64_t lanes) {                          \
     for (int64_t row = 0; row < t->rows; row++) {                                                \
@@ -20,6 +23,8 @@
     const opd_pass_tile t = *tile;                                                               \
     if (t.lanes == 1)                                                                            \
       name##_spans(&t, 1);                                                                       \
+    else if (t.lanes == COLOURS)                                                                 \
+      name##_spans(&t, COLOURS);                                                                 \
     else                                                                                         \
       name##_spans(&t, t.lanes);                                                                 \
   }
@@ -49,28 +54,47 @@
   }                                                                          \
   PASS(name)
 
-/* Each lane keeps the number of its best tap, and works out the index at the end. */
-#define MAX(name, type, lowest)                                                               \
-  SPAN(name) {                                                                                \
-    const type *in = t->in;                                                                   \
-    type *out = (type *)t->out + to;                                                          \
-    const int64_t step = s->step * t->depth;                                                  \
-    for (int64_t i = 0; i < lanes; i++) {                                                     \
-      type best = t->resumes ? out[i] : lowest;                                               \
-      int64_t chosen = -1;                                                                    \
-      for (int64_t k = 0; k < s->count; k++) {                                                \
-        type tap = in[from + k * step + i];                                                   \
-        chosen ^= (chosen ^ k) & -(int64_t)(tap > best);                                      \
-        best = tap > best ? tap : best;                                                       \
-        if (__builtin_expect(tap != tap, 0)) best = tap, chosen = k;                          \
-      }                                                                                       \
-      out[i] = best;                                                                          \
-      if (!t->out_index || (chosen < 0 && t->resumes)) continue;                              \
-      int64_t inner = t->in_index && chosen >= 0 ? t->in_index[from + chosen * step + i] : 0; \
-      t->out_index[to + i] =                                                                  \
-          chosen < 0 ? -1 : (s->first + chosen * s->step) * t->index_step + inner;            \
-    }                                                                                         \
-  }                                                                                           \
+/* Each lane keeps the number of its best tap, and works out the index at the end. That number has
+ * the type of the elements, so that both fill vectors alike. A single lane can't use a vector's
+ * selection, and a branch on its random values would be mispredicted. */
+#define MAX(name, type, lowest)                                                                 \
+  OPD_INLINE void name##_block(const opd_pass_tile *t, const opd_span *s, int64_t lanes,        \
+                               int64_t from, int64_t to) {                                      \
+    const type *in = (const type *)t->in + from;                                                \
+    type *out = (type *)t->out + to;                                                            \
+    const int64_t step = s->step * t->depth;                                                    \
+    type best[BLOCK], number[BLOCK];                                                            \
+    int64_t lone = -1;                                                                          \
+    for (int64_t i = 0; i < lanes; i++) best[i] = t->resumes ? out[i] : lowest, number[i] = -1; \
+    for (int64_t k = 0; lanes == 1 && k < s->count; k++) {                                      \
+      type tap = in[k * step];                                                                  \
+      lone ^= (lone ^ k) & -(int64_t)(tap > *best);                                             \
+      *best = tap > *best ? tap : *best;                                                        \
+      if (__builtin_expect(tap != tap, 0)) *best = tap, lone = k;                               \
+    }                                                                                           \
+    for (int64_t k = 0; lanes > 1 && k < s->count; k++) {                                       \
+      const type own = (type)k;                                                                 \
+      _Pragma("GCC unroll 1") for (int64_t i = 0; i < lanes; i++) {                             \
+        type tap = in[k * step + i];                                                            \
+        bool wins = (tap > best[i]) | (tap != tap);                                             \
+        best[i] = wins ? tap : best[i];                                                         \
+        number[i] = wins ? own : number[i];                                                     \
+      }                                                                                         \
+    }                                                                                           \
+    for (int64_t i = 0; i < lanes; i++) out[i] = best[i];                                       \
+    for (int64_t i = 0; t->out_index && i < lanes; i++) {                                       \
+      int64_t chosen = lanes == 1 ? lone : (int64_t)number[i];                                  \
+      if (chosen < 0 && t->resumes) continue;                                                   \
+      int64_t inner = t->in_index && chosen >= 0 ? t->in_index[from + chosen * step + i] : 0;   \
+      t->out_index[to + i] =                                                                    \
+          chosen < 0 ? -1 : (s->first + chosen * s->step) * t->index_step + inner;              \
+    }                                                                                           \
+  }                                                                                             \
+  SPAN(name) {                                                                                  \
+    int64_t i = 0;                                                                              \
+    for (; i + BLOCK <= lanes; i += BLOCK) name##_block(t, s, BLOCK, from + i, to + i);         \
+    if (i < lanes) name##_block(t, s, lanes - i, from + i, to + i);                             \
+  }                                                                                             \
   PASS(name)
 
 #define BLEND(name, type)                                            \

@@ -120,6 +120,7 @@ static opd_status pad_by_rule(opd_ctx *cx, const opd_tensor *self, opd_ints padd
 PAD(reflection_pad1d, 1, opd_span_reflected);
 PAD(reflection_pad2d, 2, opd_span_reflected);
 PAD(reflection_pad3d, 3, opd_span_reflected);
+PAD(replication_pad1d, 1, opd_span_replicated);
 PAD(replication_pad2d, 2, opd_span_replicated);
 PAD(replication_pad3d, 3, opd_span_replicated);
 
@@ -132,6 +133,8 @@ const opd_impl opd_padding_impls[] = {
      &reflection_pad2d_kernel},
     {"aten::reflection_pad3d(Tensor self, SymInt[6] padding) -> Tensor", "CPU Meta",
      &reflection_pad3d_kernel},
+    {"aten::replication_pad1d(Tensor self, SymInt[2] padding) -> Tensor", "CPU Meta",
+     &replication_pad1d_kernel},
     {"aten::replication_pad2d(Tensor self, SymInt[4] padding) -> Tensor", "CPU Meta",
      &replication_pad2d_kernel},
     {"aten::replication_pad3d(Tensor self, SymInt[6] padding) -> Tensor", "CPU Meta",

@@ -100,13 +100,16 @@ static opd_status max_pool(opd_ctx *cx, const opd_tensor *self, int dims, opd_sl
   return opd_windows_fold(cx, &windows, OPD_TAPS_MAX, self, *out, indices ? *indices : NULL);
 }
 
-static opd_status max_pool2d(opd_ctx *cx, const opd_tensor *self, opd_ints kernel_size,
-                             opd_ints stride, opd_ints padding, opd_ints dilation, bool ceil_mode,
-                             opd_tensor **out) {
-  opd_sliding sliding = {kernel_size, stride, padding, dilation, ceil_mode};
-  return max_pool(cx, self, 2, sliding, out, NULL);
-}
-OPD_BOX(max_pool2d, Tensor, IntList, IntList, IntList, IntList, Bool, RetTensor);
+#define MAX_POOL(name, dims)                                                                   \
+  static opd_status name(opd_ctx *cx, const opd_tensor *self, opd_ints kernel_size,            \
+                         opd_ints stride, opd_ints padding, opd_ints dilation, bool ceil_mode, \
+                         opd_tensor **out) {                                                   \
+    opd_sliding sliding = {kernel_size, stride, padding, dilation, ceil_mode};                 \
+    return max_pool(cx, self, dims, sliding, out, NULL);                                       \
+  }                                                                                            \
+  OPD_BOX(name, Tensor, IntList, IntList, IntList, IntList, Bool, RetTensor)
+MAX_POOL(max_pool2d, 2);
+MAX_POOL(max_pool3d, 3);
 
 #define MAX_POOL_WITH_INDICES(name, dims)                                                      \
   static opd_status name(opd_ctx *cx, const opd_tensor *self, opd_ints kernel_size,            \
@@ -234,6 +237,9 @@ const opd_impl opd_pooling_impls[] = {
     {"aten::max_pool2d_with_indices(Tensor self, int[2] kernel_size, int[2] stride=[], int[2] "
      "padding=0, int[2] dilation=1, bool ceil_mode=False) -> (Tensor, Tensor)",
      "CPU Meta", &max_pool2d_with_indices_kernel},
+    {"aten::max_pool3d(Tensor self, int[3] kernel_size, int[3] stride=[], int[3] padding=0, int[3] "
+     "dilation=1, bool ceil_mode=False) -> Tensor",
+     "CPU Meta", &max_pool3d_kernel},
     {"aten::max_pool3d_with_indices(Tensor self, int[3] kernel_size, int[3] stride=[], int[3] "
      "padding=0, int[3] dilation=1, bool ceil_mode=False) -> (Tensor, Tensor)",
      "CPU Meta", &max_pool3d_with_indices_kernel},

@@ -71,62 +71,85 @@ static opd_status adaptive_pool2d_backward(opd_ctx *cx, const opd_tensor *grad_o
 OPD_BOX(adaptive_pool2d_backward, Tensor, Tensor, RetTensor);
 
 /* One round of adding gradients to the elements that they index. Within a channel they are added in
- * order, by one thread at a time. All three tensors are contiguous. */
+ * order, by one thread at a time. An item is a channel, or with channels last a few of an image. */
 typedef struct {
-  opd_tensor *grad, *indices, *sums;
-  int64_t windows, positions; /* in a channel */
-  int64_t first, count;       /* the windows of this round */
+  const opd_tensor *grad, *indices, *sums; /* contiguous in one format */
+  int64_t windows, positions;              /* in a channel */
+  int64_t depth;
+  int64_t first, count; /* the windows of this round */
   atomic_bool is_out_of_range;
 } scatter;
 
-enum { SCATTER_PIECE = 1 << 14 };
+enum { SCATTER_PIECE = 1 << 14, SCATTER_LANES = 32 };
 
-static void scatter_channels(void *arg, int64_t begin, int64_t end, void *scratch) {
-  (void)scratch;
-  scatter *s = arg;
+static inline void scatter_item(scatter *s, int64_t item, int64_t depth) {
   const volatile int64_t *indices = s->indices->data;
   const void *grad = s->grad->data;
   void *sums = s->sums->data;
   const bool is_wide = s->sums->dtype == OPD_F64;
   const int64_t positions = s->positions;
-  for (int64_t channel = begin; channel < end; channel++) {
-    int64_t first = channel * s->windows + s->first;
-    for (int64_t i = first, last = first + s->count; i < last; i++) {
-      int64_t index = indices[i];
+  const int64_t image = item / opd_divide_up(depth, SCATTER_LANES);
+  const int64_t first_lane = item % opd_divide_up(depth, SCATTER_LANES) * SCATTER_LANES;
+  const int64_t first = image * s->windows + s->first;
+  for (int64_t window = first, last = first + s->count; window < last; window++) {
+    for (int64_t lane = first_lane; lane < opd_min(first_lane + SCATTER_LANES, depth); lane++) {
+      int64_t from = window * depth + lane;
+      int64_t index = indices[from];
       if (index < 0 || index >= positions) {
         if (index != -1) atomic_store(&s->is_out_of_range, true); /* PyTorch skips -1 */
-      } else if (is_wide) {
-        ((double *)sums)[channel * positions + index] += ((const double *)grad)[i];
-      } else {
-        ((float *)sums)[channel * positions + index] += ((const float *)grad)[i];
+        continue;
       }
+      int64_t to = (image * positions + index) * depth + lane;
+      if (is_wide)
+        ((double *)sums)[to] += ((const double *)grad)[from];
+      else
+        ((float *)sums)[to] += ((const float *)grad)[from];
     }
   }
 }
 
+static void scatter_items(void *arg, int64_t begin, int64_t end, void *scratch) {
+  (void)scratch;
+  scatter *s = arg;
+  for (int64_t item = begin; item < end; item++) {
+    if (s->depth == 1) /* a constant, which takes away the inner loop */
+      scatter_item(s, item, 1);
+    else
+      scatter_item(s, item, s->depth);
+  }
+}
+
 static opd_status scatter_rounds(opd_ctx *cx, scatter *s) {
+  int64_t items = s->grad->numel / s->windows / s->depth * opd_divide_up(s->depth, SCATTER_LANES);
+  int64_t room = SCATTER_PIECE / opd_min(s->depth, SCATTER_LANES);
   OPD_TRY(opd_fill(cx, s->sums, opd_value_int(0)));
   for (; s->first < s->windows; s->first += s->count) {
-    s->count = opd_min(s->windows - s->first, SCATTER_PIECE);
-    OPD_TRY(opd_parallel(cx, s->grad->numel / s->windows, SCATTER_PIECE / s->count,
-                         scatter_channels, s));
+    s->count = opd_min(s->windows - s->first, room);
+    OPD_TRY(opd_parallel(cx, items, room / s->count, scatter_items, s));
   }
   if (!atomic_load(&s->is_out_of_range)) return OPD_OK;
   return opd_bad_argument(cx->err, "indices", "an index is out of range for %" PRId64 " positions",
                           s->positions);
 }
 
-static opd_status scatter_into(opd_ctx *cx, scatter *s, const opd_tensor *grad,
+static opd_status scatter_into(opd_ctx *cx, const opd_windows *backward, const opd_tensor *grad,
                                const opd_tensor *indices, const opd_tensor *out) {
+  const opd_axis *axes = backward->axis;
   opd_dtype dtype = for_sums(out->dtype);
-  OPD_TRY(opd_windows_input(cx, grad, dtype, OPD_CONTIGUOUS_FORMAT, &s->grad));
-  OPD_TRY(opd_windows_input(cx, indices, OPD_I64, OPD_CONTIGUOUS_FORMAT, &s->indices));
-  if (out->dtype == dtype && opd_tensor_is_contiguous(out))
-    s->sums = opd_tensor_retain(out);
-  else
-    OPD_TRY(opd_tensor_new(cx, dtype, (size_t)out->ndim, out->size, &s->sums));
-  OPD_TRY(scatter_rounds(cx, s));
-  return s->sums == out ? OPD_OK : opd_copy_fresh(cx, out, s->sums);
+  OPD_TEMPORARY opd_tensor *dense_grad = NULL;
+  OPD_TEMPORARY opd_tensor *dense_indices = NULL;
+  OPD_TEMPORARY opd_tensor *wide = NULL;
+  OPD_TRY(opd_windows_input(cx, grad, dtype, backward->format, &dense_grad));
+  OPD_TRY(opd_windows_input(cx, indices, OPD_I64, backward->format, &dense_indices));
+  if (out->dtype != dtype) OPD_TRY(opd_windows_result(cx, backward, out, dtype, &wide));
+  scatter s = {dense_grad,
+               dense_indices,
+               wide ? wide : out,
+               axes[0].in * axes[1].in,
+               axes[0].out * axes[1].out,
+               opd_windows_depth(backward, out)};
+  OPD_TRY(scatter_rounds(cx, &s));
+  return wide ? opd_copy_fresh(cx, out, wide) : OPD_OK;
 }
 
 static opd_status max_pool2d_backward(opd_ctx *cx, const opd_tensor *grad_output,
@@ -142,13 +165,7 @@ static opd_status max_pool2d_backward(opd_ctx *cx, const opd_tensor *grad_output
   opd_windows backward = mapped(&forward, opd_axis_transposed);
   OPD_TRY(opd_windows_result(cx, &backward, self, self->dtype, out));
   if (cx->device == OPD_META || self->numel == 0) return OPD_OK;
-  scatter s = {.windows = forward.axis[0].out * forward.axis[1].out,
-               .positions = forward.axis[0].in * forward.axis[1].in};
-  opd_status status = scatter_into(cx, &s, grad_output, indices, *out);
-  opd_tensor_release(s.grad);
-  opd_tensor_release(s.indices);
-  opd_tensor_release(s.sums);
-  return status;
+  return scatter_into(cx, &backward, grad_output, indices, *out);
 }
 OPD_BOX(max_pool2d_backward, Tensor, Tensor, IntList, IntList, IntList, IntList, Bool, Tensor,
         RetTensor);
