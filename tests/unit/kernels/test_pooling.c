@@ -98,6 +98,23 @@ static void pooling_matches_the_reference_in_both_formats(void **state) {
   }
 }
 
+/* Enough channels for several items, and enough windows for several rounds. */
+static void the_gradient_of_a_maximum_is_the_same_in_both_formats(void **state) {
+  opd_ctx *cx = *state;
+  const pooling p = {37, 25, 26, 3, 1, 1, 1};
+  opd_tensor *self[] = {images(cx, OPD_F32, &p, false), images(cx, OPD_F32, &p, true)};
+  opd_tensor *grad = images(cx, OPD_F32, &p, true);
+  const opd_tensor *indices = indices_of(cx, self[0], &p, images(cx, OPD_F32, &p, false));
+  const opd_tensor *got[2];
+  for (int i = 0; i < 2; i++) {
+    got[i] = CALL("max_pool2d_with_indices_backward", TENSOR(grad), TENSOR(self[i]), INTS(3),
+                  INTS(1), INTS(1), INTS(1), NO, TENSOR(indices));
+  }
+  assert_int_equal(got[1]->stride[1], 1);
+  for (int64_t i = 0; i < got[0]->numel; i++)
+    assert_true(test_get(got[0], i) == test_get(got[1], i));
+}
+
 static void a_window_longer_than_a_round_has_all_its_taps(void **state) {
   opd_ctx *cx = *state;
   opd_tensor *self = test_random(cx, OPD_I64, DIMS(1, 1, 10000), NULL);
@@ -171,6 +188,7 @@ static void hostile_sizes_and_indices_are_refused_by_name(void **state) {
 int main(void) {
   const struct CMUnitTest tests[] = {
       KERNEL_TEST(pooling_matches_the_reference_in_both_formats),
+      KERNEL_TEST(the_gradient_of_a_maximum_is_the_same_in_both_formats),
       KERNEL_TEST(a_window_longer_than_a_round_has_all_its_taps),
       KERNEL_TEST(the_lowest_integer_over_minus_one_wraps),
       KERNEL_TEST(a_wild_grid_reads_only_the_image),
