@@ -129,6 +129,7 @@ static opd_status forward(opd_ctx *cx, const opd_tensor *self, const opd_tensor 
                           opd_tensor **output, opd_tensor **total_weight) {
   loss l = {self, target, weight, reduction, ignore_index};
   OPD_TRY(check(&l, cx->err));
+  if (weight) OPD_TRY(opd_expect_ndim("weight", weight, 1, cx->err)); /* the gradient is laxer */
   OPD_TRY(opd_tensor_new(cx, self->dtype, is_per_row(&l), &l.rows, output));
   OPD_TRY(opd_tensor_new(cx, self->dtype, 0, NULL, total_weight));
   if (cx->device == OPD_META) return OPD_OK;

@@ -138,10 +138,13 @@ def bag(draw: Draw) -> Arguments:
 def likelihood(draw: Draw) -> Arguments:
     shape = draw.shape(1 if draw.chance(0.15) else 2)
     reduction = draw.randrange(3)
+    weight = draw.tensor(shape[-1:])
+    if weight.is_signed():
+        weight = weight.abs()
     return {
         "self": draw.tensor(shape),
         "target": index(draw, shape[:-1], shape[-1]).long(),
-        "weight": draw.tensor(shape[-1:]).abs() if draw.chance(0.5) else None,
+        "weight": weight if draw.chance(0.5) else None,
         "reduction": reduction,
         "ignore_index": draw.choice([-100, 0, 1]),
         "grad_output": draw.tensor([] if reduction else shape[:-1]),

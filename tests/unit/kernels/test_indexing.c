@@ -128,6 +128,16 @@ static void shapes_past_the_limits_are_refused(void **state) {
                  "argument 'indices': 17 dimensions are past the limit of 16");
 }
 
+static void the_weight_of_a_lone_class_must_be_a_vector(void **state) {
+  opd_ctx *cx = *state;
+  opd_value args[] = {TENSOR(test_vector(cx, OPD_F32, VALUES(1))),
+                      TENSOR(test_scalar(cx, OPD_I64, 0)), TENSOR(test_scalar(cx, OPD_F32, 1)),
+                      INT(1), INT(-100)};
+  opd_tensor *results[2];
+  assert_false(test_call_many(cx, "aten::nll_loss_forward", args, 2, results));
+  assert_non_null(strstr(cx->err->message, "argument 'weight'"));
+}
+
 static void nonzero_lists_positions_across_blocks_whatever_byte_is_true(void **state) {
   opd_ctx *cx = *state;
   opd_tensor *mask = test_random(cx, OPD_BOOL, DIMS(37, 3, 499), NULL);
@@ -240,6 +250,7 @@ int main(void) {
       KERNEL_TEST(a_bad_index_is_named_and_leaves_the_target_untouched),
       KERNEL_TEST(arguments_that_overlap_the_target_are_read_as_they_were),
       KERNEL_TEST(shapes_past_the_limits_are_refused),
+      KERNEL_TEST(the_weight_of_a_lone_class_must_be_a_vector),
       KERNEL_TEST(nonzero_lists_positions_across_blocks_whatever_byte_is_true),
       KERNEL_TEST(bags_may_be_empty_but_their_offsets_must_rise),
       KERNEL_TEST(bags_longer_than_a_piece_count_each_row_once),
