@@ -14,8 +14,10 @@ static opd_status define(void *owner, const char *schema, opd_error *err) {
 static opd_status add(void *owner, const opd_impl *row, const char *op, const char *key,
                       opd_error *err) {
   opd_registration *added;
-  opd_proposal proposal = {
-      .kernel = row->kernel, .override = row->override, .mixes_devices = row->mixes_devices};
+  opd_proposal proposal = {.kernel = row->kernel,
+                           .override = row->override,
+                           .in_daemon = true,
+                           .mixes_devices = row->mixes_devices};
   OPD_TRY(opd_registry_find(op, &proposal.op, err));
   if (!opd_key_parse(key, strlen(key), &proposal.key))
     return opd_fail(err, OPD_NOT_FOUND, "unknown key '%s'", key);

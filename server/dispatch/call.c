@@ -58,7 +58,7 @@ static opd_status check_and_run(opd_call *call, const opd_value *args, opd_value
   if (call->scope.depth > opd_limit.max_depth) return opd_past_limit(err, max_depth);
   OPD_TRY(opd_scope_check(&call->scope, err));
   OPD_TRY(opd_guard_writes(call->op->schema, args, err));
-  if (chosen->built_in && opd_key_is_backend(chosen->key))
+  if (chosen->in_daemon && opd_key_is_backend(chosen->key))
     OPD_TRY(opd_guard_devices(call->op->schema, chosen, args, err));
   opd_registration_retain(chosen);
   opd_status status = chosen->kernel->run(&call->cx, args, results);

@@ -7,7 +7,7 @@
 /* Refuses a read-only tensor where the call writes. */
 opd_status opd_guard_writes(const opd_schema *schema, const opd_value *args, opd_error *err);
 
-/* For a built-in backend kernel: refuses a Meta tensor, which has no data, unless that is the
+/* For a backend kernel in the daemon: refuses a Meta tensor, which has no data, unless that is the
  * backend, and devices that differ unless the kernel mixes them (see opd_impl). */
 opd_status opd_guard_devices(const opd_schema *schema, const opd_registration *kernel,
                              const opd_value *args, opd_error *err);

@@ -279,6 +279,7 @@ opd_status opd_registry_add(opd_owner *owner, const opd_proposal *proposal, opd_
   added->op = op;
   added->key = proposal->key;
   added->kernel = proposal->kernel;
+  added->in_daemon = proposal->in_daemon;
   added->mixes_devices = proposal->mixes_devices;
   added->inline_limit = proposal->inline_limit;
   install(added);

@@ -35,6 +35,7 @@ struct opd_registration {
   opd_operator *op;         /* NULL for a fallback */
   opd_key key;              /* Undefined for a definition */
   const opd_kernel *kernel; /* NULL for a fallthrough or a definition */
+  bool in_daemon;           /* the kernel is built in or loaded, and not a client's */
   bool mixes_devices;       /* see opd_impl */
   int64_t
       inline_limit; /* of a remote kernel: bytes of tensor data in an invoke; -1 for none at all */
@@ -68,6 +69,7 @@ typedef struct {
   opd_key key;
   const opd_kernel *kernel; /* NULL for a fallthrough */
   bool override;
+  bool in_daemon;
   bool mixes_devices;
   int64_t inline_limit;
 } opd_proposal;

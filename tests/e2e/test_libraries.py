@@ -93,6 +93,18 @@ def test_a_marked_row_covers_a_built_in_kernel(make, serve):
     assert peer.ask("table", op="neg")["CPU"]["registration"] is not None
 
 
+def test_a_loaded_kernel_is_spared_tensors_of_other_devices(make, start):
+    peer = start("--load", make(ROTARY)).connect()
+    shapes = [1, 1, 1, 2], [1, 2], [1, 2]
+    args = [{"dtype": "float32", "shape": shape, "device": "meta"} for shape in shapes]
+    layer = {"op": "rope::rotary", "key": "Tracer", "override": True}
+    peer.register(lambda invoke: invoke.ask("redispatch", keys=["CPU"]), **layer)
+    with refused(Code.INVALID_ARGUMENT, "'x': a meta tensor has no data"):
+        peer.call("rope::rotary", *args, include=["Tracer"])
+    with refused(Code.INVALID_ARGUMENT, "'cos': expected a tensor on meta"):
+        peer.call("rope::rotary", args[0], [[0.0, 0.0]], args[2])
+
+
 FAULTS = {
     "unmarked": ('{"aten::neg", "CPU", &seven_kernel},', "aten::neg", "needs 'override'"),
     "duplicate": ('{"lib::first", "CPU", &seven_kernel},', "lib::first", "needs 'override'"),
