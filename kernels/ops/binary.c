@@ -1,6 +1,15 @@
 /* binary.c: arithmetic on two tensors, but for division. */
 #include "ops/forms.h"
 
+static opd_status to_tensor_form(opd_ctx *cx, const opd_value *args, opd_value *results) {
+  static const char word[6] = {'T', 'e', 'n', 's', 'o', 'r'}; /* as long as "Scalar" */
+  char op[64] = "";
+  strncat(op, cx->op, sizeof op - 1);
+  memcpy(strchr(op, '.') + 1, word, sizeof word);
+  return opd_ctx_call(cx, op, args, cx->nargs, results, cx->nresults);
+}
+const opd_kernel opd_to_tensor_form = {to_tensor_form};
+
 static opd_status check_alpha(const opd_value *alpha, opd_dtype dtype, opd_error *err) {
   if (alpha->kind == OPD_VALUE_BOOL && dtype != OPD_BOOL)
     return opd_bad_argument(err, "alpha", "a bool needs a bool result, not %s",
@@ -32,24 +41,12 @@ static opd_status sub(opd_ctx *cx, const opd_tensor *self, const opd_tensor *oth
 }
 OPD_FORMS(sub, Tensor, Tensor, Scalar);
 
-/* OPD_SCALAR_FORMS, for a body that takes alpha. */
-#define SCALED_SCALAR_FORMS(body)                                                              \
-  static opd_status body##_scalar(opd_ctx *cx, const opd_tensor *self, const opd_value *other, \
-                                  const opd_value *alpha, opd_target to) {                     \
-    opd_number number;                                                                         \
-    return body(cx, self, opd_number_of(other, &number), alpha, to);                           \
-  }                                                                                            \
-  OPD_FORMS(body##_scalar, Tensor, Scalar, Scalar)
-SCALED_SCALAR_FORMS(add);
-SCALED_SCALAR_FORMS(sub);
-
 static opd_status mul(opd_ctx *cx, const opd_tensor *self, const opd_tensor *other, opd_target to) {
   opd_iter it = {&opd_cpu_binary->mul, {{"self", self}, {"other", other}}};
   opd_iter_take_lone_operand(&it, &opd_cpu_binary->mul_by);
   return opd_iter_run(cx, &it, to);
 }
 OPD_FORMS(mul, Tensor, Tensor);
-OPD_SCALAR_FORMS(mul);
 
 /* Defines the forms of NAME_op, which is no more than the loops called NAME. */
 #define BINARY(family, name, other_name, ...)                                                    \
@@ -74,16 +71,10 @@ static opd_status power_of_scalar(opd_ctx *cx, const opd_value *self, const opd_
 OPD_FORMS(power_of_scalar, Scalar, Tensor);
 
 /* Python's operators, such as __and__, only forward to these. */
-#define BITWISE(name)                                       \
-  BINARY(binary, bit_##name, "other", .to_float = false);   \
-  OPD_SCALAR_FORMS(bit_##name##_op);                        \
-  FORWARD(name##_tensor, "aten::bitwise_" #name ".Tensor"); \
-  FORWARD(name##_scalar, "aten::bitwise_" #name ".Scalar")
-#define FORWARD(name, op)                                                          \
-  static opd_status name(opd_ctx *cx, const opd_value *args, opd_value *results) { \
-    return opd_ctx_call(cx, op, args, cx->nargs, results, cx->nresults);           \
-  }                                                                                \
-  static const opd_kernel name##_kernel = {name}
+#define BITWISE(name)                                           \
+  BINARY(binary, bit_##name, "other", .to_float = false);       \
+  OPD_FORWARD(name##_tensor, "aten::bitwise_" #name ".Tensor"); \
+  OPD_FORWARD(name##_scalar, "aten::bitwise_" #name ".Scalar")
 #define BITWISE_ROWS(name)                                                \
   OPD_TENSOR_AND_SCALAR_ROWS(bit_##name##_op, "bitwise_" #name),          \
       {"aten::__" #name "__.Tensor(Tensor self, Tensor other) -> Tensor", \
@@ -99,11 +90,11 @@ BITWISE(xor);
 
 const opd_impl opd_binary_impls[] = {
     OPD_KEYWORD_ROWS(add, "add", ".Tensor", ".out", ", Tensor other, *, Scalar alpha=1"),
-    OPD_ROWS_BUT_OUT(add_scalar, "add", ".Scalar", ", Scalar other, Scalar alpha=1"),
+    OPD_SCALAR_ROWS_BUT_OUT("add", ".Scalar", ", Scalar alpha=1"),
     OPD_KEYWORD_ROWS(sub, "sub", ".Tensor", ".out", ", Tensor other, *, Scalar alpha=1"),
-    OPD_ROWS_BUT_OUT(sub_scalar, "sub", ".Scalar", ", Scalar other, Scalar alpha=1"),
+    OPD_SCALAR_ROWS_BUT_OUT("sub", ".Scalar", ", Scalar alpha=1"),
     OPD_ROWS(mul, "mul", ".Tensor", ".out", ", Tensor other"),
-    OPD_ROWS_BUT_OUT(mul_scalar, "mul", ".Scalar", ", Scalar other"),
+    OPD_SCALAR_ROWS_BUT_OUT("mul", ".Scalar", ""),
     OPD_ROWS(atan2_op, "atan2", "", ".out", ", Tensor other"),
     OPD_NEW_ROW(power_op, "pow", ".Tensor_Tensor", ", Tensor exponent"),
     OPD_IN_PLACE_ROW(power_op, "pow", ".Tensor", ", Tensor exponent"),

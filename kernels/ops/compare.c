@@ -10,9 +10,19 @@
     return opd_iter_run(cx, &it, to);                                                          \
   }                                                                                            \
   OPD_FORMS(name, Tensor, Tensor)
-#define COMPARISON(name) \
-  OF_TWO(name);          \
-  OPD_SCALAR_FORMS(name)
+
+/* As in PyTorch, a comparison's Scalar forms are kernels of their own. */
+#define COMPARISON(name)                                                                       \
+  OF_TWO(name);                                                                                \
+  static opd_status name##_scalar(opd_ctx *cx, const opd_tensor *self, const opd_value *other, \
+                                  opd_target to) {                                             \
+    opd_number number;                                                                         \
+    return name(cx, self, opd_number_of(other, &number), to);                                  \
+  }                                                                                            \
+  OPD_FORMS(name##_scalar, Tensor, Scalar)
+#define COMPARISON_ROWS(name)                                        \
+  OPD_ROWS(name, #name, ".Tensor", ".Tensor_out", ", Tensor other"), \
+      OPD_ROWS(name##_scalar, #name, ".Scalar", ".Scalar_out", ", Scalar other")
 
 COMPARISON(eq);
 COMPARISON(ne);
@@ -42,12 +52,12 @@ OF_ONE(is_infinite, isinf, true);
 OF_ONE(is_finite, isfinite, true);
 
 const opd_impl opd_compare_impls[] = {
-    OPD_TENSOR_AND_SCALAR_ROWS(eq, "eq"),
-    OPD_TENSOR_AND_SCALAR_ROWS(ne, "ne"),
-    OPD_TENSOR_AND_SCALAR_ROWS(gt, "gt"),
-    OPD_TENSOR_AND_SCALAR_ROWS(ge, "ge"),
-    OPD_TENSOR_AND_SCALAR_ROWS(lt, "lt"),
-    OPD_TENSOR_AND_SCALAR_ROWS(le, "le"),
+    COMPARISON_ROWS(eq),
+    COMPARISON_ROWS(ne),
+    COMPARISON_ROWS(gt),
+    COMPARISON_ROWS(ge),
+    COMPARISON_ROWS(lt),
+    COMPARISON_ROWS(le),
     OPD_ROWS(logical_and, "logical_and", "", ".out", ", Tensor other"),
     OPD_ROWS(logical_or, "logical_or", "", ".out", ", Tensor other"),
     OPD_ROWS(logical_xor, "logical_xor", "", ".out", ", Tensor other"),

@@ -36,7 +36,6 @@ static opd_status true_div(opd_ctx *cx, const opd_tensor *self, const opd_tensor
   return opd_iter_run(cx, &it, to);
 }
 OPD_FORMS(true_div, Tensor, Tensor);
-OPD_SCALAR_FORMS(true_div);
 
 /* A division that keeps integers so. `by_one` is for opd_iter_take_lone_operand, or NULL. */
 static opd_status divide(opd_ctx *cx, const opd_loops *loops, const opd_loops *by_one,
@@ -54,8 +53,7 @@ static opd_status divide(opd_ctx *cx, const opd_loops *loops, const opd_loops *b
                               opd_target to) {                                              \
     return divide(cx, &opd_cpu_division->name, by_one, self, other, to);                    \
   }                                                                                         \
-  OPD_FORMS(name##_op, Tensor, Tensor);                                                     \
-  OPD_SCALAR_FORMS(name##_op)
+  OPD_FORMS(name##_op, Tensor, Tensor)
 
 DIVISION(floor_div, &opd_cpu_division->floor_div_by);
 DIVISION(remainder, NULL);
@@ -73,24 +71,20 @@ static opd_status div_mode(opd_ctx *cx, const opd_tensor *self, const opd_tensor
 }
 OPD_FORMS(div_mode, Tensor, Tensor, OptStr);
 
-static opd_status div_scalar_mode(opd_ctx *cx, const opd_tensor *self, const opd_value *other,
-                                  const char *mode, opd_target to) {
-  opd_number number;
-  return div_mode(cx, self, opd_number_of(other, &number), mode, to);
-}
-OPD_FORMS(div_scalar_mode, Tensor, Scalar, OptStr);
+OPD_FORWARD(floor_div_scalar, "aten::floor_divide"); /* whose Tensor form has no name */
 
 const opd_impl opd_division_impls[] = {
     OPD_ROWS(true_div, "div", ".Tensor", ".out", ", Tensor other"),
-    OPD_ROWS_BUT_OUT(true_div_scalar, "div", ".Scalar", ", Scalar other"),
+    OPD_SCALAR_ROWS_BUT_OUT("div", ".Scalar", ""),
     OPD_KEYWORD_ROWS(div_mode, "div", ".Tensor_mode", ".out_mode",
                      ", Tensor other, *, str? rounding_mode"),
-    OPD_ROWS_BUT_OUT(div_scalar_mode, "div", ".Scalar_mode",
-                     ", Scalar other, *, str? rounding_mode"),
+    OPD_SCALAR_ROWS_BUT_OUT("div", ".Scalar_mode", ", *, str? rounding_mode"),
     OPD_NEW_ROW(floor_div_op, "floor_divide", "", ", Tensor other"),
     OPD_IN_PLACE_ROW(floor_div_op, "floor_divide", ".Tensor", ", Tensor other"),
     OPD_OUT_ROW(floor_div_op, "floor_divide", ".out", ", Tensor other, *"),
-    OPD_ROWS_BUT_OUT(floor_div_op_scalar, "floor_divide", ".Scalar", ", Scalar other"),
+    {"aten::floor_divide.Scalar(Tensor self, Scalar other) -> Tensor", "CompositeExplicitAutograd",
+     &floor_div_scalar_kernel},
+    OPD_SCALAR_ROW("floor_divide_.Scalar(Tensor(a!) self, Scalar other) -> Tensor(a!)"),
     OPD_TENSOR_AND_SCALAR_ROWS(remainder_op, "remainder"),
     OPD_TENSOR_AND_SCALAR_ROWS(fmod_op, "fmod"),
     {0},

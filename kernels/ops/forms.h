@@ -30,14 +30,16 @@ enum { OPD_NEW_FORM, OPD_IN_PLACE_FORM, OPD_OUT_FORM };
                   opd_status (*)(opd_ctx * OPD_EACH(OPD_BOX_TYPE, __VA_ARGS__), opd_target),       \
                   "the kinds listed for " #body " differ from its parameters")
 
-/* The same for BODY_scalar, which takes a Scalar where `body` takes its second tensor. */
-#define OPD_SCALAR_FORMS(body)                                                                 \
-  static opd_status body##_scalar(opd_ctx *cx, const opd_tensor *self, const opd_value *other, \
-                                  opd_target to) {                                             \
-    opd_number number;                                                                         \
-    return body(cx, self, opd_number_of(other, &number), to);                                  \
-  }                                                                                            \
-  OPD_FORMS(body##_scalar, Tensor, Scalar)
+/* Defines NAME_kernel, a composite that hands its arguments to the overload `op`. */
+#define OPD_FORWARD(name, op)                                                      \
+  static opd_status name(opd_ctx *cx, const opd_value *args, opd_value *results) { \
+    return opd_ctx_call(cx, op, args, cx->nargs, results, cx->nresults);           \
+  }                                                                                \
+  static const opd_kernel name##_kernel = {name}
+
+/* A composite for an overload whose name starts with "Scalar". It calls the one that has "Tensor"
+ * there, as PyTorch's arithmetic does, so a backend or a layer needs only that one. */
+extern const opd_kernel opd_to_tensor_form;
 
 /* Rows of a table. `rest` is the schema's arguments after self, with the comma before them. */
 #define OPD_NEW_ROW(body, name, overload, rest)                           \
@@ -65,10 +67,20 @@ enum { OPD_NEW_FORM, OPD_IN_PLACE_FORM, OPD_OUT_FORM };
 #define OPD_KEYWORD_ROWS(body, name, overload, out_overload, rest) \
   OPD_ROWS_BUT_OUT(body, name, overload, rest), OPD_OUT_ROW(body, name, out_overload, rest)
 
+/* Rows of opd_to_tensor_form: the functional and in-place forms, and those with out= too. */
+#define OPD_SCALAR_ROW(schema) \
+  { "aten::" schema, "CompositeExplicitAutograd", &opd_to_tensor_form }
+#define OPD_SCALAR_ROWS_BUT_OUT(name, overload, rest)                            \
+  OPD_SCALAR_ROW(name overload "(Tensor self, Scalar other" rest ") -> Tensor"), \
+      OPD_SCALAR_ROW(name "_" overload "(Tensor(a!) self, Scalar other" rest ") -> Tensor(a!)")
+#define OPD_SCALAR_ROWS(name)                   \
+  OPD_SCALAR_ROWS_BUT_OUT(name, ".Scalar", ""), \
+      OPD_SCALAR_ROW(name                       \
+                     ".Scalar_out(Tensor self, Scalar other, *, Tensor(a!) out) -> Tensor(a!)")
+
 /* All six forms of an operator on self and other, which may be a Scalar. */
-#define OPD_TENSOR_AND_SCALAR_ROWS(body, name)                      \
-  OPD_ROWS(body, name, ".Tensor", ".Tensor_out", ", Tensor other"), \
-      OPD_ROWS(body##_scalar, name, ".Scalar", ".Scalar_out", ", Scalar other")
+#define OPD_TENSOR_AND_SCALAR_ROWS(body, name) \
+  OPD_ROWS(body, name, ".Tensor", ".Tensor_out", ", Tensor other"), OPD_SCALAR_ROWS(name)
 
 /* What follows is the machinery. */
 

@@ -1,5 +1,7 @@
 """The key set of a call, and the ways down through it."""
 
+import re
+
 import pytest
 
 from harness import Code, array, tensor
@@ -210,6 +212,35 @@ def test_a_private_backend_falls_back_to_the_cpu_and_keeps_its_device(peer):
     assert peer.call("view", {"id": 1}, [1, 1], keep=[2])[0]["device"] == "privateuse1"
     peer.call("add_", {"id": 2}, 4)
     assert peer.ask("get", id=1) == tensor([5], device="privateuse1")
+
+
+def test_a_scalar_form_of_arithmetic_reaches_a_kernel_of_the_tensor_form(peer):
+    names = [
+        "add",
+        "sub",
+        "mul",
+        "div",
+        "remainder",
+        "fmod",
+        "bitwise_and",
+        "bitwise_or",
+        "bitwise_xor",
+    ]
+    for op in *(f"{name}.Tensor" for name in names), "floor_divide.default":
+        peer.register(lambda _: [tensor([9], device="privateuse1")], op=op, key="PrivateUse1")
+        assert values(peer.call(op.partition(".")[0], PRIVATE, 2)) == [9]
+
+
+def test_every_scalar_composite_finds_its_tensor_form(peer):
+    arithmetic = re.compile(
+        r"aten::(add|sub|mul|div|floor_divide|remainder|fmod|bitwise_.*)_?\.Scalar"
+    )
+    for op in filter(arithmetic.match, peer.ask("ops")):
+        x = tensor([7], "float32" if "div" in op else "int64")
+        kwargs = {"Scalar_out": {"out": x}, "Scalar_mode": {"rounding_mode": "floor"}}
+        fields = {"kwargs": kwargs.get(op.partition(".")[2], {})}
+        other = op.replace("floor_divide.Scalar", "floor_divide").replace("Scalar", "Tensor")
+        assert peer.call(op, x, 2, **fields) == peer.call(other, x, [2], **fields)
 
 
 def test_a_clients_cpu_kernel_serves_a_private_backend_too(peer):

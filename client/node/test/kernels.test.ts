@@ -132,13 +132,13 @@ test("a layer sees included calls, and each way down gives the same answer", asy
     assert.equal((await c.table("neg")).Tracer.registration, layer.id);
     const x = await c.tensor([1]);
     await c.include("Tracer", async () => {
-      assert.deepEqual(await values(c.ops.aten.add([1n], float(2), { alpha: 3 })), [7]);
-      assert.deepEqual(await values(c.ops.aten.add([1n], 2)), [3n]);
-      await c.exclude("Tracer", () => c.ops.aten.add_(x, 1));
-      await c.ops.aten.add_(x, 1);
+      assert.deepEqual(await values(c.ops.aten.add.Tensor([1n], float(2), { alpha: 3 })), [7]);
+      assert.deepEqual(await values(c.ops.aten.add.Tensor([1n], 2)), [3n]);
+      await c.exclude("Tracer", () => c.ops.aten.add_.Tensor(x, 1));
+      await c.ops.aten.add_.Tensor(x, 1);
     });
     assert.equal(await x.item(), 3);
-    const ops = ["add.Scalar", "add.Scalar", "add_.Scalar"];
+    const ops = ["add.Tensor", "add.Tensor", "add_.Tensor"];
     assert.deepEqual(
       seen.splice(0),
       ops.map((op) => `aten::${op} CPU,Tracer`),

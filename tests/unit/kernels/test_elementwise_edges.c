@@ -66,17 +66,19 @@ static void an_integer_division_never_traps(void **state) {
   opd_ctx *cx = *state;
   opd_tensor *x = test_vector(cx, OPD_I64, VALUES(-0x1p63, 4));
   opd_value lowest = TENSOR(x);
+  opd_value minus_one = TENSOR(test_scalar(cx, OPD_I64, -1));
   FOR_EACH_CAPABILITY() {
-    assert_elements(CALL("div.Scalar_mode", lowest, INT(-1), TEXT("trunc")), OPD_I64,
+    assert_elements(CALL("div.Tensor_mode", lowest, minus_one, TEXT("trunc")), OPD_I64,
                     VALUES(-0x1p63, -4));
-    assert_elements(CALL("floor_divide.Scalar", lowest, INT(-1)), OPD_I64, VALUES(-0x1p63, -4));
-    assert_elements(CALL("fmod.Scalar", lowest, INT(-1)), OPD_I64, VALUES(0, 0));
+    assert_elements(CALL("floor_divide", lowest, minus_one), OPD_I64, VALUES(-0x1p63, -4));
+    assert_elements(CALL("fmod.Tensor", lowest, minus_one), OPD_I64, VALUES(0, 0));
   }
   const char *why = "argument 'other': integer division by zero";
   assert_refused(CALL("fmod_.Tensor", lowest, TENSOR(test_vector(cx, OPD_I8, VALUES(3, 0)))), why);
   assert_elements(x, OPD_I64, VALUES(-0x1p63, 4));
   opd_value bytes = TENSOR(test_vector(cx, OPD_U8, VALUES(1)));
-  assert_refused(CALL("remainder.Scalar", bytes, INT(256)), why); /* which wraps to 0 */
+  opd_value wraps_to_zero = TENSOR(test_scalar(cx, OPD_I64, 256));
+  assert_refused(CALL("remainder.Tensor", bytes, wraps_to_zero), why);
 }
 
 static void a_refusal_names_the_argument_and_the_cause(void **state) {
