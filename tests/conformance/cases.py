@@ -27,7 +27,8 @@ class Operator:
         self.overload = f"aten::{base}.{overload or 'default'}"
         self.function = getattr(getattr(torch.ops.aten, base), overload or "default")
         self.schema: torch.FunctionSchema = self.function._schema
-        self.hint = HINTS.get(base if base.endswith("__") else base.removesuffix("_"), Hint())
+        family = base if base.endswith("__") else base.removesuffix("_")
+        self.hint = HINTS.get(f"{base}.{overload}") or HINTS.get(family, Hint())
         self.takes_numbers = torch._C._should_allow_numbers_as_tensors(base)
         self.written = [a.name for a in self.schema.arguments if a.is_write]
 

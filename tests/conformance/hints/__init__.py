@@ -1,4 +1,4 @@
-"""The hints by operator name, from the `ROWS` of each module here."""
+"""The hints by the name of an operator or of one overload, from the `ROWS` of each module here."""
 
 from conformance.hint import Hint
 from harness.tables import gather_rows

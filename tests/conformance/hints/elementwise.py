@@ -28,6 +28,11 @@ def division(draw: Draw) -> Arguments:
     return {"rounding_mode": mode} | (remainder(draw) if mode == "floor" else {})
 
 
+def base_of_power(draw: Draw) -> Arguments:
+    """For a base of 1, PyTorch fills an `out` of any dtype."""
+    return {"self": draw.choice([0, 2, -3, -1, 0.5, 2.5, False])}
+
+
 def masked_fill(draw: Draw) -> Arguments:
     """PyTorch still lets an expanded self be written, which opd refuses."""
     shape = draw.shape()
@@ -54,10 +59,10 @@ ROWS = {
     "gelu": Hint(arguments=lambda draw: {"approximate": draw.choice(["none", "tanh"])}, floats=0.9),
     "leaky_relu": Hint(floats=0.9),
     "masked_fill": moved(masked_fill),
-    "pow": Hint(unchecked=("out",)),  # where it only fills or copies
+    "pow.Scalar_out": Hint(arguments=base_of_power),
     "remainder": Hint(arguments=remainder),
     "silu": Hint(floats=0.9),
     "sub": Hint(arguments=scaled_sum),
-    "threshold_backward": Hint(unchecked=("grad_input",)),
+    "threshold_backward": Hint(unguarded=True),
     "where": moved(where),
 }
