@@ -17,9 +17,9 @@ PAGE = Path(__file__).parents[1] / "docs/operator-list.md"
 HEADING = """\
 # List of operators
 
-The daemon has {count} overloads. `./dev catalog` writes this page by calling each in every dtype: that
-of its data, or for a factory that of its result. Indices and masks keep their own. `opctl schema NAME`
-shows the arguments, and [Operators](operators.md) says how results come about.
+The daemon has {count} overloads. `./dev catalog` writes this page by trying each in every dtype:
+that of its data, or for a factory that of its result. Indices and masks keep their own.
+`opctl schema NAME` shows the arguments, and [Operators](operators.md) describes the results.
 
 A name that ends in `_` works in place, and `default` is the overload with no name. The floats are
 `float16`, `bfloat16`, `float32` and `float64`; the integers are `uint8` and `int8` to `int64`.

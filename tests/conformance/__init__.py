@@ -3,3 +3,7 @@
 draw.py makes random values, cases.py turns a schema into arguments with the help of hints.py,
 oracle.py asks PyTorch, and compare.py holds a daemon to that answer.
 """
+
+import os
+
+os.environ["TORCH_CPP_LOG_LEVEL"] = "ERROR"  # odd cases make PyTorch warn

@@ -74,6 +74,8 @@ def is_selected(name: str, patterns: list[str] | None) -> bool:
 
 
 def check_case(case: Case, answer: Answer, targets: list[Target]) -> None:
+    if "can't allocate memory" in (answer.refusal or ""):
+        return  # which says nothing of the operator
     where = "Meta"
     try:
         if not answer.refuses_elements:
