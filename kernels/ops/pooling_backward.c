@@ -132,9 +132,10 @@ static opd_status scatter_rounds(opd_ctx *cx, scatter *s) {
                           s->positions);
 }
 
+static int64_t area_of(const opd_tensor *t) { return t->size[t->ndim - 2] * t->size[t->ndim - 1]; }
+
 static opd_status scatter_into(opd_ctx *cx, const opd_windows *backward, const opd_tensor *grad,
                                const opd_tensor *indices, const opd_tensor *out) {
-  const opd_axis *axes = backward->axis;
   opd_dtype dtype = for_sums(out->dtype);
   OPD_TEMPORARY opd_tensor *dense_grad = NULL;
   OPD_TEMPORARY opd_tensor *dense_indices = NULL;
@@ -142,12 +143,8 @@ static opd_status scatter_into(opd_ctx *cx, const opd_windows *backward, const o
   OPD_TRY(opd_windows_input(cx, grad, dtype, backward->format, &dense_grad));
   OPD_TRY(opd_windows_input(cx, indices, OPD_I64, backward->format, &dense_indices));
   if (out->dtype != dtype) OPD_TRY(opd_windows_result(cx, backward, out, dtype, &wide));
-  scatter s = {dense_grad,
-               dense_indices,
-               wide ? wide : out,
-               axes[0].in * axes[1].in,
-               axes[0].out * axes[1].out,
-               opd_windows_depth(backward, out)};
+  scatter s = {dense_grad,    dense_indices, wide ? wide : out,
+               area_of(grad), area_of(out),  opd_windows_depth(backward, out)};
   OPD_TRY(scatter_rounds(cx, &s));
   return wide ? opd_copy_fresh(cx, out, wide) : OPD_OK;
 }
