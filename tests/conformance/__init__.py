@@ -1,6 +1,6 @@
 """Compares real daemons with a live PyTorch on seeded random cases.
 
-draw.py makes random values, cases.py turns a schema into arguments with the help of hints.py,
+draw.py makes random values, cases.py turns a schema into arguments with the help of hints/,
 oracle.py asks PyTorch, and compare.py holds a daemon to that answer.
 """
 
