@@ -45,7 +45,7 @@ run_layer() {
 show_table() {
   local op
   for op in linear gelu; do
-    printf '   table %-7s%s\n' "$op" "$(opctl table "$op" | grep AutogradCPU)"
+    printf '   table %-7s%s\n' "$op" "$(opctl table "$op.default" | grep AutogradCPU)"
   done
 }
 

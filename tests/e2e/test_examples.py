@@ -76,10 +76,11 @@ def test_the_hosted_kernel_serves(make, prefix, environment, language):
 
 
 def test_the_built_in_kernel_is_quoted_as_it_is():
-    _, kernel, row = blocks("writing-a-kernel.md", "c")
-    source = (ROOT / "kernels/ops/unary.c").read_text()
+    _, kernel, row, loop = blocks("writing-a-kernel.md", "c")
+    source = (ROOT / "kernels/ops/activations.c").read_text()
     assert kernel in source
     assert row in source
+    assert loop in (ROOT / "kernels/cpu/unary.c").read_text()
 
 
 def test_the_installed_opctl_prints_what_its_page_says(prefix, environment):
