@@ -4,7 +4,7 @@
 static opd_status to_tensor_form(opd_ctx *cx, const opd_value *args, opd_value *results) {
   static const char word[6] = {'T', 'e', 'n', 's', 'o', 'r'}; /* as long as "Scalar" */
   char op[64] = "";
-  strncat(op, cx->op, sizeof op - 1);
+  memcpy(op, cx->op, strnlen(cx->op, sizeof op - 1));
   memcpy(strchr(op, '.') + 1, word, sizeof word);
   return opd_ctx_call(cx, op, args, cx->nargs, results, cx->nresults);
 }
