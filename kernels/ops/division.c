@@ -22,8 +22,11 @@ static opd_status check_divisor(opd_ctx *cx, opd_iter *division) {
       &opd_cpu_compare->logical_not, {division->in[1]}, .dtype = dtype, .result_dtype = OPD_BOOL};
   opd_tensor *zeros = NULL;
   opd_status status = opd_iter_run(cx, &it, opd_to_new(&zeros));
-  search s = {zeros ? zeros->data : NULL};
-  if (status == OPD_OK) status = opd_parallel(cx, zeros->numel, 1 << 19, search_bytes, &s);
+  search s = {0};
+  if (status == OPD_OK) {
+    s.bytes = zeros->data;
+    status = opd_parallel(cx, zeros->numel, 1 << 19, search_bytes, &s);
+  }
   opd_tensor_release(zeros);
   if (status != OPD_OK || !s.has_one) return status;
   return opd_bad_argument(cx->err, "other", "integer division by zero");
