@@ -275,15 +275,19 @@ static opd_status cat(opd_ctx *cx, opd_list tensors, int64_t dim, opd_tensor **o
 }
 OPD_BOX(cat, TensorList, Int, RetTensor);
 
-/* Before an existing dimension, it joins along that one and then splits it. */
+/* Before an existing dimension, it joins along that one and then splits it. As in PyTorch it serves
+ * every backend, so the dispatcher has not compared the devices. */
 static opd_status stack(opd_ctx *cx, opd_list tensors, int64_t dim, opd_tensor **out) {
   OPD_TRY(expect_some(tensors, cx->err));
   const opd_tensor *first = tensors.at[0].tensor;
   int at;
   OPD_TRY(opd_expect_rank_fits("tensors", (size_t)first->ndim + 1, cx->err));
   OPD_TRY(opd_wrap_dim("dim", dim, first->ndim + 1, &at, cx->err));
-  for (size_t i = 1; i < tensors.len; i++) {
+  for (size_t i = 0; i < tensors.len; i++) {
     const opd_tensor *t = tensors.at[i].tensor;
+    if (t->device != cx->device && cx->device != OPD_META)
+      return opd_bad_argument(cx->err, "tensors", "item %zu is on %s, but the call runs on %s", i,
+                              opd_device_name(t->device), opd_device_name(cx->device));
     if (t->ndim != first->ndim ||
         memcmp(t->size, first->size, (size_t)t->ndim * sizeof *t->size) != 0)
       return opd_bad_argument(cx->err, "tensors", "item %zu has shape %s, but item 0 has %s", i,
@@ -303,6 +307,6 @@ OPD_BOX(stack, TensorList, Int, RetTensor);
 
 const opd_impl opd_join_impls[] = {
     {"aten::cat(Tensor[] tensors, int dim=0) -> Tensor", "CPU Meta", &cat_kernel},
-    {"aten::stack(Tensor[] tensors, int dim=0) -> Tensor", "CPU Meta", &stack_kernel},
+    {"aten::stack(Tensor[] tensors, int dim=0) -> Tensor", OPD_ANY_DEVICE, &stack_kernel},
     {0},
 };

@@ -1,4 +1,4 @@
-"""How far as_strided and resize_ reach, and what they find there."""
+"""How far as_strided, resize_ and copies reach, and what they find there."""
 
 import pytest
 
@@ -53,6 +53,14 @@ def test_resize_passes_through_a_kernel(peer, host):
     with host.serving():
         peer.call("resize_", ONE, [3], include=["Tracer"])
     assert held(peer, 1) == [1, 2, 0]
+
+
+def test_stack_reads_no_meta_tensor_whatever_the_key(peer, host):
+    fields = {"op": "stack", "key": "Tracer", "override": True, "data": False}
+    host.register(lambda invoke: invoke.ask("redispatch", keys=["CPU"]), **fields)
+    hollow = {"dtype": "float32", "shape": [1], "device": "meta"}
+    with host.serving(), refused(Code.INVALID_ARGUMENT, "item 1 is on meta"):
+        peer.call("stack", [tensor([1]), hollow], include=["Tracer"])
 
 
 def test_no_gap_shows_what_another_tensor_left(peer):
