@@ -1,5 +1,6 @@
 #include "iter.h"
 
+#include "fresh.h"
 #include "kernels.h"
 #include "layout.h"
 #include "overlap.h"
@@ -242,23 +243,6 @@ static void choose_strides(const opd_iter *it, const opd_walk *walk, const shape
   opd_layout_of_result(inputs, walk->ninputs, s->ndim, s->size, stride);
 }
 
-/* Gives a dense tensor the storage that `model` describes, with zeros before its offset. */
-static opd_status allocate_as(opd_ctx *cx, const opd_tensor *model, opd_tensor **result) {
-  int64_t count = model->offset + model->numel;
-  opd_tensor *all;
-  OPD_TRY(opd_tensor_new(cx, model->dtype, 1, &count, &all));
-  opd_tensor before = *all;
-  before.numel = before.size[0] = model->offset;
-  opd_value zero = opd_value_int(0);
-  opd_number number;
-  opd_status status = opd_copy_fresh(cx, &before, opd_number_of(&zero, &number));
-  if (status == OPD_OK)
-    status = opd_tensor_view(all, (size_t)model->ndim, model->size, model->stride, model->offset,
-                             result, cx->err);
-  opd_tensor_release(all);
-  return status;
-}
-
 opd_status opd_resize_out(opd_ctx *cx, const opd_tensor *out, int ndim, const int64_t *size,
                           const int64_t *stride, opd_tensor **result) {
   if (has_shape(out, ndim, size)) {
@@ -268,12 +252,13 @@ opd_status opd_resize_out(opd_ctx *cx, const opd_tensor *out, int ndim, const in
   if (!out->storage->foreign &&
       opd_tensor_view(out, (size_t)ndim, size, stride, out->offset, result, cx->err) == OPD_OK)
     return OPD_OK;
-  opd_tensor *hollow;
-  OPD_TRY(opd_tensor_wrap(NULL, out->dtype, OPD_META, (size_t)ndim, size, stride, out->offset,
-                          &hollow, cx->err));
-  opd_status status = allocate_as(cx, hollow, result);
-  opd_tensor_release(hollow);
-  return status;
+  opd_geometry g = {ndim, out->offset};
+  for (int d = 0; d < ndim; d++) g.size[d] = size[d];
+  if (stride)
+    memcpy(g.stride, stride, (size_t)ndim * sizeof *stride);
+  else
+    OPD_TRY(opd_layout_of_format(OPD_CONTIGUOUS_FORMAT, ndim, size, g.stride, cx->err));
+  return opd_fresh_padded(cx, out->dtype, &g, result);
 }
 
 static bool is_an_input(const opd_tensor *t, const opd_walk *walk) {
