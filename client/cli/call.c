@@ -24,6 +24,16 @@ static opd_status parse_arguments(opctl_session *session, opd_list *args, opd_li
   return OPD_OK;
 }
 
+/* Names an overload for the everyday calls that fit two, which the daemon would refuse. */
+static const char *untied(const char *op, size_t positional, const opd_value *kwargs) {
+  const char *name = strncmp(op, "aten::", strlen("aten::")) == 0 ? op + strlen("aten::") : op;
+  if (strcmp(name, "arange") == 0 && positional == 2) return "aten::arange.start_step";
+  if (strcmp(name, "to") == 0 && positional == 1) return "aten::to.dtype_layout";
+  if (strcmp(name, "var") == 0 && positional <= 2 && !opd_value_get(kwargs, "unbiased"))
+    return "aten::var.correction";
+  return op;
+}
+
 /* It is not always the operator that a call fails to find. */
 static opd_status explain_not_found(opctl_session *session, const char *op) {
   opd_list overloads;
@@ -90,7 +100,7 @@ opd_status opctl_call(opctl_session *session) {
   session->misused = status == OPD_INVALID_ARGUMENT;
   OPD_TRY_AT(status, session->err, "%s", op);
 
-  opd_kwarg fields[] = {{"op", opd_value_string(op)},
+  opd_kwarg fields[] = {{"op", opd_value_string(untied(op, args.list.len, &kwargs))},
                         {"args", args},
                         {"kwargs", kwargs},
                         {"include", opd_value_list(session->include.at, session->include.len)},

@@ -94,7 +94,22 @@ func (c *Client) Call(ctx context.Context, op string, args ...any) (*Tensor, err
 // CallAll is [Client.Call] for any operator. It gives a value for each of the schema's returns: nil,
 // a bool, int64, float64, string or *[Tensor], or a []any of those.
 func (c *Client) CallAll(ctx context.Context, op string, args ...any) ([]any, error) {
-	return c.run(ctx, newCall(op, args))
+	call := newCall(op, args)
+	call.untie()
+	return c.run(ctx, call)
+}
+
+// untie names an overload for the everyday calls that fit two, which the daemon would refuse.
+func (c *call) untie() {
+	isUnbiased := func(k keyword) bool { return k.name == "unbiased" }
+	switch name := strings.TrimPrefix(c.op, "aten::"); {
+	case name == "arange" && len(c.args) == 2:
+		c.op = "aten::arange.start_step"
+	case name == "to" && len(c.args) == 1:
+		c.op = "aten::to.dtype_layout"
+	case name == "var" && len(c.args) <= 2 && !slices.ContainsFunc(c.kwargs, isUnbiased):
+		c.op = "aten::var.correction"
+	}
 }
 
 func (c *Client) run(ctx context.Context, call *call) ([]any, error) {

@@ -88,3 +88,11 @@ func TestAWriteThatWouldBeLostIsRefusedAtAnySize(t *testing.T) {
 		fails(t, errorOf(c.Call(ctx, "test::clear_", counting(size))), opd.ErrInvalidArgument, "argument 'x': the operator writes it")
 	}
 }
+
+func TestEverydayCallsThatFitTwoOverloadsNeedNoName(t *testing.T) {
+	c := connect(t)
+	x := must(c.Call(ctx, "to", must(c.Call(ctx, "arange", 1, 4)), opd.Kw("dtype", "float64")))
+	holds(t, x, 1.0, 2, 3)
+	holds(t, must(c.Call(ctx, "var", x, 0)), 1.0)
+	holds(t, must(c.Call(ctx, "var", x, 0, opd.Kw("unbiased", false))), 2.0/3)
+}

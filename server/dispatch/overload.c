@@ -38,8 +38,7 @@ opd_status opd_overload_choose(const char *name, const opd_given *given, opd_ope
     }
   }
   if (least < 0) return explain_misfits(family, given, err);
-  /* ATen's overloads agree where two fit, as arange.start and arange.start_step do. */
-  if (!tied || strncmp((*out)->schema->name, "aten::", strlen("aten::")) == 0) return OPD_OK;
-  return opd_invalid(err, "%s and %s fit equally well; name one of them", (*out)->schema->name,
-                     tied->schema->name);
+  if (!tied) return OPD_OK;
+  return opd_invalid(err, "%s: two overloads fit equally well; call %s or %s instead", name,
+                     (*out)->schema->name, tied->schema->name);
 }

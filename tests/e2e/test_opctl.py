@@ -94,6 +94,13 @@ def test_a_large_tensor_is_elided_for_people_and_whole_in_json(opctl):
     assert max(map(len, opctl("call", "arange", "0", "1000").splitlines())) <= 100
 
 
+def test_everyday_calls_that_fit_two_overloads_need_no_name(opctl):
+    assert opctl("call", "arange", "1", "3") == "int64 [2]\n[1, 2]\n"
+    assert opctl("call", "to", "[1]", "dtype=int8") == "int8 [1]\n[1]\n"
+    assert opctl("call", "var", "[0.0,4.0]", "0").splitlines()[1] == "8.0"
+    assert opctl("call", "var", "[0.0,4.0]", "0", "unbiased=false").splitlines()[1] == "4.0"
+
+
 def test_json_is_valid_and_exact(opctl):
     (result,) = strict_json(
         opctl("--json", "call", "clone", "[nan,inf,0.30000000000000004]:float64")

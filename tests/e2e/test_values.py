@@ -236,6 +236,8 @@ def test_any_other_tie_is_an_error_that_names_both(peer):
     define_overloads(peer, a="int x", b="int y")
     with refused(Code.INVALID_ARGUMENT, "t::f.a", "t::f.b"):
         peer.call("t::f", 1)
+    with refused(Code.INVALID_ARGUMENT, "call aten::arange.start", "aten::arange.start_step"):
+        peer.call("arange", 0, 10)
 
 
 def test_default_asks_for_the_unnamed_overload_alone(peer):

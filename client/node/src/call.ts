@@ -16,13 +16,26 @@ export interface Call {
   kwargs?: Kwargs;
 }
 
+/** Names an overload for the everyday calls that fit two, which the daemon would refuse. */
+export function untied(op: string, args: readonly Value[] = [], kwargs: Kwargs = {}): string {
+  const name = op.startsWith("aten::") ? op.slice("aten::".length) : op;
+  const count = countGiven(args);
+  if (name === "arange" && count === 2) return "aten::arange.start_step";
+  if (name === "to" && count === 1) return "aten::to.dtype_layout";
+  if (name === "var" && count <= 2 && kwargs.unbiased === undefined) return "aten::var.correction";
+  return op;
+}
+
+function countGiven(args: readonly Value[]): number {
+  let count = args.length;
+  while (count > 0 && args[count - 1] === undefined) count--;
+  return count;
+}
+
 function addArguments(parcel: Parcel, { op, fields, args, kwargs }: Call): void {
   const place = `${op}: argument`;
-  if (args !== undefined) {
-    let given = args.length;
-    while (given > 0 && args[given - 1] === undefined) given--;
-    fields.args = args.slice(0, given).map((value, i) => parcel.add(value, place, i));
-  }
+  if (args !== undefined)
+    fields.args = args.slice(0, countGiven(args)).map((value, i) => parcel.add(value, place, i));
   if (kwargs !== undefined) {
     const given = Object.entries(kwargs).filter(([, value]) => value !== undefined);
     fields.kwargs = Object.fromEntries(

@@ -1,5 +1,5 @@
 // The client: what a program holds, and all that it can ask of the daemon.
-import { runOperator } from "./call";
+import { runOperator, untied } from "./call";
 import {
   type DType,
   type Nested,
@@ -161,6 +161,7 @@ export class Client {
   async call<R = Tensor>(op: string, args?: readonly Value[], options?: CallOptions): Promise<R> {
     checkArguments(op, args);
     const scope = this.#session.scope(options, "kwargs");
+    op = untied(op, args, options?.kwargs);
     const fields = { op, include: scope.include, exclude: scope.exclude };
     const call = { method: "call", op, fields, args, kwargs: options?.kwargs } as const;
     return (await runOperator(this.#session, scope, call)) as R;

@@ -169,3 +169,12 @@ test("a write converts by value, and refuses another shape", async () => {
   assert.deepEqual(await x.toArray(), [[1, 2]]);
   await fails(x.write([[3], [4]]), Code.InvalidArgument, /expected shape \[1, 2\], got \[2, 1\]/);
 });
+
+test("everyday calls that fit two overloads need no name", async () => {
+  await using c = await startClient();
+  const { aten } = c.ops;
+  const x = await aten.to(await aten.arange(1, 4), { dtype: "float64" });
+  assert.deepEqual([x.dtype, await x.toArray()], ["float64", [1, 2, 3]]);
+  assert.equal(await values(aten.var(x, 0)), 1);
+  assert.equal(await values(aten.var(x, 0, { unbiased: false })), 2 / 3);
+});

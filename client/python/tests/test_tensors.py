@@ -264,3 +264,9 @@ def test_assignment_drops_leading_dimensions_of_one(c):
     x[0] = x[1:]
     x[1] = [[[5, 6]]]
     assert x.tolist() == [[3, 4], [5, 6]]
+
+
+def test_everyday_calls_that_fit_two_overloads_need_no_name(c):
+    x = c.ops.aten.arange(1, 4).to(dtype="float64")
+    assert (x.tolist(), x.dtype) == ([1, 2, 3], "float64")
+    assert (x.var(0).item(), x.var(dim=0, unbiased=False).item()) == (1, 2 / 3)

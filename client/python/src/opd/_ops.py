@@ -2,10 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 Call = Callable[..., Any]
+
+
+def untied(op: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
+    """Names an overload for the everyday calls that fit two, which the daemon would refuse."""
+    match op:
+        case "arange" | "aten::arange" if len(args) == 2:
+            return "aten::arange.start_step"
+        case "to" | "aten::to" if len(args) == 1:
+            return "aten::to.dtype_layout"
+        case "var" | "aten::var" if len(args) <= 2 and "unbiased" not in kwargs:
+            return "aten::var.correction"
+    return op
 
 
 class Operator:

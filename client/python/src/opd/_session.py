@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from . import _arrays, _schema, _scope, _transfer
+from . import _arrays, _ops, _schema, _scope, _transfer
 from ._arrays import STORED, Array, Elements
 from ._connection import Connection
 from ._errors import FailedPrecondition, InvalidArgument
@@ -63,7 +63,7 @@ class Session:
 
     def call(self, op: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Steps[Any]:
         scope = _scope.current(self.connection)
-        fields: Fields = {"op": op}
+        fields: Fields = {"op": _ops.untied(op, args, kwargs)}
         if scope.include is not None:
             fields["include"] = list(scope.include)
         if scope.exclude is not None:
