@@ -26,6 +26,8 @@ type Frame struct {
 	mirrors mirrors
 	written atomic.Bool // the elements that came with the arguments may be stale
 	ended   atomic.Bool
+
+	alsoWritten []int64 // the arguments that this call writes with no `!` in the schema
 }
 
 // A BoxedKernel can serve any operator. It gives a value for each of the schema's returns.
@@ -104,7 +106,7 @@ func (c *Client) invoked(id int64, invoke *opdv1.Invoke) {
 
 func (c *Client) serve(id int64, invoke *opdv1.Invoke, k *kernel) {
 	f := &Frame{Op: invoke.Op, Key: invoke.Key, Keys: invoke.Keys, client: c, id: invoke.Frame, lanes: newLanes(frameLanes)}
-	f.Args = decode(invoke.Args, f.borrow)
+	f.Args, f.alsoWritten = decode(invoke.Args, f.borrow), invoke.AlsoWritten
 	// The daemon doesn't say when it gives up on a kernel, but by this time it has.
 	ctx, cancel := context.WithTimeout(context.WithValue(c.session.ctx, frameKey{}, f), c.kernelTimeout)
 	defer cancel()

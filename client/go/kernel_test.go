@@ -234,3 +234,21 @@ func TestAFallthroughSkipsALayer(t *testing.T) {
 	must(c.Fallthrough(ctx, "", "Tracer", opd.Override()))
 	holds[int64](t, must(c.Call(ctx, "relu", []int{1}, opd.Include("Tracer"))), 1)
 }
+
+func TestBatchNormsUpdateOfItsStatisticsIsKeptOrRefused(t *testing.T) {
+	c := connect(t)
+	zeros := func(shape ...int) *opd.Tensor { return must(c.Call(ctx, "zeros", shape)) }
+	train := func(channels int, mean any) error {
+		return errorOf(c.Call(ctx, "batch_norm", zeros(2, channels), nil, nil, mean, zeros(channels), true, 0.5, 0.0, false))
+	}
+	for _, channels := range []int{1, 300_000} {
+		fails(t, train(channels, counting(channels)), opd.ErrInvalidArgument, "'running_mean': the operator writes it")
+	}
+	must(c.Kernel(ctx, "batch_norm", "CPU", func(x floats, _, _, mean, _ *floats, _, _, _, _ any) floats {
+		mean.Data[0] = 6
+		return x
+	}, opd.Override()))
+	mean := zeros(1)
+	check(train(1, mean))
+	holds[float32](t, mean, 6)
+}

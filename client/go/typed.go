@@ -106,7 +106,8 @@ func (k *typedKernel) run(ctx context.Context, f *Frame) ([]any, error) {
 	}
 	for i, arg := range k.schema.args {
 		value := reflect.New(k.parameters[i]).Elem()
-		if err := u.unbox(value, f.Args[i], arg.written); err != nil {
+		written := arg.written || slices.Contains(f.alsoWritten, int64(i))
+		if err := u.unbox(value, f.Args[i], written); err != nil {
 			return nil, within(err, "%s: argument '%s'", f.Op, arg.name)
 		}
 		in = append(in, value)

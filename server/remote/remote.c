@@ -27,6 +27,17 @@ static opd_status show_arguments(opd_ctx *cx, const opd_frame *frame, opd_value 
   return status;
 }
 
+/* So that no client needs a list of its own. See Note [Writes that a schema omits]. */
+static opd_value list_omitted_writes(const opd_frame *frame, int64_t *positions) {
+  const opd_schema *schema = frame->call->op->schema;
+  size_t count = 0;
+  for (size_t i = 0; i < schema->nargs; i++) {
+    if (!schema->args[i].written && opd_schema_writes(schema, i, frame->args))
+      positions[count++] = (int64_t)i;
+  }
+  return opd_value_ints(positions, count);
+}
+
 static opd_status invoke(opd_ctx *cx, opd_frame *frame) {
   const opd_call *call = frame->call;
   opd_key members[OPD_SLOT_COUNT];
@@ -35,6 +46,8 @@ static opd_status invoke(opd_ctx *cx, opd_frame *frame) {
   for (size_t i = 0; i < key_count; i++) keys[i] = opd_value_string(opd_key_name(members[i]));
   opd_value args;
   OPD_TRY(show_arguments(cx, frame, &args));
+  int64_t positions[OPD_MAX_ARGUMENTS];
+  opd_value omitted = list_omitted_writes(frame, positions);
   /* clang-format off */
   opd_value pairs[] = {
       opd_value_string("frame"),        opd_value_int(frame->id),
@@ -43,9 +56,11 @@ static opd_status invoke(opd_ctx *cx, opd_frame *frame) {
       opd_value_string("key"),          opd_value_string(cx->key),
       opd_value_string("keys"),         opd_value_list(keys, key_count),
       opd_value_string("args"),         args,
+      opd_value_string("also_written"), omitted,
   };
   /* clang-format on */
   opd_value fields = OPD_VALUE_PAIRS(pairs);
+  if (omitted.ints.len == 0) fields.list.len--;
   return opd_frame_invoke(frame, &fields, cx->err);
 }
 

@@ -50,6 +50,7 @@ def test_the_update_passes_through_a_remote_kernel(peer, host, kernel):
     host.register(op="batch_norm", key="Tracer", override=True)
     given = arguments(MEAN, VARIANCE, training=True)
     request, invoke = begin(peer, host, "batch_norm", *given, include=["Tracer"])
+    assert invoke.fields["also_written"] == [3, 4]
     invoke.reply(kernel(invoke))
     peer.result(request)
     assert (held(peer, 1), held(peer, 2)) == ([1], [6])
@@ -59,5 +60,6 @@ def test_a_remote_kernel_cannot_turn_training_on(peer, host):
     host.register(op="batch_norm", key="Tracer", override=True, data=False)
     given = arguments(MEAN, VARIANCE, training=False)
     _, invoke = begin(peer, host, "batch_norm", *given, include=["Tracer"])
+    assert not invoke.fields.get("also_written")
     with refused(Code.PERMISSION_DENIED, "read-only"):
         invoke.ask("redispatch", args=arguments(*invoke.args[3:5], training=True))

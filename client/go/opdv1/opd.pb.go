@@ -3556,7 +3556,9 @@ type Invoke struct {
 	Keys []string `protobuf:"bytes,5,rep,name=keys,proto3" json:"keys,omitempty"`
 	// Every argument in schema order. A tensor is lent until the reply, and has both an id and its
 	// data. To pass it on, send the id alone.
-	Args          []*Value `protobuf:"bytes,6,rep,name=args,proto3" json:"args,omitempty"`
+	Args []*Value `protobuf:"bytes,6,rep,name=args,proto3" json:"args,omitempty"`
+	// The positions in `args` that this call writes, though the schema has no `!` on them.
+	AlsoWritten   []int64 `protobuf:"varint,7,rep,packed,name=also_written,json=alsoWritten,proto3" json:"also_written,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3629,6 +3631,13 @@ func (x *Invoke) GetKeys() []string {
 func (x *Invoke) GetArgs() []*Value {
 	if x != nil {
 		return x.Args
+	}
+	return nil
+}
+
+func (x *Invoke) GetAlsoWritten() []int64 {
+	if x != nil {
+		return x.AlsoWritten
 	}
 	return nil
 }
@@ -4061,14 +4070,15 @@ const file_opd_proto_rawDesc = "" +
 	"\bprotocol\x18\x03 \x01(\x03R\bprotocol\"5\n" +
 	"\x05Error\x12\x12\n" +
 	"\x04code\x18\x01 \x01(\x05R\x04code\x12\x18\n" +
-	"\amessage\x18\x02 \x01(\tR\amessage\"\x9b\x01\n" +
+	"\amessage\x18\x02 \x01(\tR\amessage\"\xbe\x01\n" +
 	"\x06Invoke\x12\x14\n" +
 	"\x05frame\x18\x01 \x01(\x03R\x05frame\x12\"\n" +
 	"\fregistration\x18\x02 \x01(\x03R\fregistration\x12\x0e\n" +
 	"\x02op\x18\x03 \x01(\tR\x02op\x12\x10\n" +
 	"\x03key\x18\x04 \x01(\tR\x03key\x12\x12\n" +
 	"\x04keys\x18\x05 \x03(\tR\x04keys\x12!\n" +
-	"\x04args\x18\x06 \x03(\v2\r.opd.v1.ValueR\x04args\"\x8a\x01\n" +
+	"\x04args\x18\x06 \x03(\v2\r.opd.v1.ValueR\x04args\x12!\n" +
+	"\falso_written\x18\a \x03(\x03R\valsoWritten\"\x8a\x01\n" +
 	"\x05Reply\x12-\n" +
 	"\aresults\x18\x01 \x01(\v2\x11.opd.v1.ValueListH\x00R\aresults\x12 \n" +
 	"\n" +

@@ -22,6 +22,7 @@ export interface Invoke {
   key: string;
   keys: string[];
   args: unknown[];
+  also_written?: (number | bigint)[];
 }
 
 export interface Hosted {
@@ -84,6 +85,7 @@ export class Invocation implements Parent {
   around: Parent["around"];
   readonly #exactArgs: Value[];
   readonly #lent: Tensor[];
+  readonly #alsoWritten: number[];
   #schema: Schema = { args: [], returns: [] };
   #mirrors: Mirror[] = [];
 
@@ -99,6 +101,7 @@ export class Invocation implements Parent {
     this.args = receive(invoke.args, (description) => this.#borrow(description)) as Value[];
     this.#exactArgs = exact(this.args, invoke.args, floats.args) as Value[];
     this.#lent = tensorsIn(this.args);
+    this.#alsoWritten = invoke.also_written?.map(Number) ?? [];
   }
 
   /** Splits arguments in schema order for a call. One passed on unchanged stays 2.0 or 2. */
@@ -157,8 +160,11 @@ export class Invocation implements Parent {
   async #fetch(): Promise<void> {
     for (const tensor of this.#lent)
       if (tensor.device !== "meta") tensor.local ??= await read(this.operation(), tensor.handle);
-    this.#mirrors = tensorsIn(this.args.filter((_, i) => this.#schema.args[i].written)).flatMap(
-      (tensor) => (tensor.local ? [{ tensor, clean: bytesOf(tensor.local).slice() }] : []),
+    const written = this.args.filter(
+      (_, i) => this.#schema.args[i].written || this.#alsoWritten.includes(i),
+    );
+    this.#mirrors = tensorsIn(written).flatMap((tensor) =>
+      tensor.local ? [{ tensor, clean: bytesOf(tensor.local).slice() }] : [],
     );
     if (this.#mirrors.length) this.around = (operation, job) => this.#mirrored(operation, job);
   }

@@ -135,7 +135,7 @@ export class Parcel {
       this.#room -= bytes.length;
       return { dtype, shape, device, data: bytes };
     }
-    const slot = { id: 0 };
+    const slot = { id: 0, temporary: true }; // so that the daemon refuses a write that would be lost
     this.#uploads.push({ packed, slot });
     return slot;
   }

@@ -242,3 +242,22 @@ test("a change to data survives a nested call that writes other elements meanwhi
   await c.ops.t.outer(x);
   assert.deepEqual(await x.toArray(), [9, 7]);
 });
+
+test("batch_norm's update of its statistics is kept or refused", async () => {
+  await using c = await startClient();
+  const train = (x: Tensor, mean: Tensor | Float32Array, variance: Tensor) =>
+    c.ops.aten.batch_norm(x, null, null, mean, variance, true, 0.5, 0, false);
+  for (const channels of [1, 300_000]) {
+    const [x, variance] = [await c.ops.aten.ones([2, channels]), await c.ops.aten.ones([channels])];
+    const call = train(x, new Float32Array(channels), variance);
+    await assert.rejects(call, /'running_mean': the operator writes it/);
+  }
+  const kernel = (x: Floats, ...rest: Floats[]) => {
+    rest[2].data[0] = 6;
+    return x;
+  };
+  await c.kernel("aten::batch_norm", "CPU", kernel, { override: true });
+  const mean = await c.tensor([0]);
+  await train(await c.tensor([[0], [4]]), mean, await c.tensor([0]));
+  assert.deepEqual(await mean.toArray(), [6]);
+});

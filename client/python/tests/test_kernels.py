@@ -292,3 +292,30 @@ def test_a_function_in_place_of_a_name_is_refused(c):
     for register, *names in [c.kernel], [c.kernel, "aten::neg"], [c.fallback]:
         with pytest.raises(TypeError, match="expected a name, got a function"):
             register(*names, lambda x: x)
+
+
+def train(c, mean, variance):
+    batch = np.repeat(np.float32([[0], [4]]), mean.shape[0], axis=1)
+    return c.ops.aten.batch_norm(batch, None, None, mean, variance, True, 0.5, 0.0, False)
+
+
+@pytest.mark.parametrize("channels", [1, 300_000])
+def test_batch_norm_updates_shared_statistics_and_refuses_copied_ones(c, channels):
+    mean, variance = (c.shared_array((channels,), "float32") for _ in range(2))
+    train(c, mean, variance)
+    assert (mean[-1], variance[-1]) == (1, 4)
+    with pytest.raises(opd.InvalidArgument, match="'running_var': the operator writes it"):
+        train(c, mean, variance.copy())
+
+
+def test_a_kernel_of_batch_norm_writes_the_statistics(c, other):
+    def kernel(x, weight, bias, mean, variance, *_):
+        mean.numpy()[:] = 6
+        result = opd.current_frame().redispatch()
+        variance.numpy()[:] += 1
+        return result
+
+    other.kernel("aten::batch_norm", "CPU", kernel, override=True)
+    mean, variance = c.tensor([0.0]), c.tensor([0.0])
+    train(c, mean, variance)
+    assert (mean.tolist(), variance.tolist()) == ([4], [5])

@@ -102,6 +102,38 @@ TEST(writes_reach_the_caller_whether_or_not_they_are_returned) {
   assert_floats(y, 11);
 }
 
+/* Sets the running mean, and leaves the rest to the built-in kernel. */
+static opd_status set_mean(opd_ctx *cx, const opd_value *args, opd_value *results) {
+  *(float *)args[3].tensor->data = 6;
+  return opd_ctx_redispatch(cx, args, results);
+}
+
+static opd_status train(opd_value mean, opd_value variance) {
+  opd_tensor *batch;
+  assert_ok(opd_tensor_view(FLOATS(0, 4).tensor, 2, ARRAY(int64_t, 2, 1), NULL, 0, &batch, &err));
+  opd_value none = opd_value_none();
+  opd_value result = none;
+  opd_status status =
+      opd_call(client, "batch_norm",
+               ARGS(rig_own(batch), none, none, mean, variance, opd_value_bool(true),
+                    opd_value_float(0.5), opd_value_float(0), opd_value_bool(false)),
+               NULL, &result, 1, &err);
+  opd_value_clear(&result, 1);
+  return status;
+}
+
+TEST(a_write_that_the_schema_omits_is_kept_or_refused) {
+  opd_value mean = rig_put(FLOATS(0));
+  opd_value variance = rig_put(FLOATS(0));
+  assert_fails(train(mean, FLOATS(0)), OPD_INVALID_ARGUMENT, "'running_var': the operator writes");
+  static const opd_kernel kernel = {set_mean};
+  opd_registration r = {"batch_norm", "CPU", &kernel, .override = true};
+  assert_ok(opd_register(client, &r, NULL, &err));
+  assert_ok(train(mean, variance));
+  assert_floats(mean, 4);
+  assert_floats(variance, 4);
+}
+
 static opd_status scale_out(opd_ctx *cx, const opd_tensor *x, opd_tensor *out,
                             opd_tensor **result) {
   return out->numel ? OPD_ABORTED : scale(cx, x, 3, result);
@@ -292,6 +324,7 @@ int main(void) {
       RIG_TEST(arguments_arrive_boxed_as_for_a_built_in_kernel),
       RIG_TEST(parallel_work_comes_in_pieces_of_the_grain_and_memory_starts_as_zeros),
       RIG_TEST(writes_reach_the_caller_whether_or_not_they_are_returned),
+      RIG_TEST(a_write_that_the_schema_omits_is_kept_or_refused),
       RIG_TEST(an_out_kernel_can_resize_its_argument),
       RIG_TEST(a_kernel_and_the_operators_that_it_calls_see_each_others_writes),
       RIG_TEST(writes_to_an_argument_and_its_view_are_merged_or_refused),

@@ -54,6 +54,7 @@ class Frame:
         self.kwargs = {argument.name: value for argument, value in pairs if argument.keyword_only}
         self._by_name = {argument.name: value for argument, value in pairs}
         self._written = set(_tensors(value for argument, value in pairs if argument.written))
+        self._written.update(_tensors(pairs[i][1] for i in invoke.get("also_written", ())))
         self._mirrors: dict[Tensor, _Mirror] = {}
         self._mirroring = threading.RLock()  # the tasks of one event loop must not block each other
 

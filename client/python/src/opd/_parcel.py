@@ -92,7 +92,7 @@ class Parcel:
         if elements.array.nbytes <= self._room:
             self._room -= elements.array.nbytes
             return _transfer.inline(elements, self._device)
-        self._large.append(({}, elements))
+        self._large.append(({"temporary": True}, elements))  # the daemon refuses a lost write
         return self._large[-1][0]
 
     def expose(self, value: Any) -> bool:
