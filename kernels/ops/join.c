@@ -283,11 +283,12 @@ static opd_status stack(opd_ctx *cx, opd_list tensors, int64_t dim, opd_tensor *
   int at;
   OPD_TRY(opd_expect_rank_fits("tensors", (size_t)first->ndim + 1, cx->err));
   OPD_TRY(opd_wrap_dim("dim", dim, first->ndim + 1, &at, cx->err));
+  opd_device device = cx->device == OPD_META ? first->device : cx->device;
   for (size_t i = 0; i < tensors.len; i++) {
     const opd_tensor *t = tensors.at[i].tensor;
-    if (t->device != cx->device && cx->device != OPD_META)
-      return opd_bad_argument(cx->err, "tensors", "item %zu is on %s, but the call runs on %s", i,
-                              opd_device_name(t->device), opd_device_name(cx->device));
+    if (t->device != device)
+      return opd_bad_argument(cx->err, "tensors", "item %zu is on %s, but expected %s", i,
+                              opd_device_name(t->device), opd_device_name(device));
     if (t->ndim != first->ndim ||
         memcmp(t->size, first->size, (size_t)t->ndim * sizeof *t->size) != 0)
       return opd_bad_argument(cx->err, "tensors", "item %zu has shape %s, but item 0 has %s", i,

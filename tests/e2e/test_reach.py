@@ -61,6 +61,8 @@ def test_stack_reads_no_meta_tensor_whatever_the_key(peer, host):
     hollow = {"dtype": "float32", "shape": [1], "device": "meta"}
     with host.serving(), refused(Code.INVALID_ARGUMENT, "item 1 is on meta"):
         peer.call("stack", [tensor([1]), hollow], include=["Tracer"])
+    with refused(Code.INVALID_ARGUMENT, "item 1 is on meta"):
+        peer.call("stack", [tensor([1]), hollow])
 
 
 def test_no_gap_shows_what_another_tensor_left(peer):
