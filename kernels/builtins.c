@@ -6,8 +6,8 @@
   X(activations) \
   X(arange) \
   X(attention) \
+  X(batch_norm) \
   X(binary) \
-  X(channel_norms) \
   X(choose) \
   X(closeness) \
   X(compare) \
@@ -20,6 +20,7 @@
   X(embedding_bag) \
   X(factory) \
   X(gather) \
+  X(group_norm) \
   X(join) \
   X(matmul) \
   X(nll_loss) \

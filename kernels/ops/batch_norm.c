@@ -1,175 +1,12 @@
-/* channel_norms.c: batch norm and group norm. Both find a centre, scale and shift for each channel,
- * and then rescale the input in the result's memory format. */
-#include <math.h>
-
+/* batch_norm.c: the norm whose statistics are of one channel in all samples. */
+#include "channel_norm.h"
 #include "iter.h"
 #include "kernels.h"
 #include "layout.h"
-#include "normalize.h"
 #include "opd/box.h"
 #include "ops/norm_checks.h"
 #include "overlap.h"
-#include "reduce.h"
 #include "temporary.h"
-
-enum { GRAIN = 4096 }; /* statistics in a piece */
-
-/* `in` has the result's dtype and strides. */
-typedef struct {
-  const opd_tensor *in, *weight, *bias;
-  opd_channels channels;
-  double eps;
-  bool zero_for_constants; /* a variance and eps of 0 give an rstd of 0, as in PyTorch's batch norm
-                            */
-} job;
-
-/* In float64, for each channel of a batch or for each group of each sample. */
-typedef struct {
-  opd_tensor *mean, *variance, *rstd;
-} statistics;
-
-static void end_statistics(statistics *s) {
-  opd_tensor_release(s->mean);
-  opd_tensor_release(s->variance);
-  opd_tensor_release(s->rstd);
-}
-#define STATISTICS __attribute__((cleanup(end_statistics))) statistics
-
-/* Views a dense tensor in three dimensions, and finds the moments over some of them. */
-static opd_status find_moments(opd_ctx *cx, const opd_tensor *t, const int64_t size[3],
-                               opd_ints dims, statistics *s) {
-  OPD_TEMPORARY opd_tensor *view = NULL;
-  OPD_TRY(opd_tensor_view(t, 3, size, NULL, t->offset, &view, cx->err));
-  opd_reduction r = {&opd_cpu_fold_twice->moments,
-                     view,
-                     &dims,
-                     .result_dtype = OPD_F64,
-                     .finish = opd_finish_moments,
-                     .second = &s->mean,
-                     .second_dtype = OPD_F64};
-  return opd_reduce(cx, &r, &s->variance);
-}
-
-/* Rescaling by the input's own statistics. */
-
-typedef struct {
-  const job *job;
-  const statistics *stats;
-  const double *weight, *bias;
-  int64_t sharing; /* channels for each statistic */
-  int64_t count;
-  double *terms; /* `count` centres, then the scales, then the shifts */
-} derivation;
-
-static void derive_terms(void *arg, int64_t begin, int64_t end, void *scratch) {
-  (void)scratch;
-  const derivation *d = arg;
-  const job *j = d->job;
-  for (int64_t i = begin; i < end; i++) {
-    int64_t k = i / d->sharing;
-    int64_t channel = i % j->channels.channels;
-    double mean = ((const double *)d->stats->mean->data)[k];
-    double variance = ((const double *)d->stats->variance->data)[k];
-    bool constant = j->zero_for_constants && variance == 0 && j->eps == 0;
-    double rstd = constant ? 0 : 1 / sqrt(variance + j->eps);
-    if (i % d->sharing == 0) ((double *)d->stats->rstd->data)[k] = rstd;
-    /* The shift makes up for the part of the mean that a float lacks. */
-    double centre = j->in->dtype == OPD_F64 ? mean : (float)mean;
-    double scale = d->weight ? rstd * d->weight[channel] : rstd;
-    d->terms[i] = centre;
-    d->terms[d->count + i] = scale;
-    d->terms[2 * d->count + i] =
-        (d->bias ? d->bias[channel] : 0) + (centre == mean ? 0 : (centre - mean) * scale);
-  }
-}
-
-/* Sets `s->rstd` too. */
-static opd_status rescale_by(opd_ctx *cx, job j, statistics *s) {
-  OPD_TEMPORARY opd_tensor *weight = NULL;
-  OPD_TEMPORARY opd_tensor *bias = NULL;
-  OPD_TEMPORARY opd_tensor *exact = NULL;
-  OPD_TEMPORARY opd_tensor *terms = NULL;
-  int64_t count = j.channels.channels * (j.channels.per_sample ? j.channels.samples : 1);
-  OPD_TRY(opd_stage(cx, j.weight, OPD_F64, NULL, &weight));
-  OPD_TRY(opd_stage(cx, j.bias, OPD_F64, NULL, &bias));
-  OPD_TRY(opd_tensor_new(cx, OPD_F64, (size_t)s->mean->ndim, s->mean->size, &s->rstd));
-  OPD_TRY(opd_tensor_new(cx, OPD_F64, 2, (int64_t[]){3, count}, &exact));
-  derivation d = {
-      &j,    s,          opd_data_or_null(weight), opd_data_or_null(bias), count / s->mean->numel,
-      count, exact->data};
-  OPD_TRY(opd_parallel(cx, count, GRAIN, derive_terms, &d));
-  OPD_TRY(opd_stage(cx, exact, opd_parameter_dtype(j.in->dtype), NULL, &terms));
-  size_t third = opd_tensor_bytes(terms) / 3;
-  j.channels.centre = terms->data;
-  j.channels.scale = (const char *)terms->data + third;
-  j.channels.shift = (const char *)terms->data + 2 * third;
-  return opd_rescale_channels(cx, j.in->dtype, j.channels);
-}
-
-static opd_channels channels_of(const opd_tensor *in, const opd_tensor *out, int64_t samples,
-                                int64_t channels) {
-  return (opd_channels){out->data,
-                        in->data,
-                        samples,
-                        channels,
-                        in->numel / samples / channels,
-                        .channels_last = !opd_tensor_is_contiguous(out)};
-}
-
-/* Group norm. */
-
-static void add_variances(void *arg, int64_t begin, int64_t end, void *scratch) {
-  (void)scratch;
-  const statistics *pair = arg;
-  for (int64_t i = begin; i < end; i++)
-    ((double *)pair[0].variance->data)[i] += ((const double *)pair[1].mean->data)[i];
-}
-
-static opd_status find_group_moments(opd_ctx *cx, const job *j, int64_t groups, statistics *s) {
-  const opd_channels *c = &j->channels;
-  const opd_ints middle = {(const int64_t[]){1}, 1};
-  const opd_ints last = {(const int64_t[]){2}, 1};
-  int64_t size[] = {c->samples, groups, c->channels / groups * (c->channels_last ? 1 : c->pixels)};
-  if (!c->channels_last) return find_moments(cx, j->in, size, last, s);
-  /* A group's elements lie in short runs, so go by channel. Then a group's variance is that of its
-   * channels' means, plus the mean of their variances. */
-  STATISTICS channels = {0};
-  STATISTICS variances = {0};
-  OPD_TRY(
-      find_moments(cx, j->in, (int64_t[]){c->samples, c->pixels, c->channels}, middle, &channels));
-  OPD_TRY(find_moments(cx, channels.mean, size, last, s));
-  OPD_TRY(find_moments(cx, channels.variance, size, last, &variances));
-  return opd_parallel(cx, s->mean->numel, GRAIN, add_variances, (statistics[]){*s, variances});
-}
-
-static opd_status native_group_norm(opd_ctx *cx, const opd_tensor *input, const opd_tensor *weight,
-                                    const opd_tensor *bias, int64_t samples, int64_t channels,
-                                    int64_t pixels, int64_t groups, double eps, opd_tensor **out,
-                                    opd_tensor **mean, opd_tensor **rstd) {
-  opd_dtype dtype = opd_norm_dtype(input, weight, bias);
-  OPD_TRY(
-      opd_norm_check_groups(input, (opd_groups){samples, channels, pixels, groups}, 1, cx->err));
-  OPD_TRY(opd_norm_check_affine("weight", weight, (opd_ints){&channels, 1}, dtype, cx->err));
-  OPD_TRY(opd_norm_check_affine("bias", bias, (opd_ints){&channels, 1}, dtype, cx->err));
-  OPD_TRY(opd_norm_new_result(cx, input, out));
-  OPD_TRY(opd_tensor_new(cx, dtype, 2, (int64_t[]){samples, groups}, mean));
-  OPD_TRY(opd_tensor_new(cx, dtype, 2, (int64_t[]){samples, groups}, rstd));
-  if (cx->device == OPD_META || input->numel == 0) return OPD_OK;
-
-  OPD_TEMPORARY opd_tensor *in = NULL;
-  STATISTICS s = {0};
-  OPD_TRY(opd_stage(cx, input, input->dtype, (*out)->stride, &in));
-  job j = {in, weight, bias, channels_of(in, *out, samples, channels), eps};
-  j.channels.per_sample = true;
-  OPD_TRY(find_group_moments(cx, &j, groups, &s));
-  OPD_TRY(rescale_by(cx, j, &s));
-  OPD_TRY(opd_copy_fresh(cx, *mean, s.mean));
-  return opd_copy_fresh(cx, *rstd, s.rstd);
-}
-OPD_BOX(native_group_norm, Tensor, OptTensor, OptTensor, Int, Int, Int, Int, Float, RetTensor,
-        RetTensor, RetTensor);
-
-/* Batch norm. */
 
 typedef struct {
   const opd_tensor *input, *weight, *bias;
@@ -193,7 +30,7 @@ static void derive_scales(void *arg, int64_t begin, int64_t end, void *scratch) 
                           (const char *)f->variance->data + at, f->eps);
 }
 
-static opd_status infer(opd_ctx *cx, const batch *b, job j) {
+static opd_status infer(opd_ctx *cx, const batch *b, opd_channel_norm j) {
   const opd_dtype dtype = opd_parameter_dtype(j.in->dtype);
   OPD_TEMPORARY opd_tensor *weight = NULL;
   OPD_TEMPORARY opd_tensor *bias = NULL;
@@ -206,7 +43,7 @@ static opd_status infer(opd_ctx *cx, const batch *b, job j) {
   OPD_TRY(opd_stage(cx, b->running_mean, dtype, NULL, &mean));
   OPD_TRY(opd_stage(cx, b->running_var, dtype, NULL, &variance));
   OPD_TRY(opd_tensor_new(cx, dtype, 1, &j.channels.channels, &scale));
-  OPD_TRY(opd_parallel(cx, scale->numel, GRAIN, derive_scales,
+  OPD_TRY(opd_parallel(cx, scale->numel, OPD_STATISTICS_GRAIN, derive_scales,
                        &(inference){dtype, scale, weight, variance, b->eps}));
   j.channels.centre = mean->data;
   j.channels.scale = scale->data;
@@ -231,21 +68,21 @@ static opd_status update(opd_ctx *cx, const opd_tensor *running, const opd_tenso
                          double momentum, double factor) {
   OPD_TEMPORARY opd_tensor *next = NULL;
   OPD_TRY(opd_packed_copy(cx, running, OPD_F64, &next));
-  OPD_TRY(opd_parallel(cx, next->numel, GRAIN, blend_in,
+  OPD_TRY(opd_parallel(cx, next->numel, OPD_STATISTICS_GRAIN, blend_in,
                        &(blend){next->data, latest->data, momentum, factor}));
   return opd_copy(cx, (opd_tensor *)running, next);
 }
 
 /* `mean` and `rstd` may be NULL. */
-static opd_status train(opd_ctx *cx, const batch *b, job j, const opd_tensor *mean,
+static opd_status train(opd_ctx *cx, const batch *b, opd_channel_norm j, const opd_tensor *mean,
                         const opd_tensor *rstd) {
   const opd_channels *c = &j.channels;
   int64_t count = c->samples * c->pixels;
   int64_t size[] = {c->channels_last ? count : c->samples, c->channels,
                     c->channels_last ? 1 : c->pixels};
-  STATISTICS s = {0};
-  OPD_TRY(find_moments(cx, j.in, size, (opd_ints){(const int64_t[]){0, 2}, 2}, &s));
-  OPD_TRY(rescale_by(cx, j, &s));
+  OPD_STATISTICS s = {0};
+  OPD_TRY(opd_find_moments(cx, j.in, size, (opd_ints){(const int64_t[]){0, 2}, 2}, &s));
+  OPD_TRY(opd_rescale_by(cx, j, &s));
   if (mean) OPD_TRY(opd_copy_fresh(cx, mean, s.mean));
   if (rstd) OPD_TRY(opd_copy_fresh(cx, rstd, s.rstd));
   if (!b->running_mean) return OPD_OK;
@@ -303,9 +140,9 @@ static opd_status run_batch(opd_ctx *cx, batch b, opd_tensor **out, opd_tensor *
 
   OPD_TEMPORARY opd_tensor *in = NULL;
   OPD_TRY(opd_stage(cx, input, input->dtype, (*out)->stride, &in));
-  job j = {in,     b.weight,
-           b.bias, channels_of(in, *out, in->size[0], in->size[1]),
-           b.eps,  .zero_for_constants = true};
+  opd_channel_norm j = {in,     b.weight,
+                        b.bias, opd_channels_of(in, *out, in->size[0], in->size[1]),
+                        b.eps,  .zero_for_constants = true};
   return b.training ? train(cx, &b, j, mean ? *mean : NULL, rstd ? *rstd : NULL) : infer(cx, &b, j);
 }
 
@@ -359,10 +196,7 @@ static opd_status no_training(opd_ctx *cx, const opd_tensor *input, const opd_te
 OPD_BOX(no_training, Tensor, OptTensor, OptTensor, Tensor, Tensor, Float, Float, RetTensor,
         RetTensor, RetTensor);
 
-const opd_impl opd_channel_norms_impls[] = {
-    {"aten::native_group_norm(Tensor input, Tensor? weight, Tensor? bias, SymInt N, SymInt C, "
-     "SymInt HxW, int group, float eps) -> (Tensor, Tensor, Tensor)",
-     "CPU Meta", &native_group_norm_kernel},
+const opd_impl opd_batch_norm_impls[] = {
     {"aten::batch_norm(Tensor input, Tensor? weight, Tensor? bias, Tensor? running_mean, Tensor? "
      "running_var, bool training, float momentum, float eps, bool cudnn_enabled) -> Tensor",
      "CPU Meta", &batch_norm_kernel},
