@@ -40,6 +40,11 @@ static bool winograd_pays(const opd_conv_plan *p) {
          9 * (double)(p->batch * c->y.grid * c->x.grid);
 }
 
+/* What one position covers. In floating point, since dilations may be huge. */
+static double least_pixels(const opd_conv2d *c) {
+  return (double)opd_conv_span(&c->y, 1) * (double)opd_conv_span(&c->x, 1);
+}
+
 /* Sets the loop, or leaves it NULL. */
 static method choose_method(opd_conv_plan *p) {
   const struct opd_cpu_convolution *cpu = opd_cpu_convolution;
@@ -54,12 +59,14 @@ static method choose_method(opd_conv_plan *p) {
               OPD_CONV_SUMS,
               0.2};
   if (c->ins == 1 && c->outs == 1 && p->groups > 1) {
-    if (taps <= OPD_CONV_DEPTHWISE_TAPS) p->loop = cpu->depthwise;
+    p->loop = cpu->depthwise;
     m.cost += MOVE_COST;
     m.channel_unit = opd_max(cpu->lanes, 16);
     m.chunk = 0;
     m.most_area = DEPTHWISE_AREA;
-    m.most_channels = OPD_CONV_DEPTHWISE_CHANNELS;
+    /* A large window takes few channels, so that it has room for many positions. */
+    int64_t room = (int64_t)(OPD_CONV_WINDOW / (8 * least_pixels(c))) / 16 * 16;
+    m.most_channels = opd_min(opd_max(room, 16), OPD_CONV_DEPTHWISE_CHANNELS);
     m.channels_per_position = c->image.channels_last ? 1 : 0;
   } else if (m.cost > MOST_DEPTH || (p->groups > 1 && c->outs < 3)) {
     p->loop = NULL;
@@ -147,10 +154,11 @@ static void consider_sharing(opd_conv_plan *p, method m, int64_t area, int threa
 /* Whether strides or dilations skip so much that windows would be mostly waste. This also makes
  * sure that the least block fits, so that it doesn't depend on the threads whether any does. */
 static bool is_sparse(const opd_conv2d *c, const method *m) {
-  double pixels = (double)opd_conv_span(&c->y, 1) * (double)opd_conv_span(&c->x, 1);
+  double pixels = least_pixels(c);
   double skipped = (double)c->y.stride * (double)c->x.stride;
-  int64_t taps = c->y.taps * c->x.taps;
-  return skipped > (double)(16 * taps) || pixels > (double)(64 * taps) ||
+  double taps = (double)(c->y.taps * c->x.taps);
+  double most_per_tap = m->chunk ? 64 : 256; /* columns serve a depthwise layer badly */
+  return skipped > 16 * taps || pixels > most_per_tap * taps ||
          pixels * (double)opd_round_up(m->chunk ? m->chunk : m->most_channels, 16) >
              OPD_CONV_WINDOW;
 }

@@ -56,7 +56,6 @@ enum {
   OPD_CONV_SUMS = 48 << 10,    /* elements */
   OPD_CONV_STEPS = 2048,       /* taps times the chunk of `direct` */
   OPD_CONV_DEPTHWISE_CHANNELS = 256,
-  OPD_CONV_DEPTHWISE_TAPS = 512,
   OPD_CONV_WINOGRAD_CHUNK = 128,
   OPD_CONV_WINOGRAD_ROWS = 2048,              /* points times squares of 2 by 2 positions */
   OPD_CONV_WINOGRAD_SUMS = 4 * OPD_CONV_SUMS, /* that times channels */

@@ -29,6 +29,9 @@ typedef struct {
   float of_grid[OPD_CONV_WINOGRAD_SUMS + OPD_CONV_SPREAD];
 } opd_conv_scratch;
 _Static_assert(sizeof(opd_conv_scratch) <= OPD_SCRATCH_SIZE, "the scratch is too small");
+_Static_assert(sizeof((opd_conv_scratch *)0)->weights / sizeof(float) >=
+                   OPD_CONV_WINDOW + OPD_GEMM_PACK_SIDE * OPD_CONV_DEPTHWISE_CHANNELS,
+               "depthwise weights may be as many as the pixels of a window");
 
 /* See Note [Windows]. */
 typedef struct {
