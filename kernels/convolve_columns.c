@@ -3,6 +3,7 @@
  * contiguous, and the grid with its channels outermost, so that a slab may span images. */
 #include "iter.h"
 #include "product.h"
+#include "temporary.h"
 #include "unfold.h"
 
 enum {
@@ -241,9 +242,7 @@ opd_status opd_convolve_fold(opd_ctx *cx, const opd_conv *conv, const opd_tensor
 }
 
 opd_status opd_convolve_fill(opd_ctx *cx, const opd_tensor *t, const opd_tensor *bias) {
-  opd_value zero = opd_value_int(0);
-  opd_number number;
-  if (!bias) return opd_copy_fresh(cx, t, opd_number_of(&zero, &number));
+  if (!bias) return opd_fill_fresh(cx, t, opd_value_int(0));
   opd_tensor by_channel = *bias;
   for (; by_channel.ndim < t->ndim - 1; by_channel.ndim++) {
     by_channel.size[by_channel.ndim] = 1;

@@ -6,6 +6,7 @@
 #include "cpu/distance.h"
 #include "opd/box.h"
 #include "ops/matrices.h"
+#include "temporary.h"
 
 typedef struct {
   const opd_tensor *a, *b, *out;
@@ -72,11 +73,6 @@ static void run_blocks(void *arg, int64_t begin, int64_t end, void *scratch) {
   for (int64_t index = begin; index < end; index++) run_block(arg, index, scratch);
 }
 
-static void clear(void *arg, int64_t begin, int64_t end, void *scratch) {
-  (void)scratch;
-  memset((char *)arg + begin, 0, (size_t)(end - begin));
-}
-
 /* Long rows go in rounds, each of which adds some columns to the carry. */
 static opd_status measure(opd_ctx *cx, job *j) {
   enum { PIECE = 2 << 20, GRAIN = 1 << 18, SETUP = 16 }; /* in differences */
@@ -84,8 +80,7 @@ static opd_status measure(opd_ctx *cx, job *j) {
   j->m = opd_size_from_end(j->a, 2);
   j->n = opd_size_from_end(j->b, 2);
   j->k = opd_size_from_end(j->a, 1);
-  if (j->k == 0)
-    return opd_parallel(cx, (int64_t)opd_tensor_bytes(j->out), GRAIN, clear, j->out->data);
+  if (j->k == 0) return opd_fill_fresh(cx, j->out, opd_value_int(0));
   opd_dtype sum = opd_gemm_sum_type(j->out->dtype);
   int64_t row_cost =
       opd_min(j->n + SETUP, OPD_DISTANCE_COLS) * (opd_min(j->k, OPD_DISTANCE_DEPTH) + SETUP);
@@ -95,17 +90,15 @@ static opd_status measure(opd_ctx *cx, job *j) {
   j->row_blocks = opd_divide_up(j->m, j->rows);
   j->col_blocks = opd_divide_up(j->n, OPD_DISTANCE_COLS);
   int64_t matrices = j->is_triangle ? 1 : j->out->numel / j->m / j->n;
-  opd_tensor *carry = NULL;
+  OPD_TEMPORARY opd_tensor *carry = NULL;
   if (j->k > OPD_DISTANCE_DEPTH) {
     OPD_TRY(opd_tensor_new(cx, sum, 1, &j->out->numel, &carry));
     j->carry = carry->data;
   }
-  opd_status status = OPD_OK;
-  for (; status == OPD_OK && j->depth < j->k; j->depth += OPD_DISTANCE_DEPTH)
-    status = opd_parallel(cx, matrices * j->row_blocks * j->col_blocks,
-                          GRAIN / (j->rows * row_cost) + 1, run_blocks, j);
-  opd_tensor_release(carry);
-  return status;
+  for (; j->depth < j->k; j->depth += OPD_DISTANCE_DEPTH)
+    OPD_TRY(opd_parallel(cx, matrices * j->row_blocks * j->col_blocks,
+                         GRAIN / (j->rows * row_cost) + 1, run_blocks, j));
+  return OPD_OK;
 }
 
 static opd_status check_cdist(const opd_tensor *x1, const opd_tensor *x2, double p,
