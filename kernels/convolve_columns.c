@@ -1,9 +1,9 @@
 /* convolve_columns.c: any convolution and its gradients, as matrix products with one slab of
  * columns at a time. The operands are first brought to the sum type: the image and the weight
  * contiguous, and the grid with its channels outermost, so that a slab may span images. */
+#include "fresh.h"
 #include "iter.h"
 #include "product.h"
-#include "temporary.h"
 #include "unfold.h"
 
 enum {
@@ -242,7 +242,7 @@ opd_status opd_convolve_fold(opd_ctx *cx, const opd_conv *conv, const opd_tensor
 }
 
 opd_status opd_convolve_fill(opd_ctx *cx, const opd_tensor *t, const opd_tensor *bias) {
-  if (!bias) return opd_fill_fresh(cx, t, opd_value_int(0));
+  if (!bias) return opd_fill(cx, t, opd_value_int(0));
   opd_tensor by_channel = *bias;
   for (; by_channel.ndim < t->ndim - 1; by_channel.ndim++) {
     by_channel.size[by_channel.ndim] = 1;

@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "cpu/distance.h"
+#include "fresh.h"
 #include "opd/box.h"
 #include "ops/matrices.h"
 #include "temporary.h"
@@ -80,7 +81,7 @@ static opd_status measure(opd_ctx *cx, job *j) {
   j->m = opd_size_from_end(j->a, 2);
   j->n = opd_size_from_end(j->b, 2);
   j->k = opd_size_from_end(j->a, 1);
-  if (j->k == 0) return opd_fill_fresh(cx, j->out, opd_value_int(0));
+  if (j->k == 0) return opd_fill(cx, j->out, opd_value_int(0));
   opd_dtype sum = opd_gemm_sum_type(j->out->dtype);
   int64_t row_cost =
       opd_min(j->n + SETUP, OPD_DISTANCE_COLS) * (opd_min(j->k, OPD_DISTANCE_DEPTH) + SETUP);
