@@ -449,8 +449,9 @@ OPD_INLINE opd_vf32 opd_vf32_accumulate(opd_vf32 a, opd_vf32 b, opd_vf32 sum) {
   return sum;
 }
 OPD_INLINE opd_vf64 opd_vf64_accumulate(opd_vf64 a, opd_vf64 b, opd_vf64 sum) {
-  __asm__ volatile("fmla %0.2d, %1.2d, %2.2d" : "+w"(sum) : "w"(a), "w"(b));
-  return sum;
+  opd_vf32 bits = (opd_vf32)sum; /* the type that tiles keep it in, or GCC copies it about */
+  __asm__ volatile("fmla %0.2d, %1.2d, %2.2d" : "+w"(bits) : "w"(a), "w"(b));
+  return (opd_vf64)bits;
 }
 #else
 OPD_INLINE opd_vf32 opd_vf32_accumulate(opd_vf32 a, opd_vf32 b, opd_vf32 sum) {
