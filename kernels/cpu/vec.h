@@ -443,7 +443,17 @@ OPD_INLINE opd_vf64 opd_vf64_accumulate(opd_vf64 a, opd_vf64 b, opd_vf64 sum) {
   __asm__ volatile("vfmadd231pd %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b));
   return sum;
 }
-#elif defined(OPD_NEON) /* Here GCC would broadcast a factor in a register, not as it loads it. */
+#elif OPD_VEC_BYTES == 64 /* With 32, it would still spill two sums of the largest tile. */
+OPD_INLINE opd_vf32 opd_vf32_accumulate(opd_vf32 a, opd_vf32 b, opd_vf32 sum) {
+  __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+  return sum;
+}
+OPD_INLINE opd_vf64 opd_vf64_accumulate(opd_vf64 a, opd_vf64 b, opd_vf64 sum) {
+  opd_vf32 bits = (opd_vf32)sum; /* the type that tiles keep it in, or GCC copies it about */
+  __asm__ volatile("vfmadd231pd %2, %1, %0" : "+v"(bits) : "v"(a), "v"(b));
+  return (opd_vf64)bits;
+}
+#elif defined(OPD_NEON)   /* Here GCC would broadcast a factor in a register, not as it loads it. */
 OPD_INLINE opd_vf32 opd_vf32_accumulate(opd_vf32 a, opd_vf32 b, opd_vf32 sum) {
   __asm__ volatile("fmla %0.4s, %1.4s, %2.4s" : "+w"(sum) : "w"(a), "w"(b));
   return sum;
