@@ -99,6 +99,8 @@ static void plan(job *j) {
       j->span =
           opd_min(j->span, 2 * (int64_t)OPD_ATTENTION_ROWS_ELEMENTS / (breadth * j->sets.size)) &
           -8;
+    /* Spans may be all that the threads have to share, so a short last one would idle some. */
+    j->span = share(opd_max(a->form.key_count, 1), j->span, 8);
   }
   j->span = opd_min(j->span, opd_max(a->form.key_count, 1));
   j->spans = opd_divide_up(a->form.key_count, j->span);
