@@ -123,7 +123,7 @@ ROWS = {
     "layer_norm": accumulated(layer_norm),
     "log_softmax": accumulated(),
     "native_group_norm": accumulated(group_norm),
-    "native_group_norm_backward": trusting(group_norm_backward, *GRADIENT),
+    "native_group_norm_backward": trusting(group_norm_backward, *GRADIENT, "N", "C", "group"),
     "native_layer_norm": accumulated(layer_norm),
     "native_layer_norm_backward": trusting(layer_norm_backward, *GRADIENT),
     "rms_norm": accumulated(layer_norm),
