@@ -134,6 +134,9 @@ OPD_INLINE void copy_sized(int64_t size, int64_t rows, int64_t columns, opd_grid
     copy_rows(rows, columns * size, to, from);
   else if (in_chunks && from.column_step == 0)
     fill_rows(size, rows, columns * size, to, from);
+  else if (in_chunks && from.column_step == -size) /* constant steps let the compiler vectorise */
+    copy_elements(size, rows, columns, (opd_grid){to.at, to.row_step, size},
+                  (opd_grid){from.at, from.row_step, -size});
   else if (in_chunks && from.row_step == size && rows * size >= CHUNK)
     transpose(size, rows, columns, to, from);
   else if (columns >= rows)
