@@ -31,6 +31,7 @@ typedef struct {
 } scan;
 
 /* `carry` is NULL, or the row of sums that came before. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): the argument is a type. */
 #define ACCUMULATE(name, type)                                                   \
   static void name(type *sums, const type *carry, int64_t rows, int64_t width) { \
     if (width == 1) {                                                            \
@@ -42,6 +43,7 @@ typedef struct {
     for (int64_t i = width; i < rows * width; i++) sums[i] += sums[i - width];   \
   }
 /* NOLINTBEGIN(bugprone-macro-parentheses) */
+/* NOLINTEND(bugprone-macro-parentheses) */
 ACCUMULATE(accumulate_floats, double)
 ACCUMULATE(accumulate_integers, uint64_t)
 /* NOLINTEND(bugprone-macro-parentheses) */

@@ -10,9 +10,13 @@ static const opctl_hints known[] = {
     {"mv", 2, "vec=k"},
     {"bmm", 3, "mat2=bkm"},
     {"addmm", 2, "self=mm mat1=* mat2=km"},
+    {"addmv", 2, "self=m mat=* vec=k"},
+    {"baddbmm", 3, "self=bmm batch1=* batch2=bkm"},
     {"matmul", 1, "other=km"},
     {"linear", 1, "weight=mk"},
-    {"conv2d", 3, "weight=bb33"},
+    {"conv1d conv_transpose1d", 2, "weight=mm3"},
+    {"conv2d conv_transpose2d", 3, "weight=bb33"},
+    {"conv3d conv_transpose3d", 5, "weight=cc333"},
     {"convolution convolution_backward", 4, "weight=cc33"},
     {"scaled_dot_product_attention _cdist_forward _pdist_forward tril triu diagonal", 2},
     {"_scaled_dot_product_flash_attention_for_cpu", 4},
@@ -20,10 +24,12 @@ static const opctl_hints known[] = {
      "weight=c bias=c running_mean=c running_var=c"},
     {"_native_batch_norm_legit", 2, "weight=c bias=c running_mean=c running_var=c training=1"},
     {"native_group_norm native_group_norm_backward", 4, "N=n C=c HxW=mk mean=n1 rstd=n1"},
+    {"native_layer_norm_backward", 1,
+     "normalized_shape=* mean=+ rstd=+ weight=* bias=* output_mask=1"},
     {"avg_pool1d", 2, "kernel_size=2"},
     {"avg_pool2d max_pool2d max_pool2d_with_indices", 3, "kernel_size=22"},
-    {"avg_pool3d max_pool3d_with_indices", 4, "kernel_size=222"},
-    {"adaptive_avg_pool1d reflection_pad1d", 2},
+    {"avg_pool3d max_pool3d max_pool3d_with_indices", 4, "kernel_size=222"},
+    {"adaptive_avg_pool1d reflection_pad1d replication_pad1d", 2},
     {"adaptive_avg_pool2d _adaptive_avg_pool2d reflection_pad2d replication_pad2d", 3},
     {"_adaptive_avg_pool3d reflection_pad3d replication_pad3d", 4},
     {"_adaptive_avg_pool2d_backward", 3},
@@ -32,15 +38,18 @@ static const opctl_hints known[] = {
     {"grid_sampler_2d", 4, "grid=nmk2 interpolation_mode=0"},
     {"embedding embedding_dense_backward", 2, "indices=n num_weights=n"},
     {"_embedding_bag", 2, "indices=n offsets=1"},
-    {"index index_put index_put_", 1, "indices=n"},
-    {"index_select index_copy index_copy_ index_add index_add_", 1, "index=d"},
+    {"index index_put", 1, "indices=n"},
+    {"index_select index_copy index_add", 1, "index=d"},
     {"nll_loss_forward", 2, "target=n"},
     {"nll_loss_backward", 2, "grad_output= target=n total_weight="},
     {"select_scatter", 2, "src=n"},
     {"col2im", 2, "output_size=1k padding=00"},
     {"as_strided empty_strided", 1, "stride=+"},
-    {"clamp clamp_", 0, "min=1"},
+    {"clamp", 0, "min=1"},
     {"rand rand_like randn randn_like dropout native_dropout", .random = true},
+    {"randint", 1, "high=9", true},
+    {"scatter_reduce", 1, "reduce=sum"},
+    {"_assert_scalar", 0, "assert_msg=failed"},
     {"randperm", 1, "n=*", true},
     {NULL}};
 
@@ -54,7 +63,9 @@ static const char *after_word(const char *words, const char *name, size_t len) {
 const opctl_hints *opctl_hints_find(const opd_schema *schema) {
   const char *name = strrchr(schema->name, ':') + 1;
   const opctl_hints *row = known;
-  while (row->ops && !after_word(row->ops, name, strcspn(name, "."))) row++;
+  size_t len = strcspn(name, ".");
+  if (len > 1 && name[len - 1] == '_') len--;
+  while (row->ops && !after_word(row->ops, name, len)) row++;
   return row;
 }
 

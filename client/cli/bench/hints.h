@@ -2,6 +2,7 @@
  *
  * Note [Patterns]: a pattern draws numbers from the shape that the user gave, a character at a
  * time. They are the shape of a tensor or the items of a list; a single number is their product.
+ * The pattern of a string is its text.
  *
  *   n c     the first and second sizes     *     all the sizes
  *   b m k   the last three                 +     a 1 for each dimension
@@ -14,7 +15,7 @@
 #include "schema.h"
 
 typedef struct {
-  const char *ops;      /* with spaces between, and with no namespace or overload */
+  const char *ops;      /* with spaces between, with no namespace, overload or final _ */
   size_t least_dims;    /* a shorter shape gets more of its first size */
   const char *patterns; /* as in "mat2=km" */
   bool random;          /* its answers vary */

@@ -72,6 +72,7 @@ static bool holds_indices(const opctl_inputs *in, const opd_argument *arg) {
 
 static opd_dtype dtype_for(const opctl_inputs *in, const opd_argument *arg) {
   if (is_named(arg, "condition") || is_named(arg, "mask")) return OPD_BOOL;
+  if (arg->written && strstr(in->schema->name, "::is")) return OPD_BOOL;
   if (holds_indices(in, arg) || (arg->written && strstr(in->schema->name, "::argm")))
     return OPD_I64;
   if (in->recipe->dtype) return in->recipe->dtype;
@@ -152,6 +153,17 @@ static int64_t make_int(const opctl_inputs *in, const opd_argument *arg, int64_t
   return product;
 }
 
+static opd_status make_text(const opctl_inputs *in, const opd_argument *arg, const opd_type *type,
+                            opd_value *out) {
+  const char *pattern = opctl_hints_pattern(in->hints, arg->name);
+  if (!pattern)
+    return opd_invalid(in->err, "cannot make up a %s; pass it as %s=VALUE", type->text, arg->name);
+  const char *text = opd_arena_string(in->arena, pattern, strcspn(pattern, " "));
+  if (!text) return opd_no_memory(in->err);
+  *out = opd_value_string(text);
+  return OPD_OK;
+}
+
 static opd_status make_value(opctl_inputs *in, const opd_argument *arg, const opd_type *type,
                              opd_value *out) {
   switch (type->kind) {
@@ -166,9 +178,7 @@ static opd_status make_value(opctl_inputs *in, const opd_argument *arg, const op
     case OPD_TYPE_DEVICE: *out = opd_value_string("cpu"); break;
     case OPD_TYPE_LAYOUT: *out = opd_value_string("strided"); break;
     case OPD_TYPE_FORMAT: *out = opd_value_string("contiguous_format"); break;
-    default:
-      return opd_invalid(in->err, "cannot make up a %s; pass it as %s=VALUE", type->text,
-                         arg->name);
+    default: return make_text(in, arg, type, out);
   }
   return OPD_OK;
 }

@@ -4,7 +4,7 @@
 
 #include "arena.h"
 
-enum { OPCTL_MAX_SHAPES = 16, OPCTL_MAX_RECIPES = 256 };
+enum { OPCTL_MAX_SHAPES = 16, OPCTL_MAX_RECIPES = 1024 };
 enum { OPCTL_SIZE = -1 }; /* a dimension written N, which takes each value of --size */
 
 typedef struct {

@@ -20,13 +20,14 @@ typedef struct {
 
 /* Choosing an overload */
 
-/* How much has to be made up besides input tensors, or INT_MAX if it lacks a named argument. */
+/* How much has to be made up besides input tensors, or INT_MAX if a named argument has no place. */
 static int guesswork(const opd_schema *schema, const opctl_recipe *recipe) {
   int cost = 0;
   size_t named = 0;
   for (const opd_argument *arg = schema->args; arg < schema->args + schema->nargs; arg++) {
-    if (opctl_inputs_given(recipe, arg->name))
-      named++;
+    const opd_value *given = opctl_inputs_given(recipe, arg->name);
+    if (given)
+      named += given->kind != OPD_VALUE_TENSOR || strstr(arg->type->text, "Tensor");
     else if (arg->written && arg->keyword_only)
       cost += OPD_MAX_ARGUMENTS;
     else

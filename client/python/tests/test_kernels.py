@@ -306,6 +306,9 @@ def test_batch_norm_updates_shared_statistics_and_refuses_copied_ones(c, channel
     assert (mean[-1], variance[-1]) == (1, 4)
     with pytest.raises(opd.InvalidArgument, match="'running_var': the operator writes it"):
         train(c, mean, variance.copy())
+    variance.flags.writeable = False
+    with pytest.raises(opd.InvalidArgument, match="'running_var': the operator writes it"):
+        train(c, mean, variance)
 
 
 def test_a_kernel_of_batch_norm_writes_the_statistics(c, other):

@@ -261,7 +261,7 @@ static void check_fallback(opd_kernel kernel, bool handles_only) {
   opd_value x = rig_put(FLOATS(1, 2, 3, 4));
   opd_value column =
       KEEP("select", KEEP("view", x, INTS(2, 2)), opd_value_int(1), opd_value_int(1));
-  CALL("add_", column, opd_value_float(0.5));
+  CALL("add_.Tensor", column, opd_value_float(0.5));
   assert_floats(x, 1, 2.5F, 3, 4.5F);
   opd_kwarg out = {"out", rig_put(rig_floats(0, NULL))};
   rig_call("add", ARGS(column, column), &(opd_options){.kwargs = &out, .nkwargs = 1});

@@ -60,7 +60,7 @@ TEST(large_arguments_and_results_are_local_and_leave_no_handle) {
   assert_local_counts(CALL("add_", x, opd_value_int(1)), 1, 1);
   assert_counts(x, 0, 1);
   assert_local_counts(CALL("ones", INTS(ROWS, COLUMNS)), 1, 0);
-  assert_local_counts(CALL("arange", opd_value_float(0), opd_value_int(COUNT)), 0, 1);
+  assert_local_counts(CALL("arange.start", opd_value_float(0), opd_value_int(COUNT)), 0, 1);
   opd_pending *pending;
   opd_value negated;
   assert_ok(opd_call_begin(client, "neg", &x, 1, NULL, &pending, &err));
@@ -86,7 +86,7 @@ TEST(a_large_handle_gives_local_results_unless_it_is_written) {
 
 TEST(a_large_result_comes_whatever_the_arguments_suggest) {
   opd_value row = KEEP("ones", INTS(ROWS));
-  opd_value far = CALL("arange", opd_value_float(-COUNT), opd_value_float(0));
+  opd_value far = CALL("arange.start", opd_value_float(-COUNT), opd_value_float(0));
   assert_local_counts(far, -COUNT, 1);
   assert_int_equal(CALL("expand", row, INTS(COLUMNS, -1)).tensor->numel, COUNT);
   assert_int_equal(rig_stat(client, "handles"), 1);

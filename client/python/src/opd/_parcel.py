@@ -88,6 +88,8 @@ class Parcel:
         elements = _arrays.elements_of(value)
         if self._shares and (place := self._session.segments.describe(elements)):
             self._shared.setdefault(id(value), []).append(_Shared(value, elements.array, place))
+            if not elements.array.flags.writeable:
+                place["temporary"] = True  # so that a write which no schema declares is refused
             return place
         if elements.array.nbytes <= self._room:
             self._room -= elements.array.nbytes
