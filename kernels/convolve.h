@@ -20,6 +20,10 @@ typedef struct {
   opd_conv_axis axis[OPD_CONV_AXES];
 } opd_conv;
 
+static inline int64_t opd_conv_pixels(const opd_conv *conv) {
+  return conv->axis[0].image * conv->axis[1].image * conv->axis[2].image;
+}
+
 /* Sees a line, a plane or a volume of depth 1 as a tensor of four dimensions, with no reference. */
 opd_tensor opd_conv_as_plane(const opd_tensor *t);
 
@@ -39,6 +43,14 @@ opd_status opd_convolve_transposed(opd_ctx *cx, const opd_conv *conv, const opd_
 /* The gradient of the weight, where one of `image` and `grid` is a gradient too. */
 opd_status opd_convolve_for_weight(opd_ctx *cx, const opd_conv *conv, const opd_tensor *image,
                                    const opd_tensor *grid, const opd_tensor *weight);
+
+/* Where each of many channels is a group of its own, their products would have one row, so
+ * those three hand over to this. `result` is the operand to write. */
+typedef enum { OPD_CONV_IMAGE, OPD_CONV_GRID, OPD_CONV_WEIGHT, OPD_CONV_OPERANDS } opd_conv_operand;
+bool opd_conv_suits_channelwise(const opd_conv *conv, const opd_tensor *weight);
+opd_status opd_convolve_channelwise(opd_ctx *cx, const opd_conv *conv,
+                                    const opd_tensor *const operands[OPD_CONV_OPERANDS],
+                                    const opd_tensor *bias, opd_conv_operand result);
 
 /* Adds up `columns`, whose elements are ordered as [batch, channels, taps, positions]. */
 opd_status opd_convolve_fold(opd_ctx *cx, const opd_conv *conv, const opd_tensor *columns,

@@ -5,11 +5,9 @@
 enum { PASS_ELEMENTS = 16 << 10, PIECE_ELEMENTS = 16 << 10 };
 
 typedef struct {
-  const opd_slab *slab;
-  bool folds;
-  int64_t taps;
+  const opd_tap_walk *walk;
   int64_t first_tap, end_tap;
-  int64_t first, count; /* of the slab's positions */
+  int64_t first, count; /* of the positions */
 } pass;
 
 /* Splits a row-major `index` by the lengths of the three axes, and gives what is left over. */
@@ -23,6 +21,66 @@ static int64_t split(int64_t index, int64_t z, int64_t y, int64_t x, int64_t at[
 /* The first position whose tap at `offset` lies at or past `bound` in the image. */
 static int64_t first_reaching(const opd_conv_axis *a, int64_t offset, int64_t bound) {
   return offset >= bound ? 0 : opd_divide_up(bound - offset, a->stride);
+}
+
+static void visit_tap(const pass *r, int64_t tap, opd_conv_range channels) {
+  const opd_tap_walk *w = r->walk;
+  const opd_conv_axis *a = w->conv->axis;
+  int64_t offset[OPD_CONV_AXES];
+  split(tap, a[0].taps, a[1].taps, a[2].taps, offset);
+  for (int d = 0; d < OPD_CONV_AXES; d++) offset[d] = offset[d] * a[d].dilation - a[d].padding;
+  int64_t inside = first_reaching(&a[2], offset[2], 0);
+  int64_t outside = first_reaching(&a[2], offset[2], a[2].image);
+  int64_t at[OPD_CONV_AXES];
+  int64_t n = split(r->first, a[0].grid, a[1].grid, a[2].grid, at);
+  opd_tap_run run = {tap, r->first, .count = r->count, .channels = channels};
+  if (w->begin) w->begin(w->arg, &run);
+  for (int64_t done = 0; done < r->count;) {
+    int64_t end = at[2] + opd_min(a[2].grid - at[2], r->count - done);
+    int64_t from = opd_max(at[2], inside);
+    int64_t z = at[0] * a[0].stride + offset[0];
+    int64_t y = at[1] * a[1].stride + offset[1];
+    run.count = opd_min(end, outside) - from;
+    if (run.count > 0 && z >= 0 && z < a[0].image && y >= 0 && y < a[1].image) {
+      run.image = n;
+      run.position = r->first + done + from - at[2];
+      run.pixel = (z * a[1].image + y) * a[2].image + (from * a[2].stride + offset[2]);
+      w->visit(w->arg, &run);
+    }
+    done += end - at[2];
+    at[2] = 0;
+    if (++at[1] < a[1].grid) continue;
+    at[1] = 0;
+    if (++at[0] < a[0].grid) continue;
+    at[0] = 0;
+    n++;
+  }
+}
+
+static void visit_channels(void *arg, int64_t begin, int64_t end, void *scratch) {
+  (void)scratch;
+  const pass *r = arg;
+  for (int64_t tap = r->first_tap; tap < r->end_tap; tap++)
+    visit_tap(r, tap, (opd_conv_range){begin, end - begin});
+}
+
+static int64_t taps_of(const opd_conv *conv) {
+  return conv->axis[0].taps * conv->axis[1].taps * conv->axis[2].taps;
+}
+
+opd_status opd_walk_taps(opd_ctx *cx, const opd_tap_walk *w) {
+  enum { TAP_COST = 32 }; /* in elements */
+  int64_t all_taps = taps_of(w->conv);
+  for (pass r = {w, .first = w->first}; r.first < w->first + w->count; r.first += r.count) {
+    r.count = opd_min(w->most_positions, w->first + w->count - r.first);
+    int64_t taps = opd_min(all_taps, opd_divide_up(PASS_ELEMENTS, r.count + TAP_COST));
+    int64_t grain = opd_round_up(opd_divide_up(PIECE_ELEMENTS, taps * r.count), w->channel_unit);
+    for (r.first_tap = 0; r.first_tap < all_taps; r.first_tap = r.end_tap) {
+      r.end_tap = opd_min(all_taps, r.first_tap + taps);
+      OPD_TRY(opd_parallel(cx, w->channels, grain, visit_channels, &r));
+    }
+  }
+  return OPD_OK;
 }
 
 /* One side of a run. Strides count elements. */
@@ -61,66 +119,45 @@ static mover *mover_for(opd_dtype dtype, bool folds) {
   return dtype == OPD_F64 ? add_doubles : add_integers;
 }
 
-/* Moves one tap of some channels, a line of the grid at a time. */
-static void move_tap(const pass *r, int64_t tap, int64_t channel, int64_t channels) {
-  const opd_slab *s = r->slab;
-  const opd_conv_axis *a = s->conv->axis;
-  mover *move_run = mover_for(s->dtype, r->folds);
-  int64_t size = (int64_t)opd_dtype_size(s->dtype);
-  int64_t offset[OPD_CONV_AXES];
-  split(tap, a[0].taps, a[1].taps, a[2].taps, offset);
-  for (int d = 0; d < OPD_CONV_AXES; d++) offset[d] = offset[d] * a[d].dilation - a[d].padding;
-  int64_t inside = first_reaching(&a[2], offset[2], 0);
-  int64_t outside = first_reaching(&a[2], offset[2], a[2].image);
-  int64_t at[OPD_CONV_AXES];
-  int64_t n = split(s->first + r->first, a[0].grid, a[1].grid, a[2].grid, at);
-  char *row = s->columns + ((channel * r->taps + tap) * s->count + r->first) * size;
-  side column = {NULL, 1, r->taps * s->count};
-  side image = {NULL, a[2].stride, a[0].image * a[1].image * a[2].image};
-  for (int64_t c = 0; !r->folds && c < channels; c++)
-    memset(row + c * column.channel * size, 0, (size_t)(r->count * size));
-  for (int64_t done = 0; done < r->count;) {
-    int64_t end = at[2] + opd_min(a[2].grid - at[2], r->count - done);
-    int64_t from = opd_max(at[2], inside);
-    int64_t count = opd_min(end, outside) - from;
-    int64_t z = at[0] * a[0].stride + offset[0];
-    int64_t y = at[1] * a[1].stride + offset[1];
-    if (count > 0 && z >= 0 && z < a[0].image && y >= 0 && y < a[1].image) {
-      int64_t line = ((n * s->channels + channel) * a[0].image + z) * a[1].image + y;
-      column.data = row + (done + from - at[2]) * size;
-      image.data = s->images + (line * a[2].image + (from * a[2].stride + offset[2])) * size;
-      move_run(r->folds ? &image : &column, r->folds ? &column : &image, count, channels);
-    }
-    done += end - at[2];
-    at[2] = 0;
-    if (++at[1] < a[1].grid) continue;
-    at[1] = 0;
-    if (++at[0] < a[0].grid) continue;
-    at[0] = 0;
-    n++;
-  }
+typedef struct {
+  const opd_slab *slab;
+  bool folds;
+  mover *move;
+  int64_t size, taps, pixels; /* of an element, a window and an image's channel */
+} moving;
+
+static side in_columns(const moving *m, const opd_tap_run *run) {
+  const opd_slab *s = m->slab;
+  int64_t at = (run->channels.first * m->taps + run->tap) * s->count + run->position - s->first;
+  return (side){s->columns + at * m->size, 1, m->taps * s->count};
 }
 
-static void move_channels(void *arg, int64_t begin, int64_t end, void *scratch) {
-  (void)scratch;
-  const pass *r = arg;
-  for (int64_t tap = r->first_tap; tap < r->end_tap; tap++) move_tap(r, tap, begin, end - begin);
+static void clear_columns(const void *arg, const opd_tap_run *all) {
+  const moving *m = arg;
+  side column = in_columns(m, all);
+  for (int64_t c = 0; c < all->channels.count; c++)
+    memset(column.data + c * column.channel * m->size, 0, (size_t)(all->count * m->size));
 }
 
-static opd_status move(opd_ctx *cx, const opd_slab *slab, bool folds) {
-  enum { TAP_COST = 32 }; /* in elements */
-  const opd_conv_axis *a = slab->conv->axis;
-  pass r = {slab, folds, a[0].taps * a[1].taps * a[2].taps};
-  for (; r.first < slab->count; r.first += r.count) {
-    r.count = opd_min(PASS_ELEMENTS, slab->count - r.first);
-    int64_t taps = opd_min(r.taps, opd_divide_up(PASS_ELEMENTS, r.count + TAP_COST));
-    int64_t grain = opd_divide_up(PIECE_ELEMENTS, taps * r.count);
-    for (r.first_tap = 0; r.first_tap < r.taps; r.first_tap = r.end_tap) {
-      r.end_tap = opd_min(r.taps, r.first_tap + taps);
-      OPD_TRY(opd_parallel(cx, slab->channels, grain, move_channels, &r));
-    }
-  }
-  return OPD_OK;
+static void move_run(const void *arg, const opd_tap_run *run) {
+  const moving *m = arg;
+  const opd_slab *s = m->slab;
+  int64_t at = (run->image * s->channels + run->channels.first) * m->pixels + run->pixel;
+  side image = {s->images + at * m->size, s->conv->axis[2].stride, m->pixels};
+  side column = in_columns(m, run);
+  m->move(m->folds ? &image : &column, m->folds ? &column : &image, run->count,
+          run->channels.count);
+}
+
+static opd_status move(opd_ctx *cx, const opd_slab *s, bool folds) {
+  moving m = {s,
+              folds,
+              mover_for(s->dtype, folds),
+              (int64_t)opd_dtype_size(s->dtype),
+              taps_of(s->conv),
+              opd_conv_pixels(s->conv)};
+  return opd_walk_taps(cx, &(opd_tap_walk){s->conv, s->first, s->count, s->channels, PASS_ELEMENTS,
+                                           1, folds ? NULL : clear_columns, move_run, &m});
 }
 
 opd_status opd_unfold(opd_ctx *cx, const opd_slab *slab) { return move(cx, slab, false); }

@@ -105,6 +105,7 @@ OPD_CPU_EXPORT(convolution) = {
     .depthwise = opd_conv_depthwise,
     .winograd = opd_conv_winograd,
     .transform_image = opd_conv_transform_image,
+    .add_products = opd_conv_add_products,
     .lanes = OPD_VF32_LANES,
     .panel = OPD_TILE_COLS,
 };

@@ -85,6 +85,16 @@ static inline int64_t opd_conv_points_size(const opd_conv2d *c, int64_t position
 
 typedef void opd_conv_loop(const opd_conv2d *conv, const opd_conv_block *block, void *scratch);
 
+/* Pixels of float32 with their channels last, `step` elements apart. */
+typedef struct {
+  float *data;
+  int64_t step;
+} opd_conv_pixel_run;
+
+/* Adds a * b to `sums`, for `count` pixels. Either `sums` or `b` has a step of 0. */
+typedef void opd_conv_product_loop(opd_conv_pixel_run sums, opd_conv_pixel_run a,
+                                   opd_conv_pixel_run b, int64_t count, int64_t channels);
+
 OPD_CPU_FAMILY(convolution) {
   opd_conv_loop *direct;
   opd_conv_loop *depthwise; /* where `ins` and `outs` are 1 */
@@ -93,6 +103,7 @@ OPD_CPU_FAMILY(convolution) {
    * OPD_CONV_CHANNELS from `first` on in the block's group. */
   void (*transform_image)(const opd_conv2d *conv, const opd_conv_block *block, int64_t first,
                           void *scratch);
+  opd_conv_product_loop *add_products;
   int64_t lanes, panel; /* channels in a vector, and in a tile */
 };
 

@@ -106,6 +106,9 @@ void opd_conv_sum_directly(const opd_conv2d *c, const opd_conv_block *b, opd_con
 #define opd_conv_depthwise OPD_CAP_NAME(opd_conv_depthwise)
 opd_conv_loop opd_conv_winograd, opd_conv_depthwise;
 
+#define opd_conv_add_products OPD_CAP_NAME(opd_conv_add_products)
+opd_conv_product_loop opd_conv_add_products;
+
 #define opd_conv_transform_image OPD_CAP_NAME(opd_conv_transform_image)
 void opd_conv_transform_image(const opd_conv2d *c, const opd_conv_block *b, int64_t first,
                               void *scratch);

@@ -95,3 +95,43 @@ void opd_conv_depthwise(const opd_conv2d *c, const opd_conv_block *b, void *scra
   }
   opd_conv_store_sums(c, b, sums);
 }
+
+enum { LANES = OPD_VF32_LANES, GROUP = OPD_CONV_CHANNELS / LANES };
+
+OPD_INLINE opd_vf32 load(opd_conv_pixel_run run, int64_t pixel, int64_t channel, int64_t lanes) {
+  return opd_vf32_load_as(OPD_F32, run.data, pixel * run.step + channel, lanes);
+}
+
+/* The operand with no step stays in registers. */
+OPD_INLINE void add_vectors(opd_conv_pixel_run sums, opd_conv_pixel_run a, opd_conv_pixel_run b,
+                            int64_t count, int64_t first, int vectors, int64_t lanes) {
+  opd_vf32 held[GROUP];
+  OPD_UNROLL for (int64_t v = 0; v < vectors; v++) held[v] =
+      load(sums.step ? b : sums, 0, first + v * LANES, lanes);
+  for (int64_t i = 0; sums.step && i < count; i++) {
+    OPD_UNROLL for (int64_t v = 0; v < vectors; v++) {
+      int64_t c = first + v * LANES;
+      opd_vf32 sum = opd_vf32_fma(load(a, i, c, lanes), held[v], load(sums, i, c, lanes));
+      opd_vf32_store_as(OPD_F32, sums.data, i * sums.step + c, sum, lanes);
+    }
+  }
+  if (sums.step) return;
+  opd_vf32 added[GROUP] = {0}; /* apart from the total, which would round each product away */
+  for (int64_t i = 0; i < count; i++) {
+    OPD_UNROLL for (int64_t v = 0; v < vectors; v++) {
+      int64_t c = first + v * LANES;
+      added[v] = opd_vf32_fma(load(a, i, c, lanes), load(b, i, c, lanes), added[v]);
+    }
+  }
+  OPD_UNROLL for (int64_t v = 0; v < vectors; v++)
+      opd_vf32_store_as(OPD_F32, sums.data, first + v * LANES, held[v] + added[v], lanes);
+}
+
+void opd_conv_add_products(opd_conv_pixel_run sums, opd_conv_pixel_run a, opd_conv_pixel_run b,
+                           int64_t count, int64_t channels) {
+  int64_t c = 0;
+  for (; c + OPD_CONV_CHANNELS <= channels; c += OPD_CONV_CHANNELS)
+    add_vectors(sums, a, b, count, c, GROUP, LANES);
+  for (; c + LANES <= channels; c += LANES) add_vectors(sums, a, b, count, c, 1, LANES);
+  if (c < channels) add_vectors(sums, a, b, count, c, 1, channels - c);
+}

@@ -1,6 +1,7 @@
 #include <math.h>
 
 #include "calls.h"
+#include "convolve.h"
 
 typedef struct {
   int64_t batch, groups, ins, outs; /* channels are of a group */
@@ -9,23 +10,24 @@ typedef struct {
 } layer;
 
 static const layer layers[] = {
-    {2, 1, 19, 21, 9, 11, {3, 3}, {1, 1}, {1, 1}, {1, 1}},     /* direct */
-    {1, 1, 3, 9, 23, 30, {7, 7}, {2, 2}, {3, 3}, {1, 1}},      /* fewer channels than a vector */
-    {1, 2, 37, 5, 8, 9, {3, 4}, {2, 1}, {4, 0}, {1, 2}},       /* several chunks, and dilation */
-    {1, 1, 2, 4, 3, 1700, {2, 3}, {1, 1}, {0, 1}, {1, 1}},     /* blocks shorter than a line */
-    {3, 1, 270, 7, 3, 5, {1, 1}, {2, 2}, {0, 0}, {1, 1}},      /* one tap, on small planes */
-    {2, 1, 5, 7, 25, 27, {1, 1}, {2, 2}, {0, 0}, {1, 1}},      /* one product */
-    {2, 2, 25, 26, 7, 5, {3, 3}, {1, 1}, {1, 2}, {1, 1}},      /* Winograd */
-    {1, 1, 131, 24, 6, 8, {3, 3}, {1, 1}, {1, 1}, {1, 1}},     /* and in chunks */
-    {1, 1, 97, 99, 21, 23, {3, 3}, {2, 2}, {2, 1}, {1, 1}},    /* and strided */
-    {2, 35, 1, 1, 6, 17, {3, 3}, {1, 1}, {1, 1}, {1, 1}},      /* depthwise */
-    {1, 16, 1, 1, 9, 19, {5, 5}, {2, 2}, {2, 2}, {1, 1}},      /* and strided */
-    {1, 270, 1, 1, 4, 5, {2, 4}, {1, 1}, {1, 3}, {2, 2}},      /* and in no tuned form */
-    {1, 40, 1, 1, 5, 9, {31, 31}, {1, 1}, {15, 15}, {1, 1}},   /* and with a large window */
-    {1, 17, 1, 1, 2, 3, {90, 91}, {1, 1}, {45, 45}, {1, 1}},   /* and with the largest */
-    {1, 33, 1, 1, 30, 31, {3, 3}, {1, 1}, {23, 23}, {23, 23}}, /* and widely dilated */
-    {2, 35, 4, 4, 15, 17, {3, 3}, {1, 1}, {1, 1}, {1, 1}},     /* many small groups */
-    {3, 40, 1, 2, 15, 16, {3, 3}, {1, 1}, {1, 1}, {1, 1}},     /* columns, in several slabs */
+    {2, 1, 19, 21, 9, 11, {3, 3}, {1, 1}, {1, 1}, {1, 1}},       /* direct */
+    {1, 1, 3, 9, 23, 30, {7, 7}, {2, 2}, {3, 3}, {1, 1}},        /* fewer channels than a vector */
+    {1, 2, 37, 5, 8, 9, {3, 4}, {2, 1}, {4, 0}, {1, 2}},         /* several chunks, and dilation */
+    {1, 1, 2, 4, 3, 1700, {2, 3}, {1, 1}, {0, 1}, {1, 1}},       /* blocks shorter than a line */
+    {3, 1, 270, 7, 3, 5, {1, 1}, {2, 2}, {0, 0}, {1, 1}},        /* one tap, on small planes */
+    {2, 1, 5, 7, 25, 27, {1, 1}, {2, 2}, {0, 0}, {1, 1}},        /* one product */
+    {2, 2, 25, 26, 7, 5, {3, 3}, {1, 1}, {1, 2}, {1, 1}},        /* Winograd */
+    {1, 1, 131, 24, 6, 8, {3, 3}, {1, 1}, {1, 1}, {1, 1}},       /* and in chunks */
+    {1, 1, 97, 99, 21, 23, {3, 3}, {2, 2}, {2, 1}, {1, 1}},      /* and strided */
+    {2, 35, 1, 1, 6, 17, {3, 3}, {1, 1}, {1, 1}, {1, 1}},        /* depthwise */
+    {1, 16, 1, 1, 9, 19, {5, 5}, {2, 2}, {2, 2}, {1, 1}},        /* and strided */
+    {1, 270, 1, 1, 4, 5, {2, 4}, {1, 1}, {1, 3}, {2, 2}},        /* and in no tuned form */
+    {1, 40, 1, 1, 5, 9, {31, 31}, {1, 1}, {15, 15}, {1, 1}},     /* and with a large window */
+    {1, 17, 1, 1, 2, 3, {90, 91}, {1, 1}, {45, 45}, {1, 1}},     /* and with the largest */
+    {1, 33, 1, 1, 30, 31, {3, 3}, {1, 1}, {23, 23}, {23, 23}},   /* and widely dilated */
+    {2, 35, 4, 4, 15, 17, {3, 3}, {1, 1}, {1, 1}, {1, 1}},       /* many small groups */
+    {3, 40, 1, 2, 15, 16, {3, 3}, {1, 1}, {1, 1}, {1, 1}},       /* columns, in several slabs */
+    {1, 41, 1, 1, 4, 4, {3, 3}, {1, 1LL << 62}, {1, 1}, {1, 1}}, /* depthwise, tap by tap */
     {1, 1, 2, 3, 4, 4, {3, 3}, {1LL << 40, 2}, {1LL << 40, 1}, {1, 1}},
     {1, 1, 2, 3, 4, 4, {3, 3}, {1, 1}, {1, 1LL << 40}, {1, 1LL << 40}},
 };
@@ -133,6 +135,30 @@ static void a_transposed_convolution_is_the_adjoint(void **state) {
   assert_true(fabs(dot(grid, other) - dot(image, o.input)) < 1e-9);
 }
 
+static void depthwise_gradients_are_the_adjoints(void **state) {
+  opd_ctx *cx = *state;
+  layer l = {2, 43, 1, 1, 17, 21, {3, 5}, {1, 2}, {1, 3}, {1, 2}};
+  for (int last = 0; last < 2; last++) {
+    operands o = operands_of(cx, &l, OPD_F32, last);
+    o.bias = NULL;
+    const opd_tensor *grid = convolve(cx, &l, o, false);
+    opd_tensor *other = test_random(cx, OPD_F32, 4, grid->size, NULL);
+    opd_conv conv = {l.groups, {{1, 1, 1, 1, 0, 1}}};
+    for (int a = 0; a < 2; a++)
+      conv.axis[1 + a] = (opd_conv_axis){o.input->size[2 + a], grid->size[2 + a], l.taps[a],
+                                         l.stride[a],          l.padding[a],      l.dilation[a]};
+    FOR_EACH_CAPABILITY() {
+      operands gradient = operands_of(cx, &l, OPD_F32, last);
+      assert_int_equal(opd_convolve_transposed(cx, &conv, other, o.weight, NULL, gradient.input),
+                       OPD_OK);
+      assert_int_equal(opd_convolve_for_weight(cx, &conv, o.input, other, gradient.weight), OPD_OK);
+      assert_true(fabs(dot(grid, other) - dot(gradient.input, o.input)) < 1e-3);
+      assert_true(fabs(dot(grid, other) - dot(gradient.weight, o.weight)) < 1e-3);
+    }
+    test_release_all(cx);
+  }
+}
+
 static void sizes_that_overflow_are_refused(void **state) {
   opd_ctx *cx = *state;
   layer l = {1, 1, 1, 1, 4, 4, {3, 3}, {1, 1}, {INT64_MAX / 2, 0}, {1, 1}};
@@ -155,6 +181,7 @@ int main(void) {
       KERNEL_TEST(winograd_spreads_no_infinity_and_makes_no_nan_of_one),
       KERNEL_TEST(results_do_not_depend_on_the_threads),
       KERNEL_TEST(a_transposed_convolution_is_the_adjoint),
+      KERNEL_TEST(depthwise_gradients_are_the_adjoints),
       KERNEL_TEST(sizes_that_overflow_are_refused),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
