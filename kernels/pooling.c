@@ -1,4 +1,5 @@
-/* pooling.c: small windows of floats in two dimensions, in one pass and with no temporary tensor.
+/* pooling.c: small windows of floats, in one pass and with no temporary tensor. They have two
+ * dimensions, or with channels last three: then the rows of all their planes make one list.
  *
  * Both formats come down to an opd_patch. With channels last, its windows are the channels of one
  * position, read in place. Otherwise they are the positions of one row.
@@ -23,16 +24,16 @@ enum {
   MAX_BAND = MAX_EXTENT * (MAX_COLUMNS * MAX_STRIDE + MAX_EXTENT),
 };
 
-/* A tile is some rows and columns of one image of the result, which has one channel or all. */
+/* A tile is some rows and columns of one plane of the result, which has one channel or all. */
 typedef struct {
-  const opd_axis *y, *x;
+  const opd_axis *z, *y, *x;
   const opd_tensor *self, *out;
   int64_t *indices;
   opd_patch_loop *loop;
   float padding;
   int64_t depth;
   int64_t rows, columns; /* of a whole tile */
-  int64_t down, across;  /* how many tiles an image has */
+  int64_t down, across;  /* how many tiles a plane has */
   int64_t pitch;         /* of a row in one phase */
 } job;
 
@@ -41,13 +42,19 @@ typedef struct {
   opd_span spans[MAX_COLUMNS];
   float divisors[MAX_COLUMNS];
   int32_t skips[MAX_COLUMNS];
-  int64_t column_at[MAX_EXTENT];
+  int64_t row_at[MAX_EXTENT], column_at[MAX_EXTENT];
+  int32_t row_index[MAX_EXTENT];
 } workspace;
 _Static_assert(sizeof(workspace) <= OPD_SCRATCH_SIZE, "a workspace fits in scratch memory");
 
 typedef struct {
-  int64_t image, top, bottom, left, columns;
+  int64_t plane, top, bottom, left, columns;
 } tile;
+
+static const opd_axis *planes_of(const opd_windows *windows) {
+  static const opd_axis one = {opd_span_sliding, 1, 1, 1, .kernel = 1, .stride = 1, .dilation = 1};
+  return windows->dims == 3 ? windows->axis : &one;
+}
 
 static int64_t extent(const opd_axis *axis) { return (axis->kernel - 1) * axis->dilation + 1; }
 
@@ -55,20 +62,21 @@ static int64_t band_rows(const job *j, int64_t rows) {
   return opd_min((rows - 1) * j->y->stride + extent(j->y), j->y->in);
 }
 
-static const void *input_at(const job *j, const tile *t, int64_t y, int64_t x) {
-  int64_t at = ((t->image * j->y->in + y) * j->x->in + x) * j->depth;
+static const void *input_at(const job *j, int64_t plane, int64_t y, int64_t x) {
+  int64_t at = ((plane * j->y->in + y) * j->x->in + x) * j->depth;
   return (const char *)j->self->data + at * (int64_t)opd_dtype_size(j->self->dtype);
 }
 
 static opd_patch patch_for(const job *j, const workspace *w) {
-  return (opd_patch){.column_at = w->column_at,
+  return (opd_patch){.row_at = w->row_at,
+                     .column_at = w->column_at,
                      .out_dtype = j->out->dtype,
-                     .row_index = (int32_t)(j->y->dilation * j->x->in),
+                     .row_index = w->row_index,
                      .column_index = (int32_t)j->x->dilation};
 }
 
 static void aim(const job *j, const tile *t, int64_t y, int64_t x, opd_patch *patch) {
-  int64_t at = ((t->image * j->y->out + y) * j->x->out + x) * j->depth;
+  int64_t at = ((t->plane * j->y->out + y) * j->x->out + x) * j->depth;
   patch->out = (char *)j->out->data + at * (int64_t)opd_dtype_size(j->out->dtype);
   if (j->indices) patch->indices = j->indices + at;
 }
@@ -78,19 +86,27 @@ static void prepare_channels(const job *j, const tile *t, workspace *w) {
   for (int64_t i = 0; i < j->x->longest; i++) w->column_at[i] = i * j->x->dilation * j->depth;
 }
 
-static void fold_channels(const job *j, const tile *t, const workspace *w) {
+static void fold_channels(const job *j, const tile *t, workspace *w) {
   opd_patch patch = patch_for(j, w);
-  patch.row_step = j->y->dilation * j->x->in * j->depth;
+  opd_span planes = opd_span_at(j->z, t->plane % j->z->out);
+  int64_t plane = t->plane / j->z->out * j->z->in + planes.first;
   patch.length = j->depth;
   for (int64_t y = t->top; y < t->bottom; y++) {
     opd_span rows = opd_span_at(j->y, y);
-    patch.rows = rows.count;
+    patch.rows = 0;
+    for (int64_t z = 0; z < planes.count; z++) {
+      for (int64_t i = 0; i < rows.count; i++, patch.rows++) {
+        int64_t index = (z * planes.step * j->y->in + i * rows.step) * j->x->in;
+        w->row_index[patch.rows] = (int32_t)index;
+        w->row_at[patch.rows] = index * j->depth;
+      }
+    }
     for (int64_t i = 0; i < t->columns; i++) {
       const opd_span *columns = &w->spans[i];
       patch.columns = columns->count;
-      if (rows.count && columns->count) patch.in = input_at(j, t, rows.first, columns->first);
-      patch.divisor = (float)rows.divisor * (float)columns->divisor;
-      patch.corner = (int32_t)(rows.first * j->x->in + columns->first);
+      if (patch.rows && columns->count) patch.in = input_at(j, plane, rows.first, columns->first);
+      patch.divisor = (float)planes.divisor * (float)rows.divisor * (float)columns->divisor;
+      patch.corner = (int32_t)((planes.first * j->y->in + rows.first) * j->x->in + columns->first);
       aim(j, t, y, t->left + i, &patch);
       j->loop(&patch);
     }
@@ -108,6 +124,10 @@ static void prepare_rows(const job *j, const tile *t, workspace *w) {
   int64_t phase = band_rows(j, j->rows) * j->pitch;
   for (int64_t i = 0; i < x->kernel; i++)
     w->column_at[i] = i * x->dilation % x->stride * phase + i * x->dilation / x->stride;
+  for (int64_t i = 0; i < j->y->kernel; i++) {
+    w->row_at[i] = i * j->y->dilation * j->pitch;
+    w->row_index[i] = (int32_t)(i * j->y->dilation * x->in);
+  }
   float padding = j->padding;
   opd_cpu_move->copy_grid(sizeof padding, 1, phase * x->stride,
                           &(opd_grid){(char *)w->band, 0, sizeof padding},
@@ -126,14 +146,13 @@ static void fold_rows(const job *j, const tile *t, workspace *w) {
   for (int64_t row = top; row < bottom; row++) {
     opd_cpu_move->convert(opd_min(origin + width, x->in) - left,
                           w->band + (row - top) * width + (left - origin), OPD_F32,
-                          input_at(j, t, row, left), j->self->dtype);
+                          input_at(j, t->plane, row, left), j->self->dtype);
   }
   const float *phases = x->stride == 1 ? w->band : w->phases;
   if (x->stride > 1)
     opd_cpu_pooling_patch->deal(band_rows(j, j->rows) * j->pitch, x->stride, w->phases, w->band);
 
   opd_patch patch = patch_for(j, w);
-  patch.row_step = y->dilation * j->pitch;
   patch.columns = x->kernel;
   patch.length = t->columns;
   patch.divisors = w->divisors;
@@ -153,11 +172,11 @@ static void fold_rows(const job *j, const tile *t, workspace *w) {
 /* Tiles are numbered so that those with the same columns follow each other. */
 static void fold_tiles(void *arg, int64_t begin, int64_t end, void *scratch) {
   const job *j = arg;
-  int64_t images = j->out->numel / (j->y->out * j->x->out * j->depth);
+  int64_t planes = j->out->numel / (j->y->out * j->x->out * j->depth);
   tile t = {.left = -1};
   for (int64_t i = begin; i < end; i++) {
-    int64_t left = i / j->down / images * j->columns;
-    t.image = i / j->down % images;
+    int64_t left = i / j->down / planes * j->columns;
+    t.plane = i / j->down % planes;
     t.top = i % j->down * j->rows;
     t.bottom = opd_min(t.top + j->rows, j->y->out);
     if (left != t.left) {
@@ -179,7 +198,7 @@ static bool is_whole(const opd_axis *axis) {
 static bool averages_whole_images(const opd_windows *windows, opd_taps taps, const opd_tensor *self,
                                   const opd_tensor *out) {
   const opd_axis *axes = windows->axis;
-  return taps == OPD_TAPS_AVERAGE && opd_windows_depth(windows, self) == 1 &&
+  return windows->dims == 2 && taps == OPD_TAPS_AVERAGE && opd_windows_depth(windows, self) == 1 &&
          self->dtype == out->dtype && is_whole(&axes[0]) && is_whole(&axes[1]) &&
          axes[0].in * axes[1].in <= OPD_WHOLE_AREA;
 }
@@ -195,23 +214,27 @@ static opd_status average_whole_images(opd_ctx *cx, const opd_axis *axes, const 
 
 bool opd_pooling_suits(const opd_windows *windows, opd_taps taps, const opd_tensor *self,
                        const opd_tensor *out) {
-  if (windows->dims != 2 || taps == OPD_TAPS_BLEND) return false;
+  if (windows->dims < 2 || taps == OPD_TAPS_BLEND) return false;
   if (!opd_cpu_pooling_patch->max[self->dtype] || !opd_cpu_pooling_patch->max[out->dtype])
     return false;
   if (averages_whole_images(windows, taps, self, out)) return true;
   int64_t depth = opd_windows_depth(windows, self);
-  const opd_axis *y = &windows->axis[0];
-  const opd_axis *x = &windows->axis[1];
+  if (depth == 1 && windows->dims == 3) return false;
+  const opd_axis *z = planes_of(windows);
+  const opd_axis *y = &windows->axis[windows->dims - 2];
+  const opd_axis *x = y + 1;
   /* A band is not worth its making for a few sums a row. */
   if (depth == 1 && taps == OPD_TAPS_AVERAGE && x->out <= 2 * x->stride) return false;
-  for (const opd_axis *axis = y; axis <= x; axis++) {
+  for (const opd_axis *axis = windows->axis; axis <= x; axis++) {
     if (axis->longest > MAX_EXTENT || axis->dilation > MAX_EXTENT) return false;
     bool has_phases =
         axis->rule == opd_span_sliding && axis->stride <= MAX_STRIDE && extent(axis) <= MAX_EXTENT;
     if (depth == 1 && !has_phases) return false;
   }
-  bool indices_fit = y->in < INT32_MAX && x->in < INT32_MAX / (y->in + 2 * MAX_EXTENT);
-  return indices_fit && depth <= 4 * PIECE / (y->longest * x->longest);
+  int64_t rows = z->longest * y->longest;
+  double pixels = ((double)z->in + (windows->dims == 3 ? 2 * MAX_EXTENT : 0)) *
+                  ((double)y->in + 2 * MAX_EXTENT) * (double)x->in;
+  return rows <= MAX_EXTENT && pixels < INT32_MAX && depth <= 4 * PIECE / (rows * x->longest);
 }
 
 opd_status opd_pooling_run(opd_ctx *cx, const opd_windows *windows, opd_taps taps,
@@ -219,7 +242,8 @@ opd_status opd_pooling_run(opd_ctx *cx, const opd_windows *windows, opd_taps tap
                            const opd_tensor *indices) {
   if (averages_whole_images(windows, taps, self, out))
     return average_whole_images(cx, windows->axis, self, out);
-  job j = {&windows->axis[0], &windows->axis[1], self, out, indices ? indices->data : NULL};
+  const opd_axis *y = &windows->axis[windows->dims - 2];
+  job j = {planes_of(windows), y, y + 1, self, out, indices ? indices->data : NULL};
   j.depth = opd_windows_depth(windows, self);
   const struct opd_cpu_pooling_patch *loops = opd_cpu_pooling_patch;
   opd_dtype reads = j.depth > 1 ? self->dtype : OPD_F32;
@@ -229,7 +253,7 @@ opd_status opd_pooling_run(opd_ctx *cx, const opd_windows *windows, opd_taps tap
 
   int64_t row_cost;
   if (j.depth > 1) {
-    int64_t cost = (j.y->longest * j.x->longest + 2) * (j.depth + RUN_COST);
+    int64_t cost = (j.z->longest * j.y->longest * j.x->longest + 2) * (j.depth + RUN_COST);
     j.columns = opd_min(opd_min(j.x->out, MAX_COLUMNS), opd_divide_up(PIECE, cost));
     j.rows = 1;
     row_cost = cost * j.columns;
@@ -244,7 +268,7 @@ opd_status opd_pooling_run(opd_ctx *cx, const opd_windows *windows, opd_taps tap
   }
   j.down = opd_divide_up(j.y->out, j.rows);
   j.across = opd_divide_up(j.x->out, j.columns);
-  int64_t images = out->numel / (j.y->out * j.x->out * j.depth);
-  return opd_parallel(cx, j.across * images * j.down, opd_divide_up(PIECE, row_cost * j.rows),
+  int64_t planes = out->numel / (j.y->out * j.x->out * j.depth);
+  return opd_parallel(cx, j.across * planes * j.down, opd_divide_up(PIECE, row_cost * j.rows),
                       fold_tiles, &j);
 }

@@ -27,8 +27,8 @@ typedef void opd_pass_loop(const opd_pass_tile *tile);
 /* `length` windows of one shape side by side: each tap is a dense run with an element of each. */
 typedef struct {
   const void *in;
-  int64_t rows, row_step, columns;
-  const int64_t *column_at; /* this and `row_step` count elements */
+  int64_t rows, columns;
+  const int64_t *row_at, *column_at; /* in elements */
   int64_t length;
   void *out;
   opd_dtype out_dtype;
@@ -37,9 +37,10 @@ typedef struct {
   const float *divisors; /* a further factor for each window, or NULL */
 
   int64_t *indices;
-  int32_t corner;                  /* the index of the first window's first tap */
-  int32_t row_index, column_index; /* what a step between taps adds to that */
-  int32_t window_index;            /* and a step between windows */
+  int32_t corner;           /* the index of the first window's first tap */
+  const int32_t *row_index; /* what each row adds to that */
+  int32_t column_index;     /* and a step between columns */
+  int32_t window_index;     /* and a step between windows */
   const int32_t *skips; /* for each window, from its first tap to the first that is no padding */
 } opd_patch;
 

@@ -48,8 +48,8 @@ OPD_INLINE void fold_vectors(fold how, opd_dtype dtype, const opd_patch *p, int6
   }
   for (int64_t row = 0; row < p->rows; row++) {
     for (int64_t column = 0; column < p->columns; column++) {
-      int64_t tap = row * p->row_step + p->column_at[column] + at;
-      int32_t index = (int32_t)(row * p->row_index + column * p->column_index);
+      int64_t tap = p->row_at[row] + p->column_at[column] + at;
+      int32_t index = (int32_t)(p->row_index[row] + column * p->column_index);
       OPD_UNROLL
       for (int64_t v = 0; v < vectors; v++)
         take(how, opd_vf32_load_as(dtype, p->in, tap + v * LANES, count), index, &value[v],
@@ -79,7 +79,7 @@ OPD_INLINE void fold_pairs(fold how, const opd_patch *p, int64_t at) {
   for (int v = 0; v < GROUP; v++) value[v] = opd_vf32_splat(how == AVERAGE ? 0 : -INFINITY);
   for (int64_t row = 0; row < p->rows; row++) {
     for (int64_t column = 0; column < p->columns; column++) {
-      const opd_bf16 *tap = (const opd_bf16 *)p->in + row * p->row_step + p->column_at[column] + at;
+      const opd_bf16 *tap = (const opd_bf16 *)p->in + p->row_at[row] + p->column_at[column] + at;
       OPD_UNROLL
       for (int64_t v = 0; v < GROUP; v++)
         take(how, half_of((opd_vu32)opd_vf32_load(tap + (v & -2) * LANES), v & 1), 0, &value[v],
