@@ -18,7 +18,6 @@ typedef struct {
   int64_t rows, positions, lanes;
   const opd_span *spans; /* one for each position */
   bool resumes;          /* `out` holds what earlier taps gave */
-  bool rounds;           /* a blend gives whole numbers */
   int64_t lowest;        /* of an integer dtype */
 } opd_pass_tile;
 
@@ -59,9 +58,16 @@ typedef struct {
  */
 enum { OPD_WHOLE_AREA = 1 << 14 };
 
+enum { OPD_BYTE_WEIGHT_ONE = 1 << 15 };
+static inline uint8_t opd_blend_byte(uint8_t a, uint8_t b, uint16_t of_a, uint16_t of_b) {
+  return (uint8_t)((uint32_t)(a * of_a + b * of_b + OPD_BYTE_WEIGHT_ONE / 2) / OPD_BYTE_WEIGHT_ONE);
+}
+
 OPD_CPU_FAMILY(pooling_pass) {
   /* By opd_taps, for float32, float64 and, but for a blend, int64, whose sums are not divided. */
   opd_pass_loop *of[OPD_TAPS_BLEND + 1][OPD_DTYPE_END];
+  void (*blend_bytes)(int64_t n, uint8_t * out, const uint8_t *a, const uint8_t *b, uint16_t of_a,
+                      uint16_t of_b);
 };
 
 OPD_CPU_FAMILY(pooling_patch) {

@@ -161,7 +161,6 @@ static opd_status fold_axis(opd_ctx *cx, const folding *f, int a, stage next) {
       .in_length = axis->in,
       .out_length = axis->out,
       .depth = opd_windows_depth(f->windows, in),
-      .rounds = !opd_dtype_is_float(f->out->dtype),
       .lowest = lowest_of(f->out->dtype),
   };
   for (int later = a + 1; later < f->windows->dims; later++) {
@@ -175,11 +174,11 @@ static opd_status fold_axis(opd_ctx *cx, const folding *f, int a, stage next) {
 }
 
 /* Axes that shrink go first, so that no stage is larger than both input and result. The last axis,
- * which may have no lanes to vectorise over, then meets the smallest stage. Ties between maxima and
- * the rounding of integers need the axes from last to first. */
+ * which may have no lanes to vectorise over, then meets the smallest stage. Ties between maxima
+ * need the axes from last to first. */
 static void order_axes(const folding *f, int *order) {
   const opd_axis *axes = f->windows->axis;
-  bool is_free = f->taps != OPD_TAPS_MAX && f->out->dtype != OPD_U8;
+  bool is_free = f->taps != OPD_TAPS_MAX;
   int n = 0;
   for (int a = 0; a < f->windows->dims; a++) {
     if (is_free && axes[a].out <= axes[a].in) order[n++] = a;
@@ -239,7 +238,7 @@ opd_status opd_windows_fold(opd_ctx *cx, const opd_windows *windows, opd_taps ta
                             const opd_tensor *indices) {
   if (cx->device == OPD_META || out->numel == 0) return OPD_OK;
   bool is_small = opd_pooling_suits(windows, taps, self, out);
-  opd_dtype dtype = opd_dtype_is_float(self->dtype) || taps == OPD_TAPS_BLEND ? OPD_F32 : OPD_I64;
+  opd_dtype dtype = opd_dtype_is_float(self->dtype) ? OPD_F32 : OPD_I64;
   if (is_small || self->dtype == OPD_F64) dtype = self->dtype;
   folding f = {windows, taps, out, indices};
   opd_status status = opd_windows_input(cx, self, dtype, windows->format, &f.now.values);

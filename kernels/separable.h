@@ -4,7 +4,7 @@
  * Note [Separable windows]: a window is a span on each axis, and the maximum, sum or blend of it is
  * that of its lines' own. So one pass along a single axis, repeated, serves any number of
  * dimensions, and a window costs the sum of its sides and not their product. pooling.h has the
- * shortcut for small windows in two dimensions. */
+ * shortcut for small windows. */
 #ifndef OPD_SEPARABLE_H
 #define OPD_SEPARABLE_H
 
@@ -23,7 +23,7 @@ typedef struct {
 typedef enum {
   OPD_TAPS_MAX,     /* the first of the highest, or the last NaN */
   OPD_TAPS_AVERAGE, /* the sum over the divisor; for integers, without the fraction */
-  OPD_TAPS_BLEND,   /* by weight; for integers, rounded after each axis from the last */
+  OPD_TAPS_BLEND,   /* of floats, by weight */
 } opd_taps;
 
 /* The format that the strides of `self` suggest, if it has a batch. */
@@ -45,6 +45,10 @@ opd_status opd_windows_input(opd_ctx *cx, const opd_tensor *t, opd_dtype dtype, 
 opd_status opd_windows_fold(opd_ctx *cx, const opd_windows *windows, opd_taps taps,
                             const opd_tensor *self, const opd_tensor *out,
                             const opd_tensor *indices);
+/* Blends uint8 in two dimensions, and rounds after each from the last. Weights have at most 15
+ * binary places. */
+opd_status opd_windows_blend_bytes(opd_ctx *cx, const opd_windows *windows, const opd_tensor *self,
+                                   const opd_tensor *out);
 /* Copies the first tap of each window. */
 opd_status opd_windows_pick(opd_ctx *cx, const opd_windows *windows, const opd_tensor *self,
                             const opd_tensor *out);

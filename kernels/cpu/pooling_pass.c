@@ -97,17 +97,14 @@ enum { BLOCK = 2 * OPD_VF32_LANES, COLOURS = 3 };
   }                                                                                             \
   PASS(name)
 
-#define BLEND(name, type)                                            \
-  SPAN(name) {                                                       \
-    const type *a = (const type *)t->in + from;                      \
-    const type *b = a + s->step * t->depth;                          \
-    type *restrict out = (type *)t->out + to;                        \
-    const type of_a = (type)s->weight[0], of_b = (type)s->weight[1]; \
-    for (int64_t i = 0; i < lanes; i++) {                            \
-      type blend = a[i] * of_a + b[i] * of_b;                        \
-      out[i] = t->rounds ? (type)(int32_t)(blend + 0.5F) : blend;    \
-    }                                                                \
-  }                                                                  \
+#define BLEND(name, type)                                                   \
+  SPAN(name) {                                                              \
+    const type *a = (const type *)t->in + from;                             \
+    const type *b = a + s->step * t->depth;                                 \
+    type *restrict out = (type *)t->out + to;                               \
+    const type of_a = (type)s->weight[0], of_b = (type)s->weight[1];        \
+    for (int64_t i = 0; i < lanes; i++) out[i] = a[i] * of_a + b[i] * of_b; \
+  }                                                                         \
   PASS(name)
 
 SUM(sum_f32, float, true)
@@ -120,8 +117,15 @@ BLEND(blend_f32, float)
 BLEND(blend_f64, double)
 /* NOLINTEND(bugprone-macro-parentheses,misc-redundant-expression) */
 
-OPD_CPU_EXPORT(pooling_pass) = {{
-    [OPD_TAPS_MAX] = {[OPD_F32] = max_f32, [OPD_F64] = max_f64, [OPD_I64] = max_i64},
-    [OPD_TAPS_AVERAGE] = {[OPD_F32] = sum_f32, [OPD_F64] = sum_f64, [OPD_I64] = sum_i64},
-    [OPD_TAPS_BLEND] = {[OPD_F32] = blend_f32, [OPD_F64] = blend_f64},
-}};
+static void blend_bytes(int64_t n, uint8_t *restrict out, const uint8_t *a, const uint8_t *b,
+                        uint16_t of_a, uint16_t of_b) {
+  for (int64_t i = 0; i < n; i++) out[i] = opd_blend_byte(a[i], b[i], of_a, of_b);
+}
+
+OPD_CPU_EXPORT(pooling_pass) = {
+    {
+        [OPD_TAPS_MAX] = {[OPD_F32] = max_f32, [OPD_F64] = max_f64, [OPD_I64] = max_i64},
+        [OPD_TAPS_AVERAGE] = {[OPD_F32] = sum_f32, [OPD_F64] = sum_f64, [OPD_I64] = sum_i64},
+        [OPD_TAPS_BLEND] = {[OPD_F32] = blend_f32, [OPD_F64] = blend_f64},
+    },
+    blend_bytes};

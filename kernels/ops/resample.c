@@ -83,8 +83,7 @@ static void survey_weights(void *arg, int64_t begin, int64_t end, void *scratch)
   }
 }
 
-/* For uint8, PyTorch rounds an axis's weights to as many places as let the largest fit in int16.
- * Then float32 holds every blend exactly. */
+/* For uint8, PyTorch rounds an axis's weights to as many places as let the largest fit in int16. */
 static opd_status choose_weight_bits(opd_ctx *cx, opd_axis *axis) {
   axis->weight_bits = 15;
   weight_survey survey = {axis};
@@ -109,6 +108,7 @@ static opd_status upsample_bilinear2d(opd_ctx *cx, const opd_tensor *input,
     if (axis->in_float32) axis->scale = (float)axis->scale;
     if (input->dtype == OPD_U8) OPD_TRY(choose_weight_bits(cx, axis));
   }
+  if (input->dtype == OPD_U8) return opd_windows_blend_bytes(cx, &windows, input, *out);
   return opd_windows_fold(cx, &windows, OPD_TAPS_BLEND, input, *out, NULL);
 }
 OPD_BOX(upsample_bilinear2d, Tensor, OptIntList, Bool, OptFloatList, RetTensor);
