@@ -26,6 +26,12 @@ def layer_norm(draw: Draw) -> Arguments:
     return {"input": draw.tensor(shape), "normalized_shape": inner, "eps": eps} | rest
 
 
+def native_layer_norm(draw: Draw) -> Arguments:
+    """PyTorch's mean of a row with an infinity is that or NaN, by its position."""
+    draw.special = False
+    return layer_norm(draw)
+
+
 def image(draw: Draw) -> torch.Tensor:
     shape = draw.shape(draw.choice([2, 3, 4, 4, 5]))
     if len(shape) < 4 or draw.chance(0.6):
@@ -62,6 +68,8 @@ def group_norm(draw: Draw) -> Arguments:
 
 
 def gradient_of(draw: Draw, forward: Arguments, statistics: Shape) -> Arguments:
+    if forward["weight"] is None and forward["bias"] is not None:
+        forward["bias"] = forward["bias"].to(draw.dtype)  # else PyTorch trips on the mixed dtypes
     given = [forward[k] for k in ("weight", "bias", "input") if forward[k] is not None]
     return forward | {
         "grad_out": draw.tensor(list(forward["input"].shape)),
@@ -82,8 +90,6 @@ def layer_norm_backward(draw: Draw) -> Arguments:
 
 def group_norm_backward(draw: Draw) -> Arguments:
     forward = group_norm(draw)
-    if forward["weight"] is None and forward["bias"] is not None:
-        forward["bias"] = forward["bias"].to(draw.dtype)  # else PyTorch trips on the mixed dtypes
     return gradient_of(draw, forward, [forward["N"], forward["group"]])
 
 
@@ -124,7 +130,7 @@ ROWS = {
     "log_softmax": accumulated(),
     "native_group_norm": accumulated(group_norm),
     "native_group_norm_backward": trusting(group_norm_backward, *GRADIENT, "N", "C", "group"),
-    "native_layer_norm": accumulated(layer_norm),
+    "native_layer_norm": accumulated(native_layer_norm),
     "native_layer_norm_backward": trusting(layer_norm_backward, *GRADIENT),
     "rms_norm": accumulated(layer_norm),
     "softmax": accumulated(),
