@@ -142,10 +142,10 @@ OPD_INLINE bits fold_line(recipe how, const char *line, opd_fold_tile t) {
   OPD_UNROLL
   for (int k = 0; k < CHAINS; k++) chain[k] = identity(how);
   int64_t i = 0;
-  while (i + CHAINS * lanes <= t.length) {
+  for (; i + CHAINS * lanes <= t.length; i += CHAINS * lanes) {
     OPD_UNROLL
-    for (int k = 0; k < CHAINS; k++, i += lanes)
-      chain[k] = combine(how, chain[k], load_terms(how, line, i, lanes, t.parameter));
+    for (int k = 0; k < CHAINS; k++)
+      chain[k] = combine(how, chain[k], load_terms(how, line, i + k * lanes, lanes, t.parameter));
   }
   for (; i + lanes <= t.length; i += lanes)
     chain[0] = combine(how, chain[0], load_terms(how, line, i, lanes, t.parameter));

@@ -115,10 +115,10 @@ OPD_INLINE double deviate(opd_dtype dtype, bool squared, const char *line, int64
                           double centre) {
   opd_vf64 chain[CHAINS] = {{0}};
   int64_t i = 0;
-  while (i + (int64_t)CHAINS * WIDE <= length) {
+  for (; i + (int64_t)CHAINS * WIDE <= length; i += (int64_t)CHAINS * WIDE) {
     OPD_UNROLL
-    for (int k = 0; k < CHAINS; k++, i += WIDE) {
-      opd_vf64 d = load_wide(dtype, line, i) - centre;
+    for (int64_t k = 0; k < CHAINS; k++) {
+      opd_vf64 d = load_wide(dtype, line, i + k * WIDE) - centre;
       chain[k] = squared ? opd_vf64_fma(d, d, chain[k]) : chain[k] + d;
     }
   }
