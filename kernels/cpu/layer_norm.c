@@ -3,8 +3,9 @@
  * Note [Two passes and a correction]: the first pass finds a rough mean. The second sums the
  * deviations from that, and their squares. The deviations are small and nearly exact however large
  * the mean is, and their own mean is what the rough one was off by. */
-#include "cpu/vec.h"
+#include "cpu/map.h"
 #include "norms.h"
+#include "sizes.h"
 
 enum {
   LANES = OPD_VF32_LANES,
@@ -45,10 +46,12 @@ OPD_INLINE deviations deviate_block(opd_dtype dtype, const void *in, int64_t i, 
     sum[k] += d;                                 \
     squares[k] = opd_vf32_fma(d, d, squares[k]); \
   } while (0)
-  while (i + (int64_t)CHAINS * LANES <= end) {
+  for (; i + (int64_t)CHAINS * LANES <= end; i += (int64_t)CHAINS * LANES) {
     OPD_UNROLL
-    for (int k = 0; k < CHAINS; k++, i += LANES)
-      ADD(k, opd_vf32_load_as(dtype, in, i, LANES) - centre);
+    for (int64_t k = 0; k < CHAINS; k++) {
+      int64_t at = i + k / 2 * OPD_TWO_VECTORS;
+      ADD(k, opd_load_one_of_two(dtype, dtype == OPD_BF16, (opd_run){in, -1}, at, k % 2) - centre);
+    }
   }
   for (; i + LANES <= end; i += LANES) ADD(0, opd_vf32_load_as(dtype, in, i, LANES) - centre);
   if (i < end) {
@@ -98,28 +101,37 @@ OPD_INLINE void record(opd_rows rows, int64_t index, scaling s) {
   ((float *)rows.rstd)[index] = s.scale;
 }
 
-OPD_INLINE void apply_vector(opd_dtype dtype, bool centred, opd_rows row, scaling s, int64_t at,
-                             int64_t count) {
+OPD_INLINE opd_vf32 scaled(opd_dtype dtype, bool centred, opd_rows row, scaling s, int64_t at,
+                           int64_t count) {
   opd_vf32 x = opd_vf32_load_as(dtype, row.in, at, count);
   opd_vf32 y = centred ? opd_vf32_fma(x - s.centre, opd_vf32_splat(s.scale), opd_vf32_splat(s.rest))
                        : x * s.scale;
-  if (row.weight) y *= opd_vf32_load_as(OPD_F32, row.weight, at, count);
-  if (centred && row.bias) y += opd_vf32_load_as(OPD_F32, row.bias, at, count);
-  opd_vf32_store_as(dtype, row.out, at, y, count);
+  opd_vf32 weight =
+      row.weight ? opd_vf32_load_as(OPD_F32, row.weight, at, count) : opd_vf32_splat(1);
+  if (!centred || !row.bias) return y * weight;
+  return opd_vf32_fma(y, weight, opd_vf32_load_as(OPD_F32, row.bias, at, count));
 }
 
-/* Meanwhile it fetches the input and output `ahead` elements on. */
+/* Meanwhile it fetches the input and output `ahead` elements on. A partial store is slow, so the
+ * last vector overlaps the one before. It is computed first, as `out` may be `in`. */
 OPD_INLINE void apply(opd_dtype dtype, bool centred, opd_rows row, scaling s, int64_t ahead) {
   const int64_t size = (int64_t)opd_dtype_size(dtype);
-  int64_t i = 0;
-  for (; i + LANES <= row.length; i += LANES) {
+  const int64_t last = row.length - LANES;
+  if (last < 0) {
+    opd_vf32_store_as(dtype, row.out, 0, scaled(dtype, centred, row, s, 0, row.length), row.length);
+    return;
+  }
+  const opd_vf32 end = scaled(dtype, centred, row, s, last, LANES);
+  for (int64_t i = 0; i < last; i += LANES) {
     opd_prefetch(row.in, (ahead + i) * size);
     opd_prefetch(row.out, (ahead + i) * size);
-    apply_vector(dtype, centred, row, s, i, LANES);
+    opd_vf32_store_as(dtype, row.out, i, scaled(dtype, centred, row, s, i, LANES), LANES);
   }
-  if (i < row.length) apply_vector(dtype, centred, row, s, i, row.length - i);
+  opd_vf32_store_as(dtype, row.out, last, end, LANES);
 }
 
+/* It fetches nothing past its last row: where no page is mapped, each fetch walks the page tables.
+ */
 OPD_INLINE void whole_rows(opd_dtype dtype, bool centred, opd_rows rows) {
   const int64_t batch = opd_batch_size(rows.length);
   const int64_t ahead = rows.length < FAR_AHEAD ? batch * rows.length : FAR_AHEAD;
@@ -135,7 +147,8 @@ OPD_INLINE void whole_rows(opd_dtype dtype, bool centred, opd_rows rows) {
     for (int64_t r = 0; r < count; r++) scalings[r] = scaling_of(summaries[r], rows.eps);
     for (int64_t r = 0; r < count; r++) {
       record(rows, first + r, scalings[r]);
-      apply(dtype, centred, opd_row_at(rows, first + r, dtype), scalings[r], ahead);
+      int64_t left = (rows.count - 1 - first - r) * rows.length;
+      apply(dtype, centred, opd_row_at(rows, first + r, dtype), scalings[r], opd_min(ahead, left));
     }
   }
 }
@@ -152,7 +165,7 @@ OPD_INLINE void whole_rows(opd_dtype dtype, bool centred, opd_rows rows) {
   static void name##apply_##dtype(const opd_rows *segment, opd_summary row) {                     \
     scaling s = scaling_of(row, segment->eps);                                                    \
     record(*segment, 0, s);                                                                       \
-    apply(OPD_##dtype, centred, *segment, s, FAR_AHEAD);                                          \
+    apply(OPD_##dtype, centred, *segment, s, 0);                                                  \
   }
 #define LOOPS(dtype) FORM(, dtype, true) FORM(rms_, dtype, false)
 LOOPS(F16)
