@@ -1,6 +1,7 @@
-/* norm_gradients.c: the gradients of layer norm and group norm. To both, the input is rows that
- * each have a mean and an rstd. They differ in how the weights are spread over those. */
+/* norm_gradients.c: the gradients of layer norm and group norm. */
 #include "fresh.h"
+#include "iter.h"
+#include "layout.h"
 #include "normalize.h"
 #include "opd/box.h"
 #include "ops/norm_checks.h"
@@ -11,7 +12,6 @@ typedef struct {
   const opd_tensor *grad_out, *input, *mean, *rstd, *weight;
   /* The input's elements in three dimensions. The weights are along the second. */
   int64_t size[3];
-  bool by_channel;         /* else each row has all the weights, one for each element */
   const opd_tensor *of[3]; /* the gradients of the input, weight and bias, where wanted */
 } gradients;
 
@@ -24,49 +24,35 @@ static opd_status check(const gradients *g, int64_t rows, opd_dtype dtype, opd_l
   return opd_norm_check_count("rstd", g->rstd, rows, dtype, err);
 }
 
-/* Sums the elements of a contiguous tensor that share a weight. */
+static opd_status of_no_elements(opd_ctx *cx, const gradients *g) {
+  for (int i = 1; i < 3 && cx->device != OPD_META; i++)
+    if (g->of[i]) OPD_TRY(opd_fill(cx, g->of[i], opd_value_float(0)));
+  return OPD_OK;
+}
+
+/* Replaces `*t` with its sums along `dim`, which it keeps. */
+static opd_status sum_along(opd_ctx *cx, opd_tensor **t, int64_t dim) {
+  OPD_TEMPORARY opd_tensor *terms = *t;
+  *t = NULL;
+  opd_reduction r = {&opd_cpu_fold->sum, terms, &(opd_ints){&dim, 1}, .keepdim = true};
+  return opd_reduce(cx, &r, t);
+}
+
+/* Sums the elements of a contiguous tensor that share a weight, one from each row or sample. */
 static opd_status sum_by_weight(opd_ctx *cx, const gradients *g, const opd_tensor *terms,
                                 const opd_tensor *out) {
-  OPD_TEMPORARY opd_tensor *view = NULL;
   OPD_TEMPORARY opd_tensor *sums = NULL;
   OPD_TEMPORARY opd_tensor *flat = NULL;
-  OPD_TRY(opd_tensor_view(terms, 3, g->size, NULL, terms->offset, &view, cx->err));
-  opd_reduction r = {&opd_cpu_fold->sum, view, &(opd_ints){(const int64_t[]){0, 2}, 2}};
-  OPD_TRY(opd_reduce(cx, &r, &sums));
-  OPD_TRY(opd_tensor_view(out, 1, &g->size[1], NULL, 0, &flat, cx->err));
+  OPD_TRY(opd_tensor_view(terms, 2, g->size, NULL, terms->offset, &sums, cx->err));
+  OPD_TRY(sum_along(cx, &sums, 0));
+  OPD_TRY(opd_tensor_view(out, 2, sums->size, NULL, 0, &flat, cx->err));
   return opd_stage_copy(cx, flat, sums);
 }
 
-/* Leaves the input's gradient at `rows.out`. */
-static opd_status of_input(opd_ctx *cx, const gradients *g, opd_dtype dtype, opd_rows rows) {
-  OPD_TEMPORARY opd_tensor *weight = NULL;
-  OPD_TEMPORARY opd_tensor *zeros = NULL;
-  OPD_TRY(opd_stage(cx, g->weight, dtype, NULL, &weight));
-  if (weight && g->by_channel) {
-    OPD_TRY(opd_zeros(cx, dtype, 1, &g->size[1], &zeros));
-    opd_channels weighting = {rows.out,
-                              rows.grad,
-                              g->size[0],
-                              g->size[1],
-                              g->size[2],
-                              .centre = zeros->data,
-                              .scale = weight->data,
-                              .shift = zeros->data};
-    OPD_TRY(opd_rescale_channels(cx, dtype, weighting));
-    rows.grad = rows.out;
-  } else {
-    rows.weight = opd_data_or_null(weight);
-  }
-  return opd_normalize_dense(cx, &opd_cpu_norm_gradients->layer_norm[dtype], dtype, rows);
-}
+/* Layer norm. */
 
-static opd_status compute(opd_ctx *cx, const gradients *g) {
-  if (cx->device == OPD_META) return OPD_OK;
-  if (g->input->numel == 0) {
-    for (int i = 1; i < 3; i++)
-      if (g->of[i]) OPD_TRY(opd_fill(cx, g->of[i], opd_value_float(0)));
-    return OPD_OK;
-  }
+static opd_status of_rows(opd_ctx *cx, const gradients *g) {
+  if (cx->device == OPD_META || g->input->numel == 0) return of_no_elements(cx, g);
   const opd_dtype dtype = opd_parameter_dtype(g->input->dtype);
   OPD_TEMPORARY opd_tensor *grad = NULL;
   OPD_TEMPORARY opd_tensor *in = NULL;
@@ -88,7 +74,10 @@ static opd_status compute(opd_ctx *cx, const gradients *g) {
     OPD_TRY(sum_by_weight(cx, g, work, g->of[1]));
   }
   if (!g->of[0]) return OPD_OK;
-  OPD_TRY(of_input(cx, g, dtype, rows));
+  OPD_TEMPORARY opd_tensor *weight = NULL;
+  OPD_TRY(opd_stage(cx, g->weight, dtype, NULL, &weight));
+  rows.weight = opd_data_or_null(weight);
+  OPD_TRY(opd_normalize_dense(cx, &opd_cpu_norm_gradients->layer_norm[dtype], dtype, rows));
   return opd_stage_copy(cx, g->of[0], work);
 }
 
@@ -121,10 +110,121 @@ static opd_status layer_norm_backward(opd_ctx *cx, const opd_tensor *grad_out,
                            opd_unbox_tensor_result(results[i])));
     g.of[i] = results[i]->tensor;
   }
-  return compute(cx, &g);
+  return of_rows(cx, &g);
 }
 OPD_BOX(layer_norm_backward, Tensor, Tensor, IntList, Tensor, Tensor, OptTensor, OptTensor,
         BoolList, RetOptTensor, RetOptTensor, RetOptTensor);
+
+/* Group norm. Its tensors are seen as samples, groups, the channels of a group, and pixels. Two
+ * sums over each channel's pixels give all the rest, so channels that come last may stay there. */
+
+/* Gives a view with these sizes of `t`, or of a copy in the dtype to compute in. */
+static opd_status view_groups(opd_ctx *cx, const opd_tensor *t, const int64_t size[4],
+                              opd_tensor **view) {
+  const int64_t channels = size[1] * size[2];
+  const int64_t last[] = {channels * size[3], size[2], 1, channels};
+  bool fits = t->ndim > 2 && t->size[0] == size[0] && t->size[1] == channels;
+  opd_format format = fits ? opd_layout_suggest_format(t) : OPD_CONTIGUOUS_FORMAT;
+  int64_t stride[OPD_MAX_DIMS];
+  OPD_TEMPORARY opd_tensor *staged = NULL;
+  OPD_TRY(opd_layout_of_format(format, t->ndim, t->size, stride, cx->err));
+  OPD_TRY(opd_stage(cx, t, opd_parameter_dtype(t->dtype), stride, &staged));
+  return opd_tensor_view(staged, 4, size, format == OPD_CONTIGUOUS_FORMAT ? NULL : last,
+                         staged->offset, view, cx->err);
+}
+
+/* Gives a new tensor with `factor` times `t` for each channel of each sample. */
+static opd_status per_channel(opd_ctx *cx, const opd_tensor *t, double factor,
+                              const int64_t size[4], opd_tensor **out) {
+  opd_tensor repeated = *t; /* a view that no one else sees, so it needs no reference */
+  repeated.size[2] = size[2];
+  repeated.stride[2] = 0;
+  repeated.numel *= size[2];
+  opd_iter it = {&opd_cpu_binary->mul_by,
+                 {{"mean", &repeated}},
+                 .params = {{.real = factor}},
+                 .contiguous = true};
+  return opd_iter_run(cx, &it, opd_to_new(out));
+}
+
+/* Replaces `*t` with a contiguous product. */
+static opd_status multiply(opd_ctx *cx, opd_tensor **t, const opd_tensor *other) {
+  OPD_TEMPORARY opd_tensor *self = *t;
+  *t = NULL;
+  opd_iter it = {&opd_cpu_binary->mul, {{"self", self}, {"other", other}}, .contiguous = true};
+  return opd_iter_run(cx, &it, opd_to_new(t));
+}
+
+static opd_status map_into(opd_ctx *cx, const opd_loops *loops, const opd_tensor *a,
+                           const opd_tensor *b, const opd_tensor *c, opd_tensor *out) {
+  OPD_TEMPORARY opd_tensor *result = NULL;
+  opd_iter it = {loops, {{"input", a}, {"mean", b}, {"grad_out", c}}};
+  return opd_iter_run(cx, &it, opd_to_self(out, &result));
+}
+
+/* Replaces each channel's sum with minus the mean over its group's elements, weighted by `gain`. */
+static opd_status pool_group(opd_ctx *cx, opd_tensor **sums, const opd_tensor *gain,
+                             const int64_t size[4]) {
+  OPD_TRY(multiply(cx, sums, gain));
+  OPD_TRY(sum_along(cx, sums, 2));
+  OPD_TEMPORARY opd_tensor *totals = *sums;
+  *sums = NULL;
+  return per_channel(cx, totals, -1 / (double)(size[2] * size[3]), size, sums);
+}
+
+static opd_status of_groups(opd_ctx *cx, const gradients *g, int64_t groups) {
+  if (cx->device == OPD_META || g->input->numel == 0) return of_no_elements(cx, g);
+  const int64_t size[] = {g->size[0], groups, g->size[1] / groups, g->size[2]};
+  const int64_t by_group[] = {size[0], groups, 1, 1};
+  OPD_TEMPORARY opd_tensor *grad = NULL;
+  OPD_TEMPORARY opd_tensor *in = NULL;
+  OPD_TEMPORARY opd_tensor *mean = NULL;
+  OPD_TEMPORARY opd_tensor *rstd = NULL;
+  OPD_TEMPORARY opd_tensor *centre = NULL;
+  OPD_TEMPORARY opd_tensor *work = NULL;
+  OPD_TRY(view_groups(cx, g->grad_out, size, &grad));
+  OPD_TRY(view_groups(cx, g->input, size, &in));
+  OPD_TRY(view_groups(cx, g->mean, by_group, &mean));
+  OPD_TRY(view_groups(cx, g->rstd, by_group, &rstd));
+  OPD_TRY(per_channel(cx, mean, 1, size, &centre));
+  /* The result is the workspace, if it is laid out as the input's view is. */
+  const bool last = !opd_tensor_is_contiguous(in);
+  const opd_tensor *out = g->of[0];
+  const bool direct = out && out->dtype == in->dtype && last != opd_tensor_is_contiguous(out);
+  OPD_TRY(direct ? opd_tensor_view(out, 4, size, in->stride, 0, &work, cx->err)
+                 : opd_tensor_new_strided(cx, in->dtype, cx->device, 4, size, in->stride, &work));
+  OPD_TRY(map_into(cx, &opd_cpu_norm_gradients->centred_product, in, centre, grad, work));
+
+  OPD_TEMPORARY opd_tensor *scale = opd_tensor_retain(work);
+  OPD_TEMPORARY opd_tensor *shift = opd_tensor_retain(grad);
+  OPD_TRY(sum_along(cx, &scale, 3));
+  OPD_TRY(sum_along(cx, &shift, 3));
+  OPD_TRY(multiply(cx, &scale, rstd));
+  if (g->of[1]) OPD_TRY(sum_by_weight(cx, g, scale, g->of[1]));
+  if (g->of[2]) OPD_TRY(sum_by_weight(cx, g, shift, g->of[2]));
+  if (!out) return OPD_OK;
+
+  /* The input's gradient is grad * gain + (in - centre) * scale + shift. */
+  OPD_TEMPORARY opd_tensor *gain = NULL;
+  OPD_TEMPORARY opd_tensor *weight = NULL;
+  OPD_TRY(per_channel(cx, rstd, 1, size, &gain));
+  if (g->weight) {
+    OPD_TRY(view_groups(cx, g->weight, (int64_t[]){1, groups, size[2], 1}, &weight));
+    OPD_TRY(multiply(cx, &gain, weight));
+  }
+  OPD_TRY(multiply(cx, &scale, rstd));
+  OPD_TRY(pool_group(cx, &scale, gain, size));
+  OPD_TRY(pool_group(cx, &shift, gain, size));
+  opd_channels c = {work->data, in->data, g->size[0],   g->size[1],  g->size[2],
+                    last,       true,     centre->data, scale->data, shift->data};
+  OPD_TRY(opd_rescale_channels(cx, in->dtype, c));
+  OPD_TRY(map_into(cx, &opd_cpu_norm_gradients->multiply_add, grad, gain, work, work));
+  if (direct) return OPD_OK;
+  OPD_TEMPORARY opd_tensor *shaped = NULL;
+  OPD_TRY(opd_tensor_view(work, (size_t)out->ndim, out->size, last ? out->stride : NULL, 0, &shaped,
+                          cx->err));
+  return opd_copy_fresh(cx, out, shaped);
+}
 
 static opd_status group_norm_backward(opd_ctx *cx, const opd_tensor *grad_out,
                                       const opd_tensor *input, const opd_tensor *mean,
@@ -134,8 +234,7 @@ static opd_status group_norm_backward(opd_ctx *cx, const opd_tensor *grad_out,
                                       opd_value *grad_weight, opd_value *grad_bias) {
   OPD_TRY(
       opd_norm_check_groups(input, (opd_groups){samples, channels, pixels, groups}, 0, cx->err));
-  gradients g = {grad_out,          input, mean, rstd, weight, {samples, channels, pixels},
-                 .by_channel = true};
+  gradients g = {grad_out, input, mean, rstd, weight, {samples, channels, pixels}};
   opd_dtype dtype = opd_norm_dtype(input, mean, NULL);
   OPD_TRY(check(&g, product((int64_t[]){samples, groups}, 2), dtype, output_mask, cx->err));
   OPD_TRY(opd_norm_check_count("weight", weight, channels, dtype, cx->err));
@@ -147,7 +246,7 @@ static opd_status group_norm_backward(opd_ctx *cx, const opd_tensor *grad_out,
                    : opd_tensor_new(cx, weight ? dtype : input->dtype, 1, &channels, out));
     g.of[i] = *out;
   }
-  return compute(cx, &g);
+  return of_groups(cx, &g, groups);
 }
 OPD_BOX(group_norm_backward, Tensor, Tensor, Tensor, Tensor, OptTensor, Int, Int, Int, Int,
         BoolList, RetOptTensor, RetOptTensor, RetOptTensor);
