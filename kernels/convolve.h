@@ -44,13 +44,13 @@ opd_status opd_convolve_transposed(opd_ctx *cx, const opd_conv *conv, const opd_
 opd_status opd_convolve_for_weight(opd_ctx *cx, const opd_conv *conv, const opd_tensor *image,
                                    const opd_tensor *grid, const opd_tensor *weight);
 
-/* Where each of many channels is a group of its own, their products would have one row, so
- * those three hand over to this. `result` is the operand to write. */
+/* Those three hand over to this where a product would have one row, or columns would be much
+ * padding. `result` is the operand to write. */
 typedef enum { OPD_CONV_IMAGE, OPD_CONV_GRID, OPD_CONV_WEIGHT, OPD_CONV_OPERANDS } opd_conv_operand;
-bool opd_conv_suits_channelwise(const opd_conv *conv, const opd_tensor *weight);
-opd_status opd_convolve_channelwise(opd_ctx *cx, const opd_conv *conv,
-                                    const opd_tensor *const operands[OPD_CONV_OPERANDS],
-                                    const opd_tensor *bias, opd_conv_operand result);
+bool opd_conv_suits_taps(const opd_conv *conv, const opd_tensor *weight, opd_conv_operand result);
+opd_status opd_convolve_taps(opd_ctx *cx, const opd_conv *conv,
+                             const opd_tensor *const operands[OPD_CONV_OPERANDS],
+                             const opd_tensor *bias, opd_conv_operand result);
 
 /* Adds up `columns`, whose elements are ordered as [batch, channels, taps, positions]. */
 opd_status opd_convolve_fold(opd_ctx *cx, const opd_conv *conv, const opd_tensor *columns,

@@ -218,9 +218,9 @@ static opd_status fold(job *j, const opd_tensor *columns, const opd_tensor *imag
 opd_status opd_convolve_columns(opd_ctx *cx, const opd_conv *conv, const opd_tensor *image,
                                 const opd_tensor *weight, const opd_tensor *bias,
                                 const opd_tensor *grid) {
-  if (opd_conv_suits_channelwise(conv, weight))
-    return opd_convolve_channelwise(cx, conv, (const opd_tensor *[]){image, grid, weight}, bias,
-                                    OPD_CONV_GRID);
+  if (opd_conv_suits_taps(conv, weight, OPD_CONV_GRID))
+    return opd_convolve_taps(cx, conv, (const opd_tensor *[]){image, grid, weight}, bias,
+                             OPD_CONV_GRID);
   job j = job_for(cx, conv, image);
   return finish(&j, to_grid(&j, image, weight, bias, grid));
 }
@@ -228,18 +228,18 @@ opd_status opd_convolve_columns(opd_ctx *cx, const opd_conv *conv, const opd_ten
 opd_status opd_convolve_transposed(opd_ctx *cx, const opd_conv *conv, const opd_tensor *grid,
                                    const opd_tensor *weight, const opd_tensor *bias,
                                    const opd_tensor *image) {
-  if (opd_conv_suits_channelwise(conv, weight))
-    return opd_convolve_channelwise(cx, conv, (const opd_tensor *[]){image, grid, weight}, bias,
-                                    OPD_CONV_IMAGE);
+  if (opd_conv_suits_taps(conv, weight, OPD_CONV_IMAGE))
+    return opd_convolve_taps(cx, conv, (const opd_tensor *[]){image, grid, weight}, bias,
+                             OPD_CONV_IMAGE);
   job j = job_for(cx, conv, image);
   return finish(&j, to_image(&j, grid, weight, bias, image));
 }
 
 opd_status opd_convolve_for_weight(opd_ctx *cx, const opd_conv *conv, const opd_tensor *image,
                                    const opd_tensor *grid, const opd_tensor *weight) {
-  if (opd_conv_suits_channelwise(conv, weight))
-    return opd_convolve_channelwise(cx, conv, (const opd_tensor *[]){image, grid, weight}, NULL,
-                                    OPD_CONV_WEIGHT);
+  if (opd_conv_suits_taps(conv, weight, OPD_CONV_WEIGHT))
+    return opd_convolve_taps(cx, conv, (const opd_tensor *[]){image, grid, weight}, NULL,
+                             OPD_CONV_WEIGHT);
   job j = job_for(cx, conv, image);
   return finish(&j, to_weight(&j, image, grid, weight));
 }

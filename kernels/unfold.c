@@ -20,7 +20,12 @@ static int64_t split(int64_t index, int64_t z, int64_t y, int64_t x, int64_t at[
 
 /* The first position whose tap at `offset` lies at or past `bound` in the image. */
 static int64_t first_reaching(const opd_conv_axis *a, int64_t offset, int64_t bound) {
-  return offset >= bound ? 0 : opd_divide_up(bound - offset, a->stride);
+  return offset >= bound ? 0 : opd_min(opd_divide_up(bound - offset, a->stride), a->grid);
+}
+
+opd_conv_range opd_positions_inside(const opd_conv_axis *a, int64_t offset) {
+  int64_t first = first_reaching(a, offset, 0);
+  return (opd_conv_range){first, first_reaching(a, offset, a->image) - first};
 }
 
 static void visit_tap(const pass *r, int64_t tap, opd_conv_range channels) {
@@ -29,18 +34,17 @@ static void visit_tap(const pass *r, int64_t tap, opd_conv_range channels) {
   int64_t offset[OPD_CONV_AXES];
   split(tap, a[0].taps, a[1].taps, a[2].taps, offset);
   for (int d = 0; d < OPD_CONV_AXES; d++) offset[d] = offset[d] * a[d].dilation - a[d].padding;
-  int64_t inside = first_reaching(&a[2], offset[2], 0);
-  int64_t outside = first_reaching(&a[2], offset[2], a[2].image);
+  opd_conv_range inside = opd_positions_inside(&a[2], offset[2]);
   int64_t at[OPD_CONV_AXES];
   int64_t n = split(r->first, a[0].grid, a[1].grid, a[2].grid, at);
   opd_tap_run run = {tap, r->first, .count = r->count, .channels = channels};
   if (w->begin) w->begin(w->arg, &run);
   for (int64_t done = 0; done < r->count;) {
     int64_t end = at[2] + opd_min(a[2].grid - at[2], r->count - done);
-    int64_t from = opd_max(at[2], inside);
+    int64_t from = opd_max(at[2], inside.first);
     int64_t z = at[0] * a[0].stride + offset[0];
     int64_t y = at[1] * a[1].stride + offset[1];
-    run.count = opd_min(end, outside) - from;
+    run.count = opd_min(end, inside.first + inside.count) - from;
     if (run.count > 0 && z >= 0 && z < a[0].image && y >= 0 && y < a[1].image) {
       run.image = n;
       run.position = r->first + done + from - at[2];

@@ -20,6 +20,9 @@ opd_status opd_unfold(opd_ctx *cx, const opd_slab *slab);
 /* Adds the columns to the images. */
 opd_status opd_fold_slab(opd_ctx *cx, const opd_slab *slab);
 
+/* Where a tap lies inside the image, if at the first position it lies at `offset`. */
+opd_conv_range opd_positions_inside(const opd_conv_axis *a, int64_t offset);
+
 /* Positions in one line of the grid, at which one tap lies inside the image. Its pixels are a
  * stride apart. Positions are counted through the batch, and pixels within the image. */
 typedef struct {
