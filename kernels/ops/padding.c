@@ -31,7 +31,9 @@ static opd_tensor narrowed(opd_tensor t, int d, int64_t start, int64_t length) {
   return t;
 }
 
-/* Writes each element once: the two borders of a dimension, and then what lies between them. */
+enum { SHORT_LINE = 512 }; /* bytes: filling all of it is faster than stepping between its ends */
+
+/* Writes the two borders of a dimension, and then what lies between them. */
 static opd_status fill_around(opd_ctx *cx, opd_tensor rest, const opd_tensor *kept, opd_ints pad,
                               const opd_tensor *value) {
   for (int d = 0; d < rest.ndim; d++) {
@@ -39,6 +41,11 @@ static opd_status fill_around(opd_ctx *cx, opd_tensor rest, const opd_tensor *ke
     int64_t end = start + kept->size[d];
     opd_tensor borders[] = {narrowed(rest, d, 0, start),
                             narrowed(rest, d, end, rest.size[d] - end)};
+    if (rest.numel && rest.size[d] > kept->size[d] &&
+        rest.size[d] * rest.stride[d] * (int64_t)opd_dtype_size(rest.dtype) <= SHORT_LINE) {
+      borders[0] = rest;
+      borders[1].numel = 0;
+    }
     for (int i = 0; i < 2; i++) {
       if (borders[i].numel) OPD_TRY(opd_copy_fresh(cx, &borders[i], value));
     }
