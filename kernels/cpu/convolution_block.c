@@ -1,5 +1,7 @@
 #include "cpu/convolution_block.h"
 
+#include "loops.h"
+
 enum { LANES = OPD_VF32_LANES, FLOAT = sizeof(float) };
 
 /* Along one axis, the part of a window that lies in the image. */
@@ -161,6 +163,11 @@ OPD_INLINE void scatter_planes(opd_dtype dtype, opd_conv_sums from, int64_t leng
 
 OPD_INLINE void store_pixels(opd_dtype dtype, opd_conv_sums from, int64_t length, char *to,
                              int64_t pixel, int64_t channels) {
+  if (dtype == OPD_F32 && channels < LANES) { /* some processors are slow at masked stores */
+    opd_cpu_move->copy_grid(FLOAT, length, channels, &(opd_grid){to, pixel, FLOAT},
+                            &(opd_grid){from.data, from.row, FLOAT});
+    return;
+  }
   for (int64_t p = 0; p < length; p++, from.data += from.row, to += pixel) {
     for (int64_t next = 0; next < channels; next += LANES) {
       int64_t at = opd_max(0, opd_min(next, channels - LANES));
