@@ -82,8 +82,11 @@ OPD_INLINE opd_lanes opd_lanes_accumulate(opd_dtype dtype, opd_lanes a, opd_lane
                                           opd_lanes sum) {
   if (dtype == OPD_I64 || (dtype == OPD_BF16 && OPD_VEC_HAS_DOT_PAIRS))
     return opd_vf32_settle(opd_lanes_madd(dtype, a, b, sum));
-  if (dtype == OPD_F64)
-    return (opd_lanes)opd_vf64_accumulate((opd_vf64)a, (opd_vf64)b, (opd_vf64)sum);
+  if (dtype == OPD_F64) {
+    sum = (opd_lanes)opd_vf64_accumulate((opd_vf64)a, (opd_vf64)b, (opd_vf64)sum);
+    /* With 16 registers, GCC would keep the sum under both types, and spill half of a tile. */
+    return OPD_VEC_BYTES == 32 ? opd_vf32_settle(sum) : sum;
+  }
   if (dtype != OPD_BF16) return opd_vf32_accumulate(a, b, sum);
   sum = opd_vf32_accumulate(opd_lanes_of_pairs(a, false), opd_lanes_of_pairs(b, false), sum);
   return opd_vf32_accumulate(opd_lanes_of_pairs(a, true), opd_lanes_of_pairs(b, true), sum);
