@@ -19,6 +19,7 @@ typedef struct {
 typedef struct {
   int64_t m, n;
   opd_matrix a; /* of the sum type; a column for each row of the pass */
+  char *room;   /* for DEPTH sums for each row of `a` */
   const char *b;
   int64_t b_row;
   int64_t ahead; /* how far past each row is the one to fetch, or 0 */
@@ -31,7 +32,11 @@ typedef struct {
  * even columns and then of the odd ones, until `interleave` puts them in order. */
 OPD_INLINE opd_lanes load_vector(opd_dtype dtype, int vectors, const char *row, int64_t v,
                                  int64_t count) {
-  if (dtype == OPD_BF16 && vectors == VECTORS) return opd_lanes_of_pairs(opd_vf32_load(row), v);
+  /* With opd_vf32_load, GCC takes a patch for integers, and moves it through the stack. */
+  typedef float unaligned __attribute__((vector_size(OPD_VEC_BYTES), aligned(1), may_alias));
+  const unaligned *whole = (const unaligned *)row;
+  if (vectors == VECTORS && dtype == OPD_BF16) return opd_lanes_of_pairs(*whole, v);
+  if (vectors == VECTORS && dtype != OPD_F16) return whole[v];
   return opd_lanes_load(dtype, row + v * count * opd_lanes_size(dtype), count);
 }
 
@@ -91,7 +96,19 @@ OPD_INLINE void add_patch(form f, int vectors, pass o, const opd_lanes factors[D
   for (; i < m; i++) visit(f, 1, vectors, o, factors, patch, i, j);
 }
 
+/* Copies the pass's part of `a` to where constant offsets find it, which spares registers. */
+OPD_INLINE opd_matrix gather_factors(form f, pass o) {
+  int64_t size = opd_lanes_size(opd_gemm_sum_type(f.dtype));
+  for (int64_t i = 0; i < o.m; i++) {
+    OPD_UNROLL for (int d = 0; d < f.depth; d++) {
+      memcpy(o.room + (i * DEPTH + d) * size, opd_matrix_at(o.a, i, d).data, (size_t)size);
+    }
+  }
+  return (opd_matrix){o.room, DEPTH * size, size};
+}
+
 OPD_INLINE void add_rows(form f, pass o) {
+  if (!f.is_single && f.depth > 1) o.a = gather_factors(f, o);
   int64_t lanes = opd_lanes_count(f.dtype);
   int64_t size = opd_lanes_size(f.dtype);
   int64_t width = VECTORS * lanes;
@@ -146,6 +163,7 @@ void opd_gemm_rows(const opd_gemm_block *b, char *scratch) {
   pass o = {b->m,
             b->n,
             {NULL, a.row, spread * size},
+            .room = scratch + OPD_SCRATCH_B,
             .b_row = spread * b->b.row,
             .sums = scratch + OPD_SCRATCH_SUMS,
             .pitch = opd_lanes_pitch(sum, b->n),
