@@ -1,11 +1,17 @@
 /* gemm_dots.c: products as dot products along k. This suits `linear` with few rows, since it reads
  * the weights once, where they lie. See Note [Streams]. */
+#include <assert.h>
+
 #include "cpu/gemm_lanes.h"
 
 enum { ROWS = OPD_VEC_REGISTERS / 8, COLS = 4, CHAINS = OPD_GEMM_DOT_CHAINS };
 
 /* Shorter columns are too little work to pay for storing their totals one by one. */
 enum { LEAST_SPREAD_BYTES = 256 };
+
+/* How far ahead in its own stream a line is fetched, where it is read only once. The CPUs with
+ * narrower vectors may put it in the nearest cache, from which a whole column would push `a`. */
+enum { NEAR_BYTES = 512, FETCHES_NEAR = OPD_VEC_BYTES < 64 };
 
 /* Vectors of contiguous elements, `stride` bytes apart. */
 typedef struct {
@@ -33,6 +39,36 @@ OPD_INLINE opd_lanes load(opd_dtype type, const char *from, int64_t at, int64_t 
   from += at * opd_lanes_size(type);
   return type == OPD_BF16 ? (opd_lanes)opd_vu32_load_pairs(from, count)
                           : opd_lanes_load(type, from, count);
+}
+
+/* Loads half a vector here and now, so that GCC can't fold the load into what uses it. */
+OPD_INLINE opd_vu16 load_settled(const char *from, int64_t count) {
+#define SAME(lane, unused) (lane)
+#define ANY(lane, unused) (-1)
+  opd_vu16 half = opd_vu16_load_part(from, count);
+  union {
+    opd_lanes whole;
+    opd_vu16 half;
+  } v = {opd_vf32_settle((opd_lanes)__builtin_shufflevector(half, half, OPD_EACH_LANE(SAME, 0),
+                                                            OPD_EACH_LANE(ANY, 0)))};
+  return v.half;
+}
+
+/* Some CPUs with AVX2 widen float16 faster from registers, several in a row, than from memory. */
+OPD_INLINE bool widens_together(opd_dtype type) { return type == OPD_F16 && OPD_VEC_BYTES == 32; }
+
+/* Loads a step from each of COLS places. */
+OPD_INLINE void load_each(opd_dtype type, const char *const from[COLS], int64_t at, int64_t count,
+                          opd_lanes to[COLS]) {
+  if (!widens_together(type)) {
+    OPD_UNROLL for (int c = 0; c < COLS; c++) to[c] = load(type, from[c], at, count);
+    return;
+  }
+  opd_vu16 raw[COLS];
+  OPD_UNROLL for (int c = 0; c < COLS; c++) {
+    raw[c] = load_settled(from[c] + at * opd_lanes_size(type), count);
+  }
+  OPD_UNROLL for (int c = 0; c < COLS; c++) to[c] = opd_vf32_settle(opd_vf32_from_f16(raw[c]));
 }
 
 OPD_INLINE void store_total(opd_dtype type, opd_lanes v, char *to) {
@@ -70,8 +106,10 @@ OPD_INLINE void step(opd_dtype type, int rows, const char *const a[ROWS], const 
   OPD_UNROLL for (int r = 0; r < rows; r++) {
     x[r] = opd_vf32_settle(load(type_of_a(type), a[r], at, count));
   }
+  opd_lanes ys[COLS];
+  if (widens_together(type)) load_each(type, b, at, count, ys);
   OPD_UNROLL for (int c = 0; c < COLS; c++) {
-    opd_lanes y = opd_vf32_settle(load(type, b[c], at, count));
+    opd_lanes y = widens_together(type) ? ys[c] : opd_vf32_settle(load(type, b[c], at, count));
     OPD_UNROLL for (int r = 0; r < rows; r++) {
       sums[r][c] = opd_lanes_accumulate(type, x[r], y, sums[r][c]);
     }
@@ -183,9 +221,22 @@ void opd_gemm_dots(const opd_gemm_block *b, char *scratch) {
     vectors next = {0};
     if (in_place && b->b_is_far && next_j + (COLS - 1) * spread < b->n + b->n_ahead)
       next = (vectors){opd_matrix_at(columns, next_j, 0).data, some.row, COLS};
+    if (FETCHES_NEAR && next.count && b->m <= ROWS && spread > 1)
+      next.data = t.bs.data + opd_min(NEAR_BYTES, columns.row);
     dot_columns(type, &t, as, next, group == 0);
   }
   opd_gemm_finish(b, 0, 0, b->m, b->n, sums);
+}
+
+/* Loads a step for each chain, from element `at` on. Slow widening keeps the CPU from running
+ * far enough ahead by itself. */
+OPD_INLINE void load_chains(opd_dtype type, const char *from, int64_t at, opd_lanes to[CHAINS]) {
+  static_assert(CHAINS == COLS, "load_each serves both");
+  int64_t size = opd_lanes_size(type);
+  const char *starts[CHAINS];
+  OPD_UNROLL for (int64_t c = 0; c < CHAINS; c++) starts[c] = from + c * step_length(type) * size;
+  if (widens_together(type)) opd_prefetch(from, at * size + 2 * (int64_t)NEAR_BYTES);
+  load_each(type, starts, at, step_length(type), to);
 }
 
 /* One dot product, in several chains so that no addition waits for the one before. */
@@ -196,10 +247,12 @@ OPD_INLINE void dot_as(opd_dtype type, const opd_gemm_block *b, char *scratch) {
   int64_t length = step_length(type);
   int64_t at = 0;
   for (; at + CHAINS * length <= b->k; at += CHAINS * length) {
-    OPD_UNROLL for (int64_t c = 0; c < CHAINS; c++) {
-      int64_t from = at + c * length;
-      sums[c] =
-          opd_lanes_madd(type, load(type, x, from, length), load(type, y, from, length), sums[c]);
+    opd_lanes xs[CHAINS];
+    opd_lanes ys[CHAINS];
+    load_chains(type, x, at, xs);
+    load_chains(type, y, at, ys);
+    OPD_UNROLL for (int c = 0; c < CHAINS; c++) {
+      sums[c] = opd_lanes_madd(type, xs[c], ys[c], sums[c]);
     }
   }
   OPD_UNROLL for (int c = 1; c < CHAINS; c++) sums[0] = opd_lanes_add(type, sums[0], sums[c]);
