@@ -188,30 +188,61 @@ static void order_axes(const folding *f, int *order) {
   }
 }
 
-/* What needs all the axes at once: the division of an integer sum, and the index of a window in
- * which nothing won, which is that of its corner. */
-static void settle(void *arg, int64_t begin, int64_t end, void *scratch) {
+/* The index of a window in which nothing won is that of its corner. */
+static void index_corners(void *arg, int64_t begin, int64_t end, void *scratch) {
   (void)scratch;
   const folding *f = arg;
-  int64_t *elements = f->indices ? f->indices->data : f->out->data;
+  int64_t *indices = f->indices->data;
   int64_t depth = opd_windows_depth(f->windows, f->out);
   for (int64_t i = begin; i < end; i++) {
-    if (f->indices && elements[i] >= 0) continue;
+    if (indices[i] >= 0) continue;
     int64_t rest = i / depth;
-    int64_t corner = 0;
+    uint64_t corner = 0;
     int64_t index_step = 1;
     for (int a = f->windows->dims - 1; a >= 0; a--) {
       const opd_axis *axis = &f->windows->axis[a];
-      opd_span span = opd_span_at(axis, rest % axis->out);
+      corner += (uint64_t)opd_span_at(axis, rest % axis->out).first * (uint64_t)index_step;
       rest /= axis->out;
-      corner = (int64_t)((uint64_t)corner + (uint64_t)span.first * (uint64_t)index_step);
       index_step *= axis->in;
-      if (f->indices) continue;
-      /* Dividing by each factor in turn drops the same fraction as dividing by their product. */
-      elements[i] =
-          span.divisor == -1 ? (int64_t)(0 - (uint64_t)elements[i]) : elements[i] / span.divisor;
     }
-    if (f->indices) elements[i] = corner;
+    indices[i] = (int64_t)corner;
+  }
+}
+
+static inline int64_t quotient(int64_t sum, int64_t divisor) {
+  if (divisor == 1) return sum;
+  if (divisor == -1) return (int64_t)(0 - (uint64_t)sum);
+  return sum / divisor;
+}
+
+/* The product of the divisors of all axes but the last. It saturates, as huge padding may ask. */
+static int64_t line_divisor(const opd_windows *windows, int64_t line) {
+  int64_t divisor = 1;
+  for (int a = windows->dims - 2; a >= 0; line /= windows->axis[a--].out) {
+    int64_t factor = opd_span_at(&windows->axis[a], line % windows->axis[a].out).divisor;
+    if (__builtin_mul_overflow(divisor, factor, &divisor)) return INT64_MAX;
+  }
+  return divisor;
+}
+
+/* A sum of integers is divided once, when all axes have been folded. */
+static void divide_sums(void *arg, int64_t begin, int64_t end, void *scratch) {
+  const folding *f = arg;
+  const opd_axis *x = &f->windows->axis[f->windows->dims - 1];
+  int64_t *sums = f->out->data;
+  int64_t depth = opd_windows_depth(f->windows, f->out);
+  int64_t cell = begin / depth;
+  int64_t *divisors = scratch; /* along x, from the first cell on */
+  int64_t period = opd_min(x->out, (end - 1) / depth - cell + 1);
+  for (int64_t k = 0; k < period; k++) divisors[k] = opd_span_at(x, (cell + k) % x->out).divisor;
+  for (int64_t i = begin, k = 0; i < end;) {
+    int64_t line = cell / x->out;
+    int64_t outer = line_divisor(f->windows, line);
+    for (; cell < (line + 1) * x->out && i < end; cell++, k = k + 1 < period ? k + 1 : 0) {
+      int64_t divisor;
+      if (__builtin_mul_overflow(outer, divisors[k], &divisor)) divisor = INT64_MAX;
+      for (; i < opd_min((cell + 1) * depth, end); i++) sums[i] = quotient(sums[i], divisor);
+    }
   }
 }
 
@@ -228,8 +259,12 @@ static opd_status fold_axes(opd_ctx *cx, folding *f) {
     OPD_TRY(status);
   }
   if (f->now.values != f->out) OPD_TRY(opd_copy_fresh(cx, f->out, f->now.values));
-  if (f->indices || (f->taps == OPD_TAPS_AVERAGE && f->out->dtype == OPD_I64))
-    return opd_parallel(cx, f->out->numel, PIECE / 16, settle, f);
+  if (f->indices) return opd_parallel(cx, f->out->numel, PIECE / 16, index_corners, f);
+  if (f->taps != OPD_TAPS_AVERAGE || f->out->dtype != OPD_I64) return OPD_OK;
+  for (int a = 0; a < f->windows->dims; a++) {
+    if (f->windows->axis[a].divisor != 1)
+      return opd_parallel(cx, f->out->numel, PIECE / 8, divide_sums, f);
+  }
   return OPD_OK;
 }
 

@@ -45,8 +45,10 @@ enum { BLOCK = 2 * OPD_VF32_LANES, COLOURS = 3 };
       *out = divisor == 1 ? sum : sum / divisor;                             \
       return;                                                                \
     }                                                                        \
-    if (!t->resumes) memset(out, 0, (size_t)lanes * sizeof *out);            \
-    for (int64_t k = 0; k < s->count; k++) {                                 \
+    const bool starts = !t->resumes && s->count > 0;                         \
+    for (int64_t i = 0; starts && i < lanes; i++) out[i] = 0 + in[from + i]; \
+    if (!t->resumes && !starts) memset(out, 0, (size_t)lanes * sizeof *out); \
+    for (int64_t k = starts; k < s->count; k++) {                            \
       for (int64_t i = 0; i < lanes; i++) out[i] += in[from + k * step + i]; \
     }                                                                        \
     if (divisor == 1) return;                                                \
