@@ -204,7 +204,9 @@ static void rescale_items(void *arg, int64_t begin, int64_t end, void *scratch) 
                           opd_min(PIECE, j->length - column),
                           skip(c->centre, k, wide),
                           skip(c->scale, k, wide),
-                          skip(c->shift, k, wide)};
+                          skip(c->shift, k, wide),
+                          skip(c->grad, first, j->dtype),
+                          skip(c->gain, k, wide)};
     (c->channels_last ? opd_cpu_rescale->by_column : opd_cpu_rescale->by_row)[j->dtype](&item);
   }
 }

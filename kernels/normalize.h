@@ -32,6 +32,7 @@ typedef struct {
   bool channels_last;
   bool per_sample; /* each sample's channels have their own */
   const void *centre, *scale, *shift;
+  const void *grad, *gain;
 } opd_channels;
 
 opd_status opd_rescale_channels(opd_ctx *cx, opd_dtype dtype, opd_channels channels);

@@ -3,7 +3,7 @@
 #ifndef OPD_NORMS_H
 #define OPD_NORMS_H
 
-#include "loops.h"
+#include "cpu.h"
 #include "opd/dtype.h"
 
 /* `count` rows of `length` elements, or with a count of 1 a segment of a longer row. */
@@ -57,15 +57,17 @@ OPD_CPU_FAMILY(norm_gradients) {
   opd_norm log_softmax[OPD_DTYPE_END];  /* `in` is the result of log_softmax */
   opd_norm layer_norm[OPD_DTYPE_END];   /* that of the input */
   opd_norm weight_terms[OPD_DTYPE_END]; /* grad * (in - mean) * rstd, whose sums are the weight's */
-  opd_loops centred_product, multiply_add; /* (a - b) * c and a * b + c */
 };
 
-/* out = (in - centre) * scale + shift. These three are of opd_parameter_dtype. */
+/* out = (in - centre) * scale + shift. These three are of opd_parameter_dtype, and so is `gain`.
+ * A gradient in float32 or float64 may have a `grad`, laid out like `in`. That multiplies the
+ * result or, if there is a `gain`, is multiplied by that and added. */
 typedef struct {
   void *out;
   const void *in;
   int64_t count, length;
   const void *centre, *scale, *shift;
+  const void *grad, *gain;
 } opd_rescaling;
 
 OPD_CPU_FAMILY(rescale) {

@@ -1,9 +1,8 @@
-/* norm_gradients.c: the loops of the gradients of log_softmax, layer norm and group norm.
+/* norm_gradients.c: the loops of the gradients of log_softmax and layer norm.
  *
  * A summary's `centre` is the sum of the weighted gradient, and its `spread` is the sum of that
  * times the normalised input. The loops are written once, on vectors of bits, for float32 and
  * float64. */
-#include "cpu/map.h"
 #include "cpu/vec_math.h"
 #include "norms.h"
 
@@ -127,15 +126,4 @@ BOTH(WEIGHT_TERMS)
 #define NORMS(f) \
   { NORM(f, F32), NORM(f, F64) }
 
-#define MAP(name, expression)                                \
-  OPD_VECTOR_LOOP(name##_f32, OPD_F32, opd_vf32, expression) \
-  OPD_DOUBLES_LOOP(name##_f64, expression)
-MAP(centred_product, ((a - b) * c))
-MAP(multiply_add, OPD_FMA(a, b, c))
-
-OPD_CPU_EXPORT(norm_gradients) = {
-    NORMS(LOG_SOFTMAX),
-    NORMS(LAYER_NORM),
-    NORMS(WEIGHT_TERMS),
-    {{[OPD_F32] = centred_product_f32, [OPD_F64] = centred_product_f64}},
-    {{[OPD_F32] = multiply_add_f32, [OPD_F64] = multiply_add_f64}}};
+OPD_CPU_EXPORT(norm_gradients) = {NORMS(LOG_SOFTMAX), NORMS(LAYER_NORM), NORMS(WEIGHT_TERMS)};

@@ -155,13 +155,6 @@ static opd_status multiply(opd_ctx *cx, opd_tensor **t, const opd_tensor *other)
   return opd_iter_run(cx, &it, opd_to_new(t));
 }
 
-static opd_status map_into(opd_ctx *cx, const opd_loops *loops, const opd_tensor *a,
-                           const opd_tensor *b, const opd_tensor *c, opd_tensor *out) {
-  OPD_TEMPORARY opd_tensor *result = NULL;
-  opd_iter it = {loops, {{"input", a}, {"mean", b}, {"grad_out", c}}};
-  return opd_iter_run(cx, &it, opd_to_self(out, &result));
-}
-
 /* Replaces each channel's sum with minus the mean over its group's elements, weighted by `gain`. */
 static opd_status pool_group(opd_ctx *cx, opd_tensor **sums, const opd_tensor *gain,
                              const int64_t size[4]) {
@@ -176,38 +169,44 @@ static opd_status of_groups(opd_ctx *cx, const gradients *g, int64_t groups) {
   if (cx->device == OPD_META || g->input->numel == 0) return of_no_elements(cx, g);
   const int64_t size[] = {g->size[0], groups, g->size[1] / groups, g->size[2]};
   const int64_t by_group[] = {size[0], groups, 1, 1};
-  OPD_TEMPORARY opd_tensor *grad = NULL;
+  const opd_dtype dtype = opd_parameter_dtype(g->input->dtype);
   OPD_TEMPORARY opd_tensor *in = NULL;
+  OPD_TEMPORARY opd_tensor *grad_out = NULL;
+  OPD_TEMPORARY opd_tensor *grad = NULL;
   OPD_TEMPORARY opd_tensor *mean = NULL;
   OPD_TEMPORARY opd_tensor *rstd = NULL;
   OPD_TEMPORARY opd_tensor *centre = NULL;
+  OPD_TEMPORARY opd_tensor *gain = NULL;
+  OPD_TEMPORARY opd_tensor *zeros = NULL;
   OPD_TEMPORARY opd_tensor *work = NULL;
-  OPD_TRY(view_groups(cx, g->grad_out, size, &grad));
   OPD_TRY(view_groups(cx, g->input, size, &in));
+  OPD_TRY(view_groups(cx, g->grad_out, size, &grad_out));
+  OPD_TRY(opd_stage(cx, grad_out, dtype, in->stride, &grad));
   OPD_TRY(view_groups(cx, g->mean, by_group, &mean));
   OPD_TRY(view_groups(cx, g->rstd, by_group, &rstd));
   OPD_TRY(per_channel(cx, mean, 1, size, &centre));
+  OPD_TRY(per_channel(cx, rstd, 1, size, &gain));
+  OPD_TRY(opd_zeros(cx, dtype, 2, g->size, &zeros));
   /* The result is the workspace, if it is laid out as the input's view is. */
   const bool last = !opd_tensor_is_contiguous(in);
   const opd_tensor *out = g->of[0];
-  const bool direct = out && out->dtype == in->dtype && last != opd_tensor_is_contiguous(out);
+  const bool direct = out && out->dtype == dtype && last != opd_tensor_is_contiguous(out);
   OPD_TRY(direct ? opd_tensor_view(out, 4, size, in->stride, 0, &work, cx->err)
-                 : opd_tensor_new_strided(cx, in->dtype, cx->device, 4, size, in->stride, &work));
-  OPD_TRY(map_into(cx, &opd_cpu_norm_gradients->centred_product, in, centre, grad, work));
+                 : opd_tensor_new_strided(cx, dtype, cx->device, 4, size, in->stride, &work));
+  opd_channels c = {work->data, in->data,     g->size[0], g->size[1],  g->size[2], last,
+                    true,       centre->data, gain->data, zeros->data, grad->data};
+  OPD_TRY(opd_rescale_channels(cx, dtype, c));
 
   OPD_TEMPORARY opd_tensor *scale = opd_tensor_retain(work);
   OPD_TEMPORARY opd_tensor *shift = opd_tensor_retain(grad);
   OPD_TRY(sum_along(cx, &scale, 3));
   OPD_TRY(sum_along(cx, &shift, 3));
-  OPD_TRY(multiply(cx, &scale, rstd));
   if (g->of[1]) OPD_TRY(sum_by_weight(cx, g, scale, g->of[1]));
   if (g->of[2]) OPD_TRY(sum_by_weight(cx, g, shift, g->of[2]));
   if (!out) return OPD_OK;
 
-  /* The input's gradient is grad * gain + (in - centre) * scale + shift. */
-  OPD_TEMPORARY opd_tensor *gain = NULL;
+  /* The input's gradient is (in - centre) * scale + shift + grad * gain. */
   OPD_TEMPORARY opd_tensor *weight = NULL;
-  OPD_TRY(per_channel(cx, rstd, 1, size, &gain));
   if (g->weight) {
     OPD_TRY(view_groups(cx, g->weight, (int64_t[]){1, groups, size[2], 1}, &weight));
     OPD_TRY(multiply(cx, &gain, weight));
@@ -215,10 +214,10 @@ static opd_status of_groups(opd_ctx *cx, const gradients *g, int64_t groups) {
   OPD_TRY(multiply(cx, &scale, rstd));
   OPD_TRY(pool_group(cx, &scale, gain, size));
   OPD_TRY(pool_group(cx, &shift, gain, size));
-  opd_channels c = {work->data, in->data, g->size[0],   g->size[1],  g->size[2],
-                    last,       true,     centre->data, scale->data, shift->data};
-  OPD_TRY(opd_rescale_channels(cx, in->dtype, c));
-  OPD_TRY(map_into(cx, &opd_cpu_norm_gradients->multiply_add, grad, gain, work, work));
+  c.scale = scale->data;
+  c.shift = shift->data;
+  c.gain = gain->data;
+  OPD_TRY(opd_rescale_channels(cx, dtype, c));
   if (direct) return OPD_OK;
   OPD_TEMPORARY opd_tensor *shaped = NULL;
   OPD_TRY(opd_tensor_view(work, (size_t)out->ndim, out->size, last ? out->stride : NULL, 0, &shaped,

@@ -90,6 +90,43 @@ static void norms_rescale_each_row_by_its_own_statistics(void **state) {
   }
 }
 
+static void the_gradient_of_group_norm_is_right_in_both_layouts(void **state) {
+  opd_ctx *cx = *state;
+  enum { N = 2, C = 18, G = 2, P = 35, M = C / G * P };
+  opd_value all[] = {opd_value_bool(true), opd_value_bool(true), opd_value_bool(true)};
+  const int64_t *layouts[] = {NULL, STRIDES((int64_t)C * P, 1, (int64_t)C * 7, C)};
+  FOR_EACH_CAPABILITY() for (int k = 0; k < 4; k++) {
+    opd_tensor *grad = test_random(cx, OPD_F32, DIMS(N, C, 5, 7), layouts[k / 2]);
+    opd_tensor *in = test_random(cx, OPD_F32, DIMS(N, C, 5, 7), layouts[k % 2]);
+    opd_tensor *mean = test_random(cx, OPD_F32, DIMS(N, G), NULL);
+    opd_tensor *rstd = test_random(cx, OPD_F32, DIMS(N, G), NULL);
+    opd_tensor *weight = test_random(cx, OPD_F32, DIMS(C), NULL);
+    opd_tensor *of[3];
+    opd_value args[] = {
+        TENSOR(grad), TENSOR(in), TENSOR(mean), TENSOR(rstd), TENSOR(weight),
+        INT(N),       INT(C),     INT(P),       INT(G),       opd_value_list(all, 3)};
+    assert_true(test_call_many(cx, "aten::native_group_norm_backward", args, 3, of));
+    double by_group[N * G][2] = {{0}};
+    double by_channel[C][2] = {{0}};
+    for (int i = 0; i < 2 * N * C * P; i++) { /* one lap to sum, and one to check */
+      int at = i % (N * C * P);
+      int channel = at / P % C;
+      double *means = by_group[at / M];
+      double x = (test_get(in, at) - test_get(mean, at / M)) * test_get(rstd, at / M);
+      double weighted = test_get(grad, at) * test_get(weight, channel);
+      if (i != at) {
+        assert_near(of[0], at, (weighted - x * means[0] - means[1]) * test_get(rstd, at / M));
+        for (int j = 0; j < 2; j++) assert_near(of[1 + j], channel, by_channel[channel][j]);
+        continue;
+      }
+      for (int j = 0; j < 2; j++) {
+        means[j] += weighted * (j ? 1 : x) / M;
+        by_channel[channel][j] += test_get(grad, at) * (j ? 1 : x);
+      }
+    }
+  }
+}
+
 static void softmax_gives_subnormal_results(void **state) {
   opd_ctx *cx = *state;
   opd_tensor *x = test_vector(cx, OPD_F32, VALUES(0, -100, -110));
@@ -119,6 +156,7 @@ int main(void) {
   const struct CMUnitTest tests[] = {
       KERNEL_TEST(folds_and_scans_are_right_along_both_dimensions),
       KERNEL_TEST(norms_rescale_each_row_by_its_own_statistics),
+      KERNEL_TEST(the_gradient_of_group_norm_is_right_in_both_layouts),
       KERNEL_TEST(softmax_gives_subnormal_results),
       KERNEL_TEST(sizes_that_would_lead_out_of_bounds_are_refused),
   };
