@@ -9,9 +9,9 @@ enum { ROWS = OPD_VEC_REGISTERS / 8, COLS = 4, CHAINS = OPD_GEMM_DOT_CHAINS };
 /* Shorter columns are too little work to pay for storing their totals one by one. */
 enum { LEAST_SPREAD_BYTES = 256 };
 
-/* How far ahead in its own stream a line is fetched, where it is read only once. The CPUs with
- * narrower vectors may put it in the nearest cache, from which a whole column would push `a`. */
-enum { NEAR_BYTES = 512, FETCHES_NEAR = OPD_VEC_BYTES < 64 };
+/* How far ahead a line is fetched in a stream with no gaps that is read once. CPUs without
+ * AVX-512 may put it in the nearest cache, from which a whole column would push `a`. */
+enum { NEAR_BYTES = 512 };
 
 /* Vectors of contiguous elements, `stride` bytes apart. */
 typedef struct {
@@ -209,6 +209,8 @@ void opd_gemm_dots(const opd_gemm_block *b, char *scratch) {
   bool in_place = type == b->dtype && columns.col == opd_lanes_size(type);
   int64_t groups = opd_divide_up(b->n, COLS);
   int64_t spread = in_place && b->k * columns.col >= LEAST_SPREAD_BYTES ? groups : 1;
+  bool fetches_near =
+      OPD_VEC_BYTES < 64 && b->m <= ROWS && spread > 1 && columns.row == b->k * columns.col;
   tile t = {.k = b->k, .to_row = sums.row, .to_col = spread * sum_size};
   for (int64_t group = 0; group < groups; group++) {
     int64_t j = spread > 1 ? group : group * COLS;
@@ -221,8 +223,7 @@ void opd_gemm_dots(const opd_gemm_block *b, char *scratch) {
     vectors next = {0};
     if (in_place && b->b_is_far && next_j + (COLS - 1) * spread < b->n + b->n_ahead)
       next = (vectors){opd_matrix_at(columns, next_j, 0).data, some.row, COLS};
-    if (FETCHES_NEAR && next.count && b->m <= ROWS && spread > 1)
-      next.data = t.bs.data + opd_min(NEAR_BYTES, columns.row);
+    if (fetches_near && next.count) next.data = t.bs.data + opd_min(NEAR_BYTES, columns.row);
     dot_columns(type, &t, as, next, group == 0);
   }
   opd_gemm_finish(b, 0, 0, b->m, b->n, sums);
