@@ -6,7 +6,12 @@
  *
  * Note [Lanes]: a job's pieces are dealt out in order, one run for each thread. A thread does its
  * own run and then helps with the others. So a job that is repeated finds its data in each core's
- * cache. */
+ * cache.
+ *
+ * Note [Stepping aside]: while a client polls, no core may be idle, so Linux can leave a worker on
+ * the owner's core, where it adds nothing. Beside the client it would have a core nearly to itself,
+ * since the client only yields, but the scheduler sees the same load either way. So a worker that
+ * finds itself on the owner's core moves off it, and is then free to run anywhere again. */
 #include "pool.h"
 
 #include <linux/futex.h>
@@ -30,6 +35,7 @@ enum {
   MAX_LANES = 64,   /* more threads than this share lanes */
   SPIN_NS = 300000, /* several round trips of a client, so its next call finds workers awake */
   SPINS_PER_YIELD = 32,
+  NS_PER_MOVE = 1000000, /* at the least, so that moves cost little where they can't help */
 };
 
 typedef struct {
@@ -51,12 +57,14 @@ typedef struct {
   opd_pool *pool;
   int index;
   pthread_t thread;
+  int64_t may_move_at;
 } worker;
 
 struct opd_pool {
   /* What waiting workers watch. */
   job *_Atomic offer;
-  atomic_uint epoch; /* counts the offers; a futex */
+  atomic_uint epoch;     /* counts the offers; a futex */
+  atomic_int owner_core; /* at the latest offer */
   atomic_bool has_sleepers;
   atomic_bool stopping;
 
@@ -118,6 +126,21 @@ static void await_epoch_after(opd_pool *pool, unsigned seen) {
   }
 }
 
+/* See Note [Stepping aside]. Where there is no other core, the move is refused. */
+static void step_aside(worker *self) {
+  int core = sched_getcpu();
+  if (core != atomic_load_explicit(&self->pool->owner_core, memory_order_relaxed)) return;
+  int64_t now = now_ns();
+  if (now < self->may_move_at) return;
+  self->may_move_at = now + NS_PER_MOVE;
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return;
+  cpu_set_t others = allowed;
+  CPU_CLR((size_t)core, &others);
+  if (sched_setaffinity(0, sizeof others, &others) == 0)
+    sched_setaffinity(0, sizeof allowed, &allowed);
+}
+
 static void *run_worker(void *arg) {
   worker *self = arg;
   for (;;) {
@@ -125,6 +148,7 @@ static void *run_worker(void *arg) {
     if (atomic_load(&self->pool->stopping)) return NULL;
     help(self);
     await_epoch_after(self->pool, seen);
+    step_aside(self);
   }
 }
 
@@ -138,7 +162,9 @@ static void alert_workers(opd_pool *pool) {
 static void offer(opd_pool *pool, job *j) {
   if (atomic_load_explicit(&pool->offer, memory_order_relaxed) == j) return;
   atomic_store(&pool->offer, j);
-  if (j) alert_workers(pool);
+  if (!j) return;
+  atomic_store_explicit(&pool->owner_core, sched_getcpu(), memory_order_relaxed);
+  alert_workers(pool);
 }
 
 static void open_job(opd_pool *pool, job *j) {

@@ -167,6 +167,35 @@ static void a_failed_pause_ends_an_endless_job_with_no_thread_left_in_it(void **
   }
 }
 
+typedef struct {
+  cpu_set_t allowed;
+  atomic_int confined;
+} core_check;
+
+static void check_cores(void *arg, int64_t begin, int64_t end, void *scratch) {
+  (void)begin, (void)end, (void)scratch;
+  core_check *check = arg;
+  cpu_set_t own;
+  check->confined +=
+      sched_getaffinity(0, sizeof own, &own) != 0 || !CPU_EQUAL(&own, &check->allowed);
+  sched_yield();
+}
+
+/* With more threads than cores, some worker finds itself on the owner's. */
+static void a_worker_that_steps_aside_keeps_all_its_cores(void **state) {
+  (void)state;
+  core_check check = {0};
+  assert_int_equal(sched_getaffinity(0, sizeof check.allowed, &check.allowed), 0);
+  int threads = 2 * CPU_COUNT(&check.allowed) + 1;
+  opd_pool *pool = new_pool(threads);
+  tally t = {0};
+  for (int round = 0; round < 20; round++)
+    assert_int_equal(
+        opd_pool_run(pool, 2 * (int64_t)threads, 1, check_cores, &check, carry_on, &t.cx), OPD_OK);
+  opd_pool_free(pool);
+  assert_int_equal(check.confined, 0);
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(every_item_is_done_once_in_pieces_of_the_grain),
@@ -175,6 +204,7 @@ int main(void) {
       cmocka_unit_test(a_pause_may_run_other_jobs),
       cmocka_unit_test(open_jobs_may_end_in_any_order),
       cmocka_unit_test(a_failed_pause_ends_an_endless_job_with_no_thread_left_in_it),
+      cmocka_unit_test(a_worker_that_steps_aside_keeps_all_its_cores),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }
