@@ -122,6 +122,12 @@ OPD_INLINE opd_vf32 opd_zip_bf16(opd_vf32 even, opd_vf32 odd) {
   return (opd_vf32)((wrapping)upper - (wrapping)(rounds_up & ~is_nan));
 }
 
+/* A partial store is slow, so the last vector overlaps the one before, unless that spoilt its
+ * input. */
+OPD_INLINE bool opd_may_step_back(int64_t done, const void *out, const opd_run in[OPD_MAX_INPUTS]) {
+  return done > 0 && out != in[0].at && out != in[1].at && out != in[2].at;
+}
+
 #define OPD_UNZIPS_opd_vf32(dtype) (dtype == OPD_BF16)
 #define OPD_UNZIPS_opd_vi32(dtype) false
 #define OPD_STORE_opd_vf32(dtype, out, at, v, count) opd_vf32_store_as(dtype, out, at, v, count)
@@ -132,7 +138,9 @@ OPD_INLINE opd_vf32 opd_zip_bf16(opd_vf32 even, opd_vf32 odd) {
   OPD_MAYBE_UNUSED const type a = LOAD(as, __VA_ARGS__), b = LOAD(bs, __VA_ARGS__), \
                               c = LOAD(cs, __VA_ARGS__)
 #define OPD_LOAD_ONE_OF_TWO(run, dtype, which) opd_load_one_of_two(dtype, unzips, run, i, which)
-#define OPD_LOAD_FLOATS(run, dtype) opd_vf32_load_as(dtype, run.at, i &run.mask, count)
+#define OPD_LOAD_FLOATS(run, dtype) /* a masked load is slow even if it is whole */        \
+  (count == OPD_VF32_LANES ? opd_vf32_load_as(dtype, run.at, i & run.mask, OPD_VF32_LANES) \
+                           : opd_vf32_load_as(dtype, run.at, i & run.mask, count))
 #define OPD_LOAD_DOUBLES(run, count) \
   (opd_vf64) opd_vf32_load_part((const double *)run.at + (i & run.mask), 2 * (count))
 
@@ -162,6 +170,7 @@ OPD_INLINE opd_vf32 opd_zip_bf16(opd_vf32 even, opd_vf32 odd) {
       OPD_STORE_##result_type(dtype, out, i + OPD_VF32_LANES, two[1], OPD_VF32_LANES);         \
     }                                                                                          \
     for (int64_t count; i < n; i += count) {                                                   \
+      if (n - i < OPD_VF32_LANES && opd_may_step_back(i, out, in)) i = n - OPD_VF32_LANES;     \
       count = n - i < OPD_VF32_LANES ? n - i : OPD_VF32_LANES;                                 \
       OPD_INPUTS(opd_vf32, OPD_LOAD_FLOATS, dtype);                                            \
       OPD_STORE_##result_type(dtype, out, i, expression, count);                               \
