@@ -53,13 +53,15 @@ def both_sides(
     torch.manual_seed(0)
     function, keywords = workload.function, workload.keywords
     arguments = map_leaves(lambda a: a.make() if isinstance(a, Input) else a, workload.arguments)
-    schema = Operator(workload.op).schema
-    named = dict(zip((a.name for a in schema.arguments), arguments, strict=False)) | keywords
+    operator = Operator(workload.op)
+    named = (
+        dict(zip((a.name for a in operator.schema.arguments), arguments, strict=False)) | keywords
+    )
 
     def first(result: Any) -> torch.Tensor:
         return next(leaves(list(result) if isinstance(result, tuple) else result))
 
-    with RepeatedCall(options.build, daemon, workload.op, named, len(schema.returns)) as call:
+    with RepeatedCall(options.build, daemon, operator, named) as call:
         yield lambda: function(*arguments, **keywords), call, arguments
         call.blocking()
         got = call.result(like=first(function(*arguments, **keywords)))

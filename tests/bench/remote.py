@@ -1,13 +1,13 @@
 """One call on handles, repeated through libopd as a C program would make it."""
 
 import ctypes
-from collections.abc import Mapping
 from ctypes import POINTER, byref, c_char_p, c_double, c_int, c_int64, c_size_t, c_void_p
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import torch
 
+from conformance.cases import Operator
 from harness import Daemon
 from harness.torch_wire import name_of, storage_of
 
@@ -30,6 +30,8 @@ class Repeat(ctypes.Structure):
     _fields_: ClassVar = [
         ("client", c_void_p),
         ("op", c_char_p),
+        ("args", POINTER(Value)),
+        ("nargs", c_size_t),
         ("kwargs", POINTER(Kwarg)),
         ("nkwargs", c_size_t),
         ("nresults", c_size_t),
@@ -49,7 +51,7 @@ class RepeatedCall:
     """
 
     def __init__(
-        self, build: Path, daemon: Daemon, op: str, arguments: Mapping[str, Any], returns: int = 1
+        self, build: Path, daemon: Daemon, operator: Operator, arguments: dict[str, Any]
     ) -> None:
         self._library = ctypes.CDLL(str(build.resolve() / "libbench_repeat.so"))
         for name in "open", "put", "read", "call":
@@ -59,11 +61,14 @@ class RepeatedCall:
         self._borrowed: list[object] = []  # what the values point to
         self._handles: dict[int, Value] = {}
         check(self._library.repeat_open(self._pointer, bytes(daemon.socket)))
-        self._set(op, arguments, returns)
+        self._set(operator, arguments)
 
-    def _set(self, op: str, arguments: Mapping[str, Any], returns: int) -> None:
-        kwargs = [Kwarg(name.encode(), self._value(value)) for name, value in arguments.items()]
-        self._repeat.op, self._repeat.nresults = op.encode(), returns
+    def _set(self, operator: Operator, arguments: dict[str, Any]) -> None:
+        args, keywords = operator.split({name: self._value(v) for name, v in arguments.items()})
+        kwargs = [Kwarg(name.encode(), value) for name, value in keywords.items()]
+        self._repeat.op = operator.overload.encode()
+        self._repeat.nresults = len(operator.schema.returns)
+        self._repeat.args, self._repeat.nargs = (Value * len(args))(*args), len(args)
         self._repeat.kwargs, self._repeat.nkwargs = (Kwarg * len(kwargs))(*kwargs), len(kwargs)
 
     def _pointing(self, kind: int, array: Any, length: int) -> Value:
@@ -96,7 +101,7 @@ class RepeatedCall:
         check(self._library.repeat_put(self._pointer, *elements, byref(handle)))
         geometry = {"self": Value(TENSOR, Payload(at=handle)), "size": tensor.shape}
         geometry |= {"stride": tensor.stride(), "storage_offset": tensor.storage_offset()}
-        self._set("as_strided", geometry, 1)
+        self._set(Operator("as_strided"), geometry)
         self.blocking()
         view = Value.from_buffer_copy(self._repeat.results[0])
         self._repeat.results[0] = Value(NONE)

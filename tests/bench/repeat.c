@@ -8,6 +8,8 @@ enum { MAX_RESULTS = 8 };
 typedef struct {
   opd_client *client;
   const char *op;
+  opd_value *args;
+  size_t nargs;
   opd_kwarg *kwargs;
   size_t nkwargs;
   size_t nresults;
@@ -46,5 +48,6 @@ const char *repeat_read(const opd_tensor *handle, const char *dtype, size_t coun
 const char *repeat_call(repeat *r) {
   opd_options options = {r->kwargs, r->nkwargs, .keep = true};
   opd_value_clear(r->results, MAX_RESULTS);
-  return outcome(opd_call(r->client, r->op, NULL, 0, &options, r->results, r->nresults, &error));
+  return outcome(
+      opd_call(r->client, r->op, r->args, r->nargs, &options, r->results, r->nresults, &error));
 }

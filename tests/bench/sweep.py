@@ -75,8 +75,8 @@ def measure(
 ) -> dict[str, float]:
     arguments = accepted_arguments(operator, n, getattr(torch, options.dtype))
     positional, keywords = operator.split(arguments)
-    function, returns = operator.function._op, len(operator.schema.returns)
-    with RepeatedCall(options.build, daemon, operator.overload, arguments, returns) as call:
+    function = operator.function._op
+    with RepeatedCall(options.build, daemon, operator, arguments) as call:
         turns = {
             "torch": lambda: median_time(lambda: function(*positional, **keywords)),
             "opd": lambda: median_time(call.blocking),
