@@ -11,7 +11,8 @@ RUN apt-get update \
       libuv1-dev libmsgpack-dev libjansson-dev libboost-context-dev libsleef-dev \
       libnghttp2-dev libnanopb-dev protobuf-compiler libprotobuf-dev
 COPY . /src
-RUN cmake -S /src -B /build -G Ninja \
+ARG CMAKE_OPTIONS
+RUN cmake -S /src -B /build -G Ninja ${CMAKE_OPTIONS} \
  && cmake --build /build \
  && cmake --install /build --prefix /install --strip
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# usage: try-image.sh [SUITE]
+# usage: try-image.sh [SUITE [CMAKE OPTION...]]
 # Builds the Dockerfile and calls an operator inside the image, then removes it all. Needs root,
 # buildah and mmdebstrap, but no container engine and no registry: the base is made from the
 # Debian archive that this machine's apt uses.
@@ -28,7 +28,8 @@ logged "${buildah[@]}" config --env PATH=/usr/local/sbin:/usr/local/bin:/usr/sbi
 logged "${buildah[@]}" commit --rm "$container" opd-base
 
 echo "building the image"
-logged "${buildah[@]}" build --pull-never --build-arg BASE=localhost/opd-base -f docker/Dockerfile -t opd .
+logged "${buildah[@]}" build --pull-never --build-arg BASE=localhost/opd-base \
+  --build-arg "CMAKE_OPTIONS=${*:2}" -f docker/Dockerfile -t opd .
 
 echo "calling add in it"
 container=$("${buildah[@]}" from --pull-never localhost/opd)
