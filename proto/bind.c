@@ -3,6 +3,7 @@
 #include "bind.h"
 
 #include "coerce.h"
+#include "keyset.h"
 #include "utf8.h"
 #include "wire_tensor.h"
 
@@ -42,7 +43,7 @@ static int fit_name(opd_type_kind kind, const opd_value *value, opd_error *err) 
     case OPD_TYPE_DTYPE:
       return name && opd_dtype_parse(name) ? 0 : refuse("a dtype such as 'float32'", value, err);
     case OPD_TYPE_DEVICE:
-      return name && opd_device_parse(name) ? 0 : refuse("a device such as 'cpu'", value, err);
+      return name && opd_device_called(name) ? 0 : refuse("a device such as 'cpu'", value, err);
     case OPD_TYPE_FORMAT:
       if (name && opd_format_parse(name)) return 0;
       return refuse("a memory format such as 'contiguous_format'", value, err);
@@ -152,6 +153,13 @@ static opd_status convert(const opd_binder *binder, const opd_type *type, const 
       opd_coerce_float(value, &boxed.real);
       break;
     case OPD_TYPE_SCALAR: opd_coerce_scalar(value, &boxed); break;
+    case OPD_TYPE_DEVICE: {
+      /* A nickname may have ended since `fit`, while an earlier item's data was copied. */
+      opd_device device = opd_device_called(value->string.at);
+      if (!device) return opd_coerce_refuse("a device such as 'cpu'", value, binder->cx->err);
+      boxed = opd_value_string(opd_device_name(device));
+      break;
+    }
     default: break;
   }
   *out = boxed;

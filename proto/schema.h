@@ -85,6 +85,14 @@ static inline bool opd_schema_writes(const opd_schema *schema, size_t index,
 opd_status opd_schema_parse(const char *text, size_t len, opd_schema **out, opd_error *err);
 void opd_schema_free(opd_schema *schema); /* NULL is fine */
 
+/* Whether an item of this type is followed by its batch dimension, or a list of them, in the schema
+ * of a batching rule. */
+bool opd_type_is_batched(const opd_type *type);
+
+/* Makes the schema of an operator's batching rules. It borrows from `schema`, and has no defaults.
+ */
+opd_status opd_schema_of_rule(const opd_schema *schema, opd_schema **out, opd_error *err);
+
 /* Refuses a typed kernel whose parameters differ from the schema, as in
  * "aten::mv: argument 'vec': schema says int, kernel takes Tensor". */
 opd_status opd_schema_check_kernel(const opd_schema *schema, const opd_kernel *kernel,

@@ -4,6 +4,7 @@
 
 #include "coerce.h"
 #include "element.h"
+#include "keyset.h"
 
 /* Inline tensors */
 
@@ -54,7 +55,7 @@ static const char *name_in(const opd_value *value) {
 static opd_status read_kind(opd_value *const *field, header *out, opd_error *err) {
   if (field[DTYPE] && !(out->dtype = opd_dtype_parse(name_in(field[DTYPE]))))
     return opd_coerce_refuse("a dtype such as 'float32'", field[DTYPE], err);
-  out->device = field[DEVICE] ? opd_device_parse(name_in(field[DEVICE])) : OPD_CPU;
+  out->device = field[DEVICE] ? opd_device_called(name_in(field[DEVICE])) : OPD_CPU;
   return out->device ? OPD_OK : opd_coerce_refuse("a device such as 'cpu'", field[DEVICE], err);
 }
 

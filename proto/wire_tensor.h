@@ -16,7 +16,8 @@ opd_status opd_wire_read_zeros(opd_ctx *cx, opd_value *dtype, opd_value *shape, 
 
 /* Makes the MAP for `tensor`, borrowing from it and from the arena. With an `id` that is not 0, the
  * map names that handle. With `contents`, a contiguous tensor of the same elements, it has their
- * `data`; without, it has `strides` and `offset`, unless it is a Meta tensor with no id. */
+ * `data`; without, it has `strides` and `offset`, unless it is a Meta tensor with no id.
+ * There is room in the map for one more pair. */
 opd_status opd_wire_write_tensor(opd_arena *arena, const opd_tensor *tensor, int64_t id,
                                  const opd_tensor *contents, opd_value *out, opd_error *err);
 

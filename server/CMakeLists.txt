@@ -5,8 +5,8 @@ find_library(FCONTEXT_LIBRARY NAMES libboost_context.a REQUIRED)
 
 # Each folder is a library that uses only those before it.
 set(below opd_kernels)
-foreach(layer base dispatch peer remote api net)
-  file(GLOB sources CONFIGURE_DEPENDS ${layer}/*.c)
+foreach(layer base dispatch layers peer remote api net)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${layer}/*.c)
   add_library(opd_${layer} STATIC ${sources})
   target_include_directories(opd_${layer} PUBLIC ${layer})
   target_link_libraries(opd_${layer} PUBLIC ${below})

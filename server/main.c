@@ -5,6 +5,7 @@
 #include "builtin.h"
 #include "connection.h"
 #include "kernels.h"
+#include "layers.h"
 #include "loop.h"
 #include "options.h"
 #include "runtime.h"
@@ -17,6 +18,7 @@ static int complain(const opd_error *err, int exit_code) {
 static opd_status serve(const opd_options *options, opd_error *err) {
   OPD_TRY(opd_runtime_start(options->threads, err));
   OPD_TRY(opd_builtins_register(opd_builtin_families, err));
+  OPD_TRY(opd_layers_register(err));
   for (int i = 0; i < options->library_count; i++)
     OPD_TRY_AT(opd_builtins_load(options->libraries[i], err), err, "--load %s",
                options->libraries[i]);

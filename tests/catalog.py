@@ -78,7 +78,7 @@ def dtypes_of(peer: Peer, operator: Operator) -> str:
 
 
 def page(peer: Peer) -> str:
-    names = peer.ask("ops")
+    names = [name for name in peer.ask("ops") if name.startswith("aten::")]
     rows: dict[tuple[str, str], list[str]] = defaultdict(list)
     for name in names:
         base, _, overload = name.removeprefix("aten::").partition(".")

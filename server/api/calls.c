@@ -1,21 +1,24 @@
 /* The methods that run an operator: `call` and `redispatch`; and `cancel`. */
+#include "batched.h"
 #include "bind.h"
 #include "export.h"
 #include "frame.h"
 #include "kernels.h"
 #include "method.h"
 #include "overload.h"
-#include "wire_tensor.h"
+#include "scope.h"
+#include "vmap.h"
 
 /* The two methods start with the same fields. */
-enum { ARGS, KWARGS, KEEP, INLINE_LIMIT, OP, INCLUDE, EXCLUDE, DEFAULTS, KEYS = OP };
+enum { ARGS, KWARGS, KEEP, INLINE_LIMIT, OP, SCOPE, KEYS = OP };
 
 typedef struct {
   opd_request *request;
   opd_ctx *cx;
   opd_operator *op;
-  const opd_value *args; /* boxed */
-  opd_value *results;    /* owned, until the request ends */
+  const opd_schema *schema; /* the operator's, unless a batching rule redispatches */
+  const opd_value *args;    /* boxed */
+  opd_value *results;       /* owned, until the request ends */
 } operation;
 
 /* Arguments */
@@ -36,7 +39,7 @@ static const char *name_of(const opd_schema *schema, const opd_given *given,
 
 static opd_status bind_arguments(operation *o) {
   opd_arena *arena = o->request->message.arena;
-  const opd_schema *schema = o->op->schema;
+  const opd_schema *schema = o->schema;
   opd_given given = given_in(o->request);
   const opd_value *culprit;
   OPD_TRY_AT(opd_uses_pin(&o->request->uses, &culprit, o->cx->err), o->cx->err, "argument '%.100s'",
@@ -56,7 +59,7 @@ static bool has_inline(const opd_value *value) {
 }
 
 static opd_status check_no_write_is_lost(const operation *o) {
-  const opd_schema *schema = o->op->schema;
+  const opd_schema *schema = o->schema;
   for (size_t i = 0; i < schema->nargs; i++) {
     bool lost = opd_schema_writes(schema, i, o->args) && has_inline(&o->args[i]);
     for (size_t r = 0; lost && r < schema->nreturns; r++)
@@ -90,8 +93,8 @@ static opd_status check_keep(const operation *o) {
   for (const opd_promise *promise = o->request->promises; promise; promise = promise->next)
     OPD_TRY(opd_handle_check_free(promise->handle, o->cx->err));
   size_t tensors = 0;
-  for (size_t i = 0; i < o->op->schema->nreturns; i++) {
-    const opd_type *type = o->op->schema->returns[i].type;
+  for (size_t i = 0; i < o->schema->nreturns; i++) {
+    const opd_type *type = o->schema->returns[i].type;
     if (type->element) return OPD_OK; /* the count depends on the results */
     tensors += type->kind == OPD_TYPE_TENSOR;
   }
@@ -114,7 +117,8 @@ typedef struct {
 
 static bool fits_inline(const showing *s, const opd_tensor *tensor) {
   const opd_value *limit = s->request->field[INLINE_LIMIT];
-  if (!limit || tensor->is_number || tensor->device == OPD_META) return true;
+  if (!limit || tensor->is_number || tensor->device == OPD_META || opd_batched_of(tensor))
+    return true;
   return (int64_t)opd_tensor_bytes(tensor) <= limit->integer - (int64_t)s->export.bytes;
 }
 
@@ -135,8 +139,8 @@ static opd_status show_result(void *arg, const opd_tensor *tensor, opd_value *ou
     return opd_request_fulfil(s->request, promise, tensor, out, err);
   }
   if (s->written && tensor->handle)
-    return opd_wire_write_tensor(s->export.arena, tensor, tensor->handle, NULL, out, err);
-  if (s->written && opd_window_is_watched(tensor))
+    return opd_export_description(s->export.arena, tensor, tensor->handle, out, err);
+  if (s->written && opd_window_is_watched(tensor) && !opd_batched_of(tensor))
     return opd_window_describe(s->export.arena, tensor, out, err);
   return fits_inline(s, tensor) ? opd_export_inline(&s->export, tensor, 0, out)
                                 : keep_snapshot(s, tensor, out, err);
@@ -154,7 +158,7 @@ static opd_handle *handle_of(const operation *o, const opd_tensor *argument) {
 
 /* Points a handle at the tensor that came back in its place. See Note [Geometry never changes]. */
 static opd_status follow_resizes(const operation *o) {
-  const opd_schema *schema = o->op->schema;
+  const opd_schema *schema = o->schema;
   for (size_t i = 0; i < schema->nreturns; i++) {
     const opd_argument *slot = &schema->returns[i];
     opd_value *result = &o->results[i];
@@ -181,7 +185,7 @@ static opd_status follow_resizes(const operation *o) {
 static opd_status promise_results(const operation *o) {
   const opd_value *keep = o->request->field[KEEP];
   if (!keep) return OPD_OK;
-  opd_value all = opd_value_list(o->results, o->op->schema->nreturns);
+  opd_value all = opd_value_list(o->results, o->schema->nreturns);
   size_t tensors = count_tensors(&all);
   if (keeps_by_id(o->request)) return check_keep_count(o, tensors);
   for (size_t i = 0; keep->boolean && i < tensors; i++)
@@ -192,7 +196,7 @@ static opd_status promise_results(const operation *o) {
 static opd_status show_results(const operation *o, opd_value *out) {
   opd_request *request = o->request;
   opd_arena *arena = request->message.arena;
-  const opd_schema *schema = o->op->schema;
+  const opd_schema *schema = o->schema;
   OPD_TRY(follow_resizes(o));
   OPD_TRY(promise_results(o));
   *out = opd_value_list(opd_arena_alloc(arena, schema->nreturns, sizeof *out), schema->nreturns);
@@ -211,18 +215,18 @@ static opd_status show_results(const operation *o, opd_value *out) {
 
 static void end_operation(void *arg) {
   operation *o = arg;
-  opd_value_clear(o->results, o->op->schema->nreturns);
+  opd_value_clear(o->results, o->schema->nreturns);
   opd_operator_release(o->op);
 }
 
 /* The reply borrows from the operator and the results, so they last as long as the request. */
 static opd_status begin_operation(opd_request *request, opd_ctx *cx, opd_operator *op,
-                                  operation **out) {
-  size_t nreturns = op->schema->nreturns;
+                                  const opd_schema *schema, operation **out) {
+  size_t nreturns = schema->nreturns;
   operation *o =
       opd_arena_alloc(request->message.arena, 1, sizeof *o + nreturns * sizeof(opd_value));
   if (!o) return opd_no_memory(cx->err);
-  *o = (operation){request, cx, opd_operator_retain(op), NULL, (opd_value *)(o + 1)};
+  *o = (operation){request, cx, opd_operator_retain(op), schema, NULL, (opd_value *)(o + 1)};
   for (size_t i = 0; i < nreturns; i++) o->results[i] = opd_value_none();
   *out = o;
   return opd_arena_defer(request->message.arena, end_operation, o, cx->err);
@@ -231,18 +235,9 @@ static opd_status begin_operation(opd_request *request, opd_ctx *cx, opd_operato
 static opd_status prepare(operation *o) {
   if (!o->args) OPD_TRY(bind_arguments(o));
   OPD_TRY(check_no_write_is_lost(o));
-  for (size_t i = 0; i < o->op->schema->nargs; i++)
-    o->request->writes |= opd_schema_writes(o->op->schema, i, o->args);
+  for (size_t i = 0; i < o->schema->nargs; i++)
+    o->request->writes |= opd_schema_writes(o->schema, i, o->args);
   return check_keep(o);
-}
-
-static opd_scope scope_of_call(const opd_request *request, opd_scope scope) {
-  if (!opd_field_flag(request->field[DEFAULTS], true)) scope.include = scope.exclude = OPD_NO_KEYS;
-  opd_keyset include = opd_field_keys(request->field[INCLUDE]);
-  scope.include = opd_keyset_union(scope.include, include);
-  scope.exclude = opd_keyset_union(opd_keyset_difference(scope.exclude, include),
-                                   opd_field_keys(request->field[EXCLUDE]));
-  return scope;
 }
 
 static opd_status call(opd_request *request, opd_context *context, opd_value *result) {
@@ -251,12 +246,21 @@ static opd_status call(opd_request *request, opd_context *context, opd_value *re
   opd_operator *op;
   operation *o;
   OPD_TRY(opd_overload_choose(request->field[OP]->string.at, &given, &op, err));
-  OPD_TRY(begin_operation(request, &context->cx, op, &o));
+  OPD_TRY(begin_operation(request, &context->cx, op, op->schema, &o));
+  opd_scope scope = context->scope;
+  OPD_TRY_AT(opd_scope_apply(request, SCOPE, &scope, err), err, "%s", op->schema->name);
   OPD_TRY_AT(prepare(o), err, "%s", op->schema->name);
-  opd_scope scope = scope_of_call(request, context->scope);
   OPD_TRY(opd_dispatch(&scope, op, o->args, o->results, err));
   OPD_TRY_AT(show_results(o, result), err, "%s", op->schema->name);
   return OPD_OK;
+}
+
+static opd_status dispatch_at_keys(const operation *o, const opd_scope *scope) {
+  opd_error *err = o->cx->err;
+  if (o->schema != o->op->schema) return opd_invalid(err, "a batching rule cannot choose its keys");
+  opd_keyset keys;
+  OPD_TRY_AT(opd_field_keys(o->request, o->request->field[KEYS], &keys, err), err, "field 'keys'");
+  return opd_dispatch_to(scope, o->op, opd_choose_at(o->op, keys), o->args, o->results, err);
 }
 
 static opd_status redispatch(opd_request *request, opd_context *context, opd_value *result) {
@@ -265,12 +269,14 @@ static opd_status redispatch(opd_request *request, opd_context *context, opd_val
   if (!frame) return opd_invalid(err, "redispatch: field 'parent' is missing");
   opd_operator *op = frame->call->op;
   operation *o;
-  OPD_TRY(begin_operation(request, &context->cx, op, &o));
+  OPD_TRY(begin_operation(request, &context->cx, op, frame->call->schema, &o));
   if (!request->field[ARGS] && !request->field[KWARGS]) o->args = frame->args;
   OPD_TRY_AT(prepare(o), err, "%s", op->schema->name);
-  const opd_value *keys = request->field[KEYS];
-  if (keys)
-    OPD_TRY(opd_dispatch_at(&context->scope, op, opd_field_keys(keys), o->args, o->results, err));
+  if (o->schema != op->schema && o->args != frame->args)
+    OPD_TRY_AT(opd_vmap_check_arguments(frame->call, (opd_value *)o->args, err), err, "%s",
+               op->schema->name);
+  if (request->field[KEYS])
+    OPD_TRY_AT(dispatch_at_keys(o, &context->scope), err, "%s", op->schema->name);
   else
     OPD_TRY(opd_dispatch_below(&context->scope, frame->call, o->args, o->results, err));
   OPD_TRY_AT(show_results(o, result), err, "%s", op->schema->name);
@@ -285,9 +291,7 @@ const opd_method opd_method_call = {"call",
                                         [KEEP] = {"keep", OPD_FIELD_KEEP},
                                         [INLINE_LIMIT] = {"inline_limit", OPD_FIELD_SIZE},
                                         [OP] = {"op", OPD_FIELD_NAME, .required = true},
-                                        [INCLUDE] = {"include", OPD_FIELD_KEYS},
-                                        [EXCLUDE] = {"exclude", OPD_FIELD_KEYS},
-                                        [DEFAULTS] = {"defaults", OPD_FIELD_BOOL},
+                                        OPD_SCOPE_FIELDS(SCOPE),
                                     }};
 
 const opd_method opd_method_redispatch = {"redispatch",
@@ -297,7 +301,7 @@ const opd_method opd_method_redispatch = {"redispatch",
                                               [KWARGS] = {"kwargs", OPD_FIELD_KWARGS},
                                               [KEEP] = {"keep", OPD_FIELD_KEEP},
                                               [INLINE_LIMIT] = {"inline_limit", OPD_FIELD_SIZE},
-                                              [KEYS] = {"keys", OPD_FIELD_KEYS},
+                                              [KEYS] = {"keys", OPD_FIELD_NAMES},
                                           }};
 
 const opd_method opd_method_cancel = {

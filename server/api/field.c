@@ -28,26 +28,29 @@ opd_status opd_field_key(const opd_value *name, opd_key *out, opd_error *err) {
   return opd_fail(err, OPD_NOT_FOUND, "unknown key '%.100s'", name->string.at);
 }
 
-static opd_status check_keys(const opd_value *value, opd_error *err) {
-  OPD_TRY(expect(value, OPD_VALUE_LIST, err));
-  for (size_t i = 0; i < value->list.len; i++) {
+opd_status opd_field_keys(opd_request *request, const opd_value *field, opd_keyset *out,
+                          opd_error *err) {
+  *out = OPD_NO_KEYS;
+  for (size_t i = 0; field && i < field->list.len; i++) {
     opd_key key;
-    OPD_TRY(opd_field_key(&value->list.at[i], &key, err));
+    OPD_TRY(opd_field_key(&field->list.at[i], &key, err));
     if (!opd_key_is_runtime(key))
       return opd_invalid(err, "%s is never in a key set; name a runtime key, such as AutogradCPU",
                          opd_key_name(key));
+    *out = opd_keyset_add(*out, key);
   }
+  opd_keyset_pin(&request->pinned, *out);
   return OPD_OK;
 }
 
-opd_keyset opd_field_keys(const opd_value *field) {
-  opd_keyset keys = OPD_NO_KEYS;
-  for (size_t i = 0; field && i < field->list.len; i++) {
-    opd_bytes name = field->list.at[i].string;
-    opd_key key;
-    if (opd_key_parse(name.at, name.len, &key)) keys = opd_keyset_add(keys, key);
-  }
-  return keys;
+static opd_status check_name(const opd_value *value, opd_error *err) {
+  return opd_coerce_name(value) ? OPD_OK : opd_coerce_refuse("a string with no NUL", value, err);
+}
+
+static opd_status check_names(const opd_value *value, opd_error *err) {
+  OPD_TRY(expect(value, OPD_VALUE_LIST, err));
+  for (size_t i = 0; i < value->list.len; i++) OPD_TRY(check_name(&value->list.at[i], err));
+  return OPD_OK;
 }
 
 static opd_status collect(opd_request *request, opd_value *item, opd_error *err) {
@@ -101,12 +104,11 @@ opd_status opd_field_accept(opd_request *request, opd_field_type type, opd_value
     case OPD_FIELD_SIZE:
       OPD_TRY(make_int(value, err));
       return value->integer >= 0 ? OPD_OK : opd_coerce_refuse("0 or more", value, err);
-    case OPD_FIELD_NAME:
-      return opd_coerce_name(value) ? OPD_OK
-                                    : opd_coerce_refuse("a string with no NUL", value, err);
+    case OPD_FIELD_NAME: return check_name(value, err);
+    case OPD_FIELD_NAMES: return check_names(value, err);
     case OPD_FIELD_BYTES: return expect(value, OPD_VALUE_BYTES, err);
     case OPD_FIELD_INTS: return make_ints(value, err);
-    case OPD_FIELD_KEYS: return check_keys(value, err);
+
     case OPD_FIELD_HANDLE:
       OPD_TRY(make_int(value, err));
       return opd_uses_add(&request->uses, handles, request->message.arena, value, value->integer,

@@ -8,12 +8,12 @@
 
 typedef enum {
   OPD_FIELD_BOOL,
-  OPD_FIELD_INT,  /* made an INT */
-  OPD_FIELD_SIZE, /* the same, and not negative */
-  OPD_FIELD_NAME, /* a STRING with no NUL */
+  OPD_FIELD_INT,   /* made an INT */
+  OPD_FIELD_SIZE,  /* the same, and not negative */
+  OPD_FIELD_NAME,  /* a STRING with no NUL */
+  OPD_FIELD_NAMES, /* a LIST of those */
   OPD_FIELD_BYTES,
   OPD_FIELD_INTS,   /* made a LIST of INT */
-  OPD_FIELD_KEYS,   /* names of runtime keys; read it with opd_field_keys */
   OPD_FIELD_HANDLE, /* the id of a handle. For this and the next three, see opd_uses_pin */
   OPD_FIELD_TENSOR,
   OPD_FIELD_ARGS,
@@ -31,7 +31,7 @@ typedef struct {
   bool required;
 } opd_field;
 
-enum { OPD_MAX_FIELDS = 8 }; /* besides timeout_ms, stream and parent, which every method takes */
+enum { OPD_MAX_FIELDS = 12 }; /* besides timeout_ms, stream and parent, which every method takes */
 
 typedef struct {
   const char *name;
@@ -49,6 +49,7 @@ typedef struct {
   X(attach) X(detach) \
   X(seed) X(reserve) \
   X(define) X(register) X(unregister) \
+  X(create_key) X(name_backend) X(create_mode) X(create_level) \
   X(info) X(stats) X(ops) X(schema) X(table)
 /* clang-format on */
 
@@ -59,8 +60,10 @@ OPD_METHODS(OPD_METHOD_DECLARATION)
 opd_status opd_field_accept(opd_request *request, opd_field_type type, opd_value *value,
                             opd_error *err);
 
-/* Gives the set that a field of KEYS names, which is empty if the field is absent. */
-opd_keyset opd_field_keys(const opd_value *field);
+/* Gives the set of runtime keys that a field of NAMES has, which is empty if the field is absent.
+ * The request pins them. */
+opd_status opd_field_keys(opd_request *request, const opd_value *field, opd_keyset *out,
+                          opd_error *err);
 
 opd_status opd_field_key(const opd_value *name, opd_key *out, opd_error *err);
 

@@ -1,6 +1,8 @@
 /* The methods that change the registry: `define`, `register` and `unregister`. */
 #include "coerce.h"
+#include "cpu_fallback.h"
 #include "method.h"
+#include "mode.h"
 #include "remote.h"
 
 static opd_status define(opd_request *request, opd_context *context, opd_value *result) {
@@ -12,25 +14,41 @@ static opd_status define(opd_request *request, opd_context *context, opd_value *
   return OPD_OK;
 }
 
-enum { OP, KEY, KIND, OVERRIDE, DATA, INLINE_LIMIT };
+enum { OP, KEY, KIND, OVERRIDE, DATA, INLINE_LIMIT, MODE, NAME };
+
+static opd_status propose(opd_value *const *field, opd_proposal *out, opd_error *err) {
+  *out = (opd_proposal){
+      .override = opd_field_flag(field[OVERRIDE], false),
+      .inline_limit = field[INLINE_LIMIT] ? field[INLINE_LIMIT]->integer : INT64_MAX};
+  if (!opd_field_flag(field[DATA], true)) out->inline_limit = -1;
+  const char *kind = field[KIND] ? field[KIND]->string.at : "kernel";
+  if (strcmp(kind, "kernel") == 0)
+    out->kernel = &opd_remote_kernel;
+  else if (strcmp(kind, "cpu") == 0)
+    out->kernel = &opd_cpu_fallback;
+  else if (strcmp(kind, "fallthrough") != 0)
+    return opd_coerce_refuse("'kernel', 'fallthrough' or 'cpu' as the field 'kind'", field[KIND],
+                             err);
+  if (field[OP]) OPD_TRY(opd_registry_find(field[OP]->string.at, &out->op, err));
+  return opd_field_key(field[KEY], &out->key, err);
+}
 
 static opd_status add(opd_request *request, opd_context *context, opd_value *result) {
   opd_error *err = context->cx.err;
   opd_value *const *field = request->field;
   OPD_TRY_AT(opd_client_check_lasts(request->client, err), err, "register");
-  opd_proposal proposal = {
-      .override = opd_field_flag(field[OVERRIDE], false),
-      .inline_limit = field[INLINE_LIMIT] ? field[INLINE_LIMIT]->integer : INT64_MAX};
-  if (!opd_field_flag(field[DATA], true)) proposal.inline_limit = -1;
-  const char *kind = field[KIND] ? field[KIND]->string.at : "kernel";
-  if (strcmp(kind, "kernel") == 0)
-    proposal.kernel = &opd_remote_kernel;
-  else if (strcmp(kind, "fallthrough") != 0)
-    return opd_coerce_refuse("'kernel' or 'fallthrough' as the field 'kind'", field[KIND], err);
-  if (field[OP]) OPD_TRY(opd_registry_find(field[OP]->string.at, &proposal.op, err));
-  OPD_TRY(opd_field_key(field[KEY], &proposal.key, err));
+  opd_owner *owner = &request->client->owner;
+  opd_proposal proposal;
   opd_registration *added;
-  OPD_TRY(opd_registry_add(&request->client->owner, &proposal, &added, err));
+  OPD_TRY(propose(field, &proposal, err));
+  if (field[MODE])
+    OPD_TRY(opd_mode_add_handler(owner, field[MODE]->string.at,
+                                 field[NAME] ? field[NAME]->string.at : "unnamed", &proposal,
+                                 &added, err));
+  else if (proposal.kernel == &opd_cpu_fallback)
+    OPD_TRY(opd_cpu_fallback_add(owner, &proposal, &added, err));
+  else
+    OPD_TRY(opd_registry_add(owner, &proposal, &added, err));
   *result = opd_value_int(added->id);
   return OPD_OK;
 }
@@ -51,6 +69,8 @@ const opd_method opd_method_register = {"register",
                                             [OVERRIDE] = {"override", OPD_FIELD_BOOL},
                                             [DATA] = {"data", OPD_FIELD_BOOL},
                                             [INLINE_LIMIT] = {"inline_limit", OPD_FIELD_SIZE},
+                                            [MODE] = {"mode", OPD_FIELD_NAME},
+                                            [NAME] = {"name", OPD_FIELD_NAME},
                                         }};
 const opd_method opd_method_unregister = {
     "unregister", unregister, {{"registration", OPD_FIELD_INT, .required = true}}};

@@ -5,8 +5,11 @@
 #include "builtin.h"
 #include "frame.h"
 #include "kernels.h"
+#include "level.h"
 #include "limit.h"
 #include "method.h"
+#include "mode.h"
+#include "own_key.h"
 
 static void clear_result(void *copy) { opd_value_clear(copy, 1); }
 
@@ -39,7 +42,54 @@ static opd_status info(opd_request *request, opd_context *context, opd_value *re
   return answer(request, OPD_VALUE_PAIRS(pairs), result, context->cx.err);
 }
 
+enum { FALLBACK_PAIRS = 3 };
+
+/* Writes a record at `out` unless that is NULL, and says whether there is one. */
+static bool note_fallback(opd_key key, const opd_operator *op, size_t calls, opd_value *out) {
+  if (!calls || !out) return calls;
+  /* clang-format off */
+  opd_value pairs[2 * FALLBACK_PAIRS] = {
+      opd_value_string("calls"), count(calls),
+      opd_value_string("key"),   opd_value_string(opd_key_name(key)),
+      opd_value_string("op"),    opd_value_string(op->schema->name),
+  };
+  /* clang-format on */
+  memcpy(out, pairs, sizeof pairs);
+  return true;
+}
+
+static size_t note_fallbacks(opd_value (*out)[2 * FALLBACK_PAIRS]) {
+  size_t len = 0;
+  for (const opd_operator *op = NULL; (op = opd_registry_next_operator(op));) {
+    len += note_fallback(OPD_KEY_BatchRule, op, op->slow_fallbacks, out ? out[len] : NULL);
+    for (opd_device device = OPD_CPU; device < OPD_DEVICE_END; device++)
+      len += note_fallback(opd_key_of_device(device), op, op->cpu_fallbacks[device],
+                           out ? out[len] : NULL);
+  }
+  return len;
+}
+
+static int busiest_first(const void *a, const void *b) {
+  const opd_value *x = a;
+  const opd_value *y = b;
+  if (x[1].integer != y[1].integer) return x[1].integer > y[1].integer ? -1 : 1;
+  int order = strcmp(x[3].string.at, y[3].string.at);
+  return order ? order : strcmp(x[5].string.at, y[5].string.at);
+}
+
+static opd_status list_fallbacks(opd_arena *arena, opd_value *out, opd_error *err) {
+  size_t len = note_fallbacks(NULL);
+  opd_value(*records)[2 * FALLBACK_PAIRS] = opd_arena_alloc(arena, len, sizeof *records);
+  *out = opd_value_list(opd_arena_alloc(arena, len, sizeof *out), len);
+  if (!records || !out->list.at) return opd_no_memory(err);
+  qsort(records, note_fallbacks(records), sizeof *records, busiest_first);
+  for (size_t i = 0; i < len; i++) out->list.at[i] = opd_value_map(records[i], FALLBACK_PAIRS);
+  return OPD_OK;
+}
+
 static opd_status stats(opd_request *request, opd_context *context, opd_value *result) {
+  opd_value fallbacks;
+  OPD_TRY(list_fallbacks(request->message.arena, &fallbacks, context->cx.err));
   /* clang-format off */
   opd_value pairs[] = {
       opd_value_string("connections"),   count(opd_client_count()),
@@ -49,6 +99,10 @@ static opd_status stats(opd_request *request, opd_context *context, opd_value *r
       opd_value_string("frames"),        count(opd_frame_count()),
       opd_value_string("segments"),      count(opd_attachment_count()),
       opd_value_string("segment_bytes"), count(opd_attachment_bytes()),
+      opd_value_string("keys"),          count(opd_own_key_count()),
+      opd_value_string("modes"),         count(opd_mode_count()),
+      opd_value_string("levels"),        count(opd_level_count()),
+      opd_value_string("fallbacks"),     fallbacks,
   };
   /* clang-format on */
   return answer(request, OPD_VALUE_PAIRS(pairs), result, context->cx.err);
@@ -63,11 +117,8 @@ static opd_status ops(opd_request *request, opd_context *context, opd_value *res
       opd_arena_alloc(request->message.arena, opd_registry_operator_count(), sizeof *names);
   if (!names) return opd_no_memory(context->cx.err);
   size_t len = 0;
-  for (const opd_family *family = NULL; (family = opd_registry_next_family(family));) {
-    const opd_operator *op;
-    TAILQ_FOREACH (op, &family->overloads, in_family)
-      names[len++] = opd_value_string(op->schema->name);
-  }
+  for (const opd_operator *op = NULL; (op = opd_registry_next_operator(op));)
+    names[len++] = opd_value_string(op->schema->name);
   qsort(names, len, sizeof *names, by_text);
   *result = opd_value_list(names, len);
   return OPD_OK;
@@ -76,7 +127,11 @@ static opd_status ops(opd_request *request, opd_context *context, opd_value *res
 static opd_status schema(opd_request *request, opd_context *context, opd_value *result) {
   opd_operator *op;
   OPD_TRY(opd_registry_find(request->field[0]->string.at, &op, context->cx.err));
-  *result = opd_value_string(op->schema->text);
+  opd_key key = OPD_KEY_Undefined;
+  if (request->field[1]) OPD_TRY(opd_field_key(request->field[1], &key, context->cx.err));
+  const opd_schema *found;
+  OPD_TRY(opd_operator_schema_at(op, key, &found, context->cx.err));
+  *result = opd_value_string(found->text);
   return OPD_OK;
 }
 
@@ -85,6 +140,7 @@ static opd_status table(opd_request *request, opd_context *context, opd_value *r
   OPD_TRY(opd_registry_find(request->field[0]->string.at, &op, context->cx.err));
   opd_key keys[OPD_SLOT_COUNT + 1] = {OPD_KEY_Undefined};
   size_t len = 1 + opd_keyset_members(opd_keyset_full(), keys + 1);
+
   opd_value slots[OPD_SLOT_COUNT][4];
   opd_value pairs[2 * OPD_SLOT_COUNT];
   for (size_t i = 0; i < len; i++) {
@@ -102,5 +158,6 @@ static opd_status table(opd_request *request, opd_context *context, opd_value *r
 const opd_method opd_method_info = {"info", info};
 const opd_method opd_method_stats = {"stats", stats};
 const opd_method opd_method_ops = {"ops", ops};
-const opd_method opd_method_schema = {"schema", schema, {{"op", OPD_FIELD_NAME, .required = true}}};
+const opd_method opd_method_schema = {
+    "schema", schema, {{"op", OPD_FIELD_NAME, .required = true}, {"key", OPD_FIELD_NAME}}};
 const opd_method opd_method_table = {"table", table, {{"op", OPD_FIELD_NAME, .required = true}}};

@@ -1,6 +1,7 @@
 /* The methods that move tensors: `put`, `allocate`, `get`, `write` and `free`. */
 #include <inttypes.h>
 
+#include "batched.h"
 #include "export.h"
 #include "kernels.h"
 #include "limit.h"
@@ -62,6 +63,7 @@ enum { HANDLE, START, COUNT, INTO, DATA = COUNT, FROM = INTO };
 static opd_status check_range(const opd_tensor *tensor, int64_t start, int64_t count,
                               opd_error *err) {
   if (tensor->device == OPD_META) return opd_invalid(err, "a meta tensor has no data");
+  OPD_TRY(opd_batched_refuse(tensor, err));
   if (start >= 0 && count >= 0 && count <= tensor->numel - start) return OPD_OK;
   return opd_invalid(
       err, "%" PRId64 " elements from %" PRId64 " on are not within the %" PRId64 " of shape %s",

@@ -3,11 +3,15 @@
 #ifndef OPD_BACKEND_SELECT_H
 #define OPD_BACKEND_SELECT_H
 
-#include "schema.h"
+#include "choice.h"
 
 /* True of an operator with dtype, layout, device and pin_memory, except `*_like` and `new_*`. */
 bool opd_backend_select_suits(const opd_schema *schema);
 
 extern const opd_kernel opd_backend_select;
+
+/* Where that kernel goes on, given the keys that it received. */
+opd_choice opd_backend_select_choose(const opd_operator *op, opd_keyset received,
+                                     const opd_value *args);
 
 #endif

@@ -35,8 +35,12 @@ opd_status opd_builtins_register(const opd_impl *const *families, opd_error *err
     if (opd_key_is_runtime(key) && !opd_key_is_backend(key))
       OPD_TRY(opd_registry_add(opd_registry_daemon(), &(opd_proposal){.key = key}, &added, err));
   }
-  for (; *families; families++) OPD_TRY(register_table(opd_registry_daemon(), *families, err));
+  for (; *families; families++) OPD_TRY(opd_builtins_add(*families, err));
   return OPD_OK;
+}
+
+opd_status opd_builtins_add(const opd_impl *table, opd_error *err) {
+  return register_table(opd_registry_daemon(), table, err);
 }
 
 opd_status opd_builtins_load(const char *path, opd_error *err) {

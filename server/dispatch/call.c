@@ -42,45 +42,36 @@ static const opd_runtime runtime = {opd_context_allocate, opd_context_parallel, 
 
 /* Running a kernel */
 
-/* The kernel, where it was found, and where its new tensors belong. */
-typedef struct {
-  opd_registration *registration; /* NULL if there is none */
-  opd_key key;
-  opd_keyset keys;
-  opd_device device;
-} choice;
-
 static opd_status check_and_run(opd_call *call, const opd_value *args, opd_value *results) {
   opd_error *err = call->cx.err;
-  opd_registration *chosen = call->registration;
+  opd_registration *chosen = call->chosen.registration;
   if (!chosen || !chosen->kernel)
     return opd_fail(err, OPD_UNIMPLEMENTED, "no kernel for the key %s", call->cx.key);
   if (call->scope.depth > opd_limit.max_depth) return opd_past_limit(err, max_depth);
   OPD_TRY(opd_scope_check(&call->scope, err));
-  OPD_TRY(opd_guard_writes(call->op->schema, args, err));
+  bool sees_batches = opd_key_sees_batches(call->chosen.key);
+  if (!sees_batches) call->scope.levels = NULL; /* if it got here, FuncTorchBatched was left out */
+  OPD_TRY(opd_guard_arguments(call->schema, sees_batches, args, err));
   if (chosen->in_daemon && opd_key_is_backend(chosen->key))
-    OPD_TRY(opd_guard_devices(call->op->schema, chosen, args, err));
+    OPD_TRY(opd_guard_devices(call->schema, chosen, args, err));
   opd_registration_retain(chosen);
   opd_status status = chosen->kernel->run(&call->cx, args, results);
   opd_registration_release(chosen);
   return status;
 }
 
-static opd_status run(const opd_scope *scope, opd_operator *op, const choice *chosen,
-                      const opd_value *args, opd_value *results, opd_error *err) {
-  const opd_schema *schema = op->schema;
-  opd_call call = {.context = opd_context_make(scope, err),
-                   .op = op,
-                   .registration = chosen->registration,
-                   .key = chosen->key,
-                   .keys = chosen->keys};
+opd_status opd_dispatch_to(const opd_scope *scope, opd_operator *op, opd_choice chosen,
+                           const opd_value *args, opd_value *results, opd_error *err) {
+  const opd_schema *schema = chosen.key == OPD_KEY_BatchRule ? op->rule_schema : op->schema;
+  opd_call call = {
+      .context = opd_context_make(scope, err), .op = op, .schema = schema, .chosen = chosen};
   call.scope.depth++;
   call.cx.runtime = &runtime;
   call.cx.op = schema->name;
-  call.cx.key = opd_key_name(chosen->key);
+  call.cx.key = opd_key_name(chosen.key);
   call.cx.nargs = schema->nargs;
   call.cx.nresults = schema->nreturns;
-  if (chosen->device) call.cx.device = chosen->device;
+  if (chosen.device) call.cx.device = chosen.device;
 
   for (size_t i = 0; i < schema->nreturns; i++) results[i] = opd_value_none();
   opd_status status = check_and_run(&call, args, results);
@@ -90,57 +81,18 @@ static opd_status run(const opd_scope *scope, opd_operator *op, const choice *ch
   return status;
 }
 
-/* Choosing a kernel */
-
-bool opd_type_has_keys(const opd_type *type) {
-  if (type->kind == OPD_TYPE_LIST) type = type->element;
-  if (type->kind == OPD_TYPE_OPTIONAL) type = type->element;
-  return type->kind == OPD_TYPE_TENSOR;
-}
-
-static opd_keyset keys_of(const opd_value *value) {
-  if (value->kind == OPD_VALUE_TENSOR) return value->tensor->keys;
-  opd_keyset keys = OPD_NO_KEYS;
-  for (size_t i = 0; value->kind == OPD_VALUE_LIST && i < value->list.len; i++)
-    keys = opd_keyset_union(keys, keys_of(&value->list.at[i]));
-  return keys;
-}
-
 opd_status opd_dispatch(const opd_scope *scope, opd_operator *op, const opd_value *args,
                         opd_value *results, opd_error *err) {
-  opd_keyset keys = scope->include;
-  for (size_t i = 0; i < op->schema->nargs; i++)
-    if (opd_type_has_keys(op->schema->args[i].type))
-      keys = opd_keyset_union(keys, keys_of(&args[i]));
-  return opd_dispatch_at(scope, op, opd_keyset_difference(keys, scope->exclude), args, results,
-                         err);
-}
-
-opd_status opd_dispatch_at(const opd_scope *scope, opd_operator *op, opd_keyset keys,
-                           const opd_value *args, opd_value *results, opd_error *err) {
-  keys = opd_keyset_intersection(keys, op->masks[opd_keyset_highest_backend(keys)]);
-  opd_key key = opd_keyset_highest(keys);
-  choice chosen = {op->slots[key], key, keys, opd_key_device(key)};
-  return run(scope, op, &chosen, args, results, err);
+  opd_choice chosen = opd_choose(scope, op, opd_keys_of_arguments(op->schema, args));
+  return opd_dispatch_to(scope, op, chosen, args, results, err);
 }
 
 opd_status opd_dispatch_below(const opd_scope *scope, const opd_call *from, const opd_value *args,
                               opd_value *results, opd_error *err) {
-  opd_operator *op = from->op;
-  if (from->key != OPD_KEY_Undefined && !opd_key_is_backend(from->key)) {
-    opd_keyset keys = opd_keyset_intersection(from->keys, opd_keyset_full_after(from->key));
-    return opd_dispatch_at(scope, op, keys, args, results, err);
-  }
-  choice chosen = {opd_registry_covered(op, from->key, from->registration), from->key, from->keys,
-                   from->cx.device};
-  if (!chosen.registration && opd_key_is_private_backend(from->key)) {
-    chosen.registration = op->slots[OPD_KEY_CPU];
-    chosen.key = OPD_KEY_CPU;
-    chosen.keys = opd_keyset_of(OPD_KEY_CPU);
-  } else if (!chosen.registration) {
-    /* In PyTorch there is only Undefined below a backend, so the message names that too. */
+  opd_choice chosen = opd_choose_below(scope, from->op, &from->chosen);
+  /* In PyTorch there is only Undefined below a backend, so the message names that too. */
+  if (!chosen.registration && chosen.key == from->chosen.key)
     return opd_fail(err, OPD_UNIMPLEMENTED, "%s: no kernel below this one at %s, nor at Undefined",
-                    op->schema->name, opd_key_name(from->key));
-  }
-  return run(scope, op, &chosen, args, results, err);
+                    from->schema->name, opd_key_name(chosen.key));
+  return opd_dispatch_to(scope, from->op, chosen, args, results, err);
 }

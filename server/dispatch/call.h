@@ -5,8 +5,7 @@
 #ifndef OPD_CALL_H
 #define OPD_CALL_H
 
-#include "registry.h"
-#include "runtime.h"
+#include "choice.h"
 
 /* A kernel that is running. It starts as an opd_context does, so that `cx` converts to either. */
 typedef struct {
@@ -18,9 +17,8 @@ typedef struct {
     };
   };
   opd_operator *op;
-  opd_registration *registration;
-  opd_key key;     /* the slot that was selected */
-  opd_keyset keys; /* the masked set that selected it */
+  const opd_schema *schema; /* of the kernel: the operator's, or that of its batching rules */
+  opd_choice chosen;
 } opd_call;
 
 static inline opd_call *opd_call_of(opd_ctx *cx) { return (opd_call *)cx; }
@@ -29,17 +27,13 @@ static inline opd_call *opd_call_of(opd_ctx *cx) { return (opd_call *)cx; }
 opd_status opd_dispatch(const opd_scope *scope, opd_operator *op, const opd_value *args,
                         opd_value *results, opd_error *err);
 
-/* Calls at exactly `keys`, less those that fall through. */
-opd_status opd_dispatch_at(const opd_scope *scope, opd_operator *op, opd_keyset keys,
-                           const opd_value *args, opd_value *results, opd_error *err);
-
-/* Goes on below the kernel of `from`. At a backend key that is the registration which it covers,
- * or else, from a PrivateUse backend, the CPU kernel. */
+/* Goes on below the kernel of `from`; see opd_choose_below. */
 opd_status opd_dispatch_below(const opd_scope *scope, const opd_call *from, const opd_value *args,
                               opd_value *results, opd_error *err);
 
-/* Whether an argument of this type adds to a call's key set. `Tensor[]?` does not, as in PyTorch.
- */
-bool opd_type_has_keys(const opd_type *type);
+/* Runs a kernel that has just been chosen. For a batching rule, the operator must have that schema
+ * by now. */
+opd_status opd_dispatch_to(const opd_scope *scope, opd_operator *op, opd_choice chosen,
+                           const opd_value *args, opd_value *results, opd_error *err);
 
 #endif

@@ -1,17 +1,35 @@
 #include "guard.h"
 
-static bool has_read_only(const opd_value *value) {
-  if (value->kind == OPD_VALUE_TENSOR) return value->tensor->storage->read_only;
-  for (size_t i = 0; value->kind == OPD_VALUE_LIST && i < value->list.len; i++)
-    if (has_read_only(&value->list.at[i])) return true;
-  return false;
+#include <inttypes.h>
+
+#include "batched.h"
+
+static opd_status check_tensor(const opd_tensor *tensor, bool written, bool takes_batches,
+                               opd_error *err) {
+  if (written && tensor->storage->read_only)
+    return opd_fail(err, OPD_PERMISSION_DENIED, "the tensor is read-only");
+  const opd_batched *batched = opd_batched_of(tensor);
+  if (!batched || takes_batches) return OPD_OK;
+  return opd_invalid(err,
+                     "the tensor has escaped from vmap: it is batched at level %" PRId64
+                     ", which this call is not inside",
+                     batched->level);
 }
 
-opd_status opd_guard_writes(const opd_schema *schema, const opd_value *args, opd_error *err) {
+static opd_status check_tensors(const opd_value *value, bool written, bool takes_batches,
+                                opd_error *err) {
+  if (value->kind == OPD_VALUE_TENSOR)
+    return check_tensor(value->tensor, written, takes_batches, err);
+  for (size_t i = 0; value->kind == OPD_VALUE_LIST && i < value->list.len; i++)
+    OPD_TRY(check_tensors(&value->list.at[i], written, takes_batches, err));
+  return OPD_OK;
+}
+
+opd_status opd_guard_arguments(const opd_schema *schema, bool takes_batches, const opd_value *args,
+                               opd_error *err) {
   for (size_t i = 0; i < schema->nargs; i++)
-    if (opd_schema_writes(schema, i, args) && has_read_only(&args[i]))
-      return opd_fail(err, OPD_PERMISSION_DENIED, "argument '%s': the tensor is read-only",
-                      schema->args[i].name);
+    OPD_TRY_AT(check_tensors(&args[i], opd_schema_writes(schema, i, args), takes_batches, err), err,
+               "argument '%s'", schema->args[i].name);
   return OPD_OK;
 }
 

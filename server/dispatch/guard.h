@@ -4,8 +4,9 @@
 
 #include "registry.h"
 
-/* Refuses a read-only tensor where the call writes. */
-opd_status opd_guard_writes(const opd_schema *schema, const opd_value *args, opd_error *err);
+/* Refuses a read-only tensor where the call writes, and a batched one unless `takes_batches`. */
+opd_status opd_guard_arguments(const opd_schema *schema, bool takes_batches, const opd_value *args,
+                               opd_error *err);
 
 /* For a backend kernel in the daemon: refuses a Meta tensor, which has no data, unless that is the
  * backend, and devices that differ unless the kernel mixes them (see opd_impl). */

@@ -7,6 +7,7 @@
 #include "backend_select.h"
 #include "coerce.h"
 #include "limit.h"
+#include "own_key.h"
 #include "table.h"
 
 static const char ATEN[] = "aten::";
@@ -46,6 +47,12 @@ const opd_family *opd_registry_next_family(const opd_family *family) {
   return as_family(opd_map_next(&families, family ? &family->by_name : NULL));
 }
 
+opd_operator *opd_registry_next_operator(const opd_operator *op) {
+  if (op && TAILQ_NEXT(op, in_family)) return TAILQ_NEXT(op, in_family);
+  const opd_family *family = opd_registry_next_family(op ? op->family : NULL);
+  return family ? TAILQ_FIRST(&family->overloads) : NULL;
+}
+
 static opd_operator *find_overload(const opd_family *family, const char *name) {
   opd_bytes overload = opd_value_string(strchrnul(name, '.')).string;
   if (opd_coerce_is(overload, ".default")) overload = (opd_bytes){"", 0};
@@ -80,8 +87,17 @@ void opd_operator_release(opd_operator *op) {
   if (--op->refs) return;
   opd_registration *selector = LIST_FIRST(&op->stacks[OPD_KEY_BackendSelect]);
   if (selector) opd_registration_release(selector);
+  opd_schema_free(op->rule_schema);
   opd_schema_free(op->schema);
   free(op);
+}
+
+opd_status opd_operator_schema_at(opd_operator *op, opd_key key, const opd_schema **out,
+                                  opd_error *err) {
+  if (key == OPD_KEY_BatchRule && !op->rule_schema)
+    OPD_TRY_AT(opd_schema_of_rule(op->schema, &op->rule_schema, err), err, "%s", op->schema->name);
+  *out = key == OPD_KEY_BatchRule ? op->rule_schema : op->schema;
+  return OPD_OK;
 }
 
 static opd_family *new_family(const char *name) {
@@ -165,41 +181,77 @@ static void refresh(opd_operator *op) {
     opd_table_refresh(op, fallbacks);
     return;
   }
-  for (const opd_family *family = NULL; (family = opd_registry_next_family(family));)
-    TAILQ_FOREACH (op, &family->overloads, in_family) opd_table_refresh(op, fallbacks);
+  while ((op = opd_registry_next_operator(op))) opd_table_refresh(op, fallbacks);
 }
 
-static opd_status new_registration(opd_owner *owner, opd_registration **out, opd_error *err) {
+static opd_status new_registration(opd_owner *owner, size_t size, opd_registration **out,
+                                   opd_error *err) {
   bool built_in = owner == &daemon_owner;
   if (!built_in && owner->count >= opd_limit.max_registrations)
     return opd_past_limit(err, max_registrations);
-  *out = malloc(sizeof **out);
+  *out = calloc(1, size);
   if (!*out) return opd_no_memory(err);
   **out = (opd_registration){.refs = 1, .id = ++last_id, .built_in = built_in, .owner = owner};
   return OPD_OK;
 }
 
-static void install(opd_registration *added) {
-  LIST_INSERT_HEAD(stack_at(added->op, added->key), added, in_stack);
+static void give_to_owner(opd_registration *added) {
   TAILQ_INSERT_TAIL(&added->owner->registrations, added, in_owner);
   added->owner->count++;
   if (!added->built_in) opd_map_add(&registrations, &added->by_id, added->id);
+}
+
+static void install(opd_registration *added) {
+  give_to_owner(added);
+  LIST_INSERT_HEAD(stack_at(added->op, added->key), added, in_stack);
   if (added->op) added->op->registration_count++;
   refresh(added->op);
 }
 
-static void drop(opd_registration *dropped) {
+static void uninstall(opd_registration *dropped) {
   opd_operator *op = dropped->op;
   bool was_on_top = LIST_FIRST(stack_at(op, dropped->key)) == dropped;
   LIST_REMOVE(dropped, in_stack);
-  TAILQ_REMOVE(&dropped->owner->registrations, dropped, in_owner);
-  dropped->owner->count--;
-  dropped->owner = NULL;
-  if (!dropped->built_in) opd_map_remove(&registrations, &dropped->by_id);
-  if (!registrations.count) opd_map_clear(&registrations);
   if (was_on_top) refresh(op);
   if (op && --op->registration_count == 0) unlist_operator(op);
-  opd_registration_release(dropped);
+}
+
+void opd_registry_drop(opd_registration *registration) {
+  TAILQ_REMOVE(&registration->owner->registrations, registration, in_owner);
+  registration->owner->count--;
+  registration->owner = NULL;
+  if (!registration->built_in) opd_map_remove(&registrations, &registration->by_id);
+  if (!registrations.count) opd_map_clear(&registrations);
+  if (registration->end)
+    registration->end(registration);
+  else
+    uninstall(registration);
+  opd_registration_release(registration);
+}
+
+/* The top goes last, so that the tables change once. */
+static void drop_from(opd_stack *stack) {
+  opd_registration *top = LIST_FIRST(stack);
+  if (!top || top->built_in) return;
+  for (opd_registration *at; (at = LIST_NEXT(top, in_stack)) && !at->built_in;)
+    opd_registry_drop(at);
+  opd_registry_drop(top);
+}
+
+void opd_registry_drop_at(opd_key key) {
+  for (opd_operator *op = opd_registry_next_operator(NULL), *next; op; op = next) {
+    next = opd_registry_next_operator(op);
+    drop_from(&op->stacks[key]);
+  }
+  drop_from(&fallbacks[key]);
+}
+
+opd_status opd_registry_hold(opd_owner *owner, size_t size, void (*end)(opd_registration *held),
+                             opd_registration **out, opd_error *err) {
+  OPD_TRY(new_registration(owner, size, out, err));
+  (*out)->end = end;
+  give_to_owner(*out);
+  return OPD_OK;
 }
 
 void opd_owner_init(opd_owner *owner) {
@@ -207,12 +259,10 @@ void opd_owner_init(opd_owner *owner) {
   owner->count = 0;
 }
 
-/* Oldest first, so that the top of each stack changes once. */
+/* Oldest first, so that the top of each stack changes once. One may take others with it. */
 void opd_owner_drop_all(opd_owner *owner) {
-  for (opd_registration *at = TAILQ_FIRST(&owner->registrations), *next; at; at = next) {
-    next = TAILQ_NEXT(at, in_owner);
-    drop(at);
-  }
+  /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it can't tell that the head has moved on. */
+  while (!TAILQ_EMPTY(&owner->registrations)) opd_registry_drop(TAILQ_FIRST(&owner->registrations));
 }
 
 /* Finds or lists the operator that `schema` defines. A new one takes over the schema. */
@@ -234,7 +284,7 @@ opd_status opd_registry_define(opd_owner *owner, opd_bytes text, opd_registratio
   opd_schema *schema;
   opd_registration *added = NULL;
   OPD_TRY(opd_schema_parse(text.at, text.len, &schema, err));
-  opd_status status = new_registration(owner, &added, err);
+  opd_status status = new_registration(owner, sizeof *added, &added, err);
   if (status == OPD_OK) status = operator_for(owner, schema, &added->op, err);
   if (status != OPD_OK || added->op->schema != schema) opd_schema_free(schema);
   if (status != OPD_OK) {
@@ -257,7 +307,8 @@ static const opd_owner *oldest_definer(const opd_operator *op) {
 static const char *why_override(const opd_owner *owner, const opd_proposal *proposal) {
   const opd_registration *top = LIST_FIRST(stack_at(proposal->op, proposal->key));
   if (top && !top->built_in) return "it would cover another registration";
-  if (opd_key_is_private_backend(proposal->key)) return NULL;
+  if (opd_key_is_private_backend(proposal->key) || opd_own_key_owner(proposal->key) == owner)
+    return NULL;
   if (!proposal->op) return "a fallback affects every client's calls";
   return oldest_definer(proposal->op) == owner ? NULL : "the operator is not this client's";
 }
@@ -268,14 +319,18 @@ opd_status opd_registry_add(opd_owner *owner, const opd_proposal *proposal, opd_
   const char *name = op ? op->schema->name : "fallback";
   if (proposal->key == OPD_KEY_Undefined)
     return opd_invalid(err, "%s: nothing can be registered at Undefined", name);
-  if (op && proposal->kernel) OPD_TRY(opd_schema_check_kernel(op->schema, proposal->kernel, err));
+  if (op && proposal->kernel && proposal->kernel->params) {
+    const opd_schema *schema;
+    OPD_TRY(opd_operator_schema_at(op, proposal->key, &schema, err));
+    OPD_TRY(opd_schema_check_kernel(schema, proposal->kernel, err));
+  }
   const char *why =
       proposal->override || owner == &daemon_owner ? NULL : why_override(owner, proposal);
   if (why)
     return opd_fail(err, OPD_PERMISSION_DENIED, "%s: registering at %s needs 'override': %s", name,
                     opd_key_name(proposal->key), why);
   opd_registration *added;
-  OPD_TRY(new_registration(owner, &added, err));
+  OPD_TRY(new_registration(owner, sizeof *added, &added, err));
   added->op = op;
   added->key = proposal->key;
   added->kernel = proposal->kernel;
@@ -287,13 +342,17 @@ opd_status opd_registry_add(opd_owner *owner, const opd_proposal *proposal, opd_
   return OPD_OK;
 }
 
-opd_status opd_registry_remove(opd_owner *owner, int64_t id, opd_error *err) {
+opd_registration *opd_registry_find_id(int64_t id) {
   opd_map_node *node = opd_map_find(&registrations, id);
-  if (!node) return opd_fail(err, OPD_NOT_FOUND, "unknown registration %" PRId64, id);
-  opd_registration *found = OPD_CONTAINER(node, opd_registration, by_id);
+  return node ? OPD_CONTAINER(node, opd_registration, by_id) : NULL;
+}
+
+opd_status opd_registry_remove(opd_owner *owner, int64_t id, opd_error *err) {
+  opd_registration *found = opd_registry_find_id(id);
+  if (!found) return opd_fail(err, OPD_NOT_FOUND, "unknown registration %" PRId64, id);
   if (found->owner != owner)
     return opd_fail(err, OPD_PERMISSION_DENIED, "registration %" PRId64 " is another client's", id);
-  drop(found);
+  opd_registry_drop(found);
   return OPD_OK;
 }
 

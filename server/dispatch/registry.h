@@ -26,7 +26,8 @@ typedef struct {
   size_t count;
 } opd_owner;
 
-/* A kernel or fallthrough at a key, or a definition. */
+/* A kernel or fallthrough at a key, or a definition; or something that is held apart from the
+ * tables, such as a mode, whose structure starts with this. */
 struct opd_registration {
   int refs;
   int64_t id; /* higher for a newer one; clients see it only if `built_in` is false */
@@ -39,6 +40,7 @@ struct opd_registration {
   bool mixes_devices;       /* see opd_impl */
   int64_t
       inline_limit; /* of a remote kernel: bytes of tensor data in an invoke; -1 for none at all */
+  void (*end)(opd_registration *held); /* of one that is held apart: called as it is removed */
   opd_map_node by_id;
   LIST_ENTRY(opd_registration) in_stack;
   TAILQ_ENTRY(opd_registration) in_owner;
@@ -47,10 +49,14 @@ struct opd_registration {
 struct opd_operator {
   int refs;
   opd_schema *schema;
+  opd_schema *rule_schema;                 /* see opd_operator_schema_at */
   opd_registration *slots[OPD_SLOT_COUNT]; /* the winner at each key, or NULL */
   opd_keyset masks[OPD_DEVICE_END];        /* by backend: the keys that don't fall through */
   opd_stack stacks[OPD_KEY_COUNT];         /* at Undefined: the definitions */
   size_t registration_count;               /* it is listed while this is not 0 */
+  bool is_random;                          /* it may draw, so vmap can't pass it by */
+  size_t cpu_fallbacks[OPD_DEVICE_END];    /* calls that a backend left to the CPU */
+  size_t slow_fallbacks;                   /* calls that vmap looped over */
   struct opd_family *family;
   TAILQ_ENTRY(opd_operator) in_family;
 };
@@ -85,7 +91,15 @@ opd_status opd_registry_define(opd_owner *owner, opd_bytes text, opd_registratio
                                opd_error *err);
 opd_status opd_registry_add(opd_owner *owner, const opd_proposal *proposal, opd_registration **out,
                             opd_error *err);
+/* Makes `size` bytes of zeros that start with a registration which is in no table. */
+opd_status opd_registry_hold(opd_owner *owner, size_t size, void (*end)(opd_registration *held),
+                             opd_registration **out, opd_error *err);
 opd_status opd_registry_remove(opd_owner *owner, int64_t id, opd_error *err);
+
+void opd_registry_drop(opd_registration *registration); /* which has not been removed yet */
+void opd_registry_drop_at(opd_key key);                 /* all that clients registered there */
+
+opd_registration *opd_registry_find_id(int64_t id); /* a client's, or NULL */
 
 /* Finds one overload: without a namespace in `aten`, and without an overload the unnamed one. */
 opd_status opd_registry_find(const char *name, opd_operator **out, opd_error *err);
@@ -94,12 +108,19 @@ const opd_family *opd_registry_family(const char *name);
 /* The family after `family`, or the first if that is NULL. */
 const opd_family *opd_registry_next_family(const opd_family *family);
 
+/* The operator after `op`, or the first if that is NULL. */
+opd_operator *opd_registry_next_operator(const opd_operator *op);
+
 size_t opd_registry_operator_count(void);
 size_t opd_registry_client_count(void); /* of registrations that are not built in */
 
-/* The registration that `covering` covers at a backend key, passing over fallthroughs; or NULL. */
+/* The registration that `covering` covers in a slot, passing over fallthroughs; or NULL. */
 opd_registration *opd_registry_covered(const opd_operator *op, opd_key key,
                                        const opd_registration *covering);
+
+/* The schema of a kernel at `key`. That of batching rules is made when it is first asked for. */
+opd_status opd_operator_schema_at(opd_operator *op, opd_key key, const opd_schema **out,
+                                  opd_error *err);
 
 opd_operator *opd_operator_retain(opd_operator *op);
 void opd_operator_release(opd_operator *op);

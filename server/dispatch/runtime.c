@@ -12,6 +12,7 @@ static opd_allocator *tensors;
 static opd_allocator *snapshots;
 static opd_pool *pool;
 static int thread_count;
+static opd_keyset for_everyone;
 
 opd_status opd_runtime_start(int threads, opd_error *err) {
   thread_count = threads;
@@ -35,8 +36,13 @@ bool opd_runtime_trim(void) { return opd_allocator_trim(tensors) || opd_allocato
 
 opd_scope opd_scope_default(const opd_stop *stop, opd_generator *generator) {
   opd_keyset include =
-      opd_keyset_add(opd_keyset_of(OPD_KEY_BackendSelect), OPD_KEY_ADInplaceOrView);
-  return (opd_scope){include, opd_keyset_of(OPD_KEY_AutocastCPU), 0, stop, generator};
+      opd_keyset_add(opd_keyset_add(for_everyone, OPD_KEY_BackendSelect), OPD_KEY_ADInplaceOrView);
+  return (opd_scope){
+      include, opd_keyset_of(OPD_KEY_AutocastCPU), 0, stop, generator, .autocast = OPD_BF16};
+}
+
+void opd_scope_include_by_default(opd_key key, bool include) {
+  for_everyone = include ? opd_keyset_add(for_everyone, key) : opd_keyset_remove(for_everyone, key);
 }
 
 opd_status opd_scope_check(const opd_scope *scope, opd_error *err) {
@@ -48,11 +54,21 @@ opd_status opd_context_allocate(opd_ctx *cx, size_t size, opd_storage **out) {
   return opd_allocator_take(tensors, size, out, cx->err);
 }
 
-opd_status opd_context_reserve(opd_ctx *cx, opd_series *out) {
-  opd_generator *generator = ((opd_context *)cx)->scope.generator;
+opd_status opd_generator_prepare(opd_generator *generator, opd_error *err) {
   if (!generator->seeded && getentropy(&generator->next.key, sizeof generator->next.key) != 0)
-    return opd_fail(cx->err, OPD_INTERNAL, "cannot get a random seed: %s", strerror(errno));
+    return opd_fail(err, OPD_INTERNAL, "cannot get a random seed: %s", strerror(errno));
   generator->seeded = true;
+  return OPD_OK;
+}
+
+opd_status opd_context_reserve(opd_ctx *cx, opd_series *out) {
+  const opd_scope *scope = &((opd_context *)cx)->scope;
+  if (scope->may_not_draw)
+    return opd_invalid(cx->err,
+                       "it draws random numbers, so vmap needs the randomness 'same', or "
+                       "'different' and a batched argument");
+  opd_generator *generator = scope->generator;
+  OPD_TRY(opd_generator_prepare(generator, cx->err));
   *out = generator->next;
   generator->next.number++;
   return OPD_OK;

@@ -18,13 +18,24 @@ typedef struct {
   bool seeded;
 } opd_generator;
 
+/* A stack of modes or of vmap levels, from its top. It lasts as long as the request that pushed. */
+typedef struct opd_layer_stack {
+  struct opd_registration *layer;
+  const struct opd_layer_stack *next;
+} opd_layer_stack;
+
 /* What a call passes on to every call nested in it, in this process or another. */
 typedef struct {
   opd_keyset include;
   opd_keyset exclude;
   size_t depth; /* how many kernels are running around it */
   const opd_stop *stop;
-  opd_generator *generator; /* of the client that made the outermost call */
+  opd_generator *generator;      /* of the client that made the outermost call */
+  const opd_layer_stack *modes;  /* Python is included while there are any */
+  const opd_layer_stack *levels; /* and likewise FuncTorchBatched */
+  const opd_layer_stack *ruled;  /* the level that the innermost batching rule serves */
+  opd_dtype autocast;            /* what AutocastCPU casts to */
+  bool may_not_draw; /* a vmap around it would give wrong samples if it drew random numbers */
 } opd_scope;
 
 /* The daemon's form of a context. `cx` is first, so that it converts to this. */
@@ -43,6 +54,12 @@ bool opd_runtime_trim(void);
 
 /* The scope of a call with the default key sets. */
 opd_scope opd_scope_default(const opd_stop *stop, opd_generator *generator);
+
+/* Puts a key in the default `include`, or takes it out. */
+void opd_scope_include_by_default(opd_key key, bool include);
+
+/* Has the system seed a generator, unless it is seeded. */
+opd_status opd_generator_prepare(opd_generator *generator, opd_error *err);
 
 /* Fails if the scope's work has been stopped. */
 opd_status opd_scope_check(const opd_scope *scope, opd_error *err);

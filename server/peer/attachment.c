@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "batched.h"
 #include "coerce.h"
 #include "limit.h"
 #include "segment.h"
@@ -155,7 +156,7 @@ opd_status opd_window_open(opd_attachment *attachment, const opd_value *map, opd
 }
 
 opd_window_terms opd_window_terms_of(const opd_tensor *tensor) {
-  const opd_storage *storage = tensor->storage;
+  const opd_storage *storage = opd_batched_core(tensor)->storage;
   return storage->destroy == close_window ? ((const window *)storage)->terms : OPD_NO_WINDOW;
 }
 

@@ -1,5 +1,6 @@
 #include "export.h"
 
+#include "batched.h"
 #include "kernels.h"
 #include "limit.h"
 #include "outbox.h"
@@ -27,9 +28,21 @@ bool opd_export_is_unshared(const opd_tensor *tensor) {
 
 opd_status opd_export_copy(const opd_export *export, const opd_tensor **tensor) {
   opd_tensor *copy;
-  OPD_TRY(opd_clone(export->cx, *tensor, (*tensor)->device, &copy));
+  OPD_TRY(opd_clone(export->cx, opd_batched_core(*tensor), (*tensor)->device, &copy));
+  OPD_TRY(opd_batched_rewrap(*tensor, &copy, export->cx->err));
   *tensor = copy;
   return opd_arena_own(export->arena, copy, export->cx->err);
+}
+
+opd_status opd_export_description(opd_arena *arena, const opd_tensor *tensor, int64_t id,
+                                  opd_value *out, opd_error *err) {
+  OPD_TRY(opd_wire_write_tensor(arena, tensor, id, NULL, out, err));
+  const opd_batched *batched = opd_batched_of(tensor);
+  if (!batched) return OPD_OK;
+  opd_value *pair = &out->list.at[2 * out->list.len++];
+  pair[0] = opd_value_string("level");
+  pair[1] = opd_value_int(batched->level);
+  return OPD_OK;
 }
 
 /* A wire copies a small tensor as it takes it. A large one can go as it is if nobody can write it.
@@ -46,8 +59,9 @@ opd_status opd_export_inline(opd_export *export, const opd_tensor *tensor, int64
     *out = opd_wire_number(tensor);
     return OPD_OK;
   }
-  if (tensor->device == OPD_META)
-    return opd_wire_write_tensor(export->arena, tensor, id, NULL, out, err);
+  if (!id) OPD_TRY(opd_batched_refuse(tensor, err));
+  if (tensor->device == OPD_META || opd_batched_of(tensor))
+    return opd_export_description(export->arena, tensor, id, out, err);
   size_t bytes = opd_tensor_bytes(tensor);
   if (bytes > opd_limit.max_message - export->bytes) return opd_past_limit(err, max_message);
   export->bytes += bytes;

@@ -21,8 +21,13 @@ typedef struct {
   size_t bytes;
 } opd_export;
 
+/* Gives the description of the handle `id`, which has `tensor`. */
+opd_status opd_export_description(opd_arena *arena, const opd_tensor *tensor, int64_t id,
+                                  opd_value *out, opd_error *err);
+
 /* Gives the tensor with its data, and with `id` unless that is 0. The data is a snapshot, provided
- * that the message is sent before the task next gives way. A bare number stays one. */
+ * that the message is sent before the task next gives way. A bare number stays one, and a
+ * batched tensor can only be described. */
 opd_status opd_export_inline(opd_export *export, const opd_tensor *tensor, int64_t id,
                              opd_value *out);
 

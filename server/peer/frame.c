@@ -73,7 +73,7 @@ opd_status opd_frame_open(opd_frame *frame, opd_client *host, const opd_call *ca
   if (host->unsent_invokes + host->preparing_invokes > opd_limit.max_unread_invokes)
     return opd_past_limit(err, max_unread_invokes);
 
-  const opd_schema *schema = call->op->schema;
+  const opd_schema *schema = call->schema;
   opd_value *lent =
       frame->arena ? opd_arena_alloc(frame->arena, schema->nargs, sizeof *lent) : NULL;
   if (!lent) return opd_no_memory(err);

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "attachment.h"
+#include "batched.h"
 #include "limit.h"
 
 static void destroy(opd_storage *storage) {
@@ -10,13 +11,13 @@ static void destroy(opd_storage *storage) {
   free(storage);
 }
 
-/* The geometry and keys of `like`, on another storage over the same bytes. */
+/* The geometry and wrappers of `like`, on another storage over the same bytes. */
 static opd_status move(const opd_tensor *like, opd_storage *storage, opd_tensor **out,
                        opd_error *err) {
-  OPD_TRY(opd_tensor_wrap(storage, like->dtype, like->device, (size_t)like->ndim, like->size,
-                          like->stride, like->offset, out, err));
-  (*out)->keys = like->keys;
-  return OPD_OK;
+  const opd_tensor *core = opd_batched_core(like);
+  OPD_TRY(opd_tensor_wrap(storage, core->dtype, core->device, (size_t)core->ndim, core->size,
+                          core->stride, core->offset, out, err));
+  return opd_batched_rewrap(like, out, err);
 }
 
 opd_status opd_loan_make(const opd_tensor *lender, struct opd_frame *frame, bool read_only,
@@ -27,8 +28,8 @@ opd_status opd_loan_make(const opd_tensor *lender, struct opd_frame *frame, bool
   opd_loan *loan = malloc(sizeof *loan);
   if (!loan) return opd_no_memory(err);
   *loan = (opd_loan){
-      .storage = *lender->storage,
-      .lender = opd_tensor_retain(lender),
+      .storage = *opd_batched_core(lender)->storage,
+      .lender = opd_tensor_retain(opd_batched_core(lender)),
       .frame = frame,
       .depth = depth,
       .in_segment = beneath ? beneath->in_segment : opd_window_terms_of(lender) != OPD_NO_WINDOW};
@@ -42,7 +43,8 @@ opd_status opd_loan_make(const opd_tensor *lender, struct opd_frame *frame, bool
 }
 
 opd_loan *opd_loan_of(const opd_tensor *tensor) {
-  return tensor->storage->destroy == destroy ? (opd_loan *)tensor->storage : NULL;
+  opd_storage *storage = opd_batched_core(tensor)->storage;
+  return storage->destroy == destroy ? (opd_loan *)storage : NULL;
 }
 
 bool opd_loan_has_ended(const opd_tensor *tensor) {

@@ -1,9 +1,9 @@
 #include "request.h"
 
+#include "export.h"
 #include "frame.h"
 #include "limit.h"
 #include "spare.h"
-#include "wire_tensor.h"
 
 const opd_stop opd_cancelled = {OPD_CANCELLED, "the call was cancelled"};
 static const opd_stop too_late = {OPD_DEADLINE_EXCEEDED, "the request's timeout_ms ran out"};
@@ -49,8 +49,7 @@ opd_status opd_request_fulfil(opd_request *request, opd_promise *promise, const 
   OPD_TRY(opd_handle_check_free(handle, err));
   OPD_TRY(opd_handle_bind(handle, tensor, err));
   promise->bound = true;
-  return opd_wire_write_tensor(request->message.arena, tensor, handle->by_id.id, NULL, description,
-                               err);
+  return opd_export_description(request->message.arena, tensor, handle->by_id.id, description, err);
 }
 
 void opd_request_finish(opd_request *request, const opd_value *result, opd_error *err) {
@@ -61,6 +60,7 @@ void opd_request_finish(opd_request *request, const opd_value *result, opd_error
     opd_handle_settle(promise->handle);
   }
   opd_uses_release(&request->uses);
+  opd_keyset_unpin(request->pinned);
   opd_alarm_drop(&request->deadline);
   if (request->listed) opd_map_remove(&client->requests, &request->by_id);
   client->pending--;
@@ -100,6 +100,7 @@ static void execute(opd_request *request) {
   opd_scope scope = request->parent ? request->parent->call->scope
                                     : opd_scope_default(NULL, &request->client->generator);
   scope.stop = &request->stop;
+  opd_keyset_pin(&request->pinned, scope.include);
   opd_context context = opd_context_make(&scope, &err);
   opd_value result = opd_value_none();
   opd_status status = request->handler ? request->handler(request, &context, &result) : OPD_OK;

@@ -39,7 +39,8 @@ struct opd_request {
   opd_uses uses;
   opd_promise *promises, *last_promise;
   size_t promise_count;
-  bool writes; /* it has begun to change a tensor, so its client can no longer withdraw it */
+  opd_keyset pinned; /* see Note [Own keys] */
+  bool writes;       /* it has begun to change a tensor, so its client can no longer withdraw it */
   /* The rest is private. */
   opd_stream *stream;
   TAILQ_ENTRY(opd_request) in_queue;

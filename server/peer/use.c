@@ -17,9 +17,9 @@ opd_status opd_uses_add(opd_uses *uses, const opd_handles *table, opd_arena *are
 
 /* A description may come back as it was received. Its geometry is ignored. */
 static opd_status read_reference(const opd_value *map, opd_use *use, opd_error *err) {
-  enum { ID, DATA, TEMPORARY, COUNT = 8 };
-  static const char *const names[COUNT] = {"id",    "data",   "temporary", "dtype",
-                                           "shape", "device", "strides",   "offset"};
+  enum { ID, DATA, TEMPORARY, COUNT = 9 };
+  static const char *const names[COUNT] = {"id",     "data",    "temporary", "dtype", "shape",
+                                           "device", "strides", "offset",    "level"};
   opd_value *field[COUNT];
   OPD_TRY(opd_coerce_fields(map, names, COUNT, field, err));
   if (field[DATA]) return opd_invalid(err, "a tensor has 'id' or 'data', not both");

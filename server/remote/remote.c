@@ -3,7 +3,6 @@
 #include "export.h"
 #include "frame.h"
 #include "reply.h"
-#include "wire_tensor.h"
 
 typedef struct {
   opd_export export;
@@ -15,12 +14,12 @@ static opd_status show_argument(void *arg, const opd_tensor *tensor, opd_value *
   invocation *in = arg;
   bool fits = (int64_t)opd_tensor_bytes(tensor) <= in->limit - (int64_t)in->export.bytes;
   if (fits || tensor->is_number) return opd_export_inline(&in->export, tensor, tensor->handle, out);
-  return opd_wire_write_tensor(in->export.arena, tensor, tensor->handle, NULL, out, err);
+  return opd_export_description(in->export.arena, tensor, tensor->handle, out, err);
 }
 
 static opd_status show_arguments(opd_ctx *cx, const opd_frame *frame, opd_value *out) {
   invocation in = {{cx, frame->arena, &frame->host->preparing_invokes},
-                   frame->call->registration->inline_limit};
+                   frame->call->chosen.registration->inline_limit};
   opd_value args = opd_value_list((opd_value *)frame->args, cx->nargs);
   opd_status status = opd_map_tensors(frame->arena, &args, show_argument, &in, out, cx->err);
   opd_export_end(&in.export);
@@ -29,7 +28,7 @@ static opd_status show_arguments(opd_ctx *cx, const opd_frame *frame, opd_value 
 
 /* So that no client needs a list of its own. See Note [Writes that a schema omits]. */
 static opd_value list_omitted_writes(const opd_frame *frame, int64_t *positions) {
-  const opd_schema *schema = frame->call->op->schema;
+  const opd_schema *schema = frame->call->schema;
   size_t count = 0;
   for (size_t i = 0; i < schema->nargs; i++) {
     if (!schema->args[i].written && opd_schema_writes(schema, i, frame->args))
@@ -42,7 +41,7 @@ static opd_status invoke(opd_ctx *cx, opd_frame *frame) {
   const opd_call *call = frame->call;
   opd_key members[OPD_SLOT_COUNT];
   opd_value keys[OPD_SLOT_COUNT];
-  size_t key_count = opd_keyset_members(call->keys, members);
+  size_t key_count = opd_keyset_members(call->chosen.keys, members);
   for (size_t i = 0; i < key_count; i++) keys[i] = opd_value_string(opd_key_name(members[i]));
   opd_value args;
   OPD_TRY(show_arguments(cx, frame, &args));
@@ -51,7 +50,7 @@ static opd_status invoke(opd_ctx *cx, opd_frame *frame) {
   /* clang-format off */
   opd_value pairs[] = {
       opd_value_string("frame"),        opd_value_int(frame->id),
-      opd_value_string("registration"), opd_value_int(call->registration->id),
+      opd_value_string("registration"), opd_value_int(call->chosen.registration->id),
       opd_value_string("op"),           opd_value_string(cx->op),
       opd_value_string("key"),          opd_value_string(cx->key),
       opd_value_string("keys"),         opd_value_list(keys, key_count),
@@ -66,7 +65,7 @@ static opd_status invoke(opd_ctx *cx, opd_frame *frame) {
 
 static opd_status run_remote(opd_ctx *cx, const opd_value *args, opd_value *results) {
   const opd_call *call = opd_call_of(cx);
-  opd_client *host = OPD_CONTAINER(call->registration->owner, opd_client, owner);
+  opd_client *host = OPD_CONTAINER(call->chosen.registration->owner, opd_client, owner);
   opd_frame frame;
   bool go_below = false;
   opd_status status = opd_frame_open(&frame, host, call, args, cx->err);

@@ -1,5 +1,6 @@
 #include "reply.h"
 
+#include "batched.h"
 #include "bind.h"
 #include "coerce.h"
 #include "export.h"
@@ -52,18 +53,29 @@ static bool is_the_hosts(reading *r, const opd_tensor *tensor) {
   return !(whole && r->use && opd_use_is_last(r->use));
 }
 
+static opd_status check_level(const reading *r, const opd_tensor *tensor) {
+  const opd_batched *batched = opd_batched_of(tensor);
+  const opd_layer_stack *level = r->frame->call->scope.levels;
+  while (batched && level && level->layer->id != batched->level) level = level->next;
+  if (!batched || level) return OPD_OK;
+  return opd_invalid(r->cx->err,
+                     "the tensor is batched at a vmap level that the caller is not inside");
+}
+
 /* Makes a result that is the caller's alone, or a view of the caller's argument. */
 static opd_status adopt(void *arg, const opd_tensor *tensor, opd_value *out, opd_error *err) {
   reading *r = arg;
   const opd_call *call = r->frame->call;
   /* A CPU kernel that stands in for another backend gives results on that backend. */
   opd_device device =
-      call->key == OPD_KEY_CPU && tensor->device == OPD_CPU ? r->cx->device : tensor->device;
+      call->chosen.key == OPD_KEY_CPU && tensor->device == OPD_CPU ? r->cx->device : tensor->device;
+  OPD_TRY(check_level(r, tensor));
   opd_tensor *made;
   if (returnable_loan(r, tensor)) {
     OPD_TRY(opd_loan_repay(tensor, &made, err));
   } else if (is_the_hosts(r, tensor)) {
-    OPD_TRY(opd_clone(r->cx, tensor, device, &made));
+    OPD_TRY(opd_clone(r->cx, opd_batched_core(tensor), device, &made));
+    OPD_TRY(opd_batched_rewrap(tensor, &made, err));
   } else {
     OPD_TRY(opd_tensor_wrap(tensor->storage, tensor->dtype, device, (size_t)tensor->ndim,
                             tensor->size, tensor->stride, tensor->offset, &made, err));
@@ -80,7 +92,7 @@ static bool same_ints(const opd_tensor *a, const int64_t *of_a, const opd_tensor
 /* The argument that the return stands for, if the operator writes it; else NULL. */
 static const opd_value *written_argument(const reading *r, const opd_value *args) {
   int at = r->slot->aliases;
-  bool written = r->slot->written && at >= 0 && r->frame->call->op->schema->args[at].written;
+  bool written = r->slot->written && at >= 0 && r->frame->call->schema->args[at].written;
   return written ? &args[at] : NULL;
 }
 
@@ -98,9 +110,12 @@ static opd_status check_written(const reading *r, const opd_value *argument,
 
   const opd_tensor *to = argument->tensor;
   const opd_tensor *from = given->tensor;
-  const opd_schema *schema = r->frame->call->op->schema;
-  bool resizes =
-      schema->args[r->slot->aliases].keyword_only || strcmp(schema->name, "aten::resize_") == 0;
+  const opd_schema *schema = r->frame->call->schema;
+  if (!opd_batched_alike(to, from))
+    return opd_invalid(err,
+                       "expected a tensor that is batched as the argument that it is written to");
+  bool resizes = !opd_batched_of(to) && (schema->args[r->slot->aliases].keyword_only ||
+                                         strcmp(schema->name, "aten::resize_") == 0);
   if (from->dtype != to->dtype || !(resizes || same_ints(to, to->size, from, from->size)))
     return opd_invalid(err, "expected %s %s, as the argument that it is written to, got %s %s",
                        opd_dtype_name(to->dtype), opd_shape(to).text, opd_dtype_name(from->dtype),
@@ -116,8 +131,8 @@ static opd_status write_back(const reading *r, const opd_value *argument, opd_va
     OPD_TRY(write_back(r, &argument->list.at[i], &value->list.at[i]));
   if (value->kind != OPD_VALUE_TENSOR) return OPD_OK;
 
-  opd_tensor *to = argument->tensor;
-  const opd_tensor *from = value->tensor;
+  opd_tensor *to = opd_batched_core(argument->tensor);
+  const opd_tensor *from = opd_batched_core(value->tensor);
   if (!same_ints(to, to->size, from, from->size)) {
     OPD_TRY(opd_clone(r->cx, from, to->device, &value->tensor));
     return opd_arena_own(r->frame->arena, value->tensor, r->cx->err);
@@ -145,7 +160,7 @@ static opd_status take_result(reading *r, const opd_value *args, opd_value value
 static opd_status read_results(opd_ctx *cx, opd_frame *frame, const opd_value *args,
                                opd_value *results) {
   const opd_value *body = &frame->reply.body;
-  const opd_schema *schema = frame->call->op->schema;
+  const opd_schema *schema = frame->call->schema;
   if (body->kind == OPD_VALUE_NONE && !schema->nreturns) return OPD_OK; /* Go's empty slice */
   if (body->kind != OPD_VALUE_LIST)
     return opd_coerce_refuse("a list with a value for each return", body, cx->err);

@@ -85,7 +85,7 @@ def measure(
 
 
 def sweep(label: str, daemon: Daemon, options: argparse.Namespace, report: Report) -> None:
-    names = daemon.connect().ask("ops")
+    names = [name for name in daemon.connect().ask("ops") if name.startswith("aten::")]
     operators = [Operator(name) for name in names if report.wants(name.removeprefix("aten::"))]
     functional = {name.partition(".")[0] for name in names if not Operator(name).written}
     headings = (f"{what} at {n:,}" for n in SIZES for what in ("opd", "Speed-up"))

@@ -78,7 +78,8 @@ def test_json_has_the_figures_and_the_settings(bench, peer, transport):
 
 @each_transport
 def test_every_built_in_operator_runs_with_no_help(bench, peer, tmp_path, transport):
-    names = [name if "." in name else f"{name}.default" for name in peer.ask("ops")]
+    aten = [name for name in peer.ask("ops") if name.startswith("aten::")]
+    names = [name if "." in name else f"{name}.default" for name in aten]
     (tmp_path / "mix").write_text("".join(f"1 {name}\n" for name in names))
     report = bench(f"--mix mix --transport {transport}")
     assert (len(report["workload"]), report["errors"]) == (len(names), 0)

@@ -45,6 +45,8 @@
 #define OPD_KIND_MemoryFormat(X, i)     X(i, opd_format,         "MemoryFormat",  ARG,    format)
 #define OPD_KIND_OptMemoryFormat(X, i)  X(i, opd_format,         "MemoryFormat?", ARG,    format)
 #define OPD_KIND_OptGenerator(X, i)     X(i, const opd_value *,  "Generator?",    ARG,    value)
+#define OPD_KIND_BatchDim(X, i)         X(i, int64_t,            "int?",          ARG,    batch_dim)
+#define OPD_KIND_BatchDims(X, i)        X(i, opd_list,           "int?[]",        ARG,    list)
 #define OPD_KIND_RetTensor(X, i)        X(i, opd_tensor **,      "Tensor",        RESULT, tensor_result)
 #define OPD_KIND_RetOptTensor(X, i)     X(i, opd_value *,        "Tensor",        RESULT, value_result)
 #define OPD_KIND_RetTensorList(X, i)    X(i, opd_value *,        "Tensor[]",      RESULT, value_result)
@@ -53,7 +55,12 @@
 #define OPD_KIND_RetBool(X, i)          X(i, bool *,             "bool",          RESULT, bool_result)
 #define OPD_KIND_RetScalar(X, i)        X(i, opd_value *,        "Scalar",        RESULT, value_result)
 #define OPD_KIND_RetStr(X, i)           X(i, opd_value *,        "str",           RESULT, value_result)
+#define OPD_KIND_RetBatchDim(X, i)      X(i, opd_value *,        "int?",          RESULT, value_result)
+#define OPD_KIND_RetBatchDims(X, i)     X(i, opd_value *,        "int?[]",        RESULT, value_result)
 /* clang-format on */
+
+/* What a batching rule gets as the BatchDim of a tensor that has none. */
+enum { OPD_UNBATCHED = -1 };
 
 #define OPD_BOX(fn, ...)                                                                   \
   static opd_status fn##_boxed(opd_ctx *cx, const opd_value *args, opd_value *results) {   \
@@ -118,6 +125,7 @@ OPD_UNBOXER(opd_tensor *,      optional_tensor, v->tensor,                     N
 OPD_UNBOXER(const opd_value *, value,          v,                              NULL)
 OPD_UNBOXER(const char *,      string,         v->string.at,                   NULL)
 OPD_UNBOXER(const int64_t *,   optional_int,   &v->integer,                    NULL)
+OPD_UNBOXER(int64_t,           batch_dim,      v->integer,                    OPD_UNBATCHED)
 OPD_UNBOXER(const double *,    optional_float, &v->real,                       NULL)
 OPD_UNBOXER(const bool *,      optional_bool,  &v->boolean,                    NULL)
 OPD_UNBOXER(const opd_ints *,  optional_ints,  &v->ints,                       NULL)

@@ -15,7 +15,7 @@ static opd_pb_kind kind_for(opd_field_type type) {
   switch (type) {
     case OPD_FIELD_BOOL: return OPD_PB_BOOL;
     case OPD_FIELD_NAME:
-    case OPD_FIELD_KEYS: return OPD_PB_STRING;
+    case OPD_FIELD_NAMES: return OPD_PB_STRING;
     case OPD_FIELD_BYTES: return OPD_PB_BYTES;
     case OPD_FIELD_TENSOR:
     case OPD_FIELD_ARGS:
@@ -51,8 +51,9 @@ static void the_proto_file_and_the_table_of_methods_agree(void **state) {
   assert_int_equal(responses->field_count, METHOD_COUNT + 4); /* id, welcome, invoke, error */
   for (size_t i = 0; i < METHOD_COUNT; i++) {
     const char *name = methods[i]->name;
-    char path[64];
-    (void)snprintf(path, sizeof path, "/opd.v1.Dispatcher/%c%s", toupper(name[0]), name + 1);
+    char path[64] = "/opd.v1.Dispatcher/";
+    for (const char *c = name; *c; c++)
+      if (*c != '_') path[strlen(path)] = (char)(c == name || c[-1] == '_' ? toupper(*c) : *c);
     const opd_pb_method *rpc = opd_pb_find_method(opd_value_string(path).string);
     assert_non_null(rpc);
     assert_ptr_equal(opd_pb_field_named(requests, name)->type, rpc->input);

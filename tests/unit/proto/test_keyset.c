@@ -19,6 +19,7 @@ static void every_name_parses_to_its_key(void **state) {
   (void)state;
   opd_key parsed;
   for (opd_key key = 0; key < OPD_KEY_COUNT; key++) {
+    if (opd_key_is_own(key)) continue;
     assert_true(opd_key_parse(opd_key_name(key), strlen(opd_key_name(key)), &parsed));
     assert_int_equal(parsed, key);
   }
@@ -70,7 +71,7 @@ static void the_highest_key_is_the_last_member(void **state) {
   for (int round = 0; round < 1000; round++) {
     opd_keyset set = OPD_NO_KEYS;
     for (int i = 0; i <= round % 4; i++)
-      set = opd_keyset_add(set, 1 + unit_random(&seed) % (OPD_SLOT_COUNT - 1));
+      set = opd_keyset_add(set, 1 + unit_random(&seed) % (OPD_FIRST_OWN_KEY - 1));
     opd_key keys[OPD_SLOT_COUNT];
     size_t count = opd_keyset_members(set, keys);
     opd_key top = opd_keyset_highest(set);

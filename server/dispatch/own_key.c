@@ -1,0 +1,87 @@
+#include "own_key.h"
+
+#include <ctype.h>
+
+#include "runtime.h"
+
+typedef struct {
+  opd_registration held; /* its `key` is the one created or named */
+  char name[OPD_MAX_LAYER_NAME + 1];
+} holder;
+
+static const opd_registration *holders[OPD_KEY_COUNT];
+static size_t count;
+
+const opd_owner *opd_own_key_owner(opd_key key) {
+  return holders[key] ? holders[key]->owner : NULL;
+}
+size_t opd_own_key_count(void) { return count; }
+
+opd_status opd_check_layer_name(const char *name, opd_error *err) {
+  size_t len = 0;
+  while (isalnum((unsigned char)name[len]) || (name[len] && strchr("_.-", name[len]))) len++;
+  if (isalpha((unsigned char)*name) && !name[len] && len <= OPD_MAX_LAYER_NAME) return OPD_OK;
+  return opd_invalid(err,
+                     "expected a name of up to %d letters, digits, '_', '.' and '-' that starts "
+                     "with a letter, got '%.100s'",
+                     OPD_MAX_LAYER_NAME, name);
+}
+
+static opd_status check_is_new(const char *name, opd_error *err) {
+  OPD_TRY(opd_check_layer_name(name, err));
+  opd_key key;
+  if (!opd_key_parse(name, strlen(name), &key) && !opd_device_parse(name)) return OPD_OK;
+  return opd_fail(err, OPD_ALREADY_EXISTS, "a key or device is already called '%s'", name);
+}
+
+static void end(opd_registration *held) {
+  holders[held->key] = NULL;
+  count--;
+  if (!opd_key_is_own(held->key)) {
+    opd_device_set_nickname(opd_key_device(held->key), NULL);
+    return;
+  }
+  opd_scope_include_by_default(held->key, false);
+  opd_registry_drop_at(held->key);
+  opd_key_end(held->key);
+}
+
+static opd_status hold(opd_owner *owner, opd_key key, opd_registration **out, opd_error *err) {
+  OPD_TRY(opd_registry_hold(owner, sizeof(holder), end, out, err));
+  (*out)->key = key;
+  holders[key] = *out;
+  count++;
+  return OPD_OK;
+}
+
+opd_status opd_own_key_create(opd_owner *owner, const char *name, opd_key above, bool for_everyone,
+                              opd_registration **out, opd_error *err) {
+  OPD_TRY(check_is_new(name, err));
+  if (!opd_key_is_runtime(above))
+    return opd_invalid(err, "%s has no priority; name a runtime key, such as Python",
+                       opd_key_name(above));
+  opd_key key;
+  if (!opd_key_create(name, above, &key))
+    return opd_fail(err, OPD_RESOURCE_EXHAUSTED, "past the limit of %d keys that clients create",
+                    OPD_MAX_OWN_KEYS);
+  opd_status status = hold(owner, key, out, err);
+  if (status == OPD_OK)
+    opd_scope_include_by_default(key, for_everyone);
+  else
+    opd_key_end(key);
+  return status;
+}
+
+opd_status opd_own_key_name_backend(opd_owner *owner, const char *name, opd_key key,
+                                    opd_registration **out, opd_error *err) {
+  OPD_TRY(check_is_new(name, err));
+  if (!opd_key_is_private_backend(key))
+    return opd_invalid(err, "expected a PrivateUse key, got %s", opd_key_name(key));
+  if (holders[key])
+    return opd_fail(err, OPD_ALREADY_EXISTS, "%s is already called '%s'", opd_key_name(key),
+                    opd_device_nickname(opd_key_device(key)));
+  OPD_TRY(hold(owner, key, out, err));
+  opd_device_set_nickname(opd_key_device(key),
+                          memcpy(((holder *)*out)->name, name, strlen(name) + 1));
+  return OPD_OK;
+}
