@@ -23,7 +23,9 @@ from ._errors import (
 from ._frame import Frame, current_frame
 from ._host import Registration
 from ._keys import KeySet
+from ._mode import Mode, handles
 from ._tensor import Tensor
+from ._vmap import vmap
 
 __version__ = "0.1.0"
 
@@ -41,6 +43,7 @@ __all__ = [
     "Internal",
     "InvalidArgument",
     "KeySet",
+    "Mode",
     "NotFound",
     "OutOfRange",
     "PermissionDenied",
@@ -53,7 +56,9 @@ __all__ = [
     "Unknown",
     "connect",
     "current_frame",
+    "handles",
     "start",
+    "vmap",
 ]
 
 # So that tracebacks and pickles say opd.NotFound.

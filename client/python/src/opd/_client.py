@@ -9,27 +9,23 @@ import operator
 import os
 import threading
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, nullcontext
-from typing import Any, Self, overload
+from typing import Any, Self
 
 from . import _scope
-from ._arrays import Array
+from ._arrays import Array, dtype_name
 from ._connection import Connection
 from ._daemon import PrivateDaemon, default_socket
 from ._errors import InvalidArgument, Unavailable
-from ._frame import Frame
-from ._host import Host, Kernel, Registration
+from ._host import Host
 from ._keys import KeySet
 from ._ops import Ops
+from ._registrar import Registrar, check_names
 from ._reply import Reply
 from ._session import Session
 from ._steps import Steps, T, run_async
 from ._tensor import Tensor
-from ._wire import Fields
-
-Function = Callable[..., Any]
-Decorator = Callable[[Function], Registration]
 
 _GREETING_SECONDS = 10
 
@@ -79,14 +75,7 @@ def _ask(session: Session, method: str, **fields: Any) -> Any:
     return session.run(session.ask(method, **fields))
 
 
-def _check_names(**names: object) -> None:
-    """With a function in a name's place, a decorator would be made and never applied."""
-    for what, name in names.items():
-        if not isinstance(name, str):
-            raise TypeError(f"argument '{what}': expected a name, got a {type(name).__name__}")
-
-
-class Client:
+class Client(Registrar):
     """A connection to the daemon, from `connect` or `start`. Any thread may use it."""
 
     ops: Ops
@@ -130,12 +119,13 @@ class Client:
         """Its version, protocol, CPU capability, threads and limits."""
         return dict(_ask(self._session, "info"))
 
-    def stats(self) -> dict[str, int]:
-        """Its counts of connections, handles, tensor bytes, segments, registrations and frames."""
+    def stats(self) -> dict[str, Any]:
+        """Its counts of what clients hold, and in `fallbacks`, of the calls that took one."""
         return dict(_ask(self._session, "stats"))
 
-    def schema(self, op: str) -> str:
-        return str(_ask(self._session, "schema", op=op))
+    def schema(self, op: str, key: str | None = None) -> str:
+        """With the key "BatchRule", that of the operator's batching rules."""
+        return str(_ask(self._session, "schema", op=op, key=key))
 
     def table(self, op: str) -> dict[str, dict[str, Any]]:
         """For each key, the `kind` of what would run and its `registration`."""
@@ -168,20 +158,35 @@ class Client:
     def include(self, *keys: str | Iterable[str]) -> AbstractContextManager[None]:
         """Adds keys to the calls in a `with` block, even if an outer block excludes them."""
         added = KeySet(*keys)
-
-        def change(outer: _scope.Scope) -> Fields:
-            return {
-                "include": added | (outer.include or ()),
-                "exclude": KeySet(outer.exclude or ()) - added,
-            }
-
-        return _scope.changed(self._connection, change)
+        return _scope.changed(
+            self._connection,
+            lambda outer: {"include": added | (outer.include or ()), **outer.lifting(added)},
+        )
 
     def exclude(self, *keys: str | Iterable[str]) -> AbstractContextManager[None]:
         """Takes keys from the calls in a `with` block."""
         added = KeySet(*keys)
         return _scope.changed(
             self._connection, lambda outer: {"exclude": added | (outer.exclude or ())}
+        )
+
+    def mode(self, name: str) -> AbstractContextManager[None]:
+        """Puts the calls in a `with` block under the mode that some client hosts as `name`."""
+        check_names(name=name)
+        return _scope.changed(
+            self._connection,
+            lambda outer: {"modes": (*outer.modes, name), **outer.lifting("Python")},
+        )
+
+    def autocast(self, dtype: Any = "bfloat16") -> AbstractContextManager[None]:
+        """Runs products and the like in bfloat16 or float16, in a `with` block. None stops it."""
+        if dtype is None:
+            return self.exclude("AutocastCPU")
+        name = dtype_name(dtype)
+        if name not in ("bfloat16", "float16"):
+            raise InvalidArgument(f"autocast: expected bfloat16, float16 or None, got {name}")
+        return _scope.changed(
+            self._connection, lambda outer: {"autocast": name, **outer.lifting("AutocastCPU")}
         )
 
     def timeout(self, seconds: float | None) -> AbstractContextManager[None]:
@@ -194,80 +199,6 @@ class Client:
         """Puts the requests in a `with` block on one stream, where each waits for those before it.
         Otherwise the requests of different threads and tasks don't wait for each other."""
         return _scope.changed(self._connection, lambda _: {"stream": number})
-
-    # Registrations
-
-    def define(self, schema: str) -> Registration:
-        """Defines an operator, such as "demo::twice(Tensor x) -> Tensor"."""
-        number = self._host.add(self._session, "define", {"schema": schema}, None)
-        return Registration(self._host, number, None)
-
-    @overload
-    def kernel(
-        self, op: str, key: str = ..., *, override: bool = ..., data: bool = ...
-    ) -> Decorator: ...
-    @overload
-    def kernel(
-        self, op: str, key: str, function: Function, *, override: bool = ..., data: bool = ...
-    ) -> Registration: ...
-    def kernel(
-        self,
-        op: str,
-        key: str = "CPU",
-        function: Function | None = None,
-        *,
-        override: bool = False,
-        data: bool = True,
-    ) -> Registration | Decorator:
-        """Serves `function`, which takes the operator's arguments. Without it, this is a decorator.
-
-        With `data`, small tensors arrive with their elements, which saves a request to read them.
-        """
-        _check_names(op=op, key=key)
-
-        def register(function: Function) -> Registration:
-            def kernel(frame: Frame) -> Any:
-                return function(*frame.args, **frame.kwargs)
-
-            return self._register(function, kernel, op=op, key=key, override=override, data=data)
-
-        return register if function is None else register(function)
-
-    @overload
-    def fallback(self, key: str, *, override: bool = ..., data: bool = ...) -> Decorator: ...
-    @overload
-    def fallback(
-        self, key: str, function: Kernel, *, override: bool = ..., data: bool = ...
-    ) -> Registration: ...
-    def fallback(
-        self,
-        key: str,
-        function: Kernel | None = None,
-        *,
-        override: bool = False,
-        data: bool = False,
-    ) -> Registration | Decorator:
-        """As `kernel`, for every operator that has none at `key`. `function` takes the Frame."""
-        _check_names(key=key)
-
-        def register(function: Kernel) -> Registration:
-            return self._register(function, function, key=key, override=override, data=data)
-
-        return register if function is None else register(function)
-
-    def fallthrough(self, op: str | None, key: str, *, override: bool = False) -> Registration:
-        """Makes `op` skip `key`. With None, every operator that has no kernel there does."""
-        fields = {"op": op, "key": key, "kind": "fallthrough", "override": override}
-        return Registration(
-            self._host, self._host.add(self._session, "register", fields, None), None
-        )
-
-    def _register(self, function: Function, kernel: Kernel, **fields: Any) -> Registration:
-        if not callable(function):
-            raise TypeError(f"a kernel must be callable, and a {type(function).__name__} is not")
-        fields["inline_limit"] = self._session.piece_bytes
-        number = self._host.add(self._session, "register", fields, kernel)
-        return Registration(self._host, number, function)
 
     def serve_forever(self) -> None:
         """Waits while kernels are served. Returns on `close`, and raises if the daemon goes."""

@@ -108,6 +108,11 @@ class Connection:
             self._write()
         return reply
 
+    def notify(self, method: str, fields: Fields) -> None:
+        """Sends a request that has no answer, and waits for no other."""
+        fields["stream"] = _FIRST_OWN_STREAM + next(self._request_ids)
+        self._post(pack((NOTIFICATION, method, (fields,))))
+
     def answer(self, number: int, error: tuple[int, str] | None, result: object) -> None:
         self._post(pack((RESPONSE, number, error, result)))
 
@@ -126,7 +131,7 @@ class Connection:
     def wait(self, reply: Reply) -> None:
         """See Note [Who reads]."""
         try:
-            if len(self._pending) == 1:
+            if 0 < len(self._pending) <= reply.among:
                 self._poll(reply)
         finally:
             self.watch()

@@ -61,7 +61,10 @@ class Frame:
     @property
     def keys(self) -> KeySet:
         """The call's key set, less its fallthroughs."""
-        return KeySet(self._keys)
+        keys = KeySet(self._keys)
+        if not keys._own:
+            return keys
+        return keys._ranked(self._session.run(self._session.ask("table", op=self.op)))
 
     def redispatch(self, /, *args: Any, keys: Iterable[str] | None = None, **kwargs: Any) -> Any:
         """Calls the same operator below this key, or at exactly `keys`.

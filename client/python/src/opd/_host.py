@@ -35,30 +35,34 @@ class _Entry:
     session: Session  # which must not be collected while it has a registration
     kernel: Kernel | None
     home: Home | None
-    is_fallback: bool
+    holds_operator: bool
     signatures: dict[str, _schema.Signature] = dataclasses.field(default_factory=dict)
 
-    def signature(self, op: str) -> _schema.Signature:
+    def signature(self, op: str, key: str) -> _schema.Signature:
         if known := self.signatures.get(op):
             return known
-        signature = _schema.parse(self.session.run(self.session.ask("schema", op=op)))
-        if not self.is_fallback or op.startswith("aten::"):  # any other may be defined anew
+        asking = self.session.ask("schema", op=op, key=key if key == "BatchRule" else None)
+        signature = _schema.parse(self.session.run(asking))
+        if self.holds_operator or op.startswith("aten::"):  # any other may be defined anew
             self.signatures[op] = signature
         return signature
 
 
 class Registration:
-    """A definition, kernel, fallback or fallthrough. It lasts until `remove`, the end of its `with`
+    """What a client has added to the daemon. It lasts until `remove`, the end of its `with`
     block or the end of its client, whether or not this object is kept."""
 
     def __init__(self, host: Host, number: int, function: Callable[..., Any] | None) -> None:
         self.id = number
         self._host = host
         self._function = function
+        self._parts: list[Registration] = []  # which the daemon ends with it
 
     def remove(self) -> None:
         """Does nothing the second time, or once the client has ended."""
         self._host.remove(self.id)
+        for part in self._parts:
+            self._host.forget(part.id)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Runs the kernel's function here, so that a decorated function can still be called."""
@@ -91,7 +95,8 @@ class Host:
             if not connection.serving:
                 Workers(connection.invokes, self._serve, self._refuse, self._entries.clear)
                 connection.serving = True
-        entry = _Entry(session, kernel, current_home(), is_fallback=fields.get("op") is None)
+        holds_operator = fields.get("op") is not None and "mode" not in fields
+        entry = _Entry(session, kernel, current_home(), holds_operator)
 
         def install(reply: Reply) -> None:  # at once, since the next message may invoke it
             self._entries[reply.value] = entry
@@ -106,7 +111,10 @@ class Host:
             except Error as error:
                 if not self._connection.failure and not isinstance(error, NotFound):
                     raise
-            self._entries.pop(number, None)
+            self.forget(number)
+
+    def forget(self, number: int) -> None:
+        self._entries.pop(number, None)
 
     def _refuse(self, message: list[Any]) -> None:
         why = "the kernel's process cannot start another thread"
@@ -127,7 +135,7 @@ class Host:
     def _run(self, entry: _Entry, number: int, invoke: Fields) -> None:
         assert entry.kernel
         session = entry.session
-        signature = entry.signature(invoke["op"])
+        signature = entry.signature(invoke["op"], invoke["key"])
         frame = Frame(session, invoke, signature)
         with contextlib.ExitStack() as stack:
             stack.callback(frame._end)

@@ -24,10 +24,12 @@ def show(tensor: Tensor) -> str:
     notes = [f"dtype={tensor._dtype}"]
     if tensor.device != "cpu":
         notes.append(f"device={tensor.device!r}")
+    if tensor._level:
+        notes.append(f"level={tensor._level}")
     whole = False
     try:
         count = tensor.numel()
-        if tensor.device == "meta":
+        if tensor.device == "meta" or tensor._level:
             text = "..."
         elif count > options["threshold"]:
             edges = tensor._session.run(_edges(tensor, options["edgeitems"]))

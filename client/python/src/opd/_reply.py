@@ -18,10 +18,21 @@ sleepers: set[int] = set()
 class Reply:
     """The answer to a request, once `done`."""
 
-    __slots__ = ("__weakref__", "call", "done", "error", "on_result", "patience", "value", "wake")
+    __slots__ = (
+        "__weakref__",
+        "among",
+        "call",
+        "done",
+        "error",
+        "on_result",
+        "patience",
+        "value",
+        "wake",
+    )
 
     def __init__(self, on_result: Callable[[Reply], object] | None, patience: float | None) -> None:
         self.call = 0  # the id of its request, if that runs an operator
+        self.among = 1  # how many requests its caller has in flight
         self.done = False
         self.error: tuple[int, str] | None = None
         self.value: Any = None

@@ -1,4 +1,4 @@
-"""What a request takes from the code around it: its frame, local keys, timeout and stream."""
+"""What a request takes from the code around it: its frame, layers, timeout and stream."""
 
 from __future__ import annotations
 
@@ -29,6 +29,27 @@ class Scope:
     exclude: KeySet | None = None
     timeout: float | None = None
     stream: int | None = None
+    # These go on top of what the daemon has the frame's requests inherit.
+    modes: tuple[str, ...] = ()
+    levels: tuple[int, ...] = ()
+    autocast: str | None = None
+
+    def lifting(self, keys: str | KeySet) -> Fields:
+        """The change that ends an exclusion of `keys`."""
+        return {"exclude": self.exclude - keys} if self.exclude else {}
+
+    def add_layers(self, fields: Fields) -> Fields:
+        if self.include is not None:
+            fields["include"] = list(self.include)
+        if self.exclude is not None:
+            fields["exclude"] = list(self.exclude)
+        if self.modes:
+            fields["modes"] = self.modes
+        if self.levels:
+            fields["levels"] = self.levels
+        if self.autocast:
+            fields["autocast"] = self.autocast
+        return fields
 
     def send(
         self,
@@ -49,12 +70,12 @@ class Scope:
         return connection.request(method, fields, Reply(on_result, patience), descriptor)
 
 
-_PLAIN = Scope()
+PLAIN = Scope()
 _scopes: ContextVar[Mapping[Connection, Scope]] = ContextVar("opd", default=MappingProxyType({}))
 
 
 def current(connection: Connection) -> Scope:
-    return _scopes.get().get(connection, _PLAIN)
+    return _scopes.get().get(connection, PLAIN)
 
 
 @contextlib.contextmanager

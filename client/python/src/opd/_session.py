@@ -64,10 +64,8 @@ class Session:
     def call(self, op: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Steps[Any]:
         scope = _scope.current(self.connection)
         fields: Fields = {"op": _ops.untied(op, args, kwargs)}
-        if scope.include is not None:
-            fields["include"] = list(scope.include)
-        if scope.exclude is not None:
-            fields["exclude"] = list(scope.exclude)
+        if scope is not _scope.PLAIN:
+            scope.add_layers(fields)
         return self.dispatch(scope, "call", fields, args, kwargs)
 
     def dispatch(
@@ -201,6 +199,11 @@ class Session:
 
     def fetch_elements(self, tensor: Tensor) -> Steps[Elements]:
         handle = tensor._handle(self)
+        if tensor._level:
+            raise InvalidArgument(
+                "a tensor that vmap has batched has no data of its own; "
+                "compute with operators, and read what vmap returns"
+            )
         if tensor.device == "meta":
             raise InvalidArgument("a meta tensor has no data")
         shape = yield from self.shape(tensor)

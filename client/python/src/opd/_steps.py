@@ -5,7 +5,7 @@ Such work is a generator that yields each Reply it needs. `run` blocks on them; 
 
 import asyncio
 import contextlib
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from typing import TypeVar
 
 from ._connection import Connection
@@ -13,6 +13,8 @@ from ._reply import Reply
 
 T = TypeVar("T")
 Steps = Generator[Reply, None, T]
+
+_MOST_TOGETHER = 8  # each takes a stream, of which a connection has only so many
 
 
 def run(connection: Connection, steps: Steps[T]) -> T:
@@ -27,6 +29,37 @@ def run(connection: Connection, steps: Steps[T]) -> T:
     except StopIteration as end:
         result: T = end.value
         return result
+
+
+def run_together(connection: Connection, jobs: Sequence[Steps[T]]) -> list[T]:
+    """Overlaps the round trips of jobs that don't depend on each other."""
+    results: dict[int, T] = {}
+    waiting: dict[int, Reply] = {}
+
+    def advance(index: int) -> None:
+        try:
+            waiting[index] = next(jobs[index])
+        except StopIteration as end:
+            results[index] = end.value
+
+    try:
+        started = 0
+        while len(results) < len(jobs):
+            while started < len(jobs) and len(waiting) < _MOST_TOGETHER:
+                advance(started)
+                started += 1
+            if waiting:
+                oldest = next(iter(waiting))
+                waiting[oldest].among = len(waiting)
+                connection.wait(waiting[oldest])
+                connection.abandon(waiting.pop(oldest))
+                advance(oldest)
+    finally:
+        while waiting:
+            connection.abandon(waiting.popitem()[1])
+        for job in jobs:
+            job.close()  # a traceback must not keep its handles alive
+    return [results[index] for index in range(len(jobs))]
 
 
 async def run_async(connection: Connection, steps: Steps[T]) -> T:

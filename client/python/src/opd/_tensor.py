@@ -64,6 +64,17 @@ def _is_operand(value: object) -> bool:
     return isinstance(value, (Tensor, int, float, list, tuple)) or _arrays.is_array(value)
 
 
+def _is_device(target: object) -> bool:
+    """Any text that is no dtype may be the name that a client has given a backend."""
+    if not isinstance(target, str):
+        return str(target) in DEVICES
+    try:
+        _arrays.dtype_name(target)
+    except InvalidArgument:
+        return True
+    return False
+
+
 def _binary(op: str, *, reflected: bool = False, in_place: bool = False) -> _Operator:
     def method(self: Tensor, other: Any) -> Any:
         if not _is_operand(other):
@@ -95,6 +106,7 @@ class Tensor:
         "_dtype",
         "_frame",
         "_id",
+        "_level",
         "_session",
         "_shape",
         "_snapshot",
@@ -110,6 +122,7 @@ class Tensor:
         self._shape: tuple[int, ...] | None = tuple(description["shape"])
         self._strides: list[int] | None = description.get("strides")
         self._snapshot: bytes | None = description.get("data")
+        self._level: int | None = description.get("level")  # of the vmap that batched it
         if frame is None:
             session.connection.claims.claim(self._id, self)
 
@@ -311,14 +324,16 @@ class Tensor:
     def to(self, *targets: Any, dtype: Any = None, device: str | None = None) -> Tensor:
         """A copy with another dtype, device or both; the tensor itself if it has them."""
         for target in targets:
-            if str(target) in DEVICES:
+            if _is_device(target):
                 device = str(target)
             else:
                 dtype = target
         dtype = self._dtype if dtype is None else _arrays.dtype_name(dtype)
         if dtype == self._dtype and device in (None, self._device):
             return self
-        return self._call("_to_copy", dtype=dtype, device=device)
+        copy = self._call("_to_copy", dtype=dtype, device=device)
+        # Only the daemon knows which device a backend's name stands for.
+        return self if (copy._dtype, copy._device) == (self._dtype, self._device) else copy
 
     def where(self, condition: Any, other: Any) -> Tensor:
         session = self._session
