@@ -19,19 +19,6 @@ func Kw(name string, value any) CallOption {
 	return func(c *call) { c.kwargs = append(c.kwargs, keyword{name, value}) }
 }
 
-// Include adds dispatch keys to the local include set of the call and of all nested in it.
-func Include(keys ...string) CallOption {
-	return func(c *call) { c.include = append(c.include, keys...) }
-}
-
-// Exclude adds dispatch keys to the local exclude set of the call and of all nested in it.
-func Exclude(keys ...string) CallOption {
-	return func(c *call) { c.exclude = append(c.exclude, keys...) }
-}
-
-// NoDefaults starts the call from empty local sets.
-func NoDefaults() CallOption { return func(c *call) { c.defaults = new(false) } }
-
 // Stream makes the call wait for those sent earlier in the same stream, cancelled ones included. By
 // default no call waits for another, except that those made from one run of a kernel take turns.
 func Stream(stream uint32) CallOption { return func(c *call) { c.stream = new(int64(stream)) } }
@@ -44,15 +31,15 @@ func Keys(keys ...string) CallOption { return func(c *call) { c.keys = &opdv1.Ke
 
 // A call is an operator's name, arguments and options.
 type call struct {
-	op               string
-	redispatch       bool
-	args             []any
-	kwargs           []keyword
-	include, exclude []string
-	defaults         *bool
-	keys             *opdv1.KeyList
-	stream           *int64
-	timeout          *time.Duration
+	scope
+	op         string
+	redispatch bool
+	args       []any
+	kwargs     []keyword
+	misused    bool // by an option that a context can't carry
+	keys       *opdv1.KeyList
+	stream     *int64
+	timeout    *time.Duration
 }
 
 type keyword struct {
@@ -60,8 +47,14 @@ type keyword struct {
 	value any
 }
 
-func newCall(op string, args []any) *call {
+func newCall(ctx context.Context, op string, args []any) *call {
 	c := &call{op: op, args: make([]any, 0, len(args))}
+	for _, option := range optionsOf(ctx) {
+		if option != nil {
+			option(c)
+		}
+	}
+	c.misused = c.kwargs != nil || c.keys != nil || c.stream != nil || c.timeout != nil
 	for _, arg := range args {
 		if option, ok := arg.(CallOption); !ok {
 			c.args = append(c.args, arg)
@@ -94,7 +87,7 @@ func (c *Client) Call(ctx context.Context, op string, args ...any) (*Tensor, err
 // CallAll is [Client.Call] for any operator. It gives a value for each of the schema's returns: nil,
 // a bool, int64, float64, string or *[Tensor], or a []any of those.
 func (c *Client) CallAll(ctx context.Context, op string, args ...any) ([]any, error) {
-	call := newCall(op, args)
+	call := newCall(ctx, op, args)
 	call.untie()
 	return c.run(ctx, call)
 }
@@ -147,7 +140,11 @@ func (c *Client) run(ctx context.Context, call *call) ([]any, error) {
 func (c *Client) prepare(ctx context.Context, call *call, e *encoder, request *opdv1.SessionRequest) error {
 	f := c.frameOf(ctx)
 	passesOn := f != nil && f.Op == call.op && len(call.args) > 0
-	candidates, err := c.overloadsIfNeeded(ctx, call, passesOn)
+	key := ""
+	if passesOn && call.redispatch {
+		key = f.Key
+	}
+	candidates, err := c.overloadsIfNeeded(ctx, call, key, passesOn)
 	if err != nil {
 		return err
 	}
@@ -160,15 +157,18 @@ func (c *Client) prepare(ctx context.Context, call *call, e *encoder, request *o
 	}
 	keep := &opdv1.Keep{All: true}
 	switch {
+	case call.misused:
+		return invalid("With takes only Include, Exclude, NoDefaults, Modes and Autocast")
 	case !call.redispatch && call.keys != nil:
 		return invalid("the option Keys is for Redispatch; a call takes Include and Exclude")
 	case !call.redispatch:
 		request.Body = &opdv1.SessionRequest_Call{Call: &opdv1.CallRequest{
 			Op: call.op, Args: args, Kwargs: kwargs, Keep: keep,
 			Include: call.include, Exclude: call.exclude, Defaults: call.defaults,
+			Modes: call.modes, Levels: call.levelsOf(c), Autocast: call.autocast,
 		}}
-	case call.include != nil || call.exclude != nil || call.defaults != nil:
-		return invalid("a redispatch doesn't read the local key sets; it takes the option Keys")
+	case !call.isEmpty():
+		return invalid("a redispatch doesn't read the local key sets or enter layers; it takes the option Keys")
 	default:
 		redispatch := &opdv1.RedispatchRequest{Kwargs: kwargs, Keep: keep, Keys: call.keys}
 		if len(args) > 0 {
@@ -182,7 +182,7 @@ func (c *Client) prepare(ctx context.Context, call *call, e *encoder, request *o
 // overloadsIfNeeded gives the schemas that the call may mean, if the arguments can't be sent without
 // them. A kernel may be passing on keyword-only arguments by position, and a slice of numbers may be
 // meant as a list or as a tensor.
-func (c *Client) overloadsIfNeeded(ctx context.Context, call *call, passesOn bool) (overloads, error) {
+func (c *Client) overloadsIfNeeded(ctx context.Context, call *call, key string, passesOn bool) (overloads, error) {
 	if !passesOn && !slices.ContainsFunc(call.args, mayBeTensorOrList) &&
 		!slices.ContainsFunc(call.kwargs, func(k keyword) bool { return mayBeTensorOrList(k.value) }) {
 		return nil, nil
@@ -190,7 +190,7 @@ func (c *Client) overloadsIfNeeded(ctx context.Context, call *call, passesOn boo
 	if !passesOn && isAten(call.op) {
 		return c.atenOverloadsOf(ctx, call.op)
 	}
-	s, err := c.schemaOf(ctx, call.op)
+	s, err := c.schemaAt(ctx, call.op, key)
 	if errors.Is(err, ErrNotFound) {
 		return nil, nil // the call will choose an overload, or say that there is none
 	}

@@ -28,8 +28,9 @@ type Client struct {
 	lastHandle    atomic.Uint32
 	uncollected   atomic.Int64 // see Note [The collector can't see the daemon]
 	kernels       sync.Map     // from a registration's id to its kernel
-	atenSchemas   sync.Map     // from a name to its *schema
+	atenSchemas   sync.Map     // from a name and a key to their *schema
 	atenOverloads sync.Map     // from a name to its overloads
+	levels        sync.Map     // from an id to its *level
 }
 
 // A ConnectOption changes how [Connect] connects.
@@ -121,6 +122,17 @@ func (c *Client) Info(ctx context.Context) (Info, error) {
 // Stats counts what all of a daemon's clients hold.
 type Stats struct {
 	Connections, Handles, TensorBytes, Registrations, Frames int64
+
+	Segments, SegmentBytes int64           // of shared memory
+	Keys, Modes, Levels    int64           // among the registrations; a backend's name counts as a key
+	Fallbacks              []FallbackCount // the busiest first
+}
+
+// A FallbackCount says how often an operator took a backend's CPU fallback or, at the key "BatchRule",
+// vmap's slow one.
+type FallbackCount struct {
+	Key, Op string
+	Calls   int64
 }
 
 // Stats gives the daemon's present counts.
@@ -133,7 +145,14 @@ func (c *Client) Stats(ctx context.Context) (Stats, error) {
 		return Stats{}, err
 	}
 	s := r.GetStats()
-	return Stats{s.GetConnections(), s.GetHandles(), s.GetTensorBytes(), s.GetRegistrations(), s.GetFrames()}, nil
+	stats := Stats{
+		s.GetConnections(), s.GetHandles(), s.GetTensorBytes(), s.GetRegistrations(), s.GetFrames(),
+		s.GetSegments(), s.GetSegmentBytes(), s.GetKeys(), s.GetModes(), s.GetLevels(), nil,
+	}
+	for _, f := range s.GetFallbacks() {
+		stats.Fallbacks = append(stats.Fallbacks, FallbackCount{f.GetKey(), f.GetOp(), f.GetCalls()})
+	}
+	return stats, nil
 }
 
 // ManualSeed restarts this client's random generator. Calls that are made one after another then
@@ -158,8 +177,17 @@ func (c *Client) Ops(ctx context.Context) ([]string, error) {
 
 // Schema gives an operator's schema, as PyTorch prints it.
 func (c *Client) Schema(ctx context.Context, op string) (string, error) {
+	return c.schemaText(ctx, op, "")
+}
+
+// RuleSchema gives the schema of an operator's batching rule, which is a kernel at the key "BatchRule".
+func (c *Client) RuleSchema(ctx context.Context, op string) (string, error) {
+	return c.schemaText(ctx, op, ruleKey)
+}
+
+func (c *Client) schemaText(ctx context.Context, op, key string) (string, error) {
 	var e exchange
-	e.request.Body = &opdv1.SessionRequest_Schema{Schema: &opdv1.SchemaRequest{Op: op}}
+	e.request.Body = &opdv1.SessionRequest_Schema{Schema: &opdv1.SchemaRequest{Op: op, Key: key}}
 	r, err := c.do(ctx, &e)
 	if err != nil {
 		return "", err

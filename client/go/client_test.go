@@ -126,7 +126,7 @@ func TestCloseFailsPendingCallsAndEndsWhatTheClientHeld(t *testing.T) {
 	check(c.Close())
 	check(c.Close())
 	fails(t, <-call, opd.ErrUnavailable, "the client is closed")
-	eventually(t, "nothing is left", func() bool { return must(other.Stats(ctx)) == opd.Stats{Connections: 1} })
+	eventually(t, "nothing is left", func() bool { return isAlone(other) })
 }
 
 func TestACancelledCallReturnsAtOnceAndLeaksNothing(t *testing.T) {

@@ -40,6 +40,7 @@ var ErrRedispatch = errors.New("opd: redispatch")
 type kernel struct {
 	run    BoxedKernel
 	schema *schema // nil for a fallback
+	place  place
 }
 
 type frameKey struct{}
@@ -72,7 +73,7 @@ func (f *Frame) Redispatch(ctx context.Context, args ...any) ([]any, error) {
 	if f == nil || f.ended.Load() {
 		return nil, fail(codes.FailedPrecondition, "only a kernel that is running can redispatch")
 	}
-	call := newCall(f.Op, args)
+	call := newCall(ctx, f.Op, args)
 	call.redispatch = true
 	for i, arg := range call.args {
 		call.args[i] = f.mirrors.sourceOf(arg)
@@ -139,7 +140,7 @@ func (k *kernel) answer(ctx context.Context, f *Frame, e *encoder) *opdv1.Reply 
 	}
 	s := k.schema
 	if err == nil && s == nil && slices.ContainsFunc(results, mayBeTensorOrList) {
-		s, err = f.client.schemaOf(ctx, f.Op)
+		s, err = f.client.schemaAt(ctx, f.Op, f.Key)
 	}
 	if err != nil {
 		return failureReply(err)

@@ -33,6 +33,9 @@ func (t *Tensor) String() string {
 	if t.device != "cpu" {
 		text += ", device=" + t.device
 	}
+	if t.Batched() {
+		text += ", batched"
+	}
 	return text + ")"
 }
 
@@ -40,7 +43,7 @@ func (t *Tensor) String() string {
 func (t *Tensor) formatElements() (text string, whole bool) {
 	count := t.Len()
 	switch {
-	case t.device == "meta":
+	case t.device == "meta" || t.Batched():
 		return "...", false
 	case count == 0:
 		return "[]", false

@@ -1,18 +1,23 @@
 package opd
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
 	"opd.example/opd/opdv1"
 )
 
-// A Registration is a definition, kernel, fallback or fallthrough. It lasts until it is removed or
-// its client ends, whether or not the program keeps this value.
+// A Registration is a definition, kernel, fallback, fallthrough or layer. It lasts until it is removed
+// or its client ends, whether or not the program keeps this value.
 type Registration struct {
 	client *Client
 	id     int64
+	holds  place // of a key or a mode: the kernels there end with it
 }
+
+// A place is where a kernel is registered.
+type place struct{ key, mode string }
 
 // ID gives the number by which [Client.Table] names the registration.
 func (r *Registration) ID() int64 { return r.id }
@@ -20,11 +25,36 @@ func (r *Registration) ID() int64 { return r.id }
 // Remove ends the registration, and uncovers the one before it. Kernels that are running go on. It
 // is no error if the registration has ended already.
 func (r *Registration) Remove(ctx context.Context) error {
+	held := r.heldKernels() // before another key or mode can take the name
 	err := r.client.unregister(ctx, r.id)
+	if err == nil {
+		for _, id := range held {
+			r.client.kernels.Delete(id)
+		}
+	}
 	if errors.Is(err, ErrNotFound) || r.client.Err() != nil {
 		return nil
 	}
 	return err
+}
+
+func (r *Registration) heldKernels() (ids []any) {
+	if r.holds == (place{}) {
+		return nil
+	}
+	for id, k := range r.client.kernels.Range {
+		if k.(*kernel).place == r.holds {
+			ids = append(ids, id)
+		}
+	}
+	return ids
+}
+
+// abandon removes the registration even if ctx has ended, though then it doesn't wait.
+func (r *Registration) abandon(ctx context.Context) {
+	if r.Remove(ctx) != nil {
+		go r.Remove(context.Background())
+	}
 }
 
 func (c *Client) unregister(ctx context.Context, id int64) error {
@@ -38,25 +68,36 @@ func (c *Client) unregister(ctx context.Context, id int64) error {
 }
 
 // A RegisterOption changes a registration.
-type RegisterOption func(*opdv1.RegisterRequest)
+type RegisterOption func(*terms)
+
+type terms struct {
+	override, everyone bool
+	data               *bool
+}
+
+func termsOf(options []RegisterOption) (t terms) {
+	for _, option := range options {
+		option(&t)
+	}
+	return t
+}
 
 // Override allows a registration that changes other clients' calls: one that covers another, a
 // fallback, or one on an operator that this client didn't define.
-func Override() RegisterOption { return func(r *opdv1.RegisterRequest) { r.Override = true } }
+func Override() RegisterOption { return func(t *terms) { t.override = true } }
+
+// Everyone makes [Client.CreateKey] include its key in the calls of all clients. It needs [Override].
+func Everyone() RegisterOption { return func(t *terms) { t.everyone = true } }
 
 // Data says whether small tensors come to a kernel with their elements, as they do by default.
 // Without them a layer that reads none is quicker, and [Read] still works.
-func Data(sent bool) RegisterOption { return func(r *opdv1.RegisterRequest) { r.Data = &sent } }
+func Data(sent bool) RegisterOption { return func(t *terms) { t.data = &sent } }
 
 // Define defines an operator, as in "demo::twice(Tensor x) -> Tensor".
 func (c *Client) Define(ctx context.Context, schema string) (*Registration, error) {
 	var e exchange
 	e.request.Body = &opdv1.SessionRequest_Define{Define: &opdv1.DefineRequest{Schema: schema}}
-	r, err := c.do(ctx, &e)
-	if err != nil {
-		return nil, err
-	}
-	return &Registration{c, r.GetDefine().GetRegistration()}, nil
+	return c.hold(ctx, &e, place{})
 }
 
 // Kernel serves an operator at a dispatch key, such as "CPU", with a function. Each call of it runs
@@ -78,10 +119,21 @@ func (c *Client) Define(ctx context.Context, schema string) (*Registration, erro
 // Any of them may also be of type any, for a boxed value. If the schema says that the operator writes
 // a tensor, changes to its Array reach the caller.
 //
-// Calls made with the function's context are nested in its call: they inherit its deadline and local
-// key sets, and never wait behind it.
+// Calls made with the function's context are nested in its call: they inherit its deadline, local
+// key sets and layers, and never wait behind it.
+//
+// At the key "BatchRule" the function is a batching rule for [Client.Vmap], and the schema is that of
+// [Client.RuleSchema]: each tensor is followed by its batch dimension, a *int that is nil for none.
 func (c *Client) Kernel(ctx context.Context, op, key string, function any, options ...RegisterOption) (*Registration, error) {
-	s, err := c.schemaOf(ctx, op)
+	k, err := c.newKernel(ctx, op, key, function)
+	if err != nil {
+		return nil, err
+	}
+	return c.register(ctx, &opdv1.RegisterRequest{Op: &op, Key: key}, k, options)
+}
+
+func (c *Client) newKernel(ctx context.Context, op, key string, function any) (*kernel, error) {
+	s, err := c.schemaAt(ctx, op, key)
 	if err != nil {
 		return nil, err
 	}
@@ -89,7 +141,7 @@ func (c *Client) Kernel(ctx context.Context, op, key string, function any, optio
 	if err != nil {
 		return nil, within(err, "%s", s.name)
 	}
-	return c.register(ctx, &opdv1.RegisterRequest{Op: &op, Key: key}, &kernel{boxed, s}, options)
+	return &kernel{run: boxed, schema: s}, nil
 }
 
 // Fallback serves every operator that has nothing of its own at a dispatch key.
@@ -110,19 +162,31 @@ func (c *Client) Fallthrough(ctx context.Context, op, key string, options ...Reg
 }
 
 func (c *Client) register(ctx context.Context, request *opdv1.RegisterRequest, k *kernel, options []RegisterOption) (*Registration, error) {
-	for _, option := range options {
-		option(request)
+	t := termsOf(options)
+	if t.everyone {
+		return nil, invalid("the option Everyone is for CreateKey")
 	}
+	request.Override, request.Data = t.override, t.data
 	var e exchange
 	e.request.Body = &opdv1.SessionRequest_Register{Register: request}
 	if k != nil {
+		k.place = place{request.Key, request.Mode}
 		request.InlineLimit = new(int64(c.pieceSize))
 		// The very next message may be an invoke of it.
 		e.accept = func(r *response) { c.kernels.Store(r.GetRegister().GetRegistration(), k) }
 	}
-	r, err := c.do(ctx, &e)
+	return c.hold(ctx, &e, place{})
+}
+
+// hold makes a request whose answer is a registration.
+func (c *Client) hold(ctx context.Context, e *exchange, holds place) (*Registration, error) {
+	r, err := c.do(ctx, e)
 	if err != nil {
 		return nil, err
 	}
-	return &Registration{c, r.GetRegister().GetRegistration()}, nil
+	return &Registration{c, registrationIn(r).GetRegistration(), holds}, nil
+}
+
+func registrationIn(r *response) *opdv1.Registration {
+	return cmp.Or(r.GetDefine(), r.GetRegister(), r.GetCreateKey(), r.GetNameBackend(), r.GetCreateMode(), r.GetCreateLevel())
 }

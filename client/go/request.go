@@ -148,10 +148,10 @@ func (c *Client) discard(r *response) {
 		c.session.free(body.Put.Id, true)
 	case *opdv1.SessionResponse_Allocate:
 		c.session.free(body.Allocate.Id, true)
-	case *opdv1.SessionResponse_Define:
-		go c.unregister(context.Background(), body.Define.Registration)
-	case *opdv1.SessionResponse_Register:
-		go c.unregister(context.Background(), body.Register.Registration)
+	default:
+		if made := registrationIn(r); made != nil {
+			go c.unregister(context.Background(), made.Registration)
+		}
 	}
 	r.release()
 }

@@ -35,18 +35,25 @@ func (k kind) list() (element kind, ok bool) {
 	return k[:strings.LastIndexByte(string(k), '[')], true
 }
 
-// schemaOf keeps only the daemon's own schemas: any other operator can be defined anew.
-func (c *Client) schemaOf(ctx context.Context, op string) (*schema, error) {
-	if known, ok := c.atenSchemas.Load(op); ok {
+const ruleKey = "BatchRule"
+
+// schemaAt gives the schema of a kernel at a key, or with no key the operator's. It keeps only the
+// daemon's own schemas: any other operator can be defined anew.
+func (c *Client) schemaAt(ctx context.Context, op, key string) (*schema, error) {
+	if key != ruleKey {
+		key = ""
+	}
+	name := [2]string{op, key}
+	if known, ok := c.atenSchemas.Load(name); ok {
 		return known.(*schema), nil
 	}
-	text, err := c.Schema(ctx, op)
+	text, err := c.schemaText(ctx, op, key)
 	if err != nil {
 		return nil, err
 	}
 	s := parseSchema(text)
 	if isAten(op) {
-		c.atenSchemas.Store(op, s)
+		c.atenSchemas.Store(name, s)
 	}
 	return s, nil
 }
@@ -67,7 +74,7 @@ func (c *Client) atenOverloadsOf(ctx context.Context, op string) (found overload
 		if name != full && name+".default" != full && !strings.HasPrefix(name, full+".") {
 			continue
 		}
-		s, err := c.schemaOf(ctx, name)
+		s, err := c.schemaAt(ctx, name, "")
 		if err != nil {
 			return nil, err
 		}

@@ -100,6 +100,11 @@ func hostGate(c *opd.Client) (entered, open chan struct{}) {
 	return entered, open
 }
 
+// isAlone says whether the daemon has only this client, which holds nothing.
+func isAlone(c *opd.Client) bool {
+	return reflect.DeepEqual(must(c.Stats(ctx)), opd.Stats{Connections: 1})
+}
+
 func inBackground(work func() error) chan error {
 	done := make(chan error, 1)
 	go func() { done <- work() }()

@@ -20,6 +20,7 @@ type Tensor struct {
 	id      int64
 	dtype   string
 	device  string
+	level   int64                 // of the vmap that batches it, or 0
 	shape   atomic.Pointer[[]int] // an `out` argument may get another
 	freed   atomic.Bool
 	cleanup runtime.Cleanup
@@ -46,7 +47,7 @@ const (
 )
 
 func (c *Client) described(d *opdv1.Tensor) *Tensor {
-	t := &Tensor{client: c, id: d.GetId(), dtype: d.GetDtype(), device: d.GetDevice()}
+	t := &Tensor{client: c, id: d.GetId(), dtype: d.GetDtype(), device: d.GetDevice(), level: d.GetLevel()}
 	t.shape.Store(new(convertInts[int](d.GetShape())))
 	return t
 }
@@ -56,7 +57,7 @@ func (c *Client) own(d *opdv1.Tensor) *Tensor {
 	t := c.described(d)
 	t.weight = handleWeight
 	if t.device != "meta" {
-		t.weight += int64(min(t.Len(), collectAfter) * elementSize(t.dtype))
+		t.weight += min(int64(min(t.Len(), collectAfter))*c.samplesOf(t), collectAfter) * int64(elementSize(t.dtype))
 	}
 	if c.uncollected.Add(t.weight)-t.weight > c.collectAfter {
 		c.uncollected.Store(t.weight)
@@ -97,6 +98,10 @@ func (t *Tensor) Shape() []int { return slices.Clone(*t.shape.Load()) }
 // Len gives the number of elements.
 func (t *Tensor) Len() int { return elementCount(*t.shape.Load()) }
 
+// Batched reports whether the tensor stands for each sample of a [Client.Vmap]. Such a one has the
+// shape of one sample, and no elements to read or write.
+func (t *Tensor) Batched() bool { return t.level != 0 }
+
 // Free ends the tensor without waiting for the collector. Calls that were sent and views that were
 // made are not affected. It does nothing to a tensor that is nil, freed or lent.
 func (t *Tensor) Free() {
@@ -115,6 +120,8 @@ func (t *Tensor) usable() error {
 	switch {
 	case t == nil || t.client == nil:
 		return invalid("expected a tensor, got nil")
+	case t.freed.Load() && t.Batched():
+		return fail(codes.NotFound, "the batched tensor has been freed, or has escaped its vmap")
 	case t.freed.Load():
 		return fail(codes.NotFound, "the tensor has been freed")
 	case t.frame != nil && t.frame.ended.Load():
@@ -140,6 +147,9 @@ func Read[T Element](ctx context.Context, t *Tensor) ([]T, error) {
 	}
 	if err := t.expectDType(DTypeOf[T]()); err != nil {
 		return nil, err
+	}
+	if t.Batched() {
+		return nil, invalid("a batched tensor has no data; return it from the vmap's function, and read the result")
 	}
 	if t.device == "meta" {
 		return nil, invalid("a meta tensor has no data")

@@ -253,7 +253,9 @@ type Tensor struct {
 	// 2^53.
 	Values *structpb.Value `protobuf:"bytes,8,opt,name=values,proto3" json:"values,omitempty"`
 	// With `id`, in an argument: the call treats the tensor as if its elements had come in `data`.
-	Temporary     bool `protobuf:"varint,9,opt,name=temporary,proto3" json:"temporary,omitempty"`
+	Temporary bool `protobuf:"varint,9,opt,name=temporary,proto3" json:"temporary,omitempty"`
+	// In the description of a batched tensor: its vmap level.
+	Level         int64 `protobuf:"varint,10,opt,name=level,proto3" json:"level,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -351,6 +353,13 @@ func (x *Tensor) GetTemporary() bool {
 	return false
 }
 
+func (x *Tensor) GetLevel() int64 {
+	if x != nil {
+		return x.Level
+	}
+	return 0
+}
+
 type CallRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// As in "aten::add.Tensor". "aten::" may be left out, and so may the overload.
@@ -367,6 +376,12 @@ type CallRequest struct {
 	// The most bytes of tensor data in the response. A result that doesn't fit stays in the daemon,
 	// under an id that it picks, and comes as a description. Like `keep`, it needs a session.
 	InlineLimit *int64 `protobuf:"varint,8,opt,name=inline_limit,json=inlineLimit,proto3,oneof" json:"inline_limit,omitempty"`
+	// Modes to push, oldest first.
+	Modes []string `protobuf:"bytes,9,rep,name=modes,proto3" json:"modes,omitempty"`
+	// The vmap levels to enter, outermost first.
+	Levels []int64 `protobuf:"varint,10,rep,packed,name=levels,proto3" json:"levels,omitempty"`
+	// Turns autocast on, to "bfloat16" or "float16".
+	Autocast string `protobuf:"bytes,11,opt,name=autocast,proto3" json:"autocast,omitempty"`
 	// Gives result tensors with `values` in place of `data`.
 	AsValues      bool   `protobuf:"varint,12,opt,name=as_values,json=asValues,proto3" json:"as_values,omitempty"`
 	Stream        int64  `protobuf:"varint,13,opt,name=stream,proto3" json:"stream,omitempty"`
@@ -460,6 +475,27 @@ func (x *CallRequest) GetInlineLimit() int64 {
 		return *x.InlineLimit
 	}
 	return 0
+}
+
+func (x *CallRequest) GetModes() []string {
+	if x != nil {
+		return x.Modes
+	}
+	return nil
+}
+
+func (x *CallRequest) GetLevels() []int64 {
+	if x != nil {
+		return x.Levels
+	}
+	return nil
+}
+
+func (x *CallRequest) GetAutocast() string {
+	if x != nil {
+		return x.Autocast
+	}
+	return ""
 }
 
 func (x *CallRequest) GetAsValues() bool {
@@ -1521,14 +1557,18 @@ type RegisterRequest struct {
 	Op *string `protobuf:"bytes,1,opt,name=op,proto3,oneof" json:"op,omitempty"`
 	// A runtime or alias key, such as "CPU".
 	Key string `protobuf:"bytes,2,opt,name=key,proto3" json:"key,omitempty"`
-	// "kernel" (the default) or "fallthrough".
+	// "kernel" (the default), "fallthrough", or at a PrivateUse key "cpu", which runs the CPU kernel.
 	Kind string `protobuf:"bytes,3,opt,name=kind,proto3" json:"kind,omitempty"`
 	// Needed to cover another registration, for a fallback, and for another client's operator.
 	Override bool `protobuf:"varint,4,opt,name=override,proto3" json:"override,omitempty"`
 	// If false, an Invoke's tensors come as descriptions, without their elements.
 	Data *bool `protobuf:"varint,5,opt,name=data,proto3,oneof" json:"data,omitempty"`
 	// The most bytes of tensor data in one Invoke. Tensors that don't fit come as descriptions.
-	InlineLimit   *int64 `protobuf:"varint,6,opt,name=inline_limit,json=inlineLimit,proto3,oneof" json:"inline_limit,omitempty"`
+	InlineLimit *int64 `protobuf:"varint,6,opt,name=inline_limit,json=inlineLimit,proto3,oneof" json:"inline_limit,omitempty"`
+	// At the key "Python": makes this a handler of that mode.
+	Mode string `protobuf:"bytes,7,opt,name=mode,proto3" json:"mode,omitempty"`
+	// What messages call the handler.
+	Name          string `protobuf:"bytes,8,opt,name=name,proto3" json:"name,omitempty"`
 	Stream        int64  `protobuf:"varint,13,opt,name=stream,proto3" json:"stream,omitempty"`
 	TimeoutMs     *int64 `protobuf:"varint,14,opt,name=timeout_ms,json=timeoutMs,proto3,oneof" json:"timeout_ms,omitempty"`
 	Parent        int64  `protobuf:"varint,15,opt,name=parent,proto3" json:"parent,omitempty"`
@@ -1606,6 +1646,20 @@ func (x *RegisterRequest) GetInlineLimit() int64 {
 		return *x.InlineLimit
 	}
 	return 0
+}
+
+func (x *RegisterRequest) GetMode() string {
+	if x != nil {
+		return x.Mode
+	}
+	return ""
+}
+
+func (x *RegisterRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
 }
 
 func (x *RegisterRequest) GetStream() int64 {
@@ -1741,6 +1795,332 @@ func (x *Registration) GetRegistration() int64 {
 	return 0
 }
 
+type CreateKeyRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// The key that it just outranks, such as "Python".
+	Above string `protobuf:"bytes,2,opt,name=above,proto3" json:"above,omitempty"`
+	// Includes it in every client's calls, which needs `override`.
+	Everyone      bool   `protobuf:"varint,3,opt,name=everyone,proto3" json:"everyone,omitempty"`
+	Override      bool   `protobuf:"varint,4,opt,name=override,proto3" json:"override,omitempty"`
+	Stream        int64  `protobuf:"varint,13,opt,name=stream,proto3" json:"stream,omitempty"`
+	TimeoutMs     *int64 `protobuf:"varint,14,opt,name=timeout_ms,json=timeoutMs,proto3,oneof" json:"timeout_ms,omitempty"`
+	Parent        int64  `protobuf:"varint,15,opt,name=parent,proto3" json:"parent,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CreateKeyRequest) Reset() {
+	*x = CreateKeyRequest{}
+	mi := &file_opd_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CreateKeyRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CreateKeyRequest) ProtoMessage() {}
+
+func (x *CreateKeyRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_opd_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CreateKeyRequest.ProtoReflect.Descriptor instead.
+func (*CreateKeyRequest) Descriptor() ([]byte, []int) {
+	return file_opd_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *CreateKeyRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *CreateKeyRequest) GetAbove() string {
+	if x != nil {
+		return x.Above
+	}
+	return ""
+}
+
+func (x *CreateKeyRequest) GetEveryone() bool {
+	if x != nil {
+		return x.Everyone
+	}
+	return false
+}
+
+func (x *CreateKeyRequest) GetOverride() bool {
+	if x != nil {
+		return x.Override
+	}
+	return false
+}
+
+func (x *CreateKeyRequest) GetStream() int64 {
+	if x != nil {
+		return x.Stream
+	}
+	return 0
+}
+
+func (x *CreateKeyRequest) GetTimeoutMs() int64 {
+	if x != nil && x.TimeoutMs != nil {
+		return *x.TimeoutMs
+	}
+	return 0
+}
+
+func (x *CreateKeyRequest) GetParent() int64 {
+	if x != nil {
+		return x.Parent
+	}
+	return 0
+}
+
+type NameBackendRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// "PrivateUse1", "PrivateUse2" or "PrivateUse3".
+	Key           string `protobuf:"bytes,2,opt,name=key,proto3" json:"key,omitempty"`
+	Stream        int64  `protobuf:"varint,13,opt,name=stream,proto3" json:"stream,omitempty"`
+	TimeoutMs     *int64 `protobuf:"varint,14,opt,name=timeout_ms,json=timeoutMs,proto3,oneof" json:"timeout_ms,omitempty"`
+	Parent        int64  `protobuf:"varint,15,opt,name=parent,proto3" json:"parent,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *NameBackendRequest) Reset() {
+	*x = NameBackendRequest{}
+	mi := &file_opd_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *NameBackendRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*NameBackendRequest) ProtoMessage() {}
+
+func (x *NameBackendRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_opd_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use NameBackendRequest.ProtoReflect.Descriptor instead.
+func (*NameBackendRequest) Descriptor() ([]byte, []int) {
+	return file_opd_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *NameBackendRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *NameBackendRequest) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *NameBackendRequest) GetStream() int64 {
+	if x != nil {
+		return x.Stream
+	}
+	return 0
+}
+
+func (x *NameBackendRequest) GetTimeoutMs() int64 {
+	if x != nil && x.TimeoutMs != nil {
+		return *x.TimeoutMs
+	}
+	return 0
+}
+
+func (x *NameBackendRequest) GetParent() int64 {
+	if x != nil {
+		return x.Parent
+	}
+	return 0
+}
+
+type CreateModeRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Stream        int64                  `protobuf:"varint,13,opt,name=stream,proto3" json:"stream,omitempty"`
+	TimeoutMs     *int64                 `protobuf:"varint,14,opt,name=timeout_ms,json=timeoutMs,proto3,oneof" json:"timeout_ms,omitempty"`
+	Parent        int64                  `protobuf:"varint,15,opt,name=parent,proto3" json:"parent,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CreateModeRequest) Reset() {
+	*x = CreateModeRequest{}
+	mi := &file_opd_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CreateModeRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CreateModeRequest) ProtoMessage() {}
+
+func (x *CreateModeRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_opd_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CreateModeRequest.ProtoReflect.Descriptor instead.
+func (*CreateModeRequest) Descriptor() ([]byte, []int) {
+	return file_opd_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *CreateModeRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *CreateModeRequest) GetStream() int64 {
+	if x != nil {
+		return x.Stream
+	}
+	return 0
+}
+
+func (x *CreateModeRequest) GetTimeoutMs() int64 {
+	if x != nil && x.TimeoutMs != nil {
+		return *x.TimeoutMs
+	}
+	return 0
+}
+
+func (x *CreateModeRequest) GetParent() int64 {
+	if x != nil {
+		return x.Parent
+	}
+	return 0
+}
+
+type CreateLevelRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The number of samples.
+	Size *int64 `protobuf:"varint,1,opt,name=size,proto3,oneof" json:"size,omitempty"`
+	// "error" (the default), "different" or "same".
+	Randomness string `protobuf:"bytes,2,opt,name=randomness,proto3" json:"randomness,omitempty"`
+	// If false, an operator with no batching rule fails.
+	Fallback      *bool  `protobuf:"varint,3,opt,name=fallback,proto3,oneof" json:"fallback,omitempty"`
+	Stream        int64  `protobuf:"varint,13,opt,name=stream,proto3" json:"stream,omitempty"`
+	TimeoutMs     *int64 `protobuf:"varint,14,opt,name=timeout_ms,json=timeoutMs,proto3,oneof" json:"timeout_ms,omitempty"`
+	Parent        int64  `protobuf:"varint,15,opt,name=parent,proto3" json:"parent,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CreateLevelRequest) Reset() {
+	*x = CreateLevelRequest{}
+	mi := &file_opd_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CreateLevelRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CreateLevelRequest) ProtoMessage() {}
+
+func (x *CreateLevelRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_opd_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CreateLevelRequest.ProtoReflect.Descriptor instead.
+func (*CreateLevelRequest) Descriptor() ([]byte, []int) {
+	return file_opd_proto_rawDescGZIP(), []int{24}
+}
+
+func (x *CreateLevelRequest) GetSize() int64 {
+	if x != nil && x.Size != nil {
+		return *x.Size
+	}
+	return 0
+}
+
+func (x *CreateLevelRequest) GetRandomness() string {
+	if x != nil {
+		return x.Randomness
+	}
+	return ""
+}
+
+func (x *CreateLevelRequest) GetFallback() bool {
+	if x != nil && x.Fallback != nil {
+		return *x.Fallback
+	}
+	return false
+}
+
+func (x *CreateLevelRequest) GetStream() int64 {
+	if x != nil {
+		return x.Stream
+	}
+	return 0
+}
+
+func (x *CreateLevelRequest) GetTimeoutMs() int64 {
+	if x != nil && x.TimeoutMs != nil {
+		return *x.TimeoutMs
+	}
+	return 0
+}
+
+func (x *CreateLevelRequest) GetParent() int64 {
+	if x != nil {
+		return x.Parent
+	}
+	return 0
+}
+
 type SeedRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Seed          *int64                 `protobuf:"varint,1,opt,name=seed,proto3,oneof" json:"seed,omitempty"`
@@ -1753,7 +2133,7 @@ type SeedRequest struct {
 
 func (x *SeedRequest) Reset() {
 	*x = SeedRequest{}
-	mi := &file_opd_proto_msgTypes[21]
+	mi := &file_opd_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1765,7 +2145,7 @@ func (x *SeedRequest) String() string {
 func (*SeedRequest) ProtoMessage() {}
 
 func (x *SeedRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[21]
+	mi := &file_opd_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1778,7 +2158,7 @@ func (x *SeedRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SeedRequest.ProtoReflect.Descriptor instead.
 func (*SeedRequest) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{21}
+	return file_opd_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *SeedRequest) GetSeed() int64 {
@@ -1820,7 +2200,7 @@ type ReserveRequest struct {
 
 func (x *ReserveRequest) Reset() {
 	*x = ReserveRequest{}
-	mi := &file_opd_proto_msgTypes[22]
+	mi := &file_opd_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1832,7 +2212,7 @@ func (x *ReserveRequest) String() string {
 func (*ReserveRequest) ProtoMessage() {}
 
 func (x *ReserveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[22]
+	mi := &file_opd_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1845,7 +2225,7 @@ func (x *ReserveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReserveRequest.ProtoReflect.Descriptor instead.
 func (*ReserveRequest) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{22}
+	return file_opd_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *ReserveRequest) GetStream() int64 {
@@ -1880,7 +2260,7 @@ type Series struct {
 
 func (x *Series) Reset() {
 	*x = Series{}
-	mi := &file_opd_proto_msgTypes[23]
+	mi := &file_opd_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1892,7 +2272,7 @@ func (x *Series) String() string {
 func (*Series) ProtoMessage() {}
 
 func (x *Series) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[23]
+	mi := &file_opd_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1905,7 +2285,7 @@ func (x *Series) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Series.ProtoReflect.Descriptor instead.
 func (*Series) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{23}
+	return file_opd_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Series) GetKey() int64 {
@@ -1933,7 +2313,7 @@ type InfoRequest struct {
 
 func (x *InfoRequest) Reset() {
 	*x = InfoRequest{}
-	mi := &file_opd_proto_msgTypes[24]
+	mi := &file_opd_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1945,7 +2325,7 @@ func (x *InfoRequest) String() string {
 func (*InfoRequest) ProtoMessage() {}
 
 func (x *InfoRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[24]
+	mi := &file_opd_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1958,7 +2338,7 @@ func (x *InfoRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InfoRequest.ProtoReflect.Descriptor instead.
 func (*InfoRequest) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{24}
+	return file_opd_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *InfoRequest) GetStream() int64 {
@@ -1995,7 +2375,7 @@ type InfoResponse struct {
 
 func (x *InfoResponse) Reset() {
 	*x = InfoResponse{}
-	mi := &file_opd_proto_msgTypes[25]
+	mi := &file_opd_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2007,7 +2387,7 @@ func (x *InfoResponse) String() string {
 func (*InfoResponse) ProtoMessage() {}
 
 func (x *InfoResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[25]
+	mi := &file_opd_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2020,7 +2400,7 @@ func (x *InfoResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InfoResponse.ProtoReflect.Descriptor instead.
 func (*InfoResponse) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{25}
+	return file_opd_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *InfoResponse) GetVersion() string {
@@ -2069,7 +2449,7 @@ type StatsRequest struct {
 
 func (x *StatsRequest) Reset() {
 	*x = StatsRequest{}
-	mi := &file_opd_proto_msgTypes[26]
+	mi := &file_opd_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2081,7 +2461,7 @@ func (x *StatsRequest) String() string {
 func (*StatsRequest) ProtoMessage() {}
 
 func (x *StatsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[26]
+	mi := &file_opd_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2094,7 +2474,7 @@ func (x *StatsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatsRequest.ProtoReflect.Descriptor instead.
 func (*StatsRequest) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{26}
+	return file_opd_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *StatsRequest) GetStream() int64 {
@@ -2127,15 +2507,21 @@ type StatsResponse struct {
 	Registrations int64 `protobuf:"varint,4,opt,name=registrations,proto3" json:"registrations,omitempty"`
 	Frames        int64 `protobuf:"varint,5,opt,name=frames,proto3" json:"frames,omitempty"`
 	// Shared memory that is mapped.
-	Segments      int64 `protobuf:"varint,6,opt,name=segments,proto3" json:"segments,omitempty"`
-	SegmentBytes  int64 `protobuf:"varint,7,opt,name=segment_bytes,json=segmentBytes,proto3" json:"segment_bytes,omitempty"`
+	Segments     int64 `protobuf:"varint,6,opt,name=segments,proto3" json:"segments,omitempty"`
+	SegmentBytes int64 `protobuf:"varint,7,opt,name=segment_bytes,json=segmentBytes,proto3" json:"segment_bytes,omitempty"`
+	// Among the registrations: keys and names of backends, modes, and vmap levels.
+	Keys   int64 `protobuf:"varint,8,opt,name=keys,proto3" json:"keys,omitempty"`
+	Modes  int64 `protobuf:"varint,9,opt,name=modes,proto3" json:"modes,omitempty"`
+	Levels int64 `protobuf:"varint,10,opt,name=levels,proto3" json:"levels,omitempty"`
+	// The busiest first.
+	Fallbacks     []*FallbackCount `protobuf:"bytes,11,rep,name=fallbacks,proto3" json:"fallbacks,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *StatsResponse) Reset() {
 	*x = StatsResponse{}
-	mi := &file_opd_proto_msgTypes[27]
+	mi := &file_opd_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2147,7 +2533,7 @@ func (x *StatsResponse) String() string {
 func (*StatsResponse) ProtoMessage() {}
 
 func (x *StatsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[27]
+	mi := &file_opd_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2160,7 +2546,7 @@ func (x *StatsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatsResponse.ProtoReflect.Descriptor instead.
 func (*StatsResponse) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{27}
+	return file_opd_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *StatsResponse) GetConnections() int64 {
@@ -2212,6 +2598,95 @@ func (x *StatsResponse) GetSegmentBytes() int64 {
 	return 0
 }
 
+func (x *StatsResponse) GetKeys() int64 {
+	if x != nil {
+		return x.Keys
+	}
+	return 0
+}
+
+func (x *StatsResponse) GetModes() int64 {
+	if x != nil {
+		return x.Modes
+	}
+	return 0
+}
+
+func (x *StatsResponse) GetLevels() int64 {
+	if x != nil {
+		return x.Levels
+	}
+	return 0
+}
+
+func (x *StatsResponse) GetFallbacks() []*FallbackCount {
+	if x != nil {
+		return x.Fallbacks
+	}
+	return nil
+}
+
+// How often an operator took a backend's CPU fallback or, at "BatchRule", vmap's slow one.
+type FallbackCount struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Key           string                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	Op            string                 `protobuf:"bytes,2,opt,name=op,proto3" json:"op,omitempty"`
+	Calls         int64                  `protobuf:"varint,3,opt,name=calls,proto3" json:"calls,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FallbackCount) Reset() {
+	*x = FallbackCount{}
+	mi := &file_opd_proto_msgTypes[32]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FallbackCount) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FallbackCount) ProtoMessage() {}
+
+func (x *FallbackCount) ProtoReflect() protoreflect.Message {
+	mi := &file_opd_proto_msgTypes[32]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FallbackCount.ProtoReflect.Descriptor instead.
+func (*FallbackCount) Descriptor() ([]byte, []int) {
+	return file_opd_proto_rawDescGZIP(), []int{32}
+}
+
+func (x *FallbackCount) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *FallbackCount) GetOp() string {
+	if x != nil {
+		return x.Op
+	}
+	return ""
+}
+
+func (x *FallbackCount) GetCalls() int64 {
+	if x != nil {
+		return x.Calls
+	}
+	return 0
+}
+
 type OpsRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Stream        int64                  `protobuf:"varint,13,opt,name=stream,proto3" json:"stream,omitempty"`
@@ -2223,7 +2698,7 @@ type OpsRequest struct {
 
 func (x *OpsRequest) Reset() {
 	*x = OpsRequest{}
-	mi := &file_opd_proto_msgTypes[28]
+	mi := &file_opd_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2235,7 +2710,7 @@ func (x *OpsRequest) String() string {
 func (*OpsRequest) ProtoMessage() {}
 
 func (x *OpsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[28]
+	mi := &file_opd_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2248,7 +2723,7 @@ func (x *OpsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OpsRequest.ProtoReflect.Descriptor instead.
 func (*OpsRequest) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{28}
+	return file_opd_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *OpsRequest) GetStream() int64 {
@@ -2281,7 +2756,7 @@ type OpsResponse struct {
 
 func (x *OpsResponse) Reset() {
 	*x = OpsResponse{}
-	mi := &file_opd_proto_msgTypes[29]
+	mi := &file_opd_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2293,7 +2768,7 @@ func (x *OpsResponse) String() string {
 func (*OpsResponse) ProtoMessage() {}
 
 func (x *OpsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[29]
+	mi := &file_opd_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2306,7 +2781,7 @@ func (x *OpsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OpsResponse.ProtoReflect.Descriptor instead.
 func (*OpsResponse) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{29}
+	return file_opd_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *OpsResponse) GetOps() []string {
@@ -2317,18 +2792,20 @@ func (x *OpsResponse) GetOps() []string {
 }
 
 type SchemaRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Op            string                 `protobuf:"bytes,1,opt,name=op,proto3" json:"op,omitempty"`
-	Stream        int64                  `protobuf:"varint,13,opt,name=stream,proto3" json:"stream,omitempty"`
-	TimeoutMs     *int64                 `protobuf:"varint,14,opt,name=timeout_ms,json=timeoutMs,proto3,oneof" json:"timeout_ms,omitempty"`
-	Parent        int64                  `protobuf:"varint,15,opt,name=parent,proto3" json:"parent,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Op    string                 `protobuf:"bytes,1,opt,name=op,proto3" json:"op,omitempty"`
+	// Gives the schema of a kernel at this key, which differs at "BatchRule".
+	Key           string `protobuf:"bytes,2,opt,name=key,proto3" json:"key,omitempty"`
+	Stream        int64  `protobuf:"varint,13,opt,name=stream,proto3" json:"stream,omitempty"`
+	TimeoutMs     *int64 `protobuf:"varint,14,opt,name=timeout_ms,json=timeoutMs,proto3,oneof" json:"timeout_ms,omitempty"`
+	Parent        int64  `protobuf:"varint,15,opt,name=parent,proto3" json:"parent,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *SchemaRequest) Reset() {
 	*x = SchemaRequest{}
-	mi := &file_opd_proto_msgTypes[30]
+	mi := &file_opd_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2340,7 +2817,7 @@ func (x *SchemaRequest) String() string {
 func (*SchemaRequest) ProtoMessage() {}
 
 func (x *SchemaRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[30]
+	mi := &file_opd_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2353,12 +2830,19 @@ func (x *SchemaRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SchemaRequest.ProtoReflect.Descriptor instead.
 func (*SchemaRequest) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{30}
+	return file_opd_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *SchemaRequest) GetOp() string {
 	if x != nil {
 		return x.Op
+	}
+	return ""
+}
+
+func (x *SchemaRequest) GetKey() string {
+	if x != nil {
+		return x.Key
 	}
 	return ""
 }
@@ -2393,7 +2877,7 @@ type SchemaResponse struct {
 
 func (x *SchemaResponse) Reset() {
 	*x = SchemaResponse{}
-	mi := &file_opd_proto_msgTypes[31]
+	mi := &file_opd_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2405,7 +2889,7 @@ func (x *SchemaResponse) String() string {
 func (*SchemaResponse) ProtoMessage() {}
 
 func (x *SchemaResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[31]
+	mi := &file_opd_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2418,7 +2902,7 @@ func (x *SchemaResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SchemaResponse.ProtoReflect.Descriptor instead.
 func (*SchemaResponse) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{31}
+	return file_opd_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *SchemaResponse) GetSchema() string {
@@ -2440,7 +2924,7 @@ type TableRequest struct {
 
 func (x *TableRequest) Reset() {
 	*x = TableRequest{}
-	mi := &file_opd_proto_msgTypes[32]
+	mi := &file_opd_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2452,7 +2936,7 @@ func (x *TableRequest) String() string {
 func (*TableRequest) ProtoMessage() {}
 
 func (x *TableRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[32]
+	mi := &file_opd_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2465,7 +2949,7 @@ func (x *TableRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TableRequest.ProtoReflect.Descriptor instead.
 func (*TableRequest) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{32}
+	return file_opd_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *TableRequest) GetOp() string {
@@ -2506,7 +2990,7 @@ type TableResponse struct {
 
 func (x *TableResponse) Reset() {
 	*x = TableResponse{}
-	mi := &file_opd_proto_msgTypes[33]
+	mi := &file_opd_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2518,7 +3002,7 @@ func (x *TableResponse) String() string {
 func (*TableResponse) ProtoMessage() {}
 
 func (x *TableResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[33]
+	mi := &file_opd_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2531,7 +3015,7 @@ func (x *TableResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TableResponse.ProtoReflect.Descriptor instead.
 func (*TableResponse) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{33}
+	return file_opd_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *TableResponse) GetSlots() map[string]*Slot {
@@ -2553,7 +3037,7 @@ type Slot struct {
 
 func (x *Slot) Reset() {
 	*x = Slot{}
-	mi := &file_opd_proto_msgTypes[34]
+	mi := &file_opd_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2565,7 +3049,7 @@ func (x *Slot) String() string {
 func (*Slot) ProtoMessage() {}
 
 func (x *Slot) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[34]
+	mi := &file_opd_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2578,7 +3062,7 @@ func (x *Slot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Slot.ProtoReflect.Descriptor instead.
 func (*Slot) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{34}
+	return file_opd_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *Slot) GetKind() string {
@@ -2624,6 +3108,10 @@ type SessionRequest struct {
 	//	*SessionRequest_Detach
 	//	*SessionRequest_Seed
 	//	*SessionRequest_Reserve
+	//	*SessionRequest_CreateKey
+	//	*SessionRequest_NameBackend
+	//	*SessionRequest_CreateMode
+	//	*SessionRequest_CreateLevel
 	Body          isSessionRequest_Body `protobuf_oneof:"body"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2631,7 +3119,7 @@ type SessionRequest struct {
 
 func (x *SessionRequest) Reset() {
 	*x = SessionRequest{}
-	mi := &file_opd_proto_msgTypes[35]
+	mi := &file_opd_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2643,7 +3131,7 @@ func (x *SessionRequest) String() string {
 func (*SessionRequest) ProtoMessage() {}
 
 func (x *SessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[35]
+	mi := &file_opd_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2656,7 +3144,7 @@ func (x *SessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SessionRequest.ProtoReflect.Descriptor instead.
 func (*SessionRequest) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{35}
+	return file_opd_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *SessionRequest) GetId() int64 {
@@ -2869,6 +3357,42 @@ func (x *SessionRequest) GetReserve() *ReserveRequest {
 	return nil
 }
 
+func (x *SessionRequest) GetCreateKey() *CreateKeyRequest {
+	if x != nil {
+		if x, ok := x.Body.(*SessionRequest_CreateKey); ok {
+			return x.CreateKey
+		}
+	}
+	return nil
+}
+
+func (x *SessionRequest) GetNameBackend() *NameBackendRequest {
+	if x != nil {
+		if x, ok := x.Body.(*SessionRequest_NameBackend); ok {
+			return x.NameBackend
+		}
+	}
+	return nil
+}
+
+func (x *SessionRequest) GetCreateMode() *CreateModeRequest {
+	if x != nil {
+		if x, ok := x.Body.(*SessionRequest_CreateMode); ok {
+			return x.CreateMode
+		}
+	}
+	return nil
+}
+
+func (x *SessionRequest) GetCreateLevel() *CreateLevelRequest {
+	if x != nil {
+		if x, ok := x.Body.(*SessionRequest_CreateLevel); ok {
+			return x.CreateLevel
+		}
+	}
+	return nil
+}
+
 type isSessionRequest_Body interface {
 	isSessionRequest_Body()
 }
@@ -2957,6 +3481,22 @@ type SessionRequest_Reserve struct {
 	Reserve *ReserveRequest `protobuf:"bytes,29,opt,name=reserve,proto3,oneof"`
 }
 
+type SessionRequest_CreateKey struct {
+	CreateKey *CreateKeyRequest `protobuf:"bytes,30,opt,name=create_key,json=createKey,proto3,oneof"`
+}
+
+type SessionRequest_NameBackend struct {
+	NameBackend *NameBackendRequest `protobuf:"bytes,31,opt,name=name_backend,json=nameBackend,proto3,oneof"`
+}
+
+type SessionRequest_CreateMode struct {
+	CreateMode *CreateModeRequest `protobuf:"bytes,32,opt,name=create_mode,json=createMode,proto3,oneof"`
+}
+
+type SessionRequest_CreateLevel struct {
+	CreateLevel *CreateLevelRequest `protobuf:"bytes,33,opt,name=create_level,json=createLevel,proto3,oneof"`
+}
+
 func (*SessionRequest_Reply) isSessionRequest_Body() {}
 
 func (*SessionRequest_Call) isSessionRequest_Body() {}
@@ -2999,6 +3539,14 @@ func (*SessionRequest_Seed) isSessionRequest_Body() {}
 
 func (*SessionRequest_Reserve) isSessionRequest_Body() {}
 
+func (*SessionRequest_CreateKey) isSessionRequest_Body() {}
+
+func (*SessionRequest_NameBackend) isSessionRequest_Body() {}
+
+func (*SessionRequest_CreateMode) isSessionRequest_Body() {}
+
+func (*SessionRequest_CreateLevel) isSessionRequest_Body() {}
+
 // Answers may come in any order. One that succeeds has the field that its request had.
 type SessionResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -3029,6 +3577,10 @@ type SessionResponse struct {
 	//	*SessionResponse_Detach
 	//	*SessionResponse_Seed
 	//	*SessionResponse_Reserve
+	//	*SessionResponse_CreateKey
+	//	*SessionResponse_NameBackend
+	//	*SessionResponse_CreateMode
+	//	*SessionResponse_CreateLevel
 	Body          isSessionResponse_Body `protobuf_oneof:"body"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -3036,7 +3588,7 @@ type SessionResponse struct {
 
 func (x *SessionResponse) Reset() {
 	*x = SessionResponse{}
-	mi := &file_opd_proto_msgTypes[36]
+	mi := &file_opd_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3048,7 +3600,7 @@ func (x *SessionResponse) String() string {
 func (*SessionResponse) ProtoMessage() {}
 
 func (x *SessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[36]
+	mi := &file_opd_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3061,7 +3613,7 @@ func (x *SessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SessionResponse.ProtoReflect.Descriptor instead.
 func (*SessionResponse) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{36}
+	return file_opd_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *SessionResponse) GetId() int64 {
@@ -3285,6 +3837,42 @@ func (x *SessionResponse) GetReserve() *Series {
 	return nil
 }
 
+func (x *SessionResponse) GetCreateKey() *Registration {
+	if x != nil {
+		if x, ok := x.Body.(*SessionResponse_CreateKey); ok {
+			return x.CreateKey
+		}
+	}
+	return nil
+}
+
+func (x *SessionResponse) GetNameBackend() *Registration {
+	if x != nil {
+		if x, ok := x.Body.(*SessionResponse_NameBackend); ok {
+			return x.NameBackend
+		}
+	}
+	return nil
+}
+
+func (x *SessionResponse) GetCreateMode() *Registration {
+	if x != nil {
+		if x, ok := x.Body.(*SessionResponse_CreateMode); ok {
+			return x.CreateMode
+		}
+	}
+	return nil
+}
+
+func (x *SessionResponse) GetCreateLevel() *Registration {
+	if x != nil {
+		if x, ok := x.Body.(*SessionResponse_CreateLevel); ok {
+			return x.CreateLevel
+		}
+	}
+	return nil
+}
+
 type isSessionResponse_Body interface {
 	isSessionResponse_Body()
 }
@@ -3383,6 +3971,22 @@ type SessionResponse_Reserve struct {
 	Reserve *Series `protobuf:"bytes,29,opt,name=reserve,proto3,oneof"`
 }
 
+type SessionResponse_CreateKey struct {
+	CreateKey *Registration `protobuf:"bytes,30,opt,name=create_key,json=createKey,proto3,oneof"`
+}
+
+type SessionResponse_NameBackend struct {
+	NameBackend *Registration `protobuf:"bytes,31,opt,name=name_backend,json=nameBackend,proto3,oneof"`
+}
+
+type SessionResponse_CreateMode struct {
+	CreateMode *Registration `protobuf:"bytes,32,opt,name=create_mode,json=createMode,proto3,oneof"`
+}
+
+type SessionResponse_CreateLevel struct {
+	CreateLevel *Registration `protobuf:"bytes,33,opt,name=create_level,json=createLevel,proto3,oneof"`
+}
+
 func (*SessionResponse_Welcome) isSessionResponse_Body() {}
 
 func (*SessionResponse_Invoke) isSessionResponse_Body() {}
@@ -3429,6 +4033,14 @@ func (*SessionResponse_Seed) isSessionResponse_Body() {}
 
 func (*SessionResponse_Reserve) isSessionResponse_Body() {}
 
+func (*SessionResponse_CreateKey) isSessionResponse_Body() {}
+
+func (*SessionResponse_NameBackend) isSessionResponse_Body() {}
+
+func (*SessionResponse_CreateMode) isSessionResponse_Body() {}
+
+func (*SessionResponse_CreateLevel) isSessionResponse_Body() {}
+
 type Welcome struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The secret to send as `opd-session`. Once the session has ended it gets UNAVAILABLE.
@@ -3442,7 +4054,7 @@ type Welcome struct {
 
 func (x *Welcome) Reset() {
 	*x = Welcome{}
-	mi := &file_opd_proto_msgTypes[37]
+	mi := &file_opd_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3454,7 +4066,7 @@ func (x *Welcome) String() string {
 func (*Welcome) ProtoMessage() {}
 
 func (x *Welcome) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[37]
+	mi := &file_opd_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3467,7 +4079,7 @@ func (x *Welcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Welcome.ProtoReflect.Descriptor instead.
 func (*Welcome) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{37}
+	return file_opd_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *Welcome) GetToken() string {
@@ -3502,7 +4114,7 @@ type Error struct {
 
 func (x *Error) Reset() {
 	*x = Error{}
-	mi := &file_opd_proto_msgTypes[38]
+	mi := &file_opd_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3514,7 +4126,7 @@ func (x *Error) String() string {
 func (*Error) ProtoMessage() {}
 
 func (x *Error) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[38]
+	mi := &file_opd_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3527,7 +4139,7 @@ func (x *Error) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Error.ProtoReflect.Descriptor instead.
 func (*Error) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{38}
+	return file_opd_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *Error) GetCode() int32 {
@@ -3565,7 +4177,7 @@ type Invoke struct {
 
 func (x *Invoke) Reset() {
 	*x = Invoke{}
-	mi := &file_opd_proto_msgTypes[39]
+	mi := &file_opd_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3577,7 +4189,7 @@ func (x *Invoke) String() string {
 func (*Invoke) ProtoMessage() {}
 
 func (x *Invoke) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[39]
+	mi := &file_opd_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3590,7 +4202,7 @@ func (x *Invoke) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Invoke.ProtoReflect.Descriptor instead.
 func (*Invoke) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{39}
+	return file_opd_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *Invoke) GetFrame() int64 {
@@ -3656,7 +4268,7 @@ type Reply struct {
 
 func (x *Reply) Reset() {
 	*x = Reply{}
-	mi := &file_opd_proto_msgTypes[40]
+	mi := &file_opd_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3668,7 +4280,7 @@ func (x *Reply) String() string {
 func (*Reply) ProtoMessage() {}
 
 func (x *Reply) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[40]
+	mi := &file_opd_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3681,7 +4293,7 @@ func (x *Reply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reply.ProtoReflect.Descriptor instead.
 func (*Reply) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{40}
+	return file_opd_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *Reply) GetOutcome() isReply_Outcome {
@@ -3756,7 +4368,7 @@ const file_opd_proto_rawDesc = "" +
 	"\x06tensor\x18\x06 \x01(\v2\x0e.opd.v1.TensorH\x00R\x06tensorB\x06\n" +
 	"\x04kind\"2\n" +
 	"\tValueList\x12%\n" +
-	"\x06values\x18\x01 \x03(\v2\r.opd.v1.ValueR\x06values\"\x8e\x02\n" +
+	"\x06values\x18\x01 \x03(\v2\r.opd.v1.ValueR\x06values\"\xa4\x02\n" +
 	"\x06Tensor\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x03R\x02id\x12\x14\n" +
 	"\x05dtype\x18\x02 \x01(\tR\x05dtype\x12\x14\n" +
@@ -3766,9 +4378,11 @@ const file_opd_proto_rawDesc = "" +
 	"\astrides\x18\x06 \x03(\x03R\astrides\x12\x1b\n" +
 	"\x06offset\x18\a \x01(\x03H\x01R\x06offset\x88\x01\x01\x12.\n" +
 	"\x06values\x18\b \x01(\v2\x16.google.protobuf.ValueR\x06values\x12\x1c\n" +
-	"\ttemporary\x18\t \x01(\bR\ttemporaryB\a\n" +
+	"\ttemporary\x18\t \x01(\bR\ttemporary\x12\x14\n" +
+	"\x05level\x18\n" +
+	" \x01(\x03R\x05levelB\a\n" +
 	"\x05_dataB\t\n" +
-	"\a_offset\"\x80\x04\n" +
+	"\a_offset\"\xca\x04\n" +
 	"\vCallRequest\x12\x0e\n" +
 	"\x02op\x18\x01 \x01(\tR\x02op\x12!\n" +
 	"\x04args\x18\x02 \x03(\v2\r.opd.v1.ValueR\x04args\x127\n" +
@@ -3777,7 +4391,11 @@ const file_opd_proto_rawDesc = "" +
 	"\ainclude\x18\x05 \x03(\tR\ainclude\x12\x18\n" +
 	"\aexclude\x18\x06 \x03(\tR\aexclude\x12\x1f\n" +
 	"\bdefaults\x18\a \x01(\bH\x00R\bdefaults\x88\x01\x01\x12&\n" +
-	"\finline_limit\x18\b \x01(\x03H\x01R\vinlineLimit\x88\x01\x01\x12\x1b\n" +
+	"\finline_limit\x18\b \x01(\x03H\x01R\vinlineLimit\x88\x01\x01\x12\x14\n" +
+	"\x05modes\x18\t \x03(\tR\x05modes\x12\x16\n" +
+	"\x06levels\x18\n" +
+	" \x03(\x03R\x06levels\x12\x1a\n" +
+	"\bautocast\x18\v \x01(\tR\bautocast\x12\x1b\n" +
 	"\tas_values\x18\f \x01(\bR\basValues\x12\x16\n" +
 	"\x06stream\x18\r \x01(\x03R\x06stream\x12\"\n" +
 	"\n" +
@@ -3897,14 +4515,16 @@ const file_opd_proto_rawDesc = "" +
 	"\n" +
 	"timeout_ms\x18\x0e \x01(\x03H\x00R\ttimeoutMs\x88\x01\x01\x12\x16\n" +
 	"\x06parent\x18\x0f \x01(\x03R\x06parentB\r\n" +
-	"\v_timeout_ms\"\xad\x02\n" +
+	"\v_timeout_ms\"\xd5\x02\n" +
 	"\x0fRegisterRequest\x12\x13\n" +
 	"\x02op\x18\x01 \x01(\tH\x00R\x02op\x88\x01\x01\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\tR\x03key\x12\x12\n" +
 	"\x04kind\x18\x03 \x01(\tR\x04kind\x12\x1a\n" +
 	"\boverride\x18\x04 \x01(\bR\boverride\x12\x17\n" +
 	"\x04data\x18\x05 \x01(\bH\x01R\x04data\x88\x01\x01\x12&\n" +
-	"\finline_limit\x18\x06 \x01(\x03H\x02R\vinlineLimit\x88\x01\x01\x12\x16\n" +
+	"\finline_limit\x18\x06 \x01(\x03H\x02R\vinlineLimit\x88\x01\x01\x12\x12\n" +
+	"\x04mode\x18\a \x01(\tR\x04mode\x12\x12\n" +
+	"\x04name\x18\b \x01(\tR\x04name\x12\x16\n" +
 	"\x06stream\x18\r \x01(\x03R\x06stream\x12\"\n" +
 	"\n" +
 	"timeout_ms\x18\x0e \x01(\x03H\x03R\ttimeoutMs\x88\x01\x01\x12\x16\n" +
@@ -3921,7 +4541,45 @@ const file_opd_proto_rawDesc = "" +
 	"\x06parent\x18\x0f \x01(\x03R\x06parentB\r\n" +
 	"\v_timeout_ms\"2\n" +
 	"\fRegistration\x12\"\n" +
-	"\fregistration\x18\x01 \x01(\x03R\fregistration\"\x92\x01\n" +
+	"\fregistration\x18\x01 \x01(\x03R\fregistration\"\xd7\x01\n" +
+	"\x10CreateKeyRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
+	"\x05above\x18\x02 \x01(\tR\x05above\x12\x1a\n" +
+	"\beveryone\x18\x03 \x01(\bR\beveryone\x12\x1a\n" +
+	"\boverride\x18\x04 \x01(\bR\boverride\x12\x16\n" +
+	"\x06stream\x18\r \x01(\x03R\x06stream\x12\"\n" +
+	"\n" +
+	"timeout_ms\x18\x0e \x01(\x03H\x00R\ttimeoutMs\x88\x01\x01\x12\x16\n" +
+	"\x06parent\x18\x0f \x01(\x03R\x06parentB\r\n" +
+	"\v_timeout_ms\"\x9d\x01\n" +
+	"\x12NameBackendRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n" +
+	"\x03key\x18\x02 \x01(\tR\x03key\x12\x16\n" +
+	"\x06stream\x18\r \x01(\x03R\x06stream\x12\"\n" +
+	"\n" +
+	"timeout_ms\x18\x0e \x01(\x03H\x00R\ttimeoutMs\x88\x01\x01\x12\x16\n" +
+	"\x06parent\x18\x0f \x01(\x03R\x06parentB\r\n" +
+	"\v_timeout_ms\"\x8a\x01\n" +
+	"\x11CreateModeRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
+	"\x06stream\x18\r \x01(\x03R\x06stream\x12\"\n" +
+	"\n" +
+	"timeout_ms\x18\x0e \x01(\x03H\x00R\ttimeoutMs\x88\x01\x01\x12\x16\n" +
+	"\x06parent\x18\x0f \x01(\x03R\x06parentB\r\n" +
+	"\v_timeout_ms\"\xe7\x01\n" +
+	"\x12CreateLevelRequest\x12\x17\n" +
+	"\x04size\x18\x01 \x01(\x03H\x00R\x04size\x88\x01\x01\x12\x1e\n" +
+	"\n" +
+	"randomness\x18\x02 \x01(\tR\n" +
+	"randomness\x12\x1f\n" +
+	"\bfallback\x18\x03 \x01(\bH\x01R\bfallback\x88\x01\x01\x12\x16\n" +
+	"\x06stream\x18\r \x01(\x03R\x06stream\x12\"\n" +
+	"\n" +
+	"timeout_ms\x18\x0e \x01(\x03H\x02R\ttimeoutMs\x88\x01\x01\x12\x16\n" +
+	"\x06parent\x18\x0f \x01(\x03R\x06parentB\a\n" +
+	"\x05_sizeB\v\n" +
+	"\t_fallbackB\r\n" +
+	"\v_timeout_ms\"\x92\x01\n" +
 	"\vSeedRequest\x12\x17\n" +
 	"\x04seed\x18\x01 \x01(\x03H\x00R\x04seed\x88\x01\x01\x12\x16\n" +
 	"\x06stream\x18\r \x01(\x03R\x06stream\x12\"\n" +
@@ -3959,7 +4617,7 @@ const file_opd_proto_rawDesc = "" +
 	"\n" +
 	"timeout_ms\x18\x0e \x01(\x03H\x00R\ttimeoutMs\x88\x01\x01\x12\x16\n" +
 	"\x06parent\x18\x0f \x01(\x03R\x06parentB\r\n" +
-	"\v_timeout_ms\"\xed\x01\n" +
+	"\v_timeout_ms\"\xe4\x02\n" +
 	"\rStatsResponse\x12 \n" +
 	"\vconnections\x18\x01 \x01(\x03R\vconnections\x12\x18\n" +
 	"\ahandles\x18\x02 \x01(\x03R\ahandles\x12!\n" +
@@ -3967,7 +4625,16 @@ const file_opd_proto_rawDesc = "" +
 	"\rregistrations\x18\x04 \x01(\x03R\rregistrations\x12\x16\n" +
 	"\x06frames\x18\x05 \x01(\x03R\x06frames\x12\x1a\n" +
 	"\bsegments\x18\x06 \x01(\x03R\bsegments\x12#\n" +
-	"\rsegment_bytes\x18\a \x01(\x03R\fsegmentBytes\"o\n" +
+	"\rsegment_bytes\x18\a \x01(\x03R\fsegmentBytes\x12\x12\n" +
+	"\x04keys\x18\b \x01(\x03R\x04keys\x12\x14\n" +
+	"\x05modes\x18\t \x01(\x03R\x05modes\x12\x16\n" +
+	"\x06levels\x18\n" +
+	" \x01(\x03R\x06levels\x123\n" +
+	"\tfallbacks\x18\v \x03(\v2\x15.opd.v1.FallbackCountR\tfallbacks\"G\n" +
+	"\rFallbackCount\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x0e\n" +
+	"\x02op\x18\x02 \x01(\tR\x02op\x12\x14\n" +
+	"\x05calls\x18\x03 \x01(\x03R\x05calls\"o\n" +
 	"\n" +
 	"OpsRequest\x12\x16\n" +
 	"\x06stream\x18\r \x01(\x03R\x06stream\x12\"\n" +
@@ -3976,9 +4643,10 @@ const file_opd_proto_rawDesc = "" +
 	"\x06parent\x18\x0f \x01(\x03R\x06parentB\r\n" +
 	"\v_timeout_ms\"\x1f\n" +
 	"\vOpsResponse\x12\x10\n" +
-	"\x03ops\x18\x01 \x03(\tR\x03ops\"\x82\x01\n" +
+	"\x03ops\x18\x01 \x03(\tR\x03ops\"\x94\x01\n" +
 	"\rSchemaRequest\x12\x0e\n" +
-	"\x02op\x18\x01 \x01(\tR\x02op\x12\x16\n" +
+	"\x02op\x18\x01 \x01(\tR\x02op\x12\x10\n" +
+	"\x03key\x18\x02 \x01(\tR\x03key\x12\x16\n" +
 	"\x06stream\x18\r \x01(\x03R\x06stream\x12\"\n" +
 	"\n" +
 	"timeout_ms\x18\x0e \x01(\x03H\x00R\ttimeoutMs\x88\x01\x01\x12\x16\n" +
@@ -4002,7 +4670,8 @@ const file_opd_proto_rawDesc = "" +
 	"\x04Slot\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12'\n" +
 	"\fregistration\x18\x02 \x01(\x03H\x00R\fregistration\x88\x01\x01B\x0f\n" +
-	"\r_registration\"\xa6\b\n" +
+	"\r_registration\"\xa1\n" +
+	"\n" +
 	"\x0eSessionRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x03R\x02id\x12\x16\n" +
 	"\x06notify\x18\x02 \x01(\bR\x06notify\x12%\n" +
@@ -4031,8 +4700,14 @@ const file_opd_proto_rawDesc = "" +
 	"\x06attach\x18\x1a \x01(\v2\x15.opd.v1.AttachRequestH\x00R\x06attach\x12/\n" +
 	"\x06detach\x18\x1b \x01(\v2\x15.opd.v1.DetachRequestH\x00R\x06detach\x12)\n" +
 	"\x04seed\x18\x1c \x01(\v2\x13.opd.v1.SeedRequestH\x00R\x04seed\x122\n" +
-	"\areserve\x18\x1d \x01(\v2\x16.opd.v1.ReserveRequestH\x00R\areserveB\x06\n" +
-	"\x04body\"\x8c\b\n" +
+	"\areserve\x18\x1d \x01(\v2\x16.opd.v1.ReserveRequestH\x00R\areserve\x129\n" +
+	"\n" +
+	"create_key\x18\x1e \x01(\v2\x18.opd.v1.CreateKeyRequestH\x00R\tcreateKey\x12?\n" +
+	"\fname_backend\x18\x1f \x01(\v2\x1a.opd.v1.NameBackendRequestH\x00R\vnameBackend\x12<\n" +
+	"\vcreate_mode\x18  \x01(\v2\x19.opd.v1.CreateModeRequestH\x00R\n" +
+	"createMode\x12?\n" +
+	"\fcreate_level\x18! \x01(\v2\x1a.opd.v1.CreateLevelRequestH\x00R\vcreateLevelB\x06\n" +
+	"\x04body\"\xf2\t\n" +
 	"\x0fSessionResponse\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x03R\x02id\x12+\n" +
 	"\awelcome\x18\x02 \x01(\v2\x0f.opd.v1.WelcomeH\x00R\awelcome\x12(\n" +
@@ -4062,7 +4737,13 @@ const file_opd_proto_rawDesc = "" +
 	"\x06attach\x18\x1a \x01(\v2\f.opd.v1.DoneH\x00R\x06attach\x12&\n" +
 	"\x06detach\x18\x1b \x01(\v2\f.opd.v1.DoneH\x00R\x06detach\x12\"\n" +
 	"\x04seed\x18\x1c \x01(\v2\f.opd.v1.DoneH\x00R\x04seed\x12*\n" +
-	"\areserve\x18\x1d \x01(\v2\x0e.opd.v1.SeriesH\x00R\areserveB\x06\n" +
+	"\areserve\x18\x1d \x01(\v2\x0e.opd.v1.SeriesH\x00R\areserve\x125\n" +
+	"\n" +
+	"create_key\x18\x1e \x01(\v2\x14.opd.v1.RegistrationH\x00R\tcreateKey\x129\n" +
+	"\fname_backend\x18\x1f \x01(\v2\x14.opd.v1.RegistrationH\x00R\vnameBackend\x127\n" +
+	"\vcreate_mode\x18  \x01(\v2\x14.opd.v1.RegistrationH\x00R\n" +
+	"createMode\x129\n" +
+	"\fcreate_level\x18! \x01(\v2\x14.opd.v1.RegistrationH\x00R\vcreateLevelB\x06\n" +
 	"\x04body\"U\n" +
 	"\aWelcome\x12\x14\n" +
 	"\x05token\x18\x01 \x01(\tR\x05token\x12\x18\n" +
@@ -4085,7 +4766,8 @@ const file_opd_proto_rawDesc = "" +
 	"redispatch\x18\x02 \x01(\bH\x00R\n" +
 	"redispatch\x12%\n" +
 	"\x05error\x18\x03 \x01(\v2\r.opd.v1.ErrorH\x00R\x05errorB\t\n" +
-	"\aoutcome2\xbd\b\n" +
+	"\aoutcome2\xbb\n" +
+	"\n" +
 	"\n" +
 	"Dispatcher\x12>\n" +
 	"\aSession\x12\x16.opd.v1.SessionRequest\x1a\x17.opd.v1.SessionResponse(\x010\x01\x121\n" +
@@ -4105,7 +4787,12 @@ const file_opd_proto_rawDesc = "" +
 	"\x06Define\x12\x15.opd.v1.DefineRequest\x1a\x14.opd.v1.Registration\x129\n" +
 	"\bRegister\x12\x17.opd.v1.RegisterRequest\x1a\x14.opd.v1.Registration\x125\n" +
 	"\n" +
-	"Unregister\x12\x19.opd.v1.UnregisterRequest\x1a\f.opd.v1.Done\x121\n" +
+	"Unregister\x12\x19.opd.v1.UnregisterRequest\x1a\f.opd.v1.Done\x12;\n" +
+	"\tCreateKey\x12\x18.opd.v1.CreateKeyRequest\x1a\x14.opd.v1.Registration\x12?\n" +
+	"\vNameBackend\x12\x1a.opd.v1.NameBackendRequest\x1a\x14.opd.v1.Registration\x12=\n" +
+	"\n" +
+	"CreateMode\x12\x19.opd.v1.CreateModeRequest\x1a\x14.opd.v1.Registration\x12?\n" +
+	"\vCreateLevel\x12\x1a.opd.v1.CreateLevelRequest\x1a\x14.opd.v1.Registration\x121\n" +
 	"\x04Info\x12\x13.opd.v1.InfoRequest\x1a\x14.opd.v1.InfoResponse\x124\n" +
 	"\x05Stats\x12\x14.opd.v1.StatsRequest\x1a\x15.opd.v1.StatsResponse\x12.\n" +
 	"\x03Ops\x12\x12.opd.v1.OpsRequest\x1a\x13.opd.v1.OpsResponse\x127\n" +
@@ -4124,170 +4811,192 @@ func file_opd_proto_rawDescGZIP() []byte {
 	return file_opd_proto_rawDescData
 }
 
-var file_opd_proto_msgTypes = make([]protoimpl.MessageInfo, 45)
+var file_opd_proto_msgTypes = make([]protoimpl.MessageInfo, 50)
 var file_opd_proto_goTypes = []any{
-	(*Value)(nil),             // 0: opd.v1.Value
-	(*ValueList)(nil),         // 1: opd.v1.ValueList
-	(*Tensor)(nil),            // 2: opd.v1.Tensor
-	(*CallRequest)(nil),       // 3: opd.v1.CallRequest
-	(*Keep)(nil),              // 4: opd.v1.Keep
-	(*RedispatchRequest)(nil), // 5: opd.v1.RedispatchRequest
-	(*CancelRequest)(nil),     // 6: opd.v1.CancelRequest
-	(*KeyList)(nil),           // 7: opd.v1.KeyList
-	(*CallResponse)(nil),      // 8: opd.v1.CallResponse
-	(*PutRequest)(nil),        // 9: opd.v1.PutRequest
-	(*AllocateRequest)(nil),   // 10: opd.v1.AllocateRequest
-	(*GetRequest)(nil),        // 11: opd.v1.GetRequest
-	(*WriteRequest)(nil),      // 12: opd.v1.WriteRequest
-	(*FreeRequest)(nil),       // 13: opd.v1.FreeRequest
-	(*AttachRequest)(nil),     // 14: opd.v1.AttachRequest
-	(*DetachRequest)(nil),     // 15: opd.v1.DetachRequest
-	(*Done)(nil),              // 16: opd.v1.Done
-	(*DefineRequest)(nil),     // 17: opd.v1.DefineRequest
-	(*RegisterRequest)(nil),   // 18: opd.v1.RegisterRequest
-	(*UnregisterRequest)(nil), // 19: opd.v1.UnregisterRequest
-	(*Registration)(nil),      // 20: opd.v1.Registration
-	(*SeedRequest)(nil),       // 21: opd.v1.SeedRequest
-	(*ReserveRequest)(nil),    // 22: opd.v1.ReserveRequest
-	(*Series)(nil),            // 23: opd.v1.Series
-	(*InfoRequest)(nil),       // 24: opd.v1.InfoRequest
-	(*InfoResponse)(nil),      // 25: opd.v1.InfoResponse
-	(*StatsRequest)(nil),      // 26: opd.v1.StatsRequest
-	(*StatsResponse)(nil),     // 27: opd.v1.StatsResponse
-	(*OpsRequest)(nil),        // 28: opd.v1.OpsRequest
-	(*OpsResponse)(nil),       // 29: opd.v1.OpsResponse
-	(*SchemaRequest)(nil),     // 30: opd.v1.SchemaRequest
-	(*SchemaResponse)(nil),    // 31: opd.v1.SchemaResponse
-	(*TableRequest)(nil),      // 32: opd.v1.TableRequest
-	(*TableResponse)(nil),     // 33: opd.v1.TableResponse
-	(*Slot)(nil),              // 34: opd.v1.Slot
-	(*SessionRequest)(nil),    // 35: opd.v1.SessionRequest
-	(*SessionResponse)(nil),   // 36: opd.v1.SessionResponse
-	(*Welcome)(nil),           // 37: opd.v1.Welcome
-	(*Error)(nil),             // 38: opd.v1.Error
-	(*Invoke)(nil),            // 39: opd.v1.Invoke
-	(*Reply)(nil),             // 40: opd.v1.Reply
-	nil,                       // 41: opd.v1.CallRequest.KwargsEntry
-	nil,                       // 42: opd.v1.RedispatchRequest.KwargsEntry
-	nil,                       // 43: opd.v1.InfoResponse.LimitsEntry
-	nil,                       // 44: opd.v1.TableResponse.SlotsEntry
-	(*structpb.Value)(nil),    // 45: google.protobuf.Value
+	(*Value)(nil),              // 0: opd.v1.Value
+	(*ValueList)(nil),          // 1: opd.v1.ValueList
+	(*Tensor)(nil),             // 2: opd.v1.Tensor
+	(*CallRequest)(nil),        // 3: opd.v1.CallRequest
+	(*Keep)(nil),               // 4: opd.v1.Keep
+	(*RedispatchRequest)(nil),  // 5: opd.v1.RedispatchRequest
+	(*CancelRequest)(nil),      // 6: opd.v1.CancelRequest
+	(*KeyList)(nil),            // 7: opd.v1.KeyList
+	(*CallResponse)(nil),       // 8: opd.v1.CallResponse
+	(*PutRequest)(nil),         // 9: opd.v1.PutRequest
+	(*AllocateRequest)(nil),    // 10: opd.v1.AllocateRequest
+	(*GetRequest)(nil),         // 11: opd.v1.GetRequest
+	(*WriteRequest)(nil),       // 12: opd.v1.WriteRequest
+	(*FreeRequest)(nil),        // 13: opd.v1.FreeRequest
+	(*AttachRequest)(nil),      // 14: opd.v1.AttachRequest
+	(*DetachRequest)(nil),      // 15: opd.v1.DetachRequest
+	(*Done)(nil),               // 16: opd.v1.Done
+	(*DefineRequest)(nil),      // 17: opd.v1.DefineRequest
+	(*RegisterRequest)(nil),    // 18: opd.v1.RegisterRequest
+	(*UnregisterRequest)(nil),  // 19: opd.v1.UnregisterRequest
+	(*Registration)(nil),       // 20: opd.v1.Registration
+	(*CreateKeyRequest)(nil),   // 21: opd.v1.CreateKeyRequest
+	(*NameBackendRequest)(nil), // 22: opd.v1.NameBackendRequest
+	(*CreateModeRequest)(nil),  // 23: opd.v1.CreateModeRequest
+	(*CreateLevelRequest)(nil), // 24: opd.v1.CreateLevelRequest
+	(*SeedRequest)(nil),        // 25: opd.v1.SeedRequest
+	(*ReserveRequest)(nil),     // 26: opd.v1.ReserveRequest
+	(*Series)(nil),             // 27: opd.v1.Series
+	(*InfoRequest)(nil),        // 28: opd.v1.InfoRequest
+	(*InfoResponse)(nil),       // 29: opd.v1.InfoResponse
+	(*StatsRequest)(nil),       // 30: opd.v1.StatsRequest
+	(*StatsResponse)(nil),      // 31: opd.v1.StatsResponse
+	(*FallbackCount)(nil),      // 32: opd.v1.FallbackCount
+	(*OpsRequest)(nil),         // 33: opd.v1.OpsRequest
+	(*OpsResponse)(nil),        // 34: opd.v1.OpsResponse
+	(*SchemaRequest)(nil),      // 35: opd.v1.SchemaRequest
+	(*SchemaResponse)(nil),     // 36: opd.v1.SchemaResponse
+	(*TableRequest)(nil),       // 37: opd.v1.TableRequest
+	(*TableResponse)(nil),      // 38: opd.v1.TableResponse
+	(*Slot)(nil),               // 39: opd.v1.Slot
+	(*SessionRequest)(nil),     // 40: opd.v1.SessionRequest
+	(*SessionResponse)(nil),    // 41: opd.v1.SessionResponse
+	(*Welcome)(nil),            // 42: opd.v1.Welcome
+	(*Error)(nil),              // 43: opd.v1.Error
+	(*Invoke)(nil),             // 44: opd.v1.Invoke
+	(*Reply)(nil),              // 45: opd.v1.Reply
+	nil,                        // 46: opd.v1.CallRequest.KwargsEntry
+	nil,                        // 47: opd.v1.RedispatchRequest.KwargsEntry
+	nil,                        // 48: opd.v1.InfoResponse.LimitsEntry
+	nil,                        // 49: opd.v1.TableResponse.SlotsEntry
+	(*structpb.Value)(nil),     // 50: google.protobuf.Value
 }
 var file_opd_proto_depIdxs = []int32{
-	1,  // 0: opd.v1.Value.list:type_name -> opd.v1.ValueList
-	2,  // 1: opd.v1.Value.tensor:type_name -> opd.v1.Tensor
-	0,  // 2: opd.v1.ValueList.values:type_name -> opd.v1.Value
-	45, // 3: opd.v1.Tensor.values:type_name -> google.protobuf.Value
-	0,  // 4: opd.v1.CallRequest.args:type_name -> opd.v1.Value
-	41, // 5: opd.v1.CallRequest.kwargs:type_name -> opd.v1.CallRequest.KwargsEntry
-	4,  // 6: opd.v1.CallRequest.keep:type_name -> opd.v1.Keep
-	1,  // 7: opd.v1.RedispatchRequest.args:type_name -> opd.v1.ValueList
-	42, // 8: opd.v1.RedispatchRequest.kwargs:type_name -> opd.v1.RedispatchRequest.KwargsEntry
-	4,  // 9: opd.v1.RedispatchRequest.keep:type_name -> opd.v1.Keep
-	7,  // 10: opd.v1.RedispatchRequest.keys:type_name -> opd.v1.KeyList
-	0,  // 11: opd.v1.CallResponse.results:type_name -> opd.v1.Value
-	2,  // 12: opd.v1.PutRequest.tensor:type_name -> opd.v1.Tensor
-	2,  // 13: opd.v1.GetRequest.into:type_name -> opd.v1.Tensor
-	2,  // 14: opd.v1.WriteRequest.from:type_name -> opd.v1.Tensor
-	43, // 15: opd.v1.InfoResponse.limits:type_name -> opd.v1.InfoResponse.LimitsEntry
-	44, // 16: opd.v1.TableResponse.slots:type_name -> opd.v1.TableResponse.SlotsEntry
-	40, // 17: opd.v1.SessionRequest.reply:type_name -> opd.v1.Reply
-	3,  // 18: opd.v1.SessionRequest.call:type_name -> opd.v1.CallRequest
-	5,  // 19: opd.v1.SessionRequest.redispatch:type_name -> opd.v1.RedispatchRequest
-	9,  // 20: opd.v1.SessionRequest.put:type_name -> opd.v1.PutRequest
-	10, // 21: opd.v1.SessionRequest.allocate:type_name -> opd.v1.AllocateRequest
-	11, // 22: opd.v1.SessionRequest.get:type_name -> opd.v1.GetRequest
-	12, // 23: opd.v1.SessionRequest.write:type_name -> opd.v1.WriteRequest
-	13, // 24: opd.v1.SessionRequest.free:type_name -> opd.v1.FreeRequest
-	17, // 25: opd.v1.SessionRequest.define:type_name -> opd.v1.DefineRequest
-	18, // 26: opd.v1.SessionRequest.register:type_name -> opd.v1.RegisterRequest
-	19, // 27: opd.v1.SessionRequest.unregister:type_name -> opd.v1.UnregisterRequest
-	24, // 28: opd.v1.SessionRequest.info:type_name -> opd.v1.InfoRequest
-	26, // 29: opd.v1.SessionRequest.stats:type_name -> opd.v1.StatsRequest
-	28, // 30: opd.v1.SessionRequest.ops:type_name -> opd.v1.OpsRequest
-	30, // 31: opd.v1.SessionRequest.schema:type_name -> opd.v1.SchemaRequest
-	32, // 32: opd.v1.SessionRequest.table:type_name -> opd.v1.TableRequest
-	6,  // 33: opd.v1.SessionRequest.cancel:type_name -> opd.v1.CancelRequest
-	14, // 34: opd.v1.SessionRequest.attach:type_name -> opd.v1.AttachRequest
-	15, // 35: opd.v1.SessionRequest.detach:type_name -> opd.v1.DetachRequest
-	21, // 36: opd.v1.SessionRequest.seed:type_name -> opd.v1.SeedRequest
-	22, // 37: opd.v1.SessionRequest.reserve:type_name -> opd.v1.ReserveRequest
-	37, // 38: opd.v1.SessionResponse.welcome:type_name -> opd.v1.Welcome
-	39, // 39: opd.v1.SessionResponse.invoke:type_name -> opd.v1.Invoke
-	38, // 40: opd.v1.SessionResponse.error:type_name -> opd.v1.Error
-	8,  // 41: opd.v1.SessionResponse.call:type_name -> opd.v1.CallResponse
-	8,  // 42: opd.v1.SessionResponse.redispatch:type_name -> opd.v1.CallResponse
-	2,  // 43: opd.v1.SessionResponse.put:type_name -> opd.v1.Tensor
-	2,  // 44: opd.v1.SessionResponse.allocate:type_name -> opd.v1.Tensor
-	2,  // 45: opd.v1.SessionResponse.get:type_name -> opd.v1.Tensor
-	16, // 46: opd.v1.SessionResponse.write:type_name -> opd.v1.Done
-	16, // 47: opd.v1.SessionResponse.free:type_name -> opd.v1.Done
-	20, // 48: opd.v1.SessionResponse.define:type_name -> opd.v1.Registration
-	20, // 49: opd.v1.SessionResponse.register:type_name -> opd.v1.Registration
-	16, // 50: opd.v1.SessionResponse.unregister:type_name -> opd.v1.Done
-	25, // 51: opd.v1.SessionResponse.info:type_name -> opd.v1.InfoResponse
-	27, // 52: opd.v1.SessionResponse.stats:type_name -> opd.v1.StatsResponse
-	29, // 53: opd.v1.SessionResponse.ops:type_name -> opd.v1.OpsResponse
-	31, // 54: opd.v1.SessionResponse.schema:type_name -> opd.v1.SchemaResponse
-	33, // 55: opd.v1.SessionResponse.table:type_name -> opd.v1.TableResponse
-	16, // 56: opd.v1.SessionResponse.cancel:type_name -> opd.v1.Done
-	16, // 57: opd.v1.SessionResponse.attach:type_name -> opd.v1.Done
-	16, // 58: opd.v1.SessionResponse.detach:type_name -> opd.v1.Done
-	16, // 59: opd.v1.SessionResponse.seed:type_name -> opd.v1.Done
-	23, // 60: opd.v1.SessionResponse.reserve:type_name -> opd.v1.Series
-	0,  // 61: opd.v1.Invoke.args:type_name -> opd.v1.Value
-	1,  // 62: opd.v1.Reply.results:type_name -> opd.v1.ValueList
-	38, // 63: opd.v1.Reply.error:type_name -> opd.v1.Error
-	0,  // 64: opd.v1.CallRequest.KwargsEntry.value:type_name -> opd.v1.Value
-	0,  // 65: opd.v1.RedispatchRequest.KwargsEntry.value:type_name -> opd.v1.Value
-	34, // 66: opd.v1.TableResponse.SlotsEntry.value:type_name -> opd.v1.Slot
-	35, // 67: opd.v1.Dispatcher.Session:input_type -> opd.v1.SessionRequest
-	3,  // 68: opd.v1.Dispatcher.Call:input_type -> opd.v1.CallRequest
-	5,  // 69: opd.v1.Dispatcher.Redispatch:input_type -> opd.v1.RedispatchRequest
-	6,  // 70: opd.v1.Dispatcher.Cancel:input_type -> opd.v1.CancelRequest
-	9,  // 71: opd.v1.Dispatcher.Put:input_type -> opd.v1.PutRequest
-	10, // 72: opd.v1.Dispatcher.Allocate:input_type -> opd.v1.AllocateRequest
-	11, // 73: opd.v1.Dispatcher.Get:input_type -> opd.v1.GetRequest
-	12, // 74: opd.v1.Dispatcher.Write:input_type -> opd.v1.WriteRequest
-	13, // 75: opd.v1.Dispatcher.Free:input_type -> opd.v1.FreeRequest
-	14, // 76: opd.v1.Dispatcher.Attach:input_type -> opd.v1.AttachRequest
-	15, // 77: opd.v1.Dispatcher.Detach:input_type -> opd.v1.DetachRequest
-	21, // 78: opd.v1.Dispatcher.Seed:input_type -> opd.v1.SeedRequest
-	22, // 79: opd.v1.Dispatcher.Reserve:input_type -> opd.v1.ReserveRequest
-	17, // 80: opd.v1.Dispatcher.Define:input_type -> opd.v1.DefineRequest
-	18, // 81: opd.v1.Dispatcher.Register:input_type -> opd.v1.RegisterRequest
-	19, // 82: opd.v1.Dispatcher.Unregister:input_type -> opd.v1.UnregisterRequest
-	24, // 83: opd.v1.Dispatcher.Info:input_type -> opd.v1.InfoRequest
-	26, // 84: opd.v1.Dispatcher.Stats:input_type -> opd.v1.StatsRequest
-	28, // 85: opd.v1.Dispatcher.Ops:input_type -> opd.v1.OpsRequest
-	30, // 86: opd.v1.Dispatcher.Schema:input_type -> opd.v1.SchemaRequest
-	32, // 87: opd.v1.Dispatcher.Table:input_type -> opd.v1.TableRequest
-	36, // 88: opd.v1.Dispatcher.Session:output_type -> opd.v1.SessionResponse
-	8,  // 89: opd.v1.Dispatcher.Call:output_type -> opd.v1.CallResponse
-	8,  // 90: opd.v1.Dispatcher.Redispatch:output_type -> opd.v1.CallResponse
-	16, // 91: opd.v1.Dispatcher.Cancel:output_type -> opd.v1.Done
-	2,  // 92: opd.v1.Dispatcher.Put:output_type -> opd.v1.Tensor
-	2,  // 93: opd.v1.Dispatcher.Allocate:output_type -> opd.v1.Tensor
-	2,  // 94: opd.v1.Dispatcher.Get:output_type -> opd.v1.Tensor
-	16, // 95: opd.v1.Dispatcher.Write:output_type -> opd.v1.Done
-	16, // 96: opd.v1.Dispatcher.Free:output_type -> opd.v1.Done
-	16, // 97: opd.v1.Dispatcher.Attach:output_type -> opd.v1.Done
-	16, // 98: opd.v1.Dispatcher.Detach:output_type -> opd.v1.Done
-	16, // 99: opd.v1.Dispatcher.Seed:output_type -> opd.v1.Done
-	23, // 100: opd.v1.Dispatcher.Reserve:output_type -> opd.v1.Series
-	20, // 101: opd.v1.Dispatcher.Define:output_type -> opd.v1.Registration
-	20, // 102: opd.v1.Dispatcher.Register:output_type -> opd.v1.Registration
-	16, // 103: opd.v1.Dispatcher.Unregister:output_type -> opd.v1.Done
-	25, // 104: opd.v1.Dispatcher.Info:output_type -> opd.v1.InfoResponse
-	27, // 105: opd.v1.Dispatcher.Stats:output_type -> opd.v1.StatsResponse
-	29, // 106: opd.v1.Dispatcher.Ops:output_type -> opd.v1.OpsResponse
-	31, // 107: opd.v1.Dispatcher.Schema:output_type -> opd.v1.SchemaResponse
-	33, // 108: opd.v1.Dispatcher.Table:output_type -> opd.v1.TableResponse
-	88, // [88:109] is the sub-list for method output_type
-	67, // [67:88] is the sub-list for method input_type
-	67, // [67:67] is the sub-list for extension type_name
-	67, // [67:67] is the sub-list for extension extendee
-	0,  // [0:67] is the sub-list for field type_name
+	1,   // 0: opd.v1.Value.list:type_name -> opd.v1.ValueList
+	2,   // 1: opd.v1.Value.tensor:type_name -> opd.v1.Tensor
+	0,   // 2: opd.v1.ValueList.values:type_name -> opd.v1.Value
+	50,  // 3: opd.v1.Tensor.values:type_name -> google.protobuf.Value
+	0,   // 4: opd.v1.CallRequest.args:type_name -> opd.v1.Value
+	46,  // 5: opd.v1.CallRequest.kwargs:type_name -> opd.v1.CallRequest.KwargsEntry
+	4,   // 6: opd.v1.CallRequest.keep:type_name -> opd.v1.Keep
+	1,   // 7: opd.v1.RedispatchRequest.args:type_name -> opd.v1.ValueList
+	47,  // 8: opd.v1.RedispatchRequest.kwargs:type_name -> opd.v1.RedispatchRequest.KwargsEntry
+	4,   // 9: opd.v1.RedispatchRequest.keep:type_name -> opd.v1.Keep
+	7,   // 10: opd.v1.RedispatchRequest.keys:type_name -> opd.v1.KeyList
+	0,   // 11: opd.v1.CallResponse.results:type_name -> opd.v1.Value
+	2,   // 12: opd.v1.PutRequest.tensor:type_name -> opd.v1.Tensor
+	2,   // 13: opd.v1.GetRequest.into:type_name -> opd.v1.Tensor
+	2,   // 14: opd.v1.WriteRequest.from:type_name -> opd.v1.Tensor
+	48,  // 15: opd.v1.InfoResponse.limits:type_name -> opd.v1.InfoResponse.LimitsEntry
+	32,  // 16: opd.v1.StatsResponse.fallbacks:type_name -> opd.v1.FallbackCount
+	49,  // 17: opd.v1.TableResponse.slots:type_name -> opd.v1.TableResponse.SlotsEntry
+	45,  // 18: opd.v1.SessionRequest.reply:type_name -> opd.v1.Reply
+	3,   // 19: opd.v1.SessionRequest.call:type_name -> opd.v1.CallRequest
+	5,   // 20: opd.v1.SessionRequest.redispatch:type_name -> opd.v1.RedispatchRequest
+	9,   // 21: opd.v1.SessionRequest.put:type_name -> opd.v1.PutRequest
+	10,  // 22: opd.v1.SessionRequest.allocate:type_name -> opd.v1.AllocateRequest
+	11,  // 23: opd.v1.SessionRequest.get:type_name -> opd.v1.GetRequest
+	12,  // 24: opd.v1.SessionRequest.write:type_name -> opd.v1.WriteRequest
+	13,  // 25: opd.v1.SessionRequest.free:type_name -> opd.v1.FreeRequest
+	17,  // 26: opd.v1.SessionRequest.define:type_name -> opd.v1.DefineRequest
+	18,  // 27: opd.v1.SessionRequest.register:type_name -> opd.v1.RegisterRequest
+	19,  // 28: opd.v1.SessionRequest.unregister:type_name -> opd.v1.UnregisterRequest
+	28,  // 29: opd.v1.SessionRequest.info:type_name -> opd.v1.InfoRequest
+	30,  // 30: opd.v1.SessionRequest.stats:type_name -> opd.v1.StatsRequest
+	33,  // 31: opd.v1.SessionRequest.ops:type_name -> opd.v1.OpsRequest
+	35,  // 32: opd.v1.SessionRequest.schema:type_name -> opd.v1.SchemaRequest
+	37,  // 33: opd.v1.SessionRequest.table:type_name -> opd.v1.TableRequest
+	6,   // 34: opd.v1.SessionRequest.cancel:type_name -> opd.v1.CancelRequest
+	14,  // 35: opd.v1.SessionRequest.attach:type_name -> opd.v1.AttachRequest
+	15,  // 36: opd.v1.SessionRequest.detach:type_name -> opd.v1.DetachRequest
+	25,  // 37: opd.v1.SessionRequest.seed:type_name -> opd.v1.SeedRequest
+	26,  // 38: opd.v1.SessionRequest.reserve:type_name -> opd.v1.ReserveRequest
+	21,  // 39: opd.v1.SessionRequest.create_key:type_name -> opd.v1.CreateKeyRequest
+	22,  // 40: opd.v1.SessionRequest.name_backend:type_name -> opd.v1.NameBackendRequest
+	23,  // 41: opd.v1.SessionRequest.create_mode:type_name -> opd.v1.CreateModeRequest
+	24,  // 42: opd.v1.SessionRequest.create_level:type_name -> opd.v1.CreateLevelRequest
+	42,  // 43: opd.v1.SessionResponse.welcome:type_name -> opd.v1.Welcome
+	44,  // 44: opd.v1.SessionResponse.invoke:type_name -> opd.v1.Invoke
+	43,  // 45: opd.v1.SessionResponse.error:type_name -> opd.v1.Error
+	8,   // 46: opd.v1.SessionResponse.call:type_name -> opd.v1.CallResponse
+	8,   // 47: opd.v1.SessionResponse.redispatch:type_name -> opd.v1.CallResponse
+	2,   // 48: opd.v1.SessionResponse.put:type_name -> opd.v1.Tensor
+	2,   // 49: opd.v1.SessionResponse.allocate:type_name -> opd.v1.Tensor
+	2,   // 50: opd.v1.SessionResponse.get:type_name -> opd.v1.Tensor
+	16,  // 51: opd.v1.SessionResponse.write:type_name -> opd.v1.Done
+	16,  // 52: opd.v1.SessionResponse.free:type_name -> opd.v1.Done
+	20,  // 53: opd.v1.SessionResponse.define:type_name -> opd.v1.Registration
+	20,  // 54: opd.v1.SessionResponse.register:type_name -> opd.v1.Registration
+	16,  // 55: opd.v1.SessionResponse.unregister:type_name -> opd.v1.Done
+	29,  // 56: opd.v1.SessionResponse.info:type_name -> opd.v1.InfoResponse
+	31,  // 57: opd.v1.SessionResponse.stats:type_name -> opd.v1.StatsResponse
+	34,  // 58: opd.v1.SessionResponse.ops:type_name -> opd.v1.OpsResponse
+	36,  // 59: opd.v1.SessionResponse.schema:type_name -> opd.v1.SchemaResponse
+	38,  // 60: opd.v1.SessionResponse.table:type_name -> opd.v1.TableResponse
+	16,  // 61: opd.v1.SessionResponse.cancel:type_name -> opd.v1.Done
+	16,  // 62: opd.v1.SessionResponse.attach:type_name -> opd.v1.Done
+	16,  // 63: opd.v1.SessionResponse.detach:type_name -> opd.v1.Done
+	16,  // 64: opd.v1.SessionResponse.seed:type_name -> opd.v1.Done
+	27,  // 65: opd.v1.SessionResponse.reserve:type_name -> opd.v1.Series
+	20,  // 66: opd.v1.SessionResponse.create_key:type_name -> opd.v1.Registration
+	20,  // 67: opd.v1.SessionResponse.name_backend:type_name -> opd.v1.Registration
+	20,  // 68: opd.v1.SessionResponse.create_mode:type_name -> opd.v1.Registration
+	20,  // 69: opd.v1.SessionResponse.create_level:type_name -> opd.v1.Registration
+	0,   // 70: opd.v1.Invoke.args:type_name -> opd.v1.Value
+	1,   // 71: opd.v1.Reply.results:type_name -> opd.v1.ValueList
+	43,  // 72: opd.v1.Reply.error:type_name -> opd.v1.Error
+	0,   // 73: opd.v1.CallRequest.KwargsEntry.value:type_name -> opd.v1.Value
+	0,   // 74: opd.v1.RedispatchRequest.KwargsEntry.value:type_name -> opd.v1.Value
+	39,  // 75: opd.v1.TableResponse.SlotsEntry.value:type_name -> opd.v1.Slot
+	40,  // 76: opd.v1.Dispatcher.Session:input_type -> opd.v1.SessionRequest
+	3,   // 77: opd.v1.Dispatcher.Call:input_type -> opd.v1.CallRequest
+	5,   // 78: opd.v1.Dispatcher.Redispatch:input_type -> opd.v1.RedispatchRequest
+	6,   // 79: opd.v1.Dispatcher.Cancel:input_type -> opd.v1.CancelRequest
+	9,   // 80: opd.v1.Dispatcher.Put:input_type -> opd.v1.PutRequest
+	10,  // 81: opd.v1.Dispatcher.Allocate:input_type -> opd.v1.AllocateRequest
+	11,  // 82: opd.v1.Dispatcher.Get:input_type -> opd.v1.GetRequest
+	12,  // 83: opd.v1.Dispatcher.Write:input_type -> opd.v1.WriteRequest
+	13,  // 84: opd.v1.Dispatcher.Free:input_type -> opd.v1.FreeRequest
+	14,  // 85: opd.v1.Dispatcher.Attach:input_type -> opd.v1.AttachRequest
+	15,  // 86: opd.v1.Dispatcher.Detach:input_type -> opd.v1.DetachRequest
+	25,  // 87: opd.v1.Dispatcher.Seed:input_type -> opd.v1.SeedRequest
+	26,  // 88: opd.v1.Dispatcher.Reserve:input_type -> opd.v1.ReserveRequest
+	17,  // 89: opd.v1.Dispatcher.Define:input_type -> opd.v1.DefineRequest
+	18,  // 90: opd.v1.Dispatcher.Register:input_type -> opd.v1.RegisterRequest
+	19,  // 91: opd.v1.Dispatcher.Unregister:input_type -> opd.v1.UnregisterRequest
+	21,  // 92: opd.v1.Dispatcher.CreateKey:input_type -> opd.v1.CreateKeyRequest
+	22,  // 93: opd.v1.Dispatcher.NameBackend:input_type -> opd.v1.NameBackendRequest
+	23,  // 94: opd.v1.Dispatcher.CreateMode:input_type -> opd.v1.CreateModeRequest
+	24,  // 95: opd.v1.Dispatcher.CreateLevel:input_type -> opd.v1.CreateLevelRequest
+	28,  // 96: opd.v1.Dispatcher.Info:input_type -> opd.v1.InfoRequest
+	30,  // 97: opd.v1.Dispatcher.Stats:input_type -> opd.v1.StatsRequest
+	33,  // 98: opd.v1.Dispatcher.Ops:input_type -> opd.v1.OpsRequest
+	35,  // 99: opd.v1.Dispatcher.Schema:input_type -> opd.v1.SchemaRequest
+	37,  // 100: opd.v1.Dispatcher.Table:input_type -> opd.v1.TableRequest
+	41,  // 101: opd.v1.Dispatcher.Session:output_type -> opd.v1.SessionResponse
+	8,   // 102: opd.v1.Dispatcher.Call:output_type -> opd.v1.CallResponse
+	8,   // 103: opd.v1.Dispatcher.Redispatch:output_type -> opd.v1.CallResponse
+	16,  // 104: opd.v1.Dispatcher.Cancel:output_type -> opd.v1.Done
+	2,   // 105: opd.v1.Dispatcher.Put:output_type -> opd.v1.Tensor
+	2,   // 106: opd.v1.Dispatcher.Allocate:output_type -> opd.v1.Tensor
+	2,   // 107: opd.v1.Dispatcher.Get:output_type -> opd.v1.Tensor
+	16,  // 108: opd.v1.Dispatcher.Write:output_type -> opd.v1.Done
+	16,  // 109: opd.v1.Dispatcher.Free:output_type -> opd.v1.Done
+	16,  // 110: opd.v1.Dispatcher.Attach:output_type -> opd.v1.Done
+	16,  // 111: opd.v1.Dispatcher.Detach:output_type -> opd.v1.Done
+	16,  // 112: opd.v1.Dispatcher.Seed:output_type -> opd.v1.Done
+	27,  // 113: opd.v1.Dispatcher.Reserve:output_type -> opd.v1.Series
+	20,  // 114: opd.v1.Dispatcher.Define:output_type -> opd.v1.Registration
+	20,  // 115: opd.v1.Dispatcher.Register:output_type -> opd.v1.Registration
+	16,  // 116: opd.v1.Dispatcher.Unregister:output_type -> opd.v1.Done
+	20,  // 117: opd.v1.Dispatcher.CreateKey:output_type -> opd.v1.Registration
+	20,  // 118: opd.v1.Dispatcher.NameBackend:output_type -> opd.v1.Registration
+	20,  // 119: opd.v1.Dispatcher.CreateMode:output_type -> opd.v1.Registration
+	20,  // 120: opd.v1.Dispatcher.CreateLevel:output_type -> opd.v1.Registration
+	29,  // 121: opd.v1.Dispatcher.Info:output_type -> opd.v1.InfoResponse
+	31,  // 122: opd.v1.Dispatcher.Stats:output_type -> opd.v1.StatsResponse
+	34,  // 123: opd.v1.Dispatcher.Ops:output_type -> opd.v1.OpsResponse
+	36,  // 124: opd.v1.Dispatcher.Schema:output_type -> opd.v1.SchemaResponse
+	38,  // 125: opd.v1.Dispatcher.Table:output_type -> opd.v1.TableResponse
+	101, // [101:126] is the sub-list for method output_type
+	76,  // [76:101] is the sub-list for method input_type
+	76,  // [76:76] is the sub-list for extension type_name
+	76,  // [76:76] is the sub-list for extension extendee
+	0,   // [0:76] is the sub-list for field type_name
 }
 
 func init() { file_opd_proto_init() }
@@ -4319,13 +5028,17 @@ func file_opd_proto_init() {
 	file_opd_proto_msgTypes[19].OneofWrappers = []any{}
 	file_opd_proto_msgTypes[21].OneofWrappers = []any{}
 	file_opd_proto_msgTypes[22].OneofWrappers = []any{}
+	file_opd_proto_msgTypes[23].OneofWrappers = []any{}
 	file_opd_proto_msgTypes[24].OneofWrappers = []any{}
+	file_opd_proto_msgTypes[25].OneofWrappers = []any{}
 	file_opd_proto_msgTypes[26].OneofWrappers = []any{}
 	file_opd_proto_msgTypes[28].OneofWrappers = []any{}
 	file_opd_proto_msgTypes[30].OneofWrappers = []any{}
-	file_opd_proto_msgTypes[32].OneofWrappers = []any{}
-	file_opd_proto_msgTypes[34].OneofWrappers = []any{}
-	file_opd_proto_msgTypes[35].OneofWrappers = []any{
+	file_opd_proto_msgTypes[33].OneofWrappers = []any{}
+	file_opd_proto_msgTypes[35].OneofWrappers = []any{}
+	file_opd_proto_msgTypes[37].OneofWrappers = []any{}
+	file_opd_proto_msgTypes[39].OneofWrappers = []any{}
+	file_opd_proto_msgTypes[40].OneofWrappers = []any{
 		(*SessionRequest_Reply)(nil),
 		(*SessionRequest_Call)(nil),
 		(*SessionRequest_Redispatch)(nil),
@@ -4347,8 +5060,12 @@ func file_opd_proto_init() {
 		(*SessionRequest_Detach)(nil),
 		(*SessionRequest_Seed)(nil),
 		(*SessionRequest_Reserve)(nil),
+		(*SessionRequest_CreateKey)(nil),
+		(*SessionRequest_NameBackend)(nil),
+		(*SessionRequest_CreateMode)(nil),
+		(*SessionRequest_CreateLevel)(nil),
 	}
-	file_opd_proto_msgTypes[36].OneofWrappers = []any{
+	file_opd_proto_msgTypes[41].OneofWrappers = []any{
 		(*SessionResponse_Welcome)(nil),
 		(*SessionResponse_Invoke)(nil),
 		(*SessionResponse_Error)(nil),
@@ -4372,8 +5089,12 @@ func file_opd_proto_init() {
 		(*SessionResponse_Detach)(nil),
 		(*SessionResponse_Seed)(nil),
 		(*SessionResponse_Reserve)(nil),
+		(*SessionResponse_CreateKey)(nil),
+		(*SessionResponse_NameBackend)(nil),
+		(*SessionResponse_CreateMode)(nil),
+		(*SessionResponse_CreateLevel)(nil),
 	}
-	file_opd_proto_msgTypes[40].OneofWrappers = []any{
+	file_opd_proto_msgTypes[45].OneofWrappers = []any{
 		(*Reply_Results)(nil),
 		(*Reply_Redispatch)(nil),
 		(*Reply_Error)(nil),
@@ -4384,7 +5105,7 @@ func file_opd_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_opd_proto_rawDesc), len(file_opd_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   45,
+			NumMessages:   50,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -35,27 +35,31 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	Dispatcher_Session_FullMethodName    = "/opd.v1.Dispatcher/Session"
-	Dispatcher_Call_FullMethodName       = "/opd.v1.Dispatcher/Call"
-	Dispatcher_Redispatch_FullMethodName = "/opd.v1.Dispatcher/Redispatch"
-	Dispatcher_Cancel_FullMethodName     = "/opd.v1.Dispatcher/Cancel"
-	Dispatcher_Put_FullMethodName        = "/opd.v1.Dispatcher/Put"
-	Dispatcher_Allocate_FullMethodName   = "/opd.v1.Dispatcher/Allocate"
-	Dispatcher_Get_FullMethodName        = "/opd.v1.Dispatcher/Get"
-	Dispatcher_Write_FullMethodName      = "/opd.v1.Dispatcher/Write"
-	Dispatcher_Free_FullMethodName       = "/opd.v1.Dispatcher/Free"
-	Dispatcher_Attach_FullMethodName     = "/opd.v1.Dispatcher/Attach"
-	Dispatcher_Detach_FullMethodName     = "/opd.v1.Dispatcher/Detach"
-	Dispatcher_Seed_FullMethodName       = "/opd.v1.Dispatcher/Seed"
-	Dispatcher_Reserve_FullMethodName    = "/opd.v1.Dispatcher/Reserve"
-	Dispatcher_Define_FullMethodName     = "/opd.v1.Dispatcher/Define"
-	Dispatcher_Register_FullMethodName   = "/opd.v1.Dispatcher/Register"
-	Dispatcher_Unregister_FullMethodName = "/opd.v1.Dispatcher/Unregister"
-	Dispatcher_Info_FullMethodName       = "/opd.v1.Dispatcher/Info"
-	Dispatcher_Stats_FullMethodName      = "/opd.v1.Dispatcher/Stats"
-	Dispatcher_Ops_FullMethodName        = "/opd.v1.Dispatcher/Ops"
-	Dispatcher_Schema_FullMethodName     = "/opd.v1.Dispatcher/Schema"
-	Dispatcher_Table_FullMethodName      = "/opd.v1.Dispatcher/Table"
+	Dispatcher_Session_FullMethodName     = "/opd.v1.Dispatcher/Session"
+	Dispatcher_Call_FullMethodName        = "/opd.v1.Dispatcher/Call"
+	Dispatcher_Redispatch_FullMethodName  = "/opd.v1.Dispatcher/Redispatch"
+	Dispatcher_Cancel_FullMethodName      = "/opd.v1.Dispatcher/Cancel"
+	Dispatcher_Put_FullMethodName         = "/opd.v1.Dispatcher/Put"
+	Dispatcher_Allocate_FullMethodName    = "/opd.v1.Dispatcher/Allocate"
+	Dispatcher_Get_FullMethodName         = "/opd.v1.Dispatcher/Get"
+	Dispatcher_Write_FullMethodName       = "/opd.v1.Dispatcher/Write"
+	Dispatcher_Free_FullMethodName        = "/opd.v1.Dispatcher/Free"
+	Dispatcher_Attach_FullMethodName      = "/opd.v1.Dispatcher/Attach"
+	Dispatcher_Detach_FullMethodName      = "/opd.v1.Dispatcher/Detach"
+	Dispatcher_Seed_FullMethodName        = "/opd.v1.Dispatcher/Seed"
+	Dispatcher_Reserve_FullMethodName     = "/opd.v1.Dispatcher/Reserve"
+	Dispatcher_Define_FullMethodName      = "/opd.v1.Dispatcher/Define"
+	Dispatcher_Register_FullMethodName    = "/opd.v1.Dispatcher/Register"
+	Dispatcher_Unregister_FullMethodName  = "/opd.v1.Dispatcher/Unregister"
+	Dispatcher_CreateKey_FullMethodName   = "/opd.v1.Dispatcher/CreateKey"
+	Dispatcher_NameBackend_FullMethodName = "/opd.v1.Dispatcher/NameBackend"
+	Dispatcher_CreateMode_FullMethodName  = "/opd.v1.Dispatcher/CreateMode"
+	Dispatcher_CreateLevel_FullMethodName = "/opd.v1.Dispatcher/CreateLevel"
+	Dispatcher_Info_FullMethodName        = "/opd.v1.Dispatcher/Info"
+	Dispatcher_Stats_FullMethodName       = "/opd.v1.Dispatcher/Stats"
+	Dispatcher_Ops_FullMethodName         = "/opd.v1.Dispatcher/Ops"
+	Dispatcher_Schema_FullMethodName      = "/opd.v1.Dispatcher/Schema"
+	Dispatcher_Table_FullMethodName       = "/opd.v1.Dispatcher/Table"
 )
 
 // DispatcherClient is the client API for Dispatcher service.
@@ -100,6 +104,15 @@ type DispatcherClient interface {
 	Register(ctx context.Context, in *RegisterRequest, opts ...grpc.CallOption) (*Registration, error)
 	// Removes a definition or a registration.
 	Unregister(ctx context.Context, in *UnregisterRequest, opts ...grpc.CallOption) (*Done, error)
+	// These four make a registration too; docs/layers.md has their rules.
+	// Makes a dispatch key.
+	CreateKey(ctx context.Context, in *CreateKeyRequest, opts ...grpc.CallOption) (*Registration, error)
+	// Names a PrivateUse backend.
+	NameBackend(ctx context.Context, in *NameBackendRequest, opts ...grpc.CallOption) (*Registration, error)
+	// Makes a mode, to which Register adds handlers.
+	CreateMode(ctx context.Context, in *CreateModeRequest, opts ...grpc.CallOption) (*Registration, error)
+	// Begins a vmap.
+	CreateLevel(ctx context.Context, in *CreateLevelRequest, opts ...grpc.CallOption) (*Registration, error)
 	// Gives the daemon's version and limits.
 	Info(ctx context.Context, in *InfoRequest, opts ...grpc.CallOption) (*InfoResponse, error)
 	// Counts what all clients hold.
@@ -283,6 +296,46 @@ func (c *dispatcherClient) Unregister(ctx context.Context, in *UnregisterRequest
 	return out, nil
 }
 
+func (c *dispatcherClient) CreateKey(ctx context.Context, in *CreateKeyRequest, opts ...grpc.CallOption) (*Registration, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Registration)
+	err := c.cc.Invoke(ctx, Dispatcher_CreateKey_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *dispatcherClient) NameBackend(ctx context.Context, in *NameBackendRequest, opts ...grpc.CallOption) (*Registration, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Registration)
+	err := c.cc.Invoke(ctx, Dispatcher_NameBackend_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *dispatcherClient) CreateMode(ctx context.Context, in *CreateModeRequest, opts ...grpc.CallOption) (*Registration, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Registration)
+	err := c.cc.Invoke(ctx, Dispatcher_CreateMode_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *dispatcherClient) CreateLevel(ctx context.Context, in *CreateLevelRequest, opts ...grpc.CallOption) (*Registration, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Registration)
+	err := c.cc.Invoke(ctx, Dispatcher_CreateLevel_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *dispatcherClient) Info(ctx context.Context, in *InfoRequest, opts ...grpc.CallOption) (*InfoResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(InfoResponse)
@@ -375,6 +428,15 @@ type DispatcherServer interface {
 	Register(context.Context, *RegisterRequest) (*Registration, error)
 	// Removes a definition or a registration.
 	Unregister(context.Context, *UnregisterRequest) (*Done, error)
+	// These four make a registration too; docs/layers.md has their rules.
+	// Makes a dispatch key.
+	CreateKey(context.Context, *CreateKeyRequest) (*Registration, error)
+	// Names a PrivateUse backend.
+	NameBackend(context.Context, *NameBackendRequest) (*Registration, error)
+	// Makes a mode, to which Register adds handlers.
+	CreateMode(context.Context, *CreateModeRequest) (*Registration, error)
+	// Begins a vmap.
+	CreateLevel(context.Context, *CreateLevelRequest) (*Registration, error)
 	// Gives the daemon's version and limits.
 	Info(context.Context, *InfoRequest) (*InfoResponse, error)
 	// Counts what all clients hold.
@@ -442,6 +504,18 @@ func (UnimplementedDispatcherServer) Register(context.Context, *RegisterRequest)
 }
 func (UnimplementedDispatcherServer) Unregister(context.Context, *UnregisterRequest) (*Done, error) {
 	return nil, status.Error(codes.Unimplemented, "method Unregister not implemented")
+}
+func (UnimplementedDispatcherServer) CreateKey(context.Context, *CreateKeyRequest) (*Registration, error) {
+	return nil, status.Error(codes.Unimplemented, "method CreateKey not implemented")
+}
+func (UnimplementedDispatcherServer) NameBackend(context.Context, *NameBackendRequest) (*Registration, error) {
+	return nil, status.Error(codes.Unimplemented, "method NameBackend not implemented")
+}
+func (UnimplementedDispatcherServer) CreateMode(context.Context, *CreateModeRequest) (*Registration, error) {
+	return nil, status.Error(codes.Unimplemented, "method CreateMode not implemented")
+}
+func (UnimplementedDispatcherServer) CreateLevel(context.Context, *CreateLevelRequest) (*Registration, error) {
+	return nil, status.Error(codes.Unimplemented, "method CreateLevel not implemented")
 }
 func (UnimplementedDispatcherServer) Info(context.Context, *InfoRequest) (*InfoResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Info not implemented")
@@ -756,6 +830,78 @@ func _Dispatcher_Unregister_Handler(srv interface{}, ctx context.Context, dec fu
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Dispatcher_CreateKey_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(CreateKeyRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(DispatcherServer).CreateKey(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Dispatcher_CreateKey_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(DispatcherServer).CreateKey(ctx, req.(*CreateKeyRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Dispatcher_NameBackend_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(NameBackendRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(DispatcherServer).NameBackend(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Dispatcher_NameBackend_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(DispatcherServer).NameBackend(ctx, req.(*NameBackendRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Dispatcher_CreateMode_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(CreateModeRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(DispatcherServer).CreateMode(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Dispatcher_CreateMode_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(DispatcherServer).CreateMode(ctx, req.(*CreateModeRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Dispatcher_CreateLevel_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(CreateLevelRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(DispatcherServer).CreateLevel(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Dispatcher_CreateLevel_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(DispatcherServer).CreateLevel(ctx, req.(*CreateLevelRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Dispatcher_Info_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(InfoRequest)
 	if err := dec(in); err != nil {
@@ -912,6 +1058,22 @@ var Dispatcher_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Unregister",
 			Handler:    _Dispatcher_Unregister_Handler,
+		},
+		{
+			MethodName: "CreateKey",
+			Handler:    _Dispatcher_CreateKey_Handler,
+		},
+		{
+			MethodName: "NameBackend",
+			Handler:    _Dispatcher_NameBackend_Handler,
+		},
+		{
+			MethodName: "CreateMode",
+			Handler:    _Dispatcher_CreateMode_Handler,
+		},
+		{
+			MethodName: "CreateLevel",
+			Handler:    _Dispatcher_CreateLevel_Handler,
 		},
 		{
 			MethodName: "Info",
