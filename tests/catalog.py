@@ -9,7 +9,8 @@ from typing import Any
 import torch
 
 from bench.sweep import SIZES, make_arguments
-from conformance.cases import Operator, map_leaves, tensors_in
+from conformance.cases import map_leaves
+from conformance.pytorch import Operator, tensors_in
 from harness import Daemon, Peer, RpcError, build_folder
 from harness.torch_wire import name_of, to_wire
 

@@ -7,7 +7,8 @@ from typing import Any
 
 import torch
 
-from conformance.cases import Operator, leaves, map_leaves
+from conformance.cases import leaves, map_leaves
+from conformance.pytorch import Operator
 from harness import Daemon
 
 from .remote import RepeatedCall

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 
 import torch
 
-from conformance.cases import Operator
+from conformance.pytorch import Operator
 from harness import Daemon
 from harness.torch_wire import name_of, storage_of
 

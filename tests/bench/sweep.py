@@ -5,7 +5,8 @@ from typing import Any
 
 import torch
 
-from conformance.cases import REFUSALS, Operator, map_leaves
+from conformance.cases import map_leaves
+from conformance.pytorch import REFUSALS, Operator
 from harness import Daemon
 
 from . import contest

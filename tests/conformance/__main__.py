@@ -18,10 +18,10 @@ import torch
 from harness import Daemon, Peer, build_folder
 
 from . import remote
-from .cases import Case, Operator, make_case
 from .compare import MismatchError, check_cpu, check_meta, expect, expect_same
 from .hint import Values
 from .oracle import Answer
+from .pytorch import Case, Operator, make_case
 
 CAPABILITIES = ["portable", "avx2", "avx512", "avx512_bf16", "neon"]
 LEAST_ACCEPTED = 0.3  # of an operator's cases; below that, it needs a row in hints/

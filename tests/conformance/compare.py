@@ -8,8 +8,9 @@ import torch
 from harness import Code
 from harness.torch_wire import bytes_of, name_of
 
-from .cases import leaves, tensors_in
+from .cases import leaves
 from .oracle import Answer, differing, distant
+from .pytorch import tensors_in
 from .remote import Call, Description
 
 
@@ -127,7 +128,7 @@ def check_cpu(call: Call, answer: Answer, *, aliasing: bool) -> list[torch.Tenso
 
 def check_meta(call: Call, answer: Answer) -> None:
     """Meta refuses the same calls as the CPU, and describes the same results."""
-    if answer.refusal is None and answer.case.operator.hint.data_shaped(answer.case.arguments):
+    if answer.refusal is None and answer.case.operator.hint.data_shaped(answer.case.drawn):
         if "depends on data" not in str(call.error):
             raise MismatchError(f"expected a refusal for lack of data, got {call.error}")
         return

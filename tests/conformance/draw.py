@@ -2,15 +2,29 @@
 
 import math
 import random
-from collections.abc import Sequence
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
 
-import torch
+import numpy as np
+from numpy.typing import NDArray
+
+from .tensor import DType, Tensor, is_float
 
 Number = bool | int | float
 Shape = list[int]
+Reference = Callable[[str, dict[str, Any]], list[Tensor]]
+"""Runs an operator on those of the arguments that it takes. Gives no tensors if it refuses."""
 
-FLOATS = [torch.float32, torch.float64, torch.float16, torch.bfloat16]
-INTEGERS = [torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8, torch.bool]
+FLOATS = [DType.float32, DType.float64, DType.float16, DType.bfloat16]
+INTEGERS = [DType.int64, DType.int32, DType.int16, DType.int8, DType.uint8, DType.bool]
+# The least normal number and the greatest finite one.
+FLOAT_RANGES = {
+    DType.float16: (2.0**-14, 65504.0),
+    DType.bfloat16: (2.0**-126, (2 - 2.0**-7) * 2.0**127),
+    DType.float32: (2.0**-126, (2 - 2.0**-23) * 2.0**127),
+    DType.float64: (sys.float_info.min, sys.float_info.max),
+}
 
 # Lengths on each side of the vector widths and of the usual tile sizes.
 BORDERS = [n + step for n in (4, 8, 16, 32, 48, 64, 96, 128, 256) for step in (-1, 0, 1)]
@@ -20,9 +34,10 @@ MOST_ELEMENTS = {"small": 200, "medium": 6_000, "large": 200_000}
 class Draw(random.Random):
     """The source of one case, whose tensors mostly share a dtype and a scale."""
 
-    def __init__(self, seed: str, *, floats: float, extremes: bool) -> None:
+    def __init__(self, seed: str, reference: Reference, *, floats: float, extremes: bool) -> None:
         super().__init__(seed)
-        self.generator = torch.Generator().manual_seed(self.getrandbits(63))
+        self.generator = np.random.default_rng(self.getrandbits(63))
+        self.reference = reference
         self.scale = self.choices(list(MOST_ELEMENTS), [55, 33, 12])[0]
         self.special = self.chance(0.25)
         self.extremes = extremes
@@ -31,8 +46,8 @@ class Draw(random.Random):
     def chance(self, probability: float) -> bool:
         return self.random() < probability
 
-    def any_dtype(self, floats: float = 0.5) -> torch.dtype:
-        return self.choice([torch.float32, *FLOATS] if self.chance(floats) else INTEGERS)
+    def any_dtype(self, floats: float = 0.5) -> DType:
+        return self.choice([DType.float32, *FLOATS] if self.chance(floats) else INTEGERS)
 
     def length(self, most: int = 1 << 30) -> int:
         if self.chance(0.03):
@@ -73,11 +88,11 @@ class Draw(random.Random):
             return self.choice([math.nan, math.inf, -math.inf, -0.0, 300, -129, 2**40, 1e10])
         if self.chance(0.1):
             return self.chance(0.5)
-        if self.chance(0.5 if self.dtype.is_floating_point else 0.25):
+        if self.chance(0.5 if is_float(self.dtype) else 0.25):
             return self.choice([0.5, -0.5, 1.0, 2.0, round(self.uniform(-4, 4), 2)])
         return self.randint(-3, 5)
 
-    def tensor(self, shape: Shape, dtype: torch.dtype | None = None) -> torch.Tensor:
+    def tensor(self, shape: Shape, dtype: DType | None = None) -> Tensor:
         """A view of its own storage: contiguous, or permuted, stepped, offset and expanded."""
         order = list(range(len(shape)))
         plain = self.chance(0.45)
@@ -93,27 +108,27 @@ class Draw(random.Random):
             extent *= max(shape[axis], 1)
         offset = 0 if plain else self.choice([0, 0, 1, 5])
         storage = self.elements(offset + extent, dtype or self.dtype)
-        return storage.as_strided(shape, strides, offset)
+        return storage.view(shape, strides, offset)
 
-    def elements(self, count: int, dtype: torch.dtype) -> torch.Tensor:
-        if dtype == torch.bool:
-            return torch.rand(count, generator=self.generator) < self.choice([0.02, 0.5, 0.5])
-        if not dtype.is_floating_point:
-            limits = torch.iinfo(dtype)
-            values = torch.randint(max(limits.min, -9), 10, [count], generator=self.generator)
-            return self.sprinkle(values.to(dtype), [limits.min, limits.max] * self.extremes)
-        values = torch.randn(count, generator=self.generator, dtype=torch.float64)
+    def elements(self, count: int, dtype: DType) -> Tensor:
+        if dtype == DType.bool:
+            return Tensor.of(self.generator.random(count) < self.choice([0.02, 0.5, 0.5]), dtype)
+        if not is_float(dtype):
+            limits = np.iinfo(dtype.value)
+            whole = self.generator.integers(max(limits.min, -9), 10, count)
+            return Tensor.of(self.sprinkle(whole, [limits.min, limits.max] * self.extremes), dtype)
+        values = self.generator.standard_normal(count)
         values *= self.choice([0.1, 1, 1, 3, 30 if self.extremes else 1])
         if self.chance(0.2):
             values = values.round()  # for ties, and for exact zeros
-        info = torch.finfo(dtype)
-        specials = [math.nan, math.inf, -math.inf, 0.0, -0.0, info.tiny / 4, -info.tiny / 4]
-        return self.sprinkle(values.to(dtype), specials + [info.max, info.min] * self.extremes)
+        tiny, most = FLOAT_RANGES[dtype]
+        specials = [math.nan, math.inf, -math.inf, 0.0, -0.0, tiny / 4, -tiny / 4]
+        return Tensor.of(self.sprinkle(values, specials + [most, -most] * self.extremes), dtype)
 
-    def sprinkle(self, values: torch.Tensor, specials: Sequence[Number]) -> torch.Tensor:
+    def sprinkle(self, values: NDArray[Any], specials: Sequence[Number]) -> NDArray[Any]:
         """Puts some of `specials` at random places, if this case is one with special values."""
-        if self.special and specials:
+        if self.special and specials and len(values):
             for special in self.choices(specials, k=self.randint(1, 4)):
                 count = self.choice([1, 1, len(values) // 16 + 1])
-                values[torch.randint(len(values), [count], generator=self.generator)] = special
+                values[self.generator.integers(len(values), size=count)] = special
         return values

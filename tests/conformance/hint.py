@@ -35,8 +35,6 @@ class Hint:
     also_writes: tuple[str, ...] = ()  # arguments that get computed values and are not returned
     unguarded: bool = False  # PyTorch writes to overlapping memory unchecked, so none is drawn
     contiguous_out: bool = False  # PyTorch mishandles any other `out`
-    # Where PyTorch leaves ties open, the results with the order that opd promises.
-    untied: Callable[[Arguments, list[Any]], list[Any]] = lambda _, results: results
 
 
 def moved(arguments: Callable[[Draw], Arguments] = Hint.arguments) -> Hint:

@@ -7,8 +7,9 @@ from typing import Any
 
 import torch
 
-from .cases import REFUSALS, Case, map_leaves, tensors_in
-from .hint import Values
+from .cases import map_leaves
+from .hint import Arguments, Values
+from .pytorch import REFUSALS, Case, tensors_in
 
 # Relative and absolute.
 TOLERANCES = {
@@ -27,6 +28,28 @@ def widen(value: Any) -> Any:
     return copy.deepcopy(value)
 
 
+def stably(arguments: Arguments, results: list[Any]) -> list[Any]:
+    """The start of a stable sort, in the layout of `results`, which end with the indices."""
+    dim = arguments.get("dim", -1)
+    descending = arguments.get("largest", True) if "k" in arguments else arguments.get("descending")
+    stable = arguments["self"].sort(stable=True, dim=dim, descending=bool(descending))
+    for result, whole in zip(reversed(results), reversed(stable), strict=False):
+        result.copy_(whole.narrow(dim, 0, result.size(dim)) if result.dim() else whole)
+    return results
+
+
+def last_wins(arguments: Arguments, results: list[Any]) -> list[Any]:
+    """PyTorch writes duplicates in the order of the strides, so it writes again without any."""
+    if not arguments.get("accumulate"):
+        indices = [item if item is None else item.contiguous() for item in arguments["indices"]]
+        torch.ops.aten.index_put_(results[0], indices, arguments["values"].contiguous())
+    return results
+
+
+# Where PyTorch leaves ties open, these give the results with the order that opd promises.
+UNTIED = {"argsort": stably, "index_put": last_wins, "sort": stably, "topk": stably}
+
+
 class Answer:
     """PyTorch's results or its refusal, and the arguments as the call left them."""
 
@@ -40,7 +63,8 @@ class Answer:
         except REFUSALS as error:
             self.refusal = str(error).partition("\n")[0]
         else:
-            self.results = case.operator.hint.untied(self.arguments, self.results)
+            if untie := UNTIED.get(case.operator.family):
+                self.results = untie(self.arguments, self.results)
 
     @property
     def lacks_kernel(self) -> bool:

@@ -8,7 +8,8 @@ import torch
 from harness import Peer, RpcError
 from harness.torch_wire import bytes_of, from_wire, name_of, to_wire
 
-from .cases import Case, map_leaves, tensors_in
+from .cases import map_leaves
+from .pytorch import Case, tensors_in
 
 Description = dict[str, Any]
 """The id, dtype, shape, device, strides and offset of a tensor in the daemon."""

@@ -7,35 +7,37 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 
-import torch
+import numpy as np
 
 from conformance.draw import Draw, Shape
 from conformance.hint import Arguments, accumulated
+from conformance.tensor import HALVES, DType, Tensor, is_float
 
 
-def operand(draw: Draw, shape: Shape, *, general: bool) -> torch.Tensor:
+def operand(draw: Draw, shape: Shape, *, general: bool) -> Tensor:
     """PyTorch's fused kernel misreads rows that are not contiguous, so it gets none."""
     if len(shape) > 2 and draw.chance(0.4):  # as models make them
-        tensor = draw.elements(math.prod(shape), draw.dtype)
-        return tensor.view(*shape[:-3], shape[-2], shape[-3], shape[-1]).transpose(-2, -3)
+        swapped = [*shape[:-3], shape[-2], shape[-3], shape[-1]]
+        elements = draw.elements(math.prod(shape), draw.dtype).values
+        return Tensor.of(elements.reshape(swapped), draw.dtype).movedim(-2, -3)
     tensor = draw.tensor(shape)
-    return tensor if general or tensor.stride(-1) == 1 else tensor.contiguous()
+    return tensor if general or tensor.strides[-1] == 1 else tensor.contiguous()
 
 
-def mask(draw: Draw, shape: Shape, *, bools: bool) -> torch.Tensor:
+def mask(draw: Draw, shape: Shape, *, bools: bool) -> Tensor:
     """Hides keys at random, or the last ones, or those after each query."""
-    hidden = draw.tensor(shape, torch.bool)
+    hidden = draw.tensor(shape, DType.bool)
     if draw.chance(0.6):
-        later = torch.arange(shape[-2])[:, None] * draw.randint(0, 1)
-        hidden = torch.arange(shape[-1]) > later + draw.randint(-2, shape[-1])
-        hidden = hidden.expand(shape)
+        later = np.arange(shape[-2])[:, None] * draw.randint(0, 1)
+        after = np.arange(shape[-1]) > later + draw.randint(-2, shape[-1])
+        hidden = Tensor.of(after, DType.bool).view(shape, [0] * (len(shape) - 2) + [shape[-1], 1])
     if bools and draw.chance(0.5):
-        return hidden if draw.chance(0.2) else ~hidden
-    narrow = draw.dtype.itemsize == 2 and draw.chance(0.3)
-    bias = draw.tensor(shape, torch.float32 if narrow else draw.dtype)
-    if not bias.is_floating_point() or draw.chance(0.3):
+        return hidden if draw.chance(0.2) else hidden.holding(~hidden.values)
+    narrow = draw.dtype in HALVES and draw.chance(0.3)
+    bias = draw.tensor(shape, DType.float32 if narrow else draw.dtype)
+    if not is_float(bias.dtype) or draw.chance(0.3):
         return bias
-    return (bias * draw.randint(0, 1)).masked_fill(hidden, -math.inf)
+    return bias.holding(np.where(hidden.values, -math.inf, bias.values * draw.randint(0, 1)))
 
 
 def attention(*, general: bool) -> Callable[[Draw], Arguments]:
@@ -48,7 +50,7 @@ def attention(*, general: bool) -> Callable[[Draw], Arguments]:
             queries, keys = draw.randint(500, 800), draw.randint(500, 1300)
         shared, group = draw.randint(1, 2), draw.choice([1, 1, 2, 3])
         batch = [draw.randint(1, 2) for _ in range(draw.choice([0, 1, 1, 1, 2]) if general else 1)]
-        differs = general and draw.dtype.is_floating_point and draw.chance(0.2)
+        differs = general and is_float(draw.dtype) and draw.chance(0.2)
         width = draw.length(130) if differs else depth
         heads = [*batch, shared * group]
         key_heads = value_heads = [*batch, shared]

@@ -2,17 +2,16 @@
 
 import math
 
-import torch
-
 from conformance.draw import Draw, Shape
 from conformance.hint import Arguments, Hint, accumulated
+from conformance.tensor import Tensor
 
 MOST_CHANNELS = {"small": 4, "medium": 35, "large": 200}
 MOST_POSITIONS = {"small": 30, "medium": 200, "large": 900}
 MASKS = [(True, True), (True, True), (True, False), (False, False)]
 
 
-def in_any_format(draw: Draw, shape: Shape) -> torch.Tensor:
+def in_any_format(draw: Draw, shape: Shape) -> Tensor:
     if draw.chance(0.7):
         return draw.tensor(shape)
     return draw.tensor([shape[0], *shape[2:], shape[1]]).movedim(-1, 1)
@@ -59,8 +58,8 @@ def convolution(draw: Draw, axes: int = 0, *, transposed: bool = False) -> Argum
 def of_rank(axes: int, *, transposed: bool) -> Hint:
     def perhaps_unbatched(draw: Draw) -> Arguments:
         arguments = convolution(draw, axes, transposed=transposed)
-        if len(arguments["input"]) and draw.chance(0.2):
-            arguments["input"] = arguments["input"][0]
+        if arguments["input"].shape[0] and draw.chance(0.2):
+            arguments["input"] = arguments["input"].select(0, 0)
         return arguments
 
     return accumulated(perhaps_unbatched)
@@ -69,11 +68,10 @@ def of_rank(axes: int, *, transposed: bool) -> Hint:
 def convolution_backward(draw: Draw) -> Arguments:
     while True:
         arguments = convolution(draw)
-        try:
-            shape = list(torch.ops.aten.convolution(**arguments).shape)
-        except RuntimeError:
+        if not (results := draw.reference("convolution", arguments)):
             draw.dtype = draw.any_dtype(1)
             continue
+        shape = results[0].shape
         return arguments | {
             "grad_output": in_any_format(draw, shape),
             "bias_sizes": [shape[1]],

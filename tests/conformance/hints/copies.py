@@ -33,7 +33,7 @@ def stack(draw: Draw) -> Arguments:
 
 def empty_strided(draw: Draw) -> Arguments:
     model = draw.tensor(draw.shape())
-    return {"size": list(model.shape), "stride": list(model.stride())}
+    return {"size": list(model.shape), "stride": model.strides}
 
 
 def repeat(draw: Draw) -> Arguments:
@@ -47,7 +47,7 @@ def triangle(draw: Draw) -> Arguments:
     diagonal = draw.choice([0, 1, -1, draw.randint(-shape[-2] - 1, shape[-1] + 1)])
     tensor = draw.tensor(shape)
     # With two batch dimensions, PyTorch writes some expanded tensors and refuses others.
-    expanded = len(shape) > 3 and 0 in tensor.stride()
+    expanded = len(shape) > 3 and 0 in tensor.strides
     return {"self": tensor.clone() if expanded else tensor, "diagonal": diagonal}
 
 

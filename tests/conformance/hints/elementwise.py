@@ -1,14 +1,13 @@
 """Elementwise operators."""
 
-import torch
-
 from conformance.draw import Draw
 from conformance.hint import Arguments, Hint, moved
+from conformance.tensor import DType, is_float
 
 
 def where(draw: Draw) -> Arguments:
     shape = draw.shape()
-    dtypes = {"condition": torch.bool, "self": None, "other": draw.choice([None, draw.any_dtype()])}
+    dtypes = {"condition": DType.bool, "self": None, "other": draw.choice([None, draw.any_dtype()])}
     return {name: draw.tensor(draw.broadcastable(shape), dtype) for name, dtype in dtypes.items()}
 
 
@@ -19,7 +18,7 @@ def scaled_sum(draw: Draw) -> Arguments:
 
 def remainder(draw: Draw) -> Arguments:
     """Where the quotient overflows, PyTorch's vector code gives NaN."""
-    draw.special = draw.special and not draw.dtype.is_floating_point
+    draw.special = draw.special and not is_float(draw.dtype)
     return {}
 
 
@@ -38,8 +37,8 @@ def masked_fill(draw: Draw) -> Arguments:
     shape = draw.shape()
     self = draw.tensor(shape)
     return {
-        "self": self.clone() if 0 in self.stride() else self,
-        "mask": draw.tensor(draw.broadcastable(shape), torch.bool),
+        "self": self.clone() if 0 in self.strides else self,
+        "mask": draw.tensor(draw.broadcastable(shape), DType.bool),
     }
 
 

@@ -3,12 +3,10 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
-
-import torch
 
 from conformance.draw import Draw, Shape
 from conformance.hint import Arguments, Hint, Values, moved
+from conformance.tensor import DType, Tensor, is_float
 
 BAD_INDEX = (
     r"(?i)index.* out of (bounds|range)|Target .* out of bounds|out of DATA bounds"
@@ -16,14 +14,18 @@ BAD_INDEX = (
 )
 
 
-def index(draw: Draw, shape: Shape, length: int, *, wraps: bool = False) -> torch.Tensor:
+def index(draw: Draw, shape: Shape, length: int, *, wraps: bool = False) -> Tensor:
     """Indices into `length` elements, with any strides, and rarely one out of range."""
-    tensor = draw.tensor(shape, torch.int32 if draw.chance(0.15) else torch.int64)
-    storage = tensor.as_strided([tensor.untyped_storage().nbytes() // tensor.itemsize], [1], 0)
-    storage.random_(-length if wraps else 0, max(length, 1), generator=draw.generator)
+    tensor = draw.tensor(shape, DType.int32 if draw.chance(0.15) else DType.int64)
+    storage = tensor.storage
+    storage[:] = draw.generator.integers(-length if wraps else 0, max(length, 1), len(storage))
     if draw.chance(0.04):
         storage[draw.randrange(len(storage))] = draw.choice([length, -length - 1])
     return tensor
+
+
+def wrapped(indices: Tensor, length: int) -> Tensor:
+    return indices.holding(indices.values % length)
 
 
 def table(draw: Draw, least_rank: int = 0) -> tuple[Shape, int]:
@@ -57,10 +59,10 @@ def slices(draw: Draw) -> Arguments:
 def subscript(draw: Draw) -> Arguments:
     shape, _ = table(draw, 1)
     common = [draw.length(9) for _ in range(draw.randint(0, 2))]
-    indices: list[torch.Tensor | None] = []
+    indices: list[Tensor | None] = []
     if draw.chance(0.25):
         first = draw.randrange(len(shape))
-        mask = draw.tensor(shape[first : draw.randint(first + 1, len(shape))], torch.bool)
+        mask = draw.tensor(shape[first : draw.randint(first + 1, len(shape))], DType.bool)
         indices = [*[None] * first, mask]
     else:
         for length in shape[: draw.randint(1, len(shape))]:
@@ -69,17 +71,15 @@ def subscript(draw: Draw) -> Arguments:
         if all(item is None for item in indices):
             indices[-1] = chosen
     tensor = draw.tensor(shape)
-    try:
-        selected = list(torch.ops.aten.index(tensor, indices).shape)
-    except (IndexError, RuntimeError):
-        selected = []
+    results = draw.reference("index.Tensor", {"self": tensor, "indices": indices})
+    selected = results[0].shape if results else []
     return {"self": tensor, "indices": indices, "values": draw.tensor(draw.broadcastable(selected))}
 
 
 def has_mask(arguments: Arguments) -> bool:
-    masks = (torch.bool, torch.uint8)
+    masks = (DType.bool, DType.uint8)
     return any(
-        item is not None and item.dtype in masks and item.dim() for item in arguments["indices"]
+        item is not None and item.dtype in masks and item.ndim for item in arguments["indices"]
     )
 
 
@@ -87,7 +87,7 @@ def masked(draw: Draw) -> Arguments:
     shape = draw.shape()
     return {
         "self": draw.tensor(shape if draw.chance(0.8) else draw.broadcastable(shape)),
-        "mask": draw.tensor(draw.broadcastable(shape), torch.bool),
+        "mask": draw.tensor(draw.broadcastable(shape), DType.bool),
         "source": draw.tensor(shape if draw.chance(0.7) else [math.prod(shape) // 2 + 1]),
     }
 
@@ -105,9 +105,9 @@ def embedding(draw: Draw) -> Arguments:
 def embedding_backward(draw: Draw) -> Arguments:
     """PyTorch doesn't check these indices, so all are in range."""
     arguments, rows = embedding(draw), draw.length() + 1
-    indices = arguments["indices"].remainder(rows)
+    indices = wrapped(arguments["indices"], rows)
     padding = draw.randrange(-1, rows)
-    scales = draw.dtype.is_floating_point and draw.chance(0.5)
+    scales = is_float(draw.dtype) and draw.chance(0.5)
     return arguments | {
         "indices": indices,
         "num_weights": rows,
@@ -124,10 +124,8 @@ def bag(draw: Draw) -> Arguments:
     closed, mode = draw.chance(0.4), draw.randrange(3)
     return {
         "weight": draw.tensor([rows, columns]),
-        "indices": index(draw, [count], rows).remainder(rows),
-        "offsets": torch.tensor(starts + [count] * closed).to(
-            draw.choice([torch.int32, torch.int64])
-        ),
+        "indices": wrapped(index(draw, [count], rows), rows),
+        "offsets": Tensor.of(starts + [count] * closed, draw.choice([DType.int32, DType.int64])),
         "mode": mode,
         "per_sample_weights": draw.tensor([count]) if mode == 0 and draw.chance(0.5) else None,
         "include_last_offset": closed,
@@ -139,24 +137,23 @@ def likelihood(draw: Draw) -> Arguments:
     shape = draw.shape(1 if draw.chance(0.15) else 2)
     reduction = draw.randrange(3)
     weight = draw.tensor(shape[-1:])
-    if weight.is_signed():
-        weight = weight.abs()
+    weight = weight.holding(abs(weight.values))
     return {
         "self": draw.tensor(shape),
-        "target": index(draw, shape[:-1], shape[-1]).long(),
+        "target": index(draw, shape[:-1], shape[-1]).clone(DType.int64),
         "weight": weight if draw.chance(0.5) else None,
         "reduction": reduction,
         "ignore_index": draw.choice([-100, 0, 1]),
         "grad_output": draw.tensor([] if reduction else shape[:-1]),
-        "total_weight": torch.tensor(draw.uniform(0.5, 9)).to(draw.dtype),
+        "total_weight": Tensor.of(draw.uniform(0.5, 9), draw.dtype),
     }
 
 
 def likelihood_backward(draw: Draw) -> Arguments:
     """PyTorch doesn't always check these targets, so all are in range."""
-    while not (arguments := likelihood(draw))["self"].size(-1):
+    while not (arguments := likelihood(draw))["self"].shape[-1]:
         continue
-    return arguments | {"target": arguments["target"].remainder(arguments["self"].size(-1))}
+    return arguments | {"target": wrapped(arguments["target"], arguments["self"].shape[-1])}
 
 
 def ranking(draw: Draw) -> Arguments:
@@ -164,24 +161,6 @@ def ranking(draw: Draw) -> Arguments:
     length = shape[dim] if shape else 1
     k = draw.randint(0, min(length, draw.choice([2, 8, 50, length])))
     return {"self": draw.tensor(shape), "dim": dim, "k": k}
-
-
-def stably(arguments: Arguments, results: list[Any]) -> list[Any]:
-    """The start of a stable sort, in the layout of `results`, which end with the indices."""
-    dim = arguments.get("dim", -1)
-    descending = arguments.get("largest", True) if "k" in arguments else arguments.get("descending")
-    stable = arguments["self"].sort(stable=True, dim=dim, descending=bool(descending))
-    for result, whole in zip(reversed(results), reversed(stable), strict=False):
-        result.copy_(whole.narrow(dim, 0, result.size(dim)) if result.dim() else whole)
-    return results
-
-
-def last_wins(arguments: Arguments, results: list[Any]) -> list[Any]:
-    """PyTorch writes duplicates in the order of the strides, so it writes again without any."""
-    if not arguments.get("accumulate"):
-        indices = [item if item is None else item.contiguous() for item in arguments["indices"]]
-        torch.ops.aten.index_put_(results[0], indices, arguments["values"].contiguous())
-    return results
 
 
 def indexed(arguments: Callable[[Draw], Arguments], values: Values = Values.MOVED) -> Hint:
@@ -192,13 +171,11 @@ def summed(arguments: Callable[[Draw], Arguments], floats: float = 0.65) -> Hint
     return replace(indexed(arguments, Values.ACCUMULATED), floats=floats)
 
 
-RANKED = replace(moved(ranking), untied=stably)
-
 ROWS = {
     "_embedding_bag": replace(
         summed(bag, 0.95), unchecked=("offsets", "indices", "mode", "include_last_offset")
     ),
-    "argsort": RANKED,
+    "argsort": moved(ranking),
     "embedding": indexed(embedding),
     "embedding_dense_backward": replace(
         summed(embedding_backward, 0.95), unchecked=("indices", "num_weights", "scale_grad_by_freq")
@@ -207,7 +184,7 @@ ROWS = {
     "index": replace(indexed(subscript), data_shaped=has_mask),
     "index_add": summed(slices),
     "index_copy": indexed(slices),
-    "index_put": replace(summed(subscript), untied=last_wins),
+    "index_put": summed(subscript),
     "index_select": indexed(slices),
     "masked_scatter": indexed(masked),
     "masked_select": replace(moved(masked), data_shaped=lambda _: True),
@@ -217,6 +194,6 @@ ROWS = {
     "scatter": indexed(elements),
     "scatter_add": summed(elements),
     "scatter_reduce": summed(elements),
-    "sort": RANKED,
-    "topk": RANKED,
+    "sort": moved(ranking),
+    "topk": moved(ranking),
 }

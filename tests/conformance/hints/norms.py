@@ -4,17 +4,16 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 
-import torch
-
 from conformance.draw import Draw, Shape
 from conformance.hint import Arguments, Hint, accumulated
+from conformance.tensor import DType, Tensor, is_float
 
 
-def parameter_dtype(draw: Draw) -> torch.dtype:
-    return torch.float32 if draw.chance(0.2) else draw.dtype
+def parameter_dtype(draw: Draw) -> DType:
+    return DType.float32 if draw.chance(0.2) else draw.dtype
 
 
-def affine(draw: Draw, shape: Shape, dtype: torch.dtype) -> Arguments:
+def affine(draw: Draw, shape: Shape, dtype: DType) -> Arguments:
     return {k: draw.tensor(shape, dtype) if draw.chance(0.7) else None for k in ("weight", "bias")}
 
 
@@ -32,7 +31,7 @@ def native_layer_norm(draw: Draw) -> Arguments:
     return layer_norm(draw)
 
 
-def image(draw: Draw) -> torch.Tensor:
+def image(draw: Draw) -> Tensor:
     shape = draw.shape(draw.choice([2, 3, 4, 4, 5]))
     if len(shape) < 4 or draw.chance(0.6):
         return draw.tensor(shape)
@@ -51,7 +50,7 @@ def batch_norm(draw: Draw, *, training: bool = False) -> Arguments:
     return affine(draw, channels, dtype) | {
         "input": source,
         "running_mean": draw.tensor(channels, dtype).clone(),
-        "running_var": variance * variance,
+        "running_var": variance.holding(variance.values * variance.values),
         "training": training,
         "eps": draw.choice([1e-3, 0.5]),
     }
@@ -69,7 +68,9 @@ def group_norm(draw: Draw) -> Arguments:
 
 def gradient_of(draw: Draw, forward: Arguments, statistics: Shape) -> Arguments:
     if forward["weight"] is None and forward["bias"] is not None:
-        forward["bias"] = forward["bias"].to(draw.dtype)  # else PyTorch trips on the mixed dtypes
+        forward["bias"] = forward["bias"].clone(
+            draw.dtype
+        )  # else PyTorch trips on the mixed dtypes
     given = [forward[k] for k in ("weight", "bias", "input") if forward[k] is not None]
     return forward | {
         "grad_out": draw.tensor(list(forward["input"].shape)),
@@ -96,8 +97,8 @@ def group_norm_backward(draw: Draw) -> Arguments:
 def log_softmax_backward(draw: Draw) -> Arguments:
     shape = draw.shape()
     output = draw.tensor(shape)
-    if output.is_floating_point():
-        output = -output.abs()
+    if is_float(output.dtype):
+        output = output.holding(-abs(output.values))
     return {"grad_output": draw.tensor(shape), "output": output, "input_dtype": draw.dtype}
 
 

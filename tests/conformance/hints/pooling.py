@@ -1,25 +1,26 @@
 """Pooling, padding and resampling."""
 
-import contextlib
+import math
 from collections.abc import Callable
 from dataclasses import replace
 
-import torch
+import numpy as np
 
 from conformance.draw import Draw
 from conformance.hint import Arguments, Hint, Values, accumulated, moved
+from conformance.tensor import DType, Tensor, is_float
 
 Maker = Callable[[Draw], Arguments]
 
 
-def images(draw: Draw, dims: int, *, batch: float = 0.75) -> torch.Tensor:
+def images(draw: Draw, dims: int, *, batch: float = 0.75) -> Tensor:
     """Channels and `dims` more dimensions, perhaps with a batch, and then often channels last."""
     if not draw.chance(batch):
         image = draw.tensor(draw.shape(dims + 1))
         # PyTorch's formats for a volume with no batch differ by operator. opd's is contiguous.
         return (
             image.contiguous()
-            if dims == 3 and min(image.stride()[:2]) <= image.stride(3)
+            if dims == 3 and min(image.strides[:2]) <= image.strides[3]
             else image
         )
     shape = [draw.choice([1, 1, 2]), *draw.shape(dims + 1)]
@@ -62,12 +63,12 @@ def max_pool(dims: int) -> Maker:
     def arguments(draw: Draw) -> Arguments:
         given = sliding(dims, dilates=True)(draw)
         self = given["self"]
-        if self.dim() != dims + 2 or self.stride(1) > self.stride(-1):
+        if self.ndim != dims + 2 or self.strides[1] > self.strides[-1]:
             return given
-        if not self.is_floating_point() and self.element_size() < 4:
-            given["self"] = self.int()
+        if not is_float(self.dtype) and self.storage.itemsize < 4:
+            given["self"] = self.clone(DType.int32)
         if dims == 3:
-            given["self"] = given["self"].clamp(min=-100)
+            given["self"] = given["self"].holding(np.maximum(given["self"].values, -100))
             pairs = zip(given["padding"], given["dilation"], strict=True)
             given["padding"] = [padding * (dilation == 1) for padding, dilation in pairs]
         return given
@@ -75,7 +76,7 @@ def max_pool(dims: int) -> Maker:
     return arguments
 
 
-def other_sizes(draw: Draw, self: torch.Tensor, dims: int) -> list[int]:
+def other_sizes(draw: Draw, self: Tensor, dims: int) -> list[int]:
     return [
         draw.choice([1, n, 2 * n, *draw.choices(range(1, 2 * n + 3), k=5)])
         for n in self.shape[-dims:]
@@ -96,16 +97,12 @@ def backward(forward: Maker, name: str) -> Maker:
 
     def arguments(draw: Draw) -> Arguments:
         given = forward(draw)
-        function = getattr(torch.ops.aten, name).default
-        taken = {a.name: given[a.name] for a in function._schema.arguments if a.name in given}
-        result = given["self"]
-        with contextlib.suppress(RuntimeError):  # then the case is one of an error
-            result = function(**taken)
-        if isinstance(result, tuple):
-            result, indices = result
+        result, *rest = draw.reference(name, given) or [given["self"]]  # or else an error's case
+        for indices in rest:
             # PyTorch writes wherever an index points, and a window with no taps points outside.
-            given["indices"] = indices.clamp(0, given["self"].shape[-2:].numel() - 1)
-        return given | {"grad_output": draw.tensor(list(result.shape))}
+            last = math.prod(given["self"].shape[-2:]) - 1
+            given["indices"] = indices.holding(indices.values.clip(0, last))
+        return given | {"grad_output": draw.tensor(result.shape)}
 
     return arguments
 
@@ -124,13 +121,13 @@ def padded(dims: int) -> Maker:
 def constant_pad_nd(draw: Draw) -> Arguments:
     self = images(draw, 2) if draw.chance(0.3) else draw.tensor(draw.shape())
     least = draw.choice([0, 0, -2])
-    pad = [draw.randint(least, least + 3) for _ in range(2 * draw.randint(0, self.dim()))]
+    pad = [draw.randint(least, least + 3) for _ in range(2 * draw.randint(0, self.ndim))]
     return {"self": self, "pad": pad}
 
 
 def upsample(draw: Draw) -> Arguments:
     if draw.chance(0.15):
-        draw.dtype = torch.uint8
+        draw.dtype = DType.uint8
     given = {"input": images(draw, 2, batch=0.97)}
     if draw.chance(0.5):
         return given | {"output_size": other_sizes(draw, given["input"], 2), "scale_factors": None}

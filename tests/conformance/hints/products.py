@@ -27,7 +27,7 @@ def product(**operands: str) -> Callable[[Draw], Arguments]:
 
 def addmv(draw: Draw) -> Arguments:
     """For an empty matrix PyTorch gives the shape of `self`, so none is drawn."""
-    while (tensors := product(self="?m", mat="mk", vec="k")(draw))["mat"].numel() == 0:
+    while (tensors := product(self="?m", mat="mk", vec="k")(draw))["mat"].size == 0:
         pass
     return tensors
 
@@ -41,7 +41,7 @@ def matmul(draw: Draw) -> Arguments:
     left, right = draw.choice(["k", "mk", "bmk"]), draw.choice(["k", "kn", "bkn"])
     tensors = product(self=left, other=right)(draw)
     name = draw.choice(list(tensors))
-    if tensors[name].dim() > 1 and draw.chance(0.3):
+    if tensors[name].ndim > 1 and draw.chance(0.3):
         tensors[name] = draw.tensor([draw.randint(1, 2), 1, *tensors[name].shape[-2:]])
     return tensors
 

@@ -4,6 +4,7 @@ import math
 
 from conformance.draw import Draw
 from conformance.hint import Arguments, Hint, Values, accumulated
+from conformance.tensor import rounded
 
 
 def vector_norm(draw: Draw) -> Arguments:
@@ -14,9 +15,10 @@ def pair(draw: Draw) -> Arguments:
     """Two tensors that are the same, or differ a little in one place."""
     first = draw.tensor(draw.shape())
     second = first.clone()
-    if first.numel() and draw.chance(0.6):
+    if first.size and draw.chance(0.6):
         at = tuple(draw.randrange(n) for n in first.shape)
-        second[at] = first[at] * draw.choice([1.000001, 1.01, 0.5])
+        changed = float(first.values[at]) * draw.choice([1.000001, 1.01, 0.5])
+        second.values[at] = rounded(changed, first.dtype)
     return {"self": first, "other": second, "rtol": draw.choice([0.0, 1e-5, 0.1])}
 
 

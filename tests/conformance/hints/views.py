@@ -52,10 +52,10 @@ def subscript(draw: Draw) -> Arguments:
 def as_strided(draw: Draw) -> Arguments:
     size = draw.shape()
     shown = draw.tensor(size)
-    room = shown.untyped_storage().nbytes() // shown.element_size() + draw.randint(-1, 2)
-    offset = draw.choice([None, shown.storage_offset()])
-    whole = draw.elements(room + 1, draw.dtype)[:room].clone()
-    return {"self": whole, "size": size, "stride": list(shown.stride()), "storage_offset": offset}
+    room = len(shown.storage) + draw.randint(-1, 2)
+    offset = draw.choice([None, shown.offset])
+    whole = draw.elements(room, draw.dtype)
+    return {"self": whole, "size": size, "stride": shown.strides, "storage_offset": offset}
 
 
 def expand_as(draw: Draw) -> Arguments:
@@ -97,7 +97,7 @@ def diagonal(draw: Draw) -> Arguments:
 
 def metadata(draw: Draw) -> Arguments:
     a = draw.tensor(draw.shape())
-    facts = {"size": list(a.shape), "stride": list(a.stride()), "dtype": a.dtype}
+    facts = {"size": list(a.shape), "stride": a.strides, "dtype": a.dtype}
     return {"a": a} | {name: fact if draw.chance(0.7) else None for name, fact in facts.items()}
 
 
