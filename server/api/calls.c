@@ -1,6 +1,6 @@
 /* The methods that run an operator: `call` and `redispatch`; and `cancel`. */
+#include "arguments.h"
 #include "batched.h"
-#include "bind.h"
 #include "export.h"
 #include "frame.h"
 #include "kernels.h"
@@ -10,7 +10,7 @@
 #include "vmap.h"
 
 /* The two methods start with the same fields. */
-enum { ARGS, KWARGS, KEEP, INLINE_LIMIT, OP, SCOPE, KEYS = OP };
+enum { KEEP = OPD_AFTER_ARGUMENTS, INLINE_LIMIT, OP, SCOPE, KEYS = OP };
 
 typedef struct {
   opd_request *request;
@@ -22,34 +22,6 @@ typedef struct {
 } operation;
 
 /* Arguments */
-
-static opd_given given_in(const opd_request *request) {
-  opd_given given = {0};
-  if (request->field[ARGS]) given.args = request->field[ARGS]->list;
-  if (request->field[KWARGS]) given.kwargs = request->field[KWARGS]->list;
-  return given;
-}
-
-static const char *name_of(const opd_schema *schema, const opd_given *given,
-                           const opd_value *item) {
-  for (size_t i = 0; i < given->args.len; i++)
-    if (item == &given->args.at[i]) return i < schema->nargs ? schema->args[i].name : "?";
-  return item[-1].string.at;
-}
-
-static opd_status bind_arguments(operation *o) {
-  opd_arena *arena = o->request->message.arena;
-  const opd_schema *schema = o->schema;
-  opd_given given = given_in(o->request);
-  const opd_value *culprit;
-  OPD_TRY_AT(opd_uses_pin(&o->request->uses, &culprit, o->cx->err), o->cx->err, "argument '%.100s'",
-             name_of(schema, &given, culprit));
-  OPD_TRY(opd_uses_unname_temporaries(&o->request->uses, o->cx->err));
-  opd_value *args = opd_arena_alloc(arena, schema->nargs, sizeof *args);
-  if (!args) return opd_no_memory(o->cx->err);
-  o->args = args;
-  return opd_bind_arguments(&(opd_binder){o->cx, arena}, schema, &given, args);
-}
 
 static bool has_inline(const opd_value *value) {
   for (size_t i = 0; value->kind == OPD_VALUE_LIST && i < value->list.len; i++)
@@ -233,7 +205,7 @@ static opd_status begin_operation(opd_request *request, opd_ctx *cx, opd_operato
 }
 
 static opd_status prepare(operation *o) {
-  if (!o->args) OPD_TRY(bind_arguments(o));
+  if (!o->args) OPD_TRY(opd_arguments_bind(o->request, o->cx, o->schema, &o->args));
   OPD_TRY(check_no_write_is_lost(o));
   for (size_t i = 0; i < o->schema->nargs; i++)
     o->request->writes |= opd_schema_writes(o->schema, i, o->args);
@@ -242,7 +214,7 @@ static opd_status prepare(operation *o) {
 
 static opd_status call(opd_request *request, opd_context *context, opd_value *result) {
   opd_error *err = context->cx.err;
-  opd_given given = given_in(request);
+  opd_given given = opd_arguments_given(request);
   opd_operator *op;
   operation *o;
   OPD_TRY(opd_overload_choose(request->field[OP]->string.at, &given, &op, err));
@@ -270,7 +242,7 @@ static opd_status redispatch(opd_request *request, opd_context *context, opd_val
   opd_operator *op = frame->call->op;
   operation *o;
   OPD_TRY(begin_operation(request, &context->cx, op, frame->call->schema, &o));
-  if (!request->field[ARGS] && !request->field[KWARGS]) o->args = frame->args;
+  if (!request->field[OPD_ARGS] && !request->field[OPD_KWARGS]) o->args = frame->args;
   OPD_TRY_AT(prepare(o), err, "%s", op->schema->name);
   if (o->schema != op->schema && o->args != frame->args)
     OPD_TRY_AT(opd_vmap_check_arguments(frame->call, (opd_value *)o->args, err), err, "%s",
@@ -286,8 +258,7 @@ static opd_status redispatch(opd_request *request, opd_context *context, opd_val
 const opd_method opd_method_call = {"call",
                                     call,
                                     {
-                                        [ARGS] = {"args", OPD_FIELD_ARGS},
-                                        [KWARGS] = {"kwargs", OPD_FIELD_KWARGS},
+                                        OPD_ARGUMENT_FIELDS,
                                         [KEEP] = {"keep", OPD_FIELD_KEEP},
                                         [INLINE_LIMIT] = {"inline_limit", OPD_FIELD_SIZE},
                                         [OP] = {"op", OPD_FIELD_NAME, .required = true},
@@ -297,8 +268,7 @@ const opd_method opd_method_call = {"call",
 const opd_method opd_method_redispatch = {"redispatch",
                                           redispatch,
                                           {
-                                              [ARGS] = {"args", OPD_FIELD_ARGS},
-                                              [KWARGS] = {"kwargs", OPD_FIELD_KWARGS},
+                                              OPD_ARGUMENT_FIELDS,
                                               [KEEP] = {"keep", OPD_FIELD_KEEP},
                                               [INLINE_LIMIT] = {"inline_limit", OPD_FIELD_SIZE},
                                               [KEYS] = {"keys", OPD_FIELD_NAMES},

@@ -50,7 +50,8 @@ typedef struct {
   X(seed) X(reserve) \
   X(define) X(register) X(unregister) \
   X(create_key) X(name_backend) X(create_mode) X(create_level) \
-  X(info) X(stats) X(ops) X(schema) X(table)
+  X(info) X(stats) X(ops) X(schema) X(table) X(layers) \
+  X(explain) X(watch) X(read_watch)
 /* clang-format on */
 
 #define OPD_METHOD_DECLARATION(name) extern const opd_method opd_method_##name;

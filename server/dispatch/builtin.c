@@ -4,7 +4,8 @@
 #include "registry.h"
 
 /* Libraries are held to a client's rules, so that a table means the same in a host. */
-static opd_owner libraries = {TAILQ_HEAD_INITIALIZER(libraries.registrations)};
+static opd_owner libraries = {TAILQ_HEAD_INITIALIZER(libraries.registrations),
+                              .identity.kind = OPD_A_LIBRARY};
 
 static opd_status define(void *owner, const char *schema, opd_error *err) {
   opd_registration *added;

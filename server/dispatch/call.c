@@ -2,6 +2,7 @@
 
 #include "bind.h"
 #include "guard.h"
+#include "journal.h"
 #include "limit.h"
 
 /* What a kernel may ask of the dispatcher */
@@ -72,6 +73,7 @@ opd_status opd_dispatch_to(const opd_scope *scope, opd_operator *op, opd_choice 
   call.cx.nargs = schema->nargs;
   call.cx.nresults = schema->nreturns;
   if (chosen.device) call.cx.device = chosen.device;
+  if (scope->entry) opd_entry_add_key(scope->entry, chosen.key);
 
   for (size_t i = 0; i < schema->nreturns; i++) results[i] = opd_value_none();
   opd_status status = check_and_run(&call, args, results);
@@ -81,9 +83,24 @@ opd_status opd_dispatch_to(const opd_scope *scope, opd_operator *op, opd_choice 
   return status;
 }
 
+/* Apart, so that only a watched call has an entry on its stack. */
+static __attribute__((noinline)) opd_status dispatch_watched(const opd_scope *outer,
+                                                             opd_operator *op, opd_choice chosen,
+                                                             const opd_value *args,
+                                                             opd_value *results, opd_error *err) {
+  opd_entry entry;
+  opd_entry_begin(&entry, outer, op, args);
+  opd_scope scope = *outer;
+  scope.entry = &entry;
+  opd_status status = opd_dispatch_to(&scope, op, chosen, args, results, err);
+  opd_entry_end(&entry, status);
+  return status;
+}
+
 opd_status opd_dispatch(const opd_scope *scope, opd_operator *op, const opd_value *args,
                         opd_value *results, opd_error *err) {
   opd_choice chosen = opd_choose(scope, op, opd_keys_of_arguments(op->schema, args));
+  if (opd_journal_readers) return dispatch_watched(scope, op, chosen, args, results, err);
   return opd_dispatch_to(scope, op, chosen, args, results, err);
 }
 

@@ -12,6 +12,7 @@
 
 #include "keyset.h"
 #include "map.h"
+#include "process.h"
 #include "schema.h"
 
 enum { OPD_MAX_OVERLOADS = 128 }; /* of one name: a call may try each */
@@ -20,10 +21,18 @@ typedef struct opd_operator opd_operator;
 typedef struct opd_registration opd_registration;
 typedef LIST_HEAD(opd_stack, opd_registration) opd_stack; /* newest first */
 
-/* Whoever made some registrations. Set up by opd_owner_init. */
+/* Who an owner or a caller is, for reports. A copy may outlive it. */
+typedef struct opd_identity {
+  enum { OPD_BUILT_IN, OPD_A_LIBRARY, OPD_A_CLIENT } kind;
+  int64_t client; /* counts connections and sessions from 1 */
+  opd_process process;
+} opd_identity;
+
+/* Whoever made some registrations. Set up by opd_owner_init, but for `identity`. */
 typedef struct {
   TAILQ_HEAD(, opd_registration) registrations; /* oldest first */
   size_t count;
+  opd_identity identity;
 } opd_owner;
 
 /* A kernel or fallthrough at a key, or a definition; or something that is held apart from the

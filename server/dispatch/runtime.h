@@ -36,6 +36,8 @@ typedef struct {
   const opd_layer_stack *ruled;  /* the level that the innermost batching rule serves */
   opd_dtype autocast;            /* what AutocastCPU casts to */
   bool may_not_draw; /* a vmap around it would give wrong samples if it drew random numbers */
+  const struct opd_identity *caller; /* the client that made the outermost call */
+  struct opd_entry *entry;           /* the journal's for the innermost call, if it is watched */
 } opd_scope;
 
 /* The daemon's form of a context. `cx` is first, so that it converts to this. */

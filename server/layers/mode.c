@@ -66,11 +66,23 @@ opd_status opd_mode_find(const char *name, opd_registration **out, opd_error *er
   return OPD_OK;
 }
 
+const opd_registration *opd_mode_next(const opd_registration *held) {
+  opd_map_node *node = opd_map_next(&modes, held ? &((const mode *)held)->by_name : NULL);
+  return node ? &OPD_CONTAINER(node, mode, by_name)->held : NULL;
+}
+
 /* Handlers */
 
 static void end_handler(opd_registration *held) {
   handler *h = (handler *)held;
   opd_map_remove(&h->mode->handlers, &h->by_op);
+}
+
+const char *opd_mode_of_handler(const opd_registration *held, bool *for_any) {
+  if (held->end != end_handler) return NULL;
+  const handler *h = (const handler *)held;
+  *for_any = !*h->op;
+  return h->mode->name;
 }
 
 opd_status opd_mode_add_handler(opd_owner *owner, const char *mode_name, const char *name,

@@ -13,6 +13,11 @@ opd_status opd_mode_create(opd_owner *owner, const char *name, opd_registration 
 opd_status opd_mode_find(const char *name, opd_registration **out, opd_error *err);
 const char *opd_mode_name(const opd_registration *mode);
 size_t opd_mode_count(void);
+const opd_registration *opd_mode_next(const opd_registration *mode); /* with NULL, the first */
+
+/* If `held` is a handler, gives its mode's name and says whether it is for any operator. Else NULL.
+ */
+const char *opd_mode_of_handler(const opd_registration *held, bool *for_any);
 
 /* `name` is what messages call the handler. */
 opd_status opd_mode_add_handler(opd_owner *owner, const char *mode_name, const char *name,

@@ -163,13 +163,28 @@ static opd_status wrap_results(const crossing *c, const opd_value *args, opd_val
 
 static opd_registration *loop;
 
-opd_choice opd_vmap_choose(const opd_operator *op, const opd_choice *from) {
-  opd_registration *rule = op->slots[OPD_KEY_BatchRule];
-  return (opd_choice){rule && rule->kernel ? rule : loop, OPD_KEY_BatchRule, from->keys};
+opd_status opd_vmap_choose(opd_scope *scope, const opd_operator *op, const opd_value *args,
+                           const opd_choice *from, opd_choice *out, opd_error *err) {
+  if (!scope->levels) {
+    *out = opd_choose_below(scope, op, from);
+    return OPD_OK;
+  }
+  OPD_TRY(opd_level_descend(scope, err));
+  crossing c = {.level = scope->ruled->layer->id};
+  bool differs = opd_level_terms_of(scope->ruled)->randomness == OPD_RANDOM_DIFFERENT;
+  opd_value all = opd_value_list((opd_value *)args, op->schema->nargs);
+  if (has(&c, &all, true) || (differs && op->is_random)) {
+    opd_registration *rule = op->slots[OPD_KEY_BatchRule];
+    *out = (opd_choice){rule && rule->kernel ? rule : loop, OPD_KEY_BatchRule, from->keys};
+    return OPD_OK;
+  }
+  scope->may_not_draw |= differs; /* or all the samples would share one draw */
+  *out = scope->levels ? *from : opd_choose_below(scope, op, from);
+  return OPD_OK;
 }
 
-static opd_status run_rule(const crossing *c, const opd_scope *scope, const opd_value *args,
-                           opd_value *results) {
+static opd_status run_rule(const crossing *c, const opd_scope *scope, opd_choice rule,
+                           const opd_value *args, opd_value *results) {
   opd_operator *op = c->call->op;
   opd_error *err = c->call->cx.err;
   const opd_schema *schema;
@@ -179,7 +194,7 @@ static opd_status run_rule(const crossing *c, const opd_scope *scope, const opd_
   if (!pairs) return opd_no_memory(err);
   opd_value *returned = pairs + schema->nargs;
   OPD_TRY(unwrap_arguments(c, args, pairs));
-  OPD_TRY(opd_dispatch_to(scope, op, opd_vmap_choose(op, &c->call->chosen), pairs, returned, err));
+  OPD_TRY(opd_dispatch_to(scope, op, rule, pairs, returned, err));
   opd_status status = wrap_results(c, args, returned, results);
   opd_value_clear(returned, schema->nreturns);
   return status;
@@ -187,19 +202,13 @@ static opd_status run_rule(const crossing *c, const opd_scope *scope, const opd_
 
 static opd_status cross_level(opd_ctx *cx, const opd_value *args, opd_value *results) {
   opd_call *call = opd_call_of(cx);
-  if (!call->scope.levels) return opd_ctx_redispatch(cx, args, results);
   opd_scope scope = call->scope;
-  OPD_TRY(opd_level_descend(&scope, cx->err));
-  crossing c = {call, NULL, scope.ruled->layer->id, opd_level_terms_of(scope.ruled)};
-  bool differs = c.terms->randomness == OPD_RANDOM_DIFFERENT;
-  opd_value all = opd_value_list((opd_value *)args, cx->nargs);
-  if (!has(&c, &all, true) && !(differs && call->op->is_random)) {
-    scope.may_not_draw |= differs; /* or all the samples would share one draw */
-    if (!scope.levels) return opd_dispatch_below(&scope, call, args, results, cx->err);
-    return opd_dispatch_to(&scope, call->op, call->chosen, args, results, cx->err);
-  }
-  c.arena = opd_arena_new();
-  opd_status status = run_rule(&c, &scope, args, results);
+  opd_choice next;
+  OPD_TRY(opd_vmap_choose(&scope, call->op, args, &call->chosen, &next, cx->err));
+  if (next.key != OPD_KEY_BatchRule)
+    return opd_dispatch_to(&scope, call->op, next, args, results, cx->err);
+  crossing c = {call, opd_arena_new(), scope.ruled->layer->id, opd_level_terms_of(scope.ruled)};
+  opd_status status = run_rule(&c, &scope, next, args, results);
   opd_arena_free(c.arena);
   return status;
 }

@@ -17,8 +17,10 @@ extern const opd_kernel opd_vmap_fallback;
 extern const opd_kernel opd_vmap_loop;
 extern const opd_impl opd_vmap_operators[];
 
-/* The rule that the plumbing runs for `op`, if an argument is batched. */
-opd_choice opd_vmap_choose(const opd_operator *op, const opd_choice *from);
+/* Where the plumbing goes on from `from`: to a rule, if an argument is batched at the innermost
+ * level; else to the next level, or below. Makes `scope` what that kernel runs in. */
+opd_status opd_vmap_choose(opd_scope *scope, const opd_operator *op, const opd_value *args,
+                           const opd_choice *from, opd_choice *out, opd_error *err);
 
 /* Holds the arguments with which a client's rule redispatches to what the plumbing promises a rule:
  * each batch dimension is 0 or more and has the level's size, a written tensor has one, and unless

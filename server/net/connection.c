@@ -236,7 +236,9 @@ void opd_connection_accept(int fd) {
   connection *c = malloc(sizeof *c);
   if (c) {
     *c = (connection){.channel.socket = fd,
-                      .link = {.changed = on_changed, .take_descriptor = take_descriptor}};
+                      .link = {.process = opd_process_at(fd),
+                               .changed = on_changed,
+                               .take_descriptor = take_descriptor}};
     speak(c, &opd_protocol_msgpack);
   }
   if (!c || !c->speaker || uv_poll_init(uv_default_loop(), &c->poll, fd) != 0) {

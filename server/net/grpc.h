@@ -85,6 +85,10 @@ struct opd_grpc_call {
 
 /* For the service */
 
+static inline opd_process opd_grpc_process(const opd_grpc_call *call) {
+  return call->channel->link->process;
+}
+
 /* Has the call tended, and its output sent, soon. */
 void opd_grpc_touch(opd_grpc_call *call);
 

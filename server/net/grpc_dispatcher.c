@@ -115,7 +115,7 @@ static opd_status open_session(opd_grpc_call *call, opd_error *err) {
   session *s = malloc(sizeof *s);
   if (!s) return opd_no_memory(err);
   *s = (session){.wire = {queue_message, on_changed}};
-  s->client = opd_client_open(&s->wire);
+  s->client = opd_client_open(&s->wire, opd_grpc_process(call));
   if (!s->client || join(call, s, err) != OPD_OK) {
     end_session(s);
     return opd_no_memory(err);

@@ -36,7 +36,7 @@ static void *open_speaker(opd_link *link) {
   *s = (speaker){.wire = {queue_message, on_changed, take_descriptor},
                  .link = link,
                  .reader = {opd_limit.max_message, opd_limit.max_values}};
-  s->client = opd_client_open(&s->wire);
+  s->client = opd_client_open(&s->wire, link->process);
   if (s->client) return s;
   free(s);
   return NULL;

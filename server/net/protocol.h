@@ -5,10 +5,12 @@
 
 #include "opd/value.h"
 #include "outbox.h"
+#include "process.h"
 
 /* What a protocol sees of its connection. */
 typedef struct opd_link {
   opd_outbox output;
+  opd_process process; /* that connected */
   /* Has the connection write and settle before the loop next sleeps. */
   void (*changed)(struct opd_link *link);
   /* See opd_wire. */

@@ -9,14 +9,16 @@
 const opd_stop opd_daemon_stopping = {OPD_UNAVAILABLE, "the daemon is stopping"};
 
 static size_t open_count;
+static int64_t last_number;
 
 size_t opd_client_count(void) { return open_count; }
 
-opd_client *opd_client_open(opd_wire *wire) {
+opd_client *opd_client_open(opd_wire *wire, opd_process process) {
   opd_client *client = malloc(sizeof *client);
   if (!client) return NULL;
   *client = (opd_client){.refs = 1, .wire = wire};
   opd_owner_init(&client->owner);
+  client->owner.identity = (opd_identity){OPD_A_CLIENT, ++last_number, process};
   open_count++;
   return client;
 }

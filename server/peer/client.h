@@ -56,7 +56,7 @@ size_t opd_client_count(void); /* of those that are open */
 
 /* For the transport */
 
-opd_client *opd_client_open(opd_wire *wire); /* NULL if memory ran out */
+opd_client *opd_client_open(opd_wire *wire, opd_process process); /* NULL if memory ran out */
 
 /* Nothing more will arrive. Its requests are still answered, but its kernels can't be. */
 void opd_client_end_input(opd_client *client);
