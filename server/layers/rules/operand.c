@@ -1,4 +1,5 @@
 /* operand.c: the changes that rules make to their operands. */
+#include "geometry.h"
 #include "ops/checks.h"
 #include "rule.h"
 
@@ -104,6 +105,20 @@ opd_status opd_rule_unfold(opd_rule *r, opd_operand *x, int dim, int64_t inner) 
   size[dim] = r->size;
   size[dim + 1] = inner;
   return opd_rule_reshape(r, x, (opd_ints){size, (size_t)t->ndim + 1}, dim);
+}
+
+opd_status opd_rule_sample(opd_rule *r, opd_operand *x) {
+  if (!opd_is_tensor(x) || !opd_is_batched(x)) return OPD_OK;
+  if (r->size)
+    return OPD_RULE_CALL(r, "aten::select.int", x, OPD_UNBATCHED, x->value, opd_value_int(x->bdim),
+                         opd_value_int(0));
+  opd_geometry g = opd_geometry_of(x->value.tensor);
+  opd_geometry_drop(&g, x->bdim);
+  opd_tensor *hollow;
+  OPD_TRY(opd_tensor_wrap(NULL, x->value.tensor->dtype, OPD_META, (size_t)g.ndim, g.size, g.stride,
+                          g.offset, &hollow, r->err));
+  *x = opd_operand_of(opd_value_tensor(hollow), OPD_UNBATCHED);
+  return opd_arena_own(r->arena, hollow, r->err);
 }
 
 opd_status opd_rule_cast(opd_rule *r, opd_operand *x, opd_dtype dtype) {

@@ -121,7 +121,22 @@ opd_status opd_rule_fold(opd_rule *r, opd_operand *x, int dim);
 /* The inverse: splits the physical dimension `dim` into the batch and `inner`. */
 opd_status opd_rule_unfold(opd_rule *r, opd_operand *x, int dim, int64_t inner);
 
+/* Replaces a batched tensor by one with the geometry of a sample. Its elements are not for use. */
+opd_status opd_rule_sample(opd_rule *r, opd_operand *x);
+
 /* Converts the elements. */
 opd_status opd_rule_cast(opd_rule *r, opd_operand *x, opd_dtype dtype);
+
+/* Rules that several tables share */
+
+/* For an operator that works along the dimensions that it is given, in the arguments with "dim" in
+ * their names, and takes the others as they come. Each tensor gets the batch first. */
+opd_status opd_rule_along(opd_rule *r);
+
+/* The same if a sample may have no dimensions. It then counts as having one, of size 1. */
+opd_status opd_rule_along_any(opd_rule *r);
+
+/* For an operator with a `memory_format`, whose result has the shape of its batched `self`. */
+opd_status opd_rule_in_format(opd_rule *r);
 
 #endif

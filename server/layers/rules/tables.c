@@ -1,10 +1,17 @@
 /* tables.c: the list of the built-in batching rules. */
 #include "rule.h"
 
+extern const opd_rule_row opd_along_rules[];
+extern const opd_rule_row opd_copy_rules[];
+extern const opd_rule_row opd_elementwise_rules[];
+extern const opd_rule_row opd_query_rules[];
+extern const opd_rule_row opd_random_rules[];
+extern const opd_rule_row opd_reduction_rules[];
 extern const opd_rule_row opd_view_rules[];
 
 static const opd_rule_row *const tables[] = {
-    opd_view_rules,
+    opd_along_rules,  opd_copy_rules,      opd_elementwise_rules, opd_query_rules,
+    opd_random_rules, opd_reduction_rules, opd_view_rules,
 };
 
 opd_status opd_rules_register(opd_error *err) {
