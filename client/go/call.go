@@ -34,6 +34,7 @@ type call struct {
 	scope
 	op         string
 	redispatch bool
+	explain    bool
 	args       []any
 	kwargs     []keyword
 	misused    bool // by an option that a context can't carry
@@ -105,7 +106,8 @@ func (c *call) untie() {
 	}
 }
 
-func (c *Client) run(ctx context.Context, call *call) ([]any, error) {
+// ask sends a call, and gives the answer as it comes.
+func (c *Client) ask(ctx context.Context, call *call) (*response, error) {
 	if call.timeout != nil {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, *call.timeout)
@@ -121,7 +123,11 @@ func (c *Client) run(ctx context.Context, call *call) ([]any, error) {
 	for _, t := range encoder.named {
 		t.frame.mayHaveWritten()
 	}
-	r, err := c.do(ctx, &e)
+	return c.do(ctx, &e)
+}
+
+func (c *Client) run(ctx context.Context, call *call) ([]any, error) {
+	r, err := c.ask(ctx, call)
 	if err != nil {
 		return nil, err
 	}
@@ -161,6 +167,12 @@ func (c *Client) prepare(ctx context.Context, call *call, e *encoder, request *o
 		return invalid("With takes only Include, Exclude, NoDefaults, Modes and Autocast")
 	case !call.redispatch && call.keys != nil:
 		return invalid("the option Keys is for Redispatch; a call takes Include and Exclude")
+	case call.explain:
+		request.Body = &opdv1.SessionRequest_Explain{Explain: &opdv1.ExplainRequest{
+			Op: call.op, Args: args, Kwargs: kwargs,
+			Include: call.include, Exclude: call.exclude, Defaults: call.defaults,
+			Modes: call.modes, Levels: call.levelsOf(c), Autocast: call.autocast,
+		}}
 	case !call.redispatch:
 		request.Body = &opdv1.SessionRequest_Call{Call: &opdv1.CallRequest{
 			Op: call.op, Args: args, Kwargs: kwargs, Keep: keep,

@@ -188,5 +188,6 @@ func (c *Client) hold(ctx context.Context, e *exchange, holds place) (*Registrat
 }
 
 func registrationIn(r *response) *opdv1.Registration {
-	return cmp.Or(r.GetDefine(), r.GetRegister(), r.GetCreateKey(), r.GetNameBackend(), r.GetCreateMode(), r.GetCreateLevel())
+	return cmp.Or(r.GetDefine(), r.GetRegister(), r.GetWatch(),
+		r.GetCreateKey(), r.GetNameBackend(), r.GetCreateMode(), r.GetCreateLevel())
 }

@@ -179,3 +179,28 @@ func TestAKernelMayVmapUnderItsCallersVmapAndMode(t *testing.T) {
 	j.saw(t, "log test::negate", "log test::negate")
 	equal(t, must(c.Stats(ctx)).Levels, int64(0))
 }
+
+func TestRandomnessMustBeAskedFor(t *testing.T) {
+	c := connect(t)
+	check(c.ManualSeed(ctx, 1))
+	draw := func(ctx context.Context, _ tensor) (tensor, error) { return c.Call(ctx, "rand", []int{1}) }
+	fails(t, errorOf(c.Vmap(ctx, draw, matrix)), opd.ErrInvalidArgument, "aten::rand")
+	for kind, alike := range map[string]bool{"same": true, "different": false} {
+		drawn := must(opd.Read[float32](ctx, must(c.Vmap(ctx, draw, matrix, opd.Randomness(kind)))))
+		equal(t, drawn[0] == drawn[1], alike)
+	}
+}
+
+func TestAKeyAboveVmapSeesBatchedTensors(t *testing.T) {
+	d := startDaemon(t)
+	tool, c := d.connect(t), d.connect(t)
+	must(tool.CreateKey(ctx, "High", "FuncTorchBatched"))
+	seen := make(chan string, 8)
+	must(tool.Kernel(ctx, "aten::neg", "High", func(ctx context.Context, f *opd.Frame) ([]any, error) {
+		seen <- f.Args[0].(tensor).String()
+		return f.Redispatch(ctx)
+	}))
+	holds[float32](t, must(c.Vmap(opd.With(ctx, opd.Include("High")), calling(c, "neg"), matrix)), -1, -2, -3, -4, -5, -6)
+	equal(t, len(seen), 1)
+	equal(t, <-seen, "tensor(..., shape=[3], dtype=float32, batched)")
+}

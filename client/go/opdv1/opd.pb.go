@@ -3079,6 +3079,1028 @@ func (x *Slot) GetRegistration() int64 {
 	return 0
 }
 
+type LayersRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Stream        int64                  `protobuf:"varint,13,opt,name=stream,proto3" json:"stream,omitempty"`
+	TimeoutMs     *int64                 `protobuf:"varint,14,opt,name=timeout_ms,json=timeoutMs,proto3,oneof" json:"timeout_ms,omitempty"`
+	Parent        int64                  `protobuf:"varint,15,opt,name=parent,proto3" json:"parent,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LayersRequest) Reset() {
+	*x = LayersRequest{}
+	mi := &file_opd_proto_msgTypes[40]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LayersRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LayersRequest) ProtoMessage() {}
+
+func (x *LayersRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_opd_proto_msgTypes[40]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LayersRequest.ProtoReflect.Descriptor instead.
+func (*LayersRequest) Descriptor() ([]byte, []int) {
+	return file_opd_proto_rawDescGZIP(), []int{40}
+}
+
+func (x *LayersRequest) GetStream() int64 {
+	if x != nil {
+		return x.Stream
+	}
+	return 0
+}
+
+func (x *LayersRequest) GetTimeoutMs() int64 {
+	if x != nil && x.TimeoutMs != nil {
+		return *x.TimeoutMs
+	}
+	return 0
+}
+
+func (x *LayersRequest) GetParent() int64 {
+	if x != nil {
+		return x.Parent
+	}
+	return 0
+}
+
+type LayersResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The highest priority first.
+	Layers        []*Layer `protobuf:"bytes,1,rep,name=layers,proto3" json:"layers,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LayersResponse) Reset() {
+	*x = LayersResponse{}
+	mi := &file_opd_proto_msgTypes[41]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LayersResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LayersResponse) ProtoMessage() {}
+
+func (x *LayersResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_opd_proto_msgTypes[41]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LayersResponse.ProtoReflect.Descriptor instead.
+func (*LayersResponse) Descriptor() ([]byte, []int) {
+	return file_opd_proto_rawDescGZIP(), []int{41}
+}
+
+func (x *LayersResponse) GetLayers() []*Layer {
+	if x != nil {
+		return x.Layers
+	}
+	return nil
+}
+
+type Layer struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// "key", "backend" (a name for one) or "mode".
+	Kind string `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
+	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	// The key that it is, names or runs at.
+	Key string `protobuf:"bytes,3,opt,name=key,proto3" json:"key,omitempty"`
+	// Whether every client's calls include it.
+	Everyone      bool      `protobuf:"varint,4,opt,name=everyone,proto3" json:"everyone,omitempty"`
+	Owner         *Identity `protobuf:"bytes,5,opt,name=owner,proto3" json:"owner,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Layer) Reset() {
+	*x = Layer{}
+	mi := &file_opd_proto_msgTypes[42]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Layer) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Layer) ProtoMessage() {}
+
+func (x *Layer) ProtoReflect() protoreflect.Message {
+	mi := &file_opd_proto_msgTypes[42]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Layer.ProtoReflect.Descriptor instead.
+func (*Layer) Descriptor() ([]byte, []int) {
+	return file_opd_proto_rawDescGZIP(), []int{42}
+}
+
+func (x *Layer) GetKind() string {
+	if x != nil {
+		return x.Kind
+	}
+	return ""
+}
+
+func (x *Layer) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Layer) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *Layer) GetEveryone() bool {
+	if x != nil {
+		return x.Everyone
+	}
+	return false
+}
+
+func (x *Layer) GetOwner() *Identity {
+	if x != nil {
+		return x.Owner
+	}
+	return nil
+}
+
+type Identity struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// "built in", "library" or "client". The other fields are for a client.
+	Kind string `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
+	// Counts connections and sessions from 1.
+	Client int64 `protobuf:"varint,2,opt,name=client,proto3" json:"client,omitempty"`
+	Pid    int64 `protobuf:"varint,3,opt,name=pid,proto3" json:"pid,omitempty"`
+	// The process chose this name.
+	Process       string `protobuf:"bytes,4,opt,name=process,proto3" json:"process,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Identity) Reset() {
+	*x = Identity{}
+	mi := &file_opd_proto_msgTypes[43]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Identity) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Identity) ProtoMessage() {}
+
+func (x *Identity) ProtoReflect() protoreflect.Message {
+	mi := &file_opd_proto_msgTypes[43]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Identity.ProtoReflect.Descriptor instead.
+func (*Identity) Descriptor() ([]byte, []int) {
+	return file_opd_proto_rawDescGZIP(), []int{43}
+}
+
+func (x *Identity) GetKind() string {
+	if x != nil {
+		return x.Kind
+	}
+	return ""
+}
+
+func (x *Identity) GetClient() int64 {
+	if x != nil {
+		return x.Client
+	}
+	return 0
+}
+
+func (x *Identity) GetPid() int64 {
+	if x != nil {
+		return x.Pid
+	}
+	return 0
+}
+
+func (x *Identity) GetProcess() string {
+	if x != nil {
+		return x.Process
+	}
+	return ""
+}
+
+// The fields are those of CallRequest.
+type ExplainRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Op            string                 `protobuf:"bytes,1,opt,name=op,proto3" json:"op,omitempty"`
+	Args          []*Value               `protobuf:"bytes,2,rep,name=args,proto3" json:"args,omitempty"`
+	Kwargs        map[string]*Value      `protobuf:"bytes,3,rep,name=kwargs,proto3" json:"kwargs,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Include       []string               `protobuf:"bytes,5,rep,name=include,proto3" json:"include,omitempty"`
+	Exclude       []string               `protobuf:"bytes,6,rep,name=exclude,proto3" json:"exclude,omitempty"`
+	Defaults      *bool                  `protobuf:"varint,7,opt,name=defaults,proto3,oneof" json:"defaults,omitempty"`
+	Modes         []string               `protobuf:"bytes,9,rep,name=modes,proto3" json:"modes,omitempty"`
+	Levels        []int64                `protobuf:"varint,10,rep,packed,name=levels,proto3" json:"levels,omitempty"`
+	Autocast      string                 `protobuf:"bytes,11,opt,name=autocast,proto3" json:"autocast,omitempty"`
+	Stream        int64                  `protobuf:"varint,13,opt,name=stream,proto3" json:"stream,omitempty"`
+	TimeoutMs     *int64                 `protobuf:"varint,14,opt,name=timeout_ms,json=timeoutMs,proto3,oneof" json:"timeout_ms,omitempty"`
+	Parent        int64                  `protobuf:"varint,15,opt,name=parent,proto3" json:"parent,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ExplainRequest) Reset() {
+	*x = ExplainRequest{}
+	mi := &file_opd_proto_msgTypes[44]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExplainRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExplainRequest) ProtoMessage() {}
+
+func (x *ExplainRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_opd_proto_msgTypes[44]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExplainRequest.ProtoReflect.Descriptor instead.
+func (*ExplainRequest) Descriptor() ([]byte, []int) {
+	return file_opd_proto_rawDescGZIP(), []int{44}
+}
+
+func (x *ExplainRequest) GetOp() string {
+	if x != nil {
+		return x.Op
+	}
+	return ""
+}
+
+func (x *ExplainRequest) GetArgs() []*Value {
+	if x != nil {
+		return x.Args
+	}
+	return nil
+}
+
+func (x *ExplainRequest) GetKwargs() map[string]*Value {
+	if x != nil {
+		return x.Kwargs
+	}
+	return nil
+}
+
+func (x *ExplainRequest) GetInclude() []string {
+	if x != nil {
+		return x.Include
+	}
+	return nil
+}
+
+func (x *ExplainRequest) GetExclude() []string {
+	if x != nil {
+		return x.Exclude
+	}
+	return nil
+}
+
+func (x *ExplainRequest) GetDefaults() bool {
+	if x != nil && x.Defaults != nil {
+		return *x.Defaults
+	}
+	return false
+}
+
+func (x *ExplainRequest) GetModes() []string {
+	if x != nil {
+		return x.Modes
+	}
+	return nil
+}
+
+func (x *ExplainRequest) GetLevels() []int64 {
+	if x != nil {
+		return x.Levels
+	}
+	return nil
+}
+
+func (x *ExplainRequest) GetAutocast() string {
+	if x != nil {
+		return x.Autocast
+	}
+	return ""
+}
+
+func (x *ExplainRequest) GetStream() int64 {
+	if x != nil {
+		return x.Stream
+	}
+	return 0
+}
+
+func (x *ExplainRequest) GetTimeoutMs() int64 {
+	if x != nil && x.TimeoutMs != nil {
+		return *x.TimeoutMs
+	}
+	return 0
+}
+
+func (x *ExplainRequest) GetParent() int64 {
+	if x != nil {
+		return x.Parent
+	}
+	return 0
+}
+
+type Explanation struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The overload.
+	Op     string `protobuf:"bytes,1,opt,name=op,proto3" json:"op,omitempty"`
+	Schema string `protobuf:"bytes,2,opt,name=schema,proto3" json:"schema,omitempty"`
+	// The two parts of the key set, each with its lowest key first.
+	FromArguments []string `protobuf:"bytes,3,rep,name=from_arguments,json=fromArguments,proto3" json:"from_arguments,omitempty"`
+	Included      []string `protobuf:"bytes,4,rep,name=included,proto3" json:"included,omitempty"`
+	// The keys that were taken out, highest first.
+	Masked []*Step `protobuf:"bytes,5,rep,name=masked,proto3" json:"masked,omitempty"`
+	// Those that are left, lowest first.
+	Keys []string `protobuf:"bytes,6,rep,name=keys,proto3" json:"keys,omitempty"`
+	// What would run, in order, if each kernel passed the call on.
+	Kernels       []*Step `protobuf:"bytes,7,rep,name=kernels,proto3" json:"kernels,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Explanation) Reset() {
+	*x = Explanation{}
+	mi := &file_opd_proto_msgTypes[45]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Explanation) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Explanation) ProtoMessage() {}
+
+func (x *Explanation) ProtoReflect() protoreflect.Message {
+	mi := &file_opd_proto_msgTypes[45]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Explanation.ProtoReflect.Descriptor instead.
+func (*Explanation) Descriptor() ([]byte, []int) {
+	return file_opd_proto_rawDescGZIP(), []int{45}
+}
+
+func (x *Explanation) GetOp() string {
+	if x != nil {
+		return x.Op
+	}
+	return ""
+}
+
+func (x *Explanation) GetSchema() string {
+	if x != nil {
+		return x.Schema
+	}
+	return ""
+}
+
+func (x *Explanation) GetFromArguments() []string {
+	if x != nil {
+		return x.FromArguments
+	}
+	return nil
+}
+
+func (x *Explanation) GetIncluded() []string {
+	if x != nil {
+		return x.Included
+	}
+	return nil
+}
+
+func (x *Explanation) GetMasked() []*Step {
+	if x != nil {
+		return x.Masked
+	}
+	return nil
+}
+
+func (x *Explanation) GetKeys() []string {
+	if x != nil {
+		return x.Keys
+	}
+	return nil
+}
+
+func (x *Explanation) GetKernels() []*Step {
+	if x != nil {
+		return x.Kernels
+	}
+	return nil
+}
+
+type Step struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Key   string                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	// For a masked key, "excluded" or "fallthrough". Else "kernel", "none", or one of the daemon's
+	// own: "backend_select", "modes", "vmap", "loop" or "cpu".
+	Kind string `protobuf:"bytes,2,opt,name=kind,proto3" json:"kind,omitempty"`
+	// Absent if it is built in.
+	Registration *int64 `protobuf:"varint,3,opt,name=registration,proto3,oneof" json:"registration,omitempty"`
+	// `key`, or an alias key.
+	RegisteredAt *string `protobuf:"bytes,4,opt,name=registered_at,json=registeredAt,proto3,oneof" json:"registered_at,omitempty"`
+	// It was registered for every operator.
+	Fallback bool `protobuf:"varint,5,opt,name=fallback,proto3" json:"fallback,omitempty"`
+	// Of a handler.
+	Mode          *string   `protobuf:"bytes,6,opt,name=mode,proto3,oneof" json:"mode,omitempty"`
+	Owner         *Identity `protobuf:"bytes,7,opt,name=owner,proto3" json:"owner,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Step) Reset() {
+	*x = Step{}
+	mi := &file_opd_proto_msgTypes[46]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Step) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Step) ProtoMessage() {}
+
+func (x *Step) ProtoReflect() protoreflect.Message {
+	mi := &file_opd_proto_msgTypes[46]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Step.ProtoReflect.Descriptor instead.
+func (*Step) Descriptor() ([]byte, []int) {
+	return file_opd_proto_rawDescGZIP(), []int{46}
+}
+
+func (x *Step) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *Step) GetKind() string {
+	if x != nil {
+		return x.Kind
+	}
+	return ""
+}
+
+func (x *Step) GetRegistration() int64 {
+	if x != nil && x.Registration != nil {
+		return *x.Registration
+	}
+	return 0
+}
+
+func (x *Step) GetRegisteredAt() string {
+	if x != nil && x.RegisteredAt != nil {
+		return *x.RegisteredAt
+	}
+	return ""
+}
+
+func (x *Step) GetFallback() bool {
+	if x != nil {
+		return x.Fallback
+	}
+	return false
+}
+
+func (x *Step) GetMode() string {
+	if x != nil && x.Mode != nil {
+		return *x.Mode
+	}
+	return ""
+}
+
+func (x *Step) GetOwner() *Identity {
+	if x != nil {
+		return x.Owner
+	}
+	return nil
+}
+
+// A call must pass every filter that is given.
+type WatchRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The operator's name has this text, in either case.
+	Op string `protobuf:"bytes,1,opt,name=op,proto3" json:"op,omitempty"`
+	// A kernel ran at this key.
+	Key string `protobuf:"bytes,2,opt,name=key,proto3" json:"key,omitempty"`
+	// The caller is this process.
+	Pid int64 `protobuf:"varint,3,opt,name=pid,proto3" json:"pid,omitempty"`
+	// Its depth is at most this.
+	Depth *int64 `protobuf:"varint,4,opt,name=depth,proto3,oneof" json:"depth,omitempty"`
+	// It took at least this long.
+	MinNs int64 `protobuf:"varint,5,opt,name=min_ns,json=minNs,proto3" json:"min_ns,omitempty"`
+	// It failed.
+	Errors        bool   `protobuf:"varint,6,opt,name=errors,proto3" json:"errors,omitempty"`
+	Stream        int64  `protobuf:"varint,13,opt,name=stream,proto3" json:"stream,omitempty"`
+	TimeoutMs     *int64 `protobuf:"varint,14,opt,name=timeout_ms,json=timeoutMs,proto3,oneof" json:"timeout_ms,omitempty"`
+	Parent        int64  `protobuf:"varint,15,opt,name=parent,proto3" json:"parent,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WatchRequest) Reset() {
+	*x = WatchRequest{}
+	mi := &file_opd_proto_msgTypes[47]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WatchRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WatchRequest) ProtoMessage() {}
+
+func (x *WatchRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_opd_proto_msgTypes[47]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WatchRequest.ProtoReflect.Descriptor instead.
+func (*WatchRequest) Descriptor() ([]byte, []int) {
+	return file_opd_proto_rawDescGZIP(), []int{47}
+}
+
+func (x *WatchRequest) GetOp() string {
+	if x != nil {
+		return x.Op
+	}
+	return ""
+}
+
+func (x *WatchRequest) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *WatchRequest) GetPid() int64 {
+	if x != nil {
+		return x.Pid
+	}
+	return 0
+}
+
+func (x *WatchRequest) GetDepth() int64 {
+	if x != nil && x.Depth != nil {
+		return *x.Depth
+	}
+	return 0
+}
+
+func (x *WatchRequest) GetMinNs() int64 {
+	if x != nil {
+		return x.MinNs
+	}
+	return 0
+}
+
+func (x *WatchRequest) GetErrors() bool {
+	if x != nil {
+		return x.Errors
+	}
+	return false
+}
+
+func (x *WatchRequest) GetStream() int64 {
+	if x != nil {
+		return x.Stream
+	}
+	return 0
+}
+
+func (x *WatchRequest) GetTimeoutMs() int64 {
+	if x != nil && x.TimeoutMs != nil {
+		return *x.TimeoutMs
+	}
+	return 0
+}
+
+func (x *WatchRequest) GetParent() int64 {
+	if x != nil {
+		return x.Parent
+	}
+	return 0
+}
+
+type ReadWatchRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// What Watch gave.
+	Watch int64 `protobuf:"varint,1,opt,name=watch,proto3" json:"watch,omitempty"`
+	// How long to wait for a call. That holds up the request's `stream`.
+	WaitMs        int64  `protobuf:"varint,2,opt,name=wait_ms,json=waitMs,proto3" json:"wait_ms,omitempty"`
+	Stream        int64  `protobuf:"varint,13,opt,name=stream,proto3" json:"stream,omitempty"`
+	TimeoutMs     *int64 `protobuf:"varint,14,opt,name=timeout_ms,json=timeoutMs,proto3,oneof" json:"timeout_ms,omitempty"`
+	Parent        int64  `protobuf:"varint,15,opt,name=parent,proto3" json:"parent,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReadWatchRequest) Reset() {
+	*x = ReadWatchRequest{}
+	mi := &file_opd_proto_msgTypes[48]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReadWatchRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReadWatchRequest) ProtoMessage() {}
+
+func (x *ReadWatchRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_opd_proto_msgTypes[48]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReadWatchRequest.ProtoReflect.Descriptor instead.
+func (*ReadWatchRequest) Descriptor() ([]byte, []int) {
+	return file_opd_proto_rawDescGZIP(), []int{48}
+}
+
+func (x *ReadWatchRequest) GetWatch() int64 {
+	if x != nil {
+		return x.Watch
+	}
+	return 0
+}
+
+func (x *ReadWatchRequest) GetWaitMs() int64 {
+	if x != nil {
+		return x.WaitMs
+	}
+	return 0
+}
+
+func (x *ReadWatchRequest) GetStream() int64 {
+	if x != nil {
+		return x.Stream
+	}
+	return 0
+}
+
+func (x *ReadWatchRequest) GetTimeoutMs() int64 {
+	if x != nil && x.TimeoutMs != nil {
+		return *x.TimeoutMs
+	}
+	return 0
+}
+
+func (x *ReadWatchRequest) GetParent() int64 {
+	if x != nil {
+		return x.Parent
+	}
+	return 0
+}
+
+type WatchedCalls struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// At most 512, in the order in which they ended.
+	Calls []*WatchedCall `protobuf:"bytes,1,rep,name=calls,proto3" json:"calls,omitempty"`
+	// How many calls before these were overwritten unread, whatever the filters.
+	Lost          int64 `protobuf:"varint,2,opt,name=lost,proto3" json:"lost,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WatchedCalls) Reset() {
+	*x = WatchedCalls{}
+	mi := &file_opd_proto_msgTypes[49]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WatchedCalls) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WatchedCalls) ProtoMessage() {}
+
+func (x *WatchedCalls) ProtoReflect() protoreflect.Message {
+	mi := &file_opd_proto_msgTypes[49]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WatchedCalls.ProtoReflect.Descriptor instead.
+func (*WatchedCalls) Descriptor() ([]byte, []int) {
+	return file_opd_proto_rawDescGZIP(), []int{49}
+}
+
+func (x *WatchedCalls) GetCalls() []*WatchedCall {
+	if x != nil {
+		return x.Calls
+	}
+	return nil
+}
+
+func (x *WatchedCalls) GetLost() int64 {
+	if x != nil {
+		return x.Lost
+	}
+	return 0
+}
+
+type WatchedCall struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Numbers calls as they start. `parent` is the one that this is nested in, or 0.
+	Call   int64  `protobuf:"varint,1,opt,name=call,proto3" json:"call,omitempty"`
+	Parent int64  `protobuf:"varint,2,opt,name=parent,proto3" json:"parent,omitempty"`
+	Op     string `protobuf:"bytes,3,opt,name=op,proto3" json:"op,omitempty"`
+	// Among the arguments.
+	Tensors []*WatchedTensor `protobuf:"bytes,4,rep,name=tensors,proto3" json:"tensors,omitempty"`
+	// Where its kernels ran, in order.
+	Keys []string `protobuf:"bytes,5,rep,name=keys,proto3" json:"keys,omitempty"`
+	// Some tensors or keys were left out.
+	Cut bool `protobuf:"varint,6,opt,name=cut,proto3" json:"cut,omitempty"`
+	// How many kernels were running around it.
+	Depth int64 `protobuf:"varint,7,opt,name=depth,proto3" json:"depth,omitempty"`
+	// Who made the outermost call.
+	Caller *Identity `protobuf:"bytes,8,opt,name=caller,proto3" json:"caller,omitempty"`
+	// "OK", or the name of an error's code.
+	Status string `protobuf:"bytes,9,opt,name=status,proto3" json:"status,omitempty"`
+	// Since the watch began.
+	StartNs       int64 `protobuf:"varint,10,opt,name=start_ns,json=startNs,proto3" json:"start_ns,omitempty"`
+	DurationNs    int64 `protobuf:"varint,11,opt,name=duration_ns,json=durationNs,proto3" json:"duration_ns,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WatchedCall) Reset() {
+	*x = WatchedCall{}
+	mi := &file_opd_proto_msgTypes[50]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WatchedCall) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WatchedCall) ProtoMessage() {}
+
+func (x *WatchedCall) ProtoReflect() protoreflect.Message {
+	mi := &file_opd_proto_msgTypes[50]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WatchedCall.ProtoReflect.Descriptor instead.
+func (*WatchedCall) Descriptor() ([]byte, []int) {
+	return file_opd_proto_rawDescGZIP(), []int{50}
+}
+
+func (x *WatchedCall) GetCall() int64 {
+	if x != nil {
+		return x.Call
+	}
+	return 0
+}
+
+func (x *WatchedCall) GetParent() int64 {
+	if x != nil {
+		return x.Parent
+	}
+	return 0
+}
+
+func (x *WatchedCall) GetOp() string {
+	if x != nil {
+		return x.Op
+	}
+	return ""
+}
+
+func (x *WatchedCall) GetTensors() []*WatchedTensor {
+	if x != nil {
+		return x.Tensors
+	}
+	return nil
+}
+
+func (x *WatchedCall) GetKeys() []string {
+	if x != nil {
+		return x.Keys
+	}
+	return nil
+}
+
+func (x *WatchedCall) GetCut() bool {
+	if x != nil {
+		return x.Cut
+	}
+	return false
+}
+
+func (x *WatchedCall) GetDepth() int64 {
+	if x != nil {
+		return x.Depth
+	}
+	return 0
+}
+
+func (x *WatchedCall) GetCaller() *Identity {
+	if x != nil {
+		return x.Caller
+	}
+	return nil
+}
+
+func (x *WatchedCall) GetStatus() string {
+	if x != nil {
+		return x.Status
+	}
+	return ""
+}
+
+func (x *WatchedCall) GetStartNs() int64 {
+	if x != nil {
+		return x.StartNs
+	}
+	return 0
+}
+
+func (x *WatchedCall) GetDurationNs() int64 {
+	if x != nil {
+		return x.DurationNs
+	}
+	return 0
+}
+
+type WatchedTensor struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Dtype         string                 `protobuf:"bytes,1,opt,name=dtype,proto3" json:"dtype,omitempty"`
+	Shape         []int64                `protobuf:"varint,2,rep,packed,name=shape,proto3" json:"shape,omitempty"`
+	Device        string                 `protobuf:"bytes,3,opt,name=device,proto3" json:"device,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WatchedTensor) Reset() {
+	*x = WatchedTensor{}
+	mi := &file_opd_proto_msgTypes[51]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WatchedTensor) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WatchedTensor) ProtoMessage() {}
+
+func (x *WatchedTensor) ProtoReflect() protoreflect.Message {
+	mi := &file_opd_proto_msgTypes[51]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WatchedTensor.ProtoReflect.Descriptor instead.
+func (*WatchedTensor) Descriptor() ([]byte, []int) {
+	return file_opd_proto_rawDescGZIP(), []int{51}
+}
+
+func (x *WatchedTensor) GetDtype() string {
+	if x != nil {
+		return x.Dtype
+	}
+	return ""
+}
+
+func (x *WatchedTensor) GetShape() []int64 {
+	if x != nil {
+		return x.Shape
+	}
+	return nil
+}
+
+func (x *WatchedTensor) GetDevice() string {
+	if x != nil {
+		return x.Device
+	}
+	return ""
+}
+
 type SessionRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Any number, which comes back with the answer. For a `reply`, that of the invoke.
@@ -3112,6 +4134,10 @@ type SessionRequest struct {
 	//	*SessionRequest_NameBackend
 	//	*SessionRequest_CreateMode
 	//	*SessionRequest_CreateLevel
+	//	*SessionRequest_Layers
+	//	*SessionRequest_Explain
+	//	*SessionRequest_Watch
+	//	*SessionRequest_ReadWatch
 	Body          isSessionRequest_Body `protobuf_oneof:"body"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -3119,7 +4145,7 @@ type SessionRequest struct {
 
 func (x *SessionRequest) Reset() {
 	*x = SessionRequest{}
-	mi := &file_opd_proto_msgTypes[40]
+	mi := &file_opd_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3131,7 +4157,7 @@ func (x *SessionRequest) String() string {
 func (*SessionRequest) ProtoMessage() {}
 
 func (x *SessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[40]
+	mi := &file_opd_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3144,7 +4170,7 @@ func (x *SessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SessionRequest.ProtoReflect.Descriptor instead.
 func (*SessionRequest) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{40}
+	return file_opd_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *SessionRequest) GetId() int64 {
@@ -3393,6 +4419,42 @@ func (x *SessionRequest) GetCreateLevel() *CreateLevelRequest {
 	return nil
 }
 
+func (x *SessionRequest) GetLayers() *LayersRequest {
+	if x != nil {
+		if x, ok := x.Body.(*SessionRequest_Layers); ok {
+			return x.Layers
+		}
+	}
+	return nil
+}
+
+func (x *SessionRequest) GetExplain() *ExplainRequest {
+	if x != nil {
+		if x, ok := x.Body.(*SessionRequest_Explain); ok {
+			return x.Explain
+		}
+	}
+	return nil
+}
+
+func (x *SessionRequest) GetWatch() *WatchRequest {
+	if x != nil {
+		if x, ok := x.Body.(*SessionRequest_Watch); ok {
+			return x.Watch
+		}
+	}
+	return nil
+}
+
+func (x *SessionRequest) GetReadWatch() *ReadWatchRequest {
+	if x != nil {
+		if x, ok := x.Body.(*SessionRequest_ReadWatch); ok {
+			return x.ReadWatch
+		}
+	}
+	return nil
+}
+
 type isSessionRequest_Body interface {
 	isSessionRequest_Body()
 }
@@ -3497,6 +4559,22 @@ type SessionRequest_CreateLevel struct {
 	CreateLevel *CreateLevelRequest `protobuf:"bytes,33,opt,name=create_level,json=createLevel,proto3,oneof"`
 }
 
+type SessionRequest_Layers struct {
+	Layers *LayersRequest `protobuf:"bytes,34,opt,name=layers,proto3,oneof"`
+}
+
+type SessionRequest_Explain struct {
+	Explain *ExplainRequest `protobuf:"bytes,35,opt,name=explain,proto3,oneof"`
+}
+
+type SessionRequest_Watch struct {
+	Watch *WatchRequest `protobuf:"bytes,36,opt,name=watch,proto3,oneof"`
+}
+
+type SessionRequest_ReadWatch struct {
+	ReadWatch *ReadWatchRequest `protobuf:"bytes,37,opt,name=read_watch,json=readWatch,proto3,oneof"`
+}
+
 func (*SessionRequest_Reply) isSessionRequest_Body() {}
 
 func (*SessionRequest_Call) isSessionRequest_Body() {}
@@ -3547,6 +4625,14 @@ func (*SessionRequest_CreateMode) isSessionRequest_Body() {}
 
 func (*SessionRequest_CreateLevel) isSessionRequest_Body() {}
 
+func (*SessionRequest_Layers) isSessionRequest_Body() {}
+
+func (*SessionRequest_Explain) isSessionRequest_Body() {}
+
+func (*SessionRequest_Watch) isSessionRequest_Body() {}
+
+func (*SessionRequest_ReadWatch) isSessionRequest_Body() {}
+
 // Answers may come in any order. One that succeeds has the field that its request had.
 type SessionResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -3581,6 +4667,10 @@ type SessionResponse struct {
 	//	*SessionResponse_NameBackend
 	//	*SessionResponse_CreateMode
 	//	*SessionResponse_CreateLevel
+	//	*SessionResponse_Layers
+	//	*SessionResponse_Explain
+	//	*SessionResponse_Watch
+	//	*SessionResponse_ReadWatch
 	Body          isSessionResponse_Body `protobuf_oneof:"body"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -3588,7 +4678,7 @@ type SessionResponse struct {
 
 func (x *SessionResponse) Reset() {
 	*x = SessionResponse{}
-	mi := &file_opd_proto_msgTypes[41]
+	mi := &file_opd_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3600,7 +4690,7 @@ func (x *SessionResponse) String() string {
 func (*SessionResponse) ProtoMessage() {}
 
 func (x *SessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[41]
+	mi := &file_opd_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3613,7 +4703,7 @@ func (x *SessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SessionResponse.ProtoReflect.Descriptor instead.
 func (*SessionResponse) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{41}
+	return file_opd_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *SessionResponse) GetId() int64 {
@@ -3873,6 +4963,42 @@ func (x *SessionResponse) GetCreateLevel() *Registration {
 	return nil
 }
 
+func (x *SessionResponse) GetLayers() *LayersResponse {
+	if x != nil {
+		if x, ok := x.Body.(*SessionResponse_Layers); ok {
+			return x.Layers
+		}
+	}
+	return nil
+}
+
+func (x *SessionResponse) GetExplain() *Explanation {
+	if x != nil {
+		if x, ok := x.Body.(*SessionResponse_Explain); ok {
+			return x.Explain
+		}
+	}
+	return nil
+}
+
+func (x *SessionResponse) GetWatch() *Registration {
+	if x != nil {
+		if x, ok := x.Body.(*SessionResponse_Watch); ok {
+			return x.Watch
+		}
+	}
+	return nil
+}
+
+func (x *SessionResponse) GetReadWatch() *WatchedCalls {
+	if x != nil {
+		if x, ok := x.Body.(*SessionResponse_ReadWatch); ok {
+			return x.ReadWatch
+		}
+	}
+	return nil
+}
+
 type isSessionResponse_Body interface {
 	isSessionResponse_Body()
 }
@@ -3987,6 +5113,22 @@ type SessionResponse_CreateLevel struct {
 	CreateLevel *Registration `protobuf:"bytes,33,opt,name=create_level,json=createLevel,proto3,oneof"`
 }
 
+type SessionResponse_Layers struct {
+	Layers *LayersResponse `protobuf:"bytes,34,opt,name=layers,proto3,oneof"`
+}
+
+type SessionResponse_Explain struct {
+	Explain *Explanation `protobuf:"bytes,35,opt,name=explain,proto3,oneof"`
+}
+
+type SessionResponse_Watch struct {
+	Watch *Registration `protobuf:"bytes,36,opt,name=watch,proto3,oneof"`
+}
+
+type SessionResponse_ReadWatch struct {
+	ReadWatch *WatchedCalls `protobuf:"bytes,37,opt,name=read_watch,json=readWatch,proto3,oneof"`
+}
+
 func (*SessionResponse_Welcome) isSessionResponse_Body() {}
 
 func (*SessionResponse_Invoke) isSessionResponse_Body() {}
@@ -4041,6 +5183,14 @@ func (*SessionResponse_CreateMode) isSessionResponse_Body() {}
 
 func (*SessionResponse_CreateLevel) isSessionResponse_Body() {}
 
+func (*SessionResponse_Layers) isSessionResponse_Body() {}
+
+func (*SessionResponse_Explain) isSessionResponse_Body() {}
+
+func (*SessionResponse_Watch) isSessionResponse_Body() {}
+
+func (*SessionResponse_ReadWatch) isSessionResponse_Body() {}
+
 type Welcome struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The secret to send as `opd-session`. Once the session has ended it gets UNAVAILABLE.
@@ -4054,7 +5204,7 @@ type Welcome struct {
 
 func (x *Welcome) Reset() {
 	*x = Welcome{}
-	mi := &file_opd_proto_msgTypes[42]
+	mi := &file_opd_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4066,7 +5216,7 @@ func (x *Welcome) String() string {
 func (*Welcome) ProtoMessage() {}
 
 func (x *Welcome) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[42]
+	mi := &file_opd_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4079,7 +5229,7 @@ func (x *Welcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Welcome.ProtoReflect.Descriptor instead.
 func (*Welcome) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{42}
+	return file_opd_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *Welcome) GetToken() string {
@@ -4114,7 +5264,7 @@ type Error struct {
 
 func (x *Error) Reset() {
 	*x = Error{}
-	mi := &file_opd_proto_msgTypes[43]
+	mi := &file_opd_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4126,7 +5276,7 @@ func (x *Error) String() string {
 func (*Error) ProtoMessage() {}
 
 func (x *Error) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[43]
+	mi := &file_opd_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4139,7 +5289,7 @@ func (x *Error) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Error.ProtoReflect.Descriptor instead.
 func (*Error) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{43}
+	return file_opd_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *Error) GetCode() int32 {
@@ -4177,7 +5327,7 @@ type Invoke struct {
 
 func (x *Invoke) Reset() {
 	*x = Invoke{}
-	mi := &file_opd_proto_msgTypes[44]
+	mi := &file_opd_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4189,7 +5339,7 @@ func (x *Invoke) String() string {
 func (*Invoke) ProtoMessage() {}
 
 func (x *Invoke) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[44]
+	mi := &file_opd_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4202,7 +5352,7 @@ func (x *Invoke) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Invoke.ProtoReflect.Descriptor instead.
 func (*Invoke) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{44}
+	return file_opd_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *Invoke) GetFrame() int64 {
@@ -4268,7 +5418,7 @@ type Reply struct {
 
 func (x *Reply) Reset() {
 	*x = Reply{}
-	mi := &file_opd_proto_msgTypes[45]
+	mi := &file_opd_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4280,7 +5430,7 @@ func (x *Reply) String() string {
 func (*Reply) ProtoMessage() {}
 
 func (x *Reply) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[45]
+	mi := &file_opd_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4293,7 +5443,7 @@ func (x *Reply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reply.ProtoReflect.Descriptor instead.
 func (*Reply) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{45}
+	return file_opd_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *Reply) GetOutcome() isReply_Outcome {
@@ -4670,8 +5820,107 @@ const file_opd_proto_rawDesc = "" +
 	"\x04Slot\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12'\n" +
 	"\fregistration\x18\x02 \x01(\x03H\x00R\fregistration\x88\x01\x01B\x0f\n" +
-	"\r_registration\"\xa1\n" +
+	"\r_registration\"r\n" +
+	"\rLayersRequest\x12\x16\n" +
+	"\x06stream\x18\r \x01(\x03R\x06stream\x12\"\n" +
 	"\n" +
+	"timeout_ms\x18\x0e \x01(\x03H\x00R\ttimeoutMs\x88\x01\x01\x12\x16\n" +
+	"\x06parent\x18\x0f \x01(\x03R\x06parentB\r\n" +
+	"\v_timeout_ms\"7\n" +
+	"\x0eLayersResponse\x12%\n" +
+	"\x06layers\x18\x01 \x03(\v2\r.opd.v1.LayerR\x06layers\"\x85\x01\n" +
+	"\x05Layer\x12\x12\n" +
+	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x10\n" +
+	"\x03key\x18\x03 \x01(\tR\x03key\x12\x1a\n" +
+	"\beveryone\x18\x04 \x01(\bR\beveryone\x12&\n" +
+	"\x05owner\x18\x05 \x01(\v2\x10.opd.v1.IdentityR\x05owner\"b\n" +
+	"\bIdentity\x12\x12\n" +
+	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x16\n" +
+	"\x06client\x18\x02 \x01(\x03R\x06client\x12\x10\n" +
+	"\x03pid\x18\x03 \x01(\x03R\x03pid\x12\x18\n" +
+	"\aprocess\x18\x04 \x01(\tR\aprocess\"\xd8\x03\n" +
+	"\x0eExplainRequest\x12\x0e\n" +
+	"\x02op\x18\x01 \x01(\tR\x02op\x12!\n" +
+	"\x04args\x18\x02 \x03(\v2\r.opd.v1.ValueR\x04args\x12:\n" +
+	"\x06kwargs\x18\x03 \x03(\v2\".opd.v1.ExplainRequest.KwargsEntryR\x06kwargs\x12\x18\n" +
+	"\ainclude\x18\x05 \x03(\tR\ainclude\x12\x18\n" +
+	"\aexclude\x18\x06 \x03(\tR\aexclude\x12\x1f\n" +
+	"\bdefaults\x18\a \x01(\bH\x00R\bdefaults\x88\x01\x01\x12\x14\n" +
+	"\x05modes\x18\t \x03(\tR\x05modes\x12\x16\n" +
+	"\x06levels\x18\n" +
+	" \x03(\x03R\x06levels\x12\x1a\n" +
+	"\bautocast\x18\v \x01(\tR\bautocast\x12\x16\n" +
+	"\x06stream\x18\r \x01(\x03R\x06stream\x12\"\n" +
+	"\n" +
+	"timeout_ms\x18\x0e \x01(\x03H\x01R\ttimeoutMs\x88\x01\x01\x12\x16\n" +
+	"\x06parent\x18\x0f \x01(\x03R\x06parent\x1aH\n" +
+	"\vKwargsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12#\n" +
+	"\x05value\x18\x02 \x01(\v2\r.opd.v1.ValueR\x05value:\x028\x01B\v\n" +
+	"\t_defaultsB\r\n" +
+	"\v_timeout_ms\"\xda\x01\n" +
+	"\vExplanation\x12\x0e\n" +
+	"\x02op\x18\x01 \x01(\tR\x02op\x12\x16\n" +
+	"\x06schema\x18\x02 \x01(\tR\x06schema\x12%\n" +
+	"\x0efrom_arguments\x18\x03 \x03(\tR\rfromArguments\x12\x1a\n" +
+	"\bincluded\x18\x04 \x03(\tR\bincluded\x12$\n" +
+	"\x06masked\x18\x05 \x03(\v2\f.opd.v1.StepR\x06masked\x12\x12\n" +
+	"\x04keys\x18\x06 \x03(\tR\x04keys\x12&\n" +
+	"\akernels\x18\a \x03(\v2\f.opd.v1.StepR\akernels\"\x88\x02\n" +
+	"\x04Step\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x12\n" +
+	"\x04kind\x18\x02 \x01(\tR\x04kind\x12'\n" +
+	"\fregistration\x18\x03 \x01(\x03H\x00R\fregistration\x88\x01\x01\x12(\n" +
+	"\rregistered_at\x18\x04 \x01(\tH\x01R\fregisteredAt\x88\x01\x01\x12\x1a\n" +
+	"\bfallback\x18\x05 \x01(\bR\bfallback\x12\x17\n" +
+	"\x04mode\x18\x06 \x01(\tH\x02R\x04mode\x88\x01\x01\x12&\n" +
+	"\x05owner\x18\a \x01(\v2\x10.opd.v1.IdentityR\x05ownerB\x0f\n" +
+	"\r_registrationB\x10\n" +
+	"\x0e_registered_atB\a\n" +
+	"\x05_mode\"\xf9\x01\n" +
+	"\fWatchRequest\x12\x0e\n" +
+	"\x02op\x18\x01 \x01(\tR\x02op\x12\x10\n" +
+	"\x03key\x18\x02 \x01(\tR\x03key\x12\x10\n" +
+	"\x03pid\x18\x03 \x01(\x03R\x03pid\x12\x19\n" +
+	"\x05depth\x18\x04 \x01(\x03H\x00R\x05depth\x88\x01\x01\x12\x15\n" +
+	"\x06min_ns\x18\x05 \x01(\x03R\x05minNs\x12\x16\n" +
+	"\x06errors\x18\x06 \x01(\bR\x06errors\x12\x16\n" +
+	"\x06stream\x18\r \x01(\x03R\x06stream\x12\"\n" +
+	"\n" +
+	"timeout_ms\x18\x0e \x01(\x03H\x01R\ttimeoutMs\x88\x01\x01\x12\x16\n" +
+	"\x06parent\x18\x0f \x01(\x03R\x06parentB\b\n" +
+	"\x06_depthB\r\n" +
+	"\v_timeout_ms\"\xa4\x01\n" +
+	"\x10ReadWatchRequest\x12\x14\n" +
+	"\x05watch\x18\x01 \x01(\x03R\x05watch\x12\x17\n" +
+	"\await_ms\x18\x02 \x01(\x03R\x06waitMs\x12\x16\n" +
+	"\x06stream\x18\r \x01(\x03R\x06stream\x12\"\n" +
+	"\n" +
+	"timeout_ms\x18\x0e \x01(\x03H\x00R\ttimeoutMs\x88\x01\x01\x12\x16\n" +
+	"\x06parent\x18\x0f \x01(\x03R\x06parentB\r\n" +
+	"\v_timeout_ms\"M\n" +
+	"\fWatchedCalls\x12)\n" +
+	"\x05calls\x18\x01 \x03(\v2\x13.opd.v1.WatchedCallR\x05calls\x12\x12\n" +
+	"\x04lost\x18\x02 \x01(\x03R\x04lost\"\xb4\x02\n" +
+	"\vWatchedCall\x12\x12\n" +
+	"\x04call\x18\x01 \x01(\x03R\x04call\x12\x16\n" +
+	"\x06parent\x18\x02 \x01(\x03R\x06parent\x12\x0e\n" +
+	"\x02op\x18\x03 \x01(\tR\x02op\x12/\n" +
+	"\atensors\x18\x04 \x03(\v2\x15.opd.v1.WatchedTensorR\atensors\x12\x12\n" +
+	"\x04keys\x18\x05 \x03(\tR\x04keys\x12\x10\n" +
+	"\x03cut\x18\x06 \x01(\bR\x03cut\x12\x14\n" +
+	"\x05depth\x18\a \x01(\x03R\x05depth\x12(\n" +
+	"\x06caller\x18\b \x01(\v2\x10.opd.v1.IdentityR\x06caller\x12\x16\n" +
+	"\x06status\x18\t \x01(\tR\x06status\x12\x19\n" +
+	"\bstart_ns\x18\n" +
+	" \x01(\x03R\astartNs\x12\x1f\n" +
+	"\vduration_ns\x18\v \x01(\x03R\n" +
+	"durationNs\"S\n" +
+	"\rWatchedTensor\x12\x14\n" +
+	"\x05dtype\x18\x01 \x01(\tR\x05dtype\x12\x14\n" +
+	"\x05shape\x18\x02 \x03(\x03R\x05shape\x12\x16\n" +
+	"\x06device\x18\x03 \x01(\tR\x06device\"\xef\v\n" +
 	"\x0eSessionRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x03R\x02id\x12\x16\n" +
 	"\x06notify\x18\x02 \x01(\bR\x06notify\x12%\n" +
@@ -4706,8 +5955,13 @@ const file_opd_proto_rawDesc = "" +
 	"\fname_backend\x18\x1f \x01(\v2\x1a.opd.v1.NameBackendRequestH\x00R\vnameBackend\x12<\n" +
 	"\vcreate_mode\x18  \x01(\v2\x19.opd.v1.CreateModeRequestH\x00R\n" +
 	"createMode\x12?\n" +
-	"\fcreate_level\x18! \x01(\v2\x1a.opd.v1.CreateLevelRequestH\x00R\vcreateLevelB\x06\n" +
-	"\x04body\"\xf2\t\n" +
+	"\fcreate_level\x18! \x01(\v2\x1a.opd.v1.CreateLevelRequestH\x00R\vcreateLevel\x12/\n" +
+	"\x06layers\x18\" \x01(\v2\x15.opd.v1.LayersRequestH\x00R\x06layers\x122\n" +
+	"\aexplain\x18# \x01(\v2\x16.opd.v1.ExplainRequestH\x00R\aexplain\x12,\n" +
+	"\x05watch\x18$ \x01(\v2\x14.opd.v1.WatchRequestH\x00R\x05watch\x129\n" +
+	"\n" +
+	"read_watch\x18% \x01(\v2\x18.opd.v1.ReadWatchRequestH\x00R\treadWatchB\x06\n" +
+	"\x04body\"\xba\v\n" +
 	"\x0fSessionResponse\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x03R\x02id\x12+\n" +
 	"\awelcome\x18\x02 \x01(\v2\x0f.opd.v1.WelcomeH\x00R\awelcome\x12(\n" +
@@ -4743,7 +5997,12 @@ const file_opd_proto_rawDesc = "" +
 	"\fname_backend\x18\x1f \x01(\v2\x14.opd.v1.RegistrationH\x00R\vnameBackend\x127\n" +
 	"\vcreate_mode\x18  \x01(\v2\x14.opd.v1.RegistrationH\x00R\n" +
 	"createMode\x129\n" +
-	"\fcreate_level\x18! \x01(\v2\x14.opd.v1.RegistrationH\x00R\vcreateLevelB\x06\n" +
+	"\fcreate_level\x18! \x01(\v2\x14.opd.v1.RegistrationH\x00R\vcreateLevel\x120\n" +
+	"\x06layers\x18\" \x01(\v2\x16.opd.v1.LayersResponseH\x00R\x06layers\x12/\n" +
+	"\aexplain\x18# \x01(\v2\x13.opd.v1.ExplanationH\x00R\aexplain\x12,\n" +
+	"\x05watch\x18$ \x01(\v2\x14.opd.v1.RegistrationH\x00R\x05watch\x125\n" +
+	"\n" +
+	"read_watch\x18% \x01(\v2\x14.opd.v1.WatchedCallsH\x00R\treadWatchB\x06\n" +
 	"\x04body\"U\n" +
 	"\aWelcome\x12\x14\n" +
 	"\x05token\x18\x01 \x01(\tR\x05token\x12\x18\n" +
@@ -4766,8 +6025,7 @@ const file_opd_proto_rawDesc = "" +
 	"redispatch\x18\x02 \x01(\bH\x00R\n" +
 	"redispatch\x12%\n" +
 	"\x05error\x18\x03 \x01(\v2\r.opd.v1.ErrorH\x00R\x05errorB\t\n" +
-	"\aoutcome2\xbb\n" +
-	"\n" +
+	"\aoutcome2\x9e\f\n" +
 	"\n" +
 	"Dispatcher\x12>\n" +
 	"\aSession\x12\x16.opd.v1.SessionRequest\x1a\x17.opd.v1.SessionResponse(\x010\x01\x121\n" +
@@ -4797,7 +6055,11 @@ const file_opd_proto_rawDesc = "" +
 	"\x05Stats\x12\x14.opd.v1.StatsRequest\x1a\x15.opd.v1.StatsResponse\x12.\n" +
 	"\x03Ops\x12\x12.opd.v1.OpsRequest\x1a\x13.opd.v1.OpsResponse\x127\n" +
 	"\x06Schema\x12\x15.opd.v1.SchemaRequest\x1a\x16.opd.v1.SchemaResponse\x124\n" +
-	"\x05Table\x12\x14.opd.v1.TableRequest\x1a\x15.opd.v1.TableResponseb\x06proto3"
+	"\x05Table\x12\x14.opd.v1.TableRequest\x1a\x15.opd.v1.TableResponse\x127\n" +
+	"\x06Layers\x12\x15.opd.v1.LayersRequest\x1a\x16.opd.v1.LayersResponse\x126\n" +
+	"\aExplain\x12\x16.opd.v1.ExplainRequest\x1a\x13.opd.v1.Explanation\x123\n" +
+	"\x05Watch\x12\x14.opd.v1.WatchRequest\x1a\x14.opd.v1.Registration\x12;\n" +
+	"\tReadWatch\x12\x18.opd.v1.ReadWatchRequest\x1a\x14.opd.v1.WatchedCallsb\x06proto3"
 
 var (
 	file_opd_proto_rawDescOnce sync.Once
@@ -4811,7 +6073,7 @@ func file_opd_proto_rawDescGZIP() []byte {
 	return file_opd_proto_rawDescData
 }
 
-var file_opd_proto_msgTypes = make([]protoimpl.MessageInfo, 50)
+var file_opd_proto_msgTypes = make([]protoimpl.MessageInfo, 63)
 var file_opd_proto_goTypes = []any{
 	(*Value)(nil),              // 0: opd.v1.Value
 	(*ValueList)(nil),          // 1: opd.v1.ValueList
@@ -4853,150 +6115,190 @@ var file_opd_proto_goTypes = []any{
 	(*TableRequest)(nil),       // 37: opd.v1.TableRequest
 	(*TableResponse)(nil),      // 38: opd.v1.TableResponse
 	(*Slot)(nil),               // 39: opd.v1.Slot
-	(*SessionRequest)(nil),     // 40: opd.v1.SessionRequest
-	(*SessionResponse)(nil),    // 41: opd.v1.SessionResponse
-	(*Welcome)(nil),            // 42: opd.v1.Welcome
-	(*Error)(nil),              // 43: opd.v1.Error
-	(*Invoke)(nil),             // 44: opd.v1.Invoke
-	(*Reply)(nil),              // 45: opd.v1.Reply
-	nil,                        // 46: opd.v1.CallRequest.KwargsEntry
-	nil,                        // 47: opd.v1.RedispatchRequest.KwargsEntry
-	nil,                        // 48: opd.v1.InfoResponse.LimitsEntry
-	nil,                        // 49: opd.v1.TableResponse.SlotsEntry
-	(*structpb.Value)(nil),     // 50: google.protobuf.Value
+	(*LayersRequest)(nil),      // 40: opd.v1.LayersRequest
+	(*LayersResponse)(nil),     // 41: opd.v1.LayersResponse
+	(*Layer)(nil),              // 42: opd.v1.Layer
+	(*Identity)(nil),           // 43: opd.v1.Identity
+	(*ExplainRequest)(nil),     // 44: opd.v1.ExplainRequest
+	(*Explanation)(nil),        // 45: opd.v1.Explanation
+	(*Step)(nil),               // 46: opd.v1.Step
+	(*WatchRequest)(nil),       // 47: opd.v1.WatchRequest
+	(*ReadWatchRequest)(nil),   // 48: opd.v1.ReadWatchRequest
+	(*WatchedCalls)(nil),       // 49: opd.v1.WatchedCalls
+	(*WatchedCall)(nil),        // 50: opd.v1.WatchedCall
+	(*WatchedTensor)(nil),      // 51: opd.v1.WatchedTensor
+	(*SessionRequest)(nil),     // 52: opd.v1.SessionRequest
+	(*SessionResponse)(nil),    // 53: opd.v1.SessionResponse
+	(*Welcome)(nil),            // 54: opd.v1.Welcome
+	(*Error)(nil),              // 55: opd.v1.Error
+	(*Invoke)(nil),             // 56: opd.v1.Invoke
+	(*Reply)(nil),              // 57: opd.v1.Reply
+	nil,                        // 58: opd.v1.CallRequest.KwargsEntry
+	nil,                        // 59: opd.v1.RedispatchRequest.KwargsEntry
+	nil,                        // 60: opd.v1.InfoResponse.LimitsEntry
+	nil,                        // 61: opd.v1.TableResponse.SlotsEntry
+	nil,                        // 62: opd.v1.ExplainRequest.KwargsEntry
+	(*structpb.Value)(nil),     // 63: google.protobuf.Value
 }
 var file_opd_proto_depIdxs = []int32{
 	1,   // 0: opd.v1.Value.list:type_name -> opd.v1.ValueList
 	2,   // 1: opd.v1.Value.tensor:type_name -> opd.v1.Tensor
 	0,   // 2: opd.v1.ValueList.values:type_name -> opd.v1.Value
-	50,  // 3: opd.v1.Tensor.values:type_name -> google.protobuf.Value
+	63,  // 3: opd.v1.Tensor.values:type_name -> google.protobuf.Value
 	0,   // 4: opd.v1.CallRequest.args:type_name -> opd.v1.Value
-	46,  // 5: opd.v1.CallRequest.kwargs:type_name -> opd.v1.CallRequest.KwargsEntry
+	58,  // 5: opd.v1.CallRequest.kwargs:type_name -> opd.v1.CallRequest.KwargsEntry
 	4,   // 6: opd.v1.CallRequest.keep:type_name -> opd.v1.Keep
 	1,   // 7: opd.v1.RedispatchRequest.args:type_name -> opd.v1.ValueList
-	47,  // 8: opd.v1.RedispatchRequest.kwargs:type_name -> opd.v1.RedispatchRequest.KwargsEntry
+	59,  // 8: opd.v1.RedispatchRequest.kwargs:type_name -> opd.v1.RedispatchRequest.KwargsEntry
 	4,   // 9: opd.v1.RedispatchRequest.keep:type_name -> opd.v1.Keep
 	7,   // 10: opd.v1.RedispatchRequest.keys:type_name -> opd.v1.KeyList
 	0,   // 11: opd.v1.CallResponse.results:type_name -> opd.v1.Value
 	2,   // 12: opd.v1.PutRequest.tensor:type_name -> opd.v1.Tensor
 	2,   // 13: opd.v1.GetRequest.into:type_name -> opd.v1.Tensor
 	2,   // 14: opd.v1.WriteRequest.from:type_name -> opd.v1.Tensor
-	48,  // 15: opd.v1.InfoResponse.limits:type_name -> opd.v1.InfoResponse.LimitsEntry
+	60,  // 15: opd.v1.InfoResponse.limits:type_name -> opd.v1.InfoResponse.LimitsEntry
 	32,  // 16: opd.v1.StatsResponse.fallbacks:type_name -> opd.v1.FallbackCount
-	49,  // 17: opd.v1.TableResponse.slots:type_name -> opd.v1.TableResponse.SlotsEntry
-	45,  // 18: opd.v1.SessionRequest.reply:type_name -> opd.v1.Reply
-	3,   // 19: opd.v1.SessionRequest.call:type_name -> opd.v1.CallRequest
-	5,   // 20: opd.v1.SessionRequest.redispatch:type_name -> opd.v1.RedispatchRequest
-	9,   // 21: opd.v1.SessionRequest.put:type_name -> opd.v1.PutRequest
-	10,  // 22: opd.v1.SessionRequest.allocate:type_name -> opd.v1.AllocateRequest
-	11,  // 23: opd.v1.SessionRequest.get:type_name -> opd.v1.GetRequest
-	12,  // 24: opd.v1.SessionRequest.write:type_name -> opd.v1.WriteRequest
-	13,  // 25: opd.v1.SessionRequest.free:type_name -> opd.v1.FreeRequest
-	17,  // 26: opd.v1.SessionRequest.define:type_name -> opd.v1.DefineRequest
-	18,  // 27: opd.v1.SessionRequest.register:type_name -> opd.v1.RegisterRequest
-	19,  // 28: opd.v1.SessionRequest.unregister:type_name -> opd.v1.UnregisterRequest
-	28,  // 29: opd.v1.SessionRequest.info:type_name -> opd.v1.InfoRequest
-	30,  // 30: opd.v1.SessionRequest.stats:type_name -> opd.v1.StatsRequest
-	33,  // 31: opd.v1.SessionRequest.ops:type_name -> opd.v1.OpsRequest
-	35,  // 32: opd.v1.SessionRequest.schema:type_name -> opd.v1.SchemaRequest
-	37,  // 33: opd.v1.SessionRequest.table:type_name -> opd.v1.TableRequest
-	6,   // 34: opd.v1.SessionRequest.cancel:type_name -> opd.v1.CancelRequest
-	14,  // 35: opd.v1.SessionRequest.attach:type_name -> opd.v1.AttachRequest
-	15,  // 36: opd.v1.SessionRequest.detach:type_name -> opd.v1.DetachRequest
-	25,  // 37: opd.v1.SessionRequest.seed:type_name -> opd.v1.SeedRequest
-	26,  // 38: opd.v1.SessionRequest.reserve:type_name -> opd.v1.ReserveRequest
-	21,  // 39: opd.v1.SessionRequest.create_key:type_name -> opd.v1.CreateKeyRequest
-	22,  // 40: opd.v1.SessionRequest.name_backend:type_name -> opd.v1.NameBackendRequest
-	23,  // 41: opd.v1.SessionRequest.create_mode:type_name -> opd.v1.CreateModeRequest
-	24,  // 42: opd.v1.SessionRequest.create_level:type_name -> opd.v1.CreateLevelRequest
-	42,  // 43: opd.v1.SessionResponse.welcome:type_name -> opd.v1.Welcome
-	44,  // 44: opd.v1.SessionResponse.invoke:type_name -> opd.v1.Invoke
-	43,  // 45: opd.v1.SessionResponse.error:type_name -> opd.v1.Error
-	8,   // 46: opd.v1.SessionResponse.call:type_name -> opd.v1.CallResponse
-	8,   // 47: opd.v1.SessionResponse.redispatch:type_name -> opd.v1.CallResponse
-	2,   // 48: opd.v1.SessionResponse.put:type_name -> opd.v1.Tensor
-	2,   // 49: opd.v1.SessionResponse.allocate:type_name -> opd.v1.Tensor
-	2,   // 50: opd.v1.SessionResponse.get:type_name -> opd.v1.Tensor
-	16,  // 51: opd.v1.SessionResponse.write:type_name -> opd.v1.Done
-	16,  // 52: opd.v1.SessionResponse.free:type_name -> opd.v1.Done
-	20,  // 53: opd.v1.SessionResponse.define:type_name -> opd.v1.Registration
-	20,  // 54: opd.v1.SessionResponse.register:type_name -> opd.v1.Registration
-	16,  // 55: opd.v1.SessionResponse.unregister:type_name -> opd.v1.Done
-	29,  // 56: opd.v1.SessionResponse.info:type_name -> opd.v1.InfoResponse
-	31,  // 57: opd.v1.SessionResponse.stats:type_name -> opd.v1.StatsResponse
-	34,  // 58: opd.v1.SessionResponse.ops:type_name -> opd.v1.OpsResponse
-	36,  // 59: opd.v1.SessionResponse.schema:type_name -> opd.v1.SchemaResponse
-	38,  // 60: opd.v1.SessionResponse.table:type_name -> opd.v1.TableResponse
-	16,  // 61: opd.v1.SessionResponse.cancel:type_name -> opd.v1.Done
-	16,  // 62: opd.v1.SessionResponse.attach:type_name -> opd.v1.Done
-	16,  // 63: opd.v1.SessionResponse.detach:type_name -> opd.v1.Done
-	16,  // 64: opd.v1.SessionResponse.seed:type_name -> opd.v1.Done
-	27,  // 65: opd.v1.SessionResponse.reserve:type_name -> opd.v1.Series
-	20,  // 66: opd.v1.SessionResponse.create_key:type_name -> opd.v1.Registration
-	20,  // 67: opd.v1.SessionResponse.name_backend:type_name -> opd.v1.Registration
-	20,  // 68: opd.v1.SessionResponse.create_mode:type_name -> opd.v1.Registration
-	20,  // 69: opd.v1.SessionResponse.create_level:type_name -> opd.v1.Registration
-	0,   // 70: opd.v1.Invoke.args:type_name -> opd.v1.Value
-	1,   // 71: opd.v1.Reply.results:type_name -> opd.v1.ValueList
-	43,  // 72: opd.v1.Reply.error:type_name -> opd.v1.Error
-	0,   // 73: opd.v1.CallRequest.KwargsEntry.value:type_name -> opd.v1.Value
-	0,   // 74: opd.v1.RedispatchRequest.KwargsEntry.value:type_name -> opd.v1.Value
-	39,  // 75: opd.v1.TableResponse.SlotsEntry.value:type_name -> opd.v1.Slot
-	40,  // 76: opd.v1.Dispatcher.Session:input_type -> opd.v1.SessionRequest
-	3,   // 77: opd.v1.Dispatcher.Call:input_type -> opd.v1.CallRequest
-	5,   // 78: opd.v1.Dispatcher.Redispatch:input_type -> opd.v1.RedispatchRequest
-	6,   // 79: opd.v1.Dispatcher.Cancel:input_type -> opd.v1.CancelRequest
-	9,   // 80: opd.v1.Dispatcher.Put:input_type -> opd.v1.PutRequest
-	10,  // 81: opd.v1.Dispatcher.Allocate:input_type -> opd.v1.AllocateRequest
-	11,  // 82: opd.v1.Dispatcher.Get:input_type -> opd.v1.GetRequest
-	12,  // 83: opd.v1.Dispatcher.Write:input_type -> opd.v1.WriteRequest
-	13,  // 84: opd.v1.Dispatcher.Free:input_type -> opd.v1.FreeRequest
-	14,  // 85: opd.v1.Dispatcher.Attach:input_type -> opd.v1.AttachRequest
-	15,  // 86: opd.v1.Dispatcher.Detach:input_type -> opd.v1.DetachRequest
-	25,  // 87: opd.v1.Dispatcher.Seed:input_type -> opd.v1.SeedRequest
-	26,  // 88: opd.v1.Dispatcher.Reserve:input_type -> opd.v1.ReserveRequest
-	17,  // 89: opd.v1.Dispatcher.Define:input_type -> opd.v1.DefineRequest
-	18,  // 90: opd.v1.Dispatcher.Register:input_type -> opd.v1.RegisterRequest
-	19,  // 91: opd.v1.Dispatcher.Unregister:input_type -> opd.v1.UnregisterRequest
-	21,  // 92: opd.v1.Dispatcher.CreateKey:input_type -> opd.v1.CreateKeyRequest
-	22,  // 93: opd.v1.Dispatcher.NameBackend:input_type -> opd.v1.NameBackendRequest
-	23,  // 94: opd.v1.Dispatcher.CreateMode:input_type -> opd.v1.CreateModeRequest
-	24,  // 95: opd.v1.Dispatcher.CreateLevel:input_type -> opd.v1.CreateLevelRequest
-	28,  // 96: opd.v1.Dispatcher.Info:input_type -> opd.v1.InfoRequest
-	30,  // 97: opd.v1.Dispatcher.Stats:input_type -> opd.v1.StatsRequest
-	33,  // 98: opd.v1.Dispatcher.Ops:input_type -> opd.v1.OpsRequest
-	35,  // 99: opd.v1.Dispatcher.Schema:input_type -> opd.v1.SchemaRequest
-	37,  // 100: opd.v1.Dispatcher.Table:input_type -> opd.v1.TableRequest
-	41,  // 101: opd.v1.Dispatcher.Session:output_type -> opd.v1.SessionResponse
-	8,   // 102: opd.v1.Dispatcher.Call:output_type -> opd.v1.CallResponse
-	8,   // 103: opd.v1.Dispatcher.Redispatch:output_type -> opd.v1.CallResponse
-	16,  // 104: opd.v1.Dispatcher.Cancel:output_type -> opd.v1.Done
-	2,   // 105: opd.v1.Dispatcher.Put:output_type -> opd.v1.Tensor
-	2,   // 106: opd.v1.Dispatcher.Allocate:output_type -> opd.v1.Tensor
-	2,   // 107: opd.v1.Dispatcher.Get:output_type -> opd.v1.Tensor
-	16,  // 108: opd.v1.Dispatcher.Write:output_type -> opd.v1.Done
-	16,  // 109: opd.v1.Dispatcher.Free:output_type -> opd.v1.Done
-	16,  // 110: opd.v1.Dispatcher.Attach:output_type -> opd.v1.Done
-	16,  // 111: opd.v1.Dispatcher.Detach:output_type -> opd.v1.Done
-	16,  // 112: opd.v1.Dispatcher.Seed:output_type -> opd.v1.Done
-	27,  // 113: opd.v1.Dispatcher.Reserve:output_type -> opd.v1.Series
-	20,  // 114: opd.v1.Dispatcher.Define:output_type -> opd.v1.Registration
-	20,  // 115: opd.v1.Dispatcher.Register:output_type -> opd.v1.Registration
-	16,  // 116: opd.v1.Dispatcher.Unregister:output_type -> opd.v1.Done
-	20,  // 117: opd.v1.Dispatcher.CreateKey:output_type -> opd.v1.Registration
-	20,  // 118: opd.v1.Dispatcher.NameBackend:output_type -> opd.v1.Registration
-	20,  // 119: opd.v1.Dispatcher.CreateMode:output_type -> opd.v1.Registration
-	20,  // 120: opd.v1.Dispatcher.CreateLevel:output_type -> opd.v1.Registration
-	29,  // 121: opd.v1.Dispatcher.Info:output_type -> opd.v1.InfoResponse
-	31,  // 122: opd.v1.Dispatcher.Stats:output_type -> opd.v1.StatsResponse
-	34,  // 123: opd.v1.Dispatcher.Ops:output_type -> opd.v1.OpsResponse
-	36,  // 124: opd.v1.Dispatcher.Schema:output_type -> opd.v1.SchemaResponse
-	38,  // 125: opd.v1.Dispatcher.Table:output_type -> opd.v1.TableResponse
-	101, // [101:126] is the sub-list for method output_type
-	76,  // [76:101] is the sub-list for method input_type
-	76,  // [76:76] is the sub-list for extension type_name
-	76,  // [76:76] is the sub-list for extension extendee
-	0,   // [0:76] is the sub-list for field type_name
+	61,  // 17: opd.v1.TableResponse.slots:type_name -> opd.v1.TableResponse.SlotsEntry
+	42,  // 18: opd.v1.LayersResponse.layers:type_name -> opd.v1.Layer
+	43,  // 19: opd.v1.Layer.owner:type_name -> opd.v1.Identity
+	0,   // 20: opd.v1.ExplainRequest.args:type_name -> opd.v1.Value
+	62,  // 21: opd.v1.ExplainRequest.kwargs:type_name -> opd.v1.ExplainRequest.KwargsEntry
+	46,  // 22: opd.v1.Explanation.masked:type_name -> opd.v1.Step
+	46,  // 23: opd.v1.Explanation.kernels:type_name -> opd.v1.Step
+	43,  // 24: opd.v1.Step.owner:type_name -> opd.v1.Identity
+	50,  // 25: opd.v1.WatchedCalls.calls:type_name -> opd.v1.WatchedCall
+	51,  // 26: opd.v1.WatchedCall.tensors:type_name -> opd.v1.WatchedTensor
+	43,  // 27: opd.v1.WatchedCall.caller:type_name -> opd.v1.Identity
+	57,  // 28: opd.v1.SessionRequest.reply:type_name -> opd.v1.Reply
+	3,   // 29: opd.v1.SessionRequest.call:type_name -> opd.v1.CallRequest
+	5,   // 30: opd.v1.SessionRequest.redispatch:type_name -> opd.v1.RedispatchRequest
+	9,   // 31: opd.v1.SessionRequest.put:type_name -> opd.v1.PutRequest
+	10,  // 32: opd.v1.SessionRequest.allocate:type_name -> opd.v1.AllocateRequest
+	11,  // 33: opd.v1.SessionRequest.get:type_name -> opd.v1.GetRequest
+	12,  // 34: opd.v1.SessionRequest.write:type_name -> opd.v1.WriteRequest
+	13,  // 35: opd.v1.SessionRequest.free:type_name -> opd.v1.FreeRequest
+	17,  // 36: opd.v1.SessionRequest.define:type_name -> opd.v1.DefineRequest
+	18,  // 37: opd.v1.SessionRequest.register:type_name -> opd.v1.RegisterRequest
+	19,  // 38: opd.v1.SessionRequest.unregister:type_name -> opd.v1.UnregisterRequest
+	28,  // 39: opd.v1.SessionRequest.info:type_name -> opd.v1.InfoRequest
+	30,  // 40: opd.v1.SessionRequest.stats:type_name -> opd.v1.StatsRequest
+	33,  // 41: opd.v1.SessionRequest.ops:type_name -> opd.v1.OpsRequest
+	35,  // 42: opd.v1.SessionRequest.schema:type_name -> opd.v1.SchemaRequest
+	37,  // 43: opd.v1.SessionRequest.table:type_name -> opd.v1.TableRequest
+	6,   // 44: opd.v1.SessionRequest.cancel:type_name -> opd.v1.CancelRequest
+	14,  // 45: opd.v1.SessionRequest.attach:type_name -> opd.v1.AttachRequest
+	15,  // 46: opd.v1.SessionRequest.detach:type_name -> opd.v1.DetachRequest
+	25,  // 47: opd.v1.SessionRequest.seed:type_name -> opd.v1.SeedRequest
+	26,  // 48: opd.v1.SessionRequest.reserve:type_name -> opd.v1.ReserveRequest
+	21,  // 49: opd.v1.SessionRequest.create_key:type_name -> opd.v1.CreateKeyRequest
+	22,  // 50: opd.v1.SessionRequest.name_backend:type_name -> opd.v1.NameBackendRequest
+	23,  // 51: opd.v1.SessionRequest.create_mode:type_name -> opd.v1.CreateModeRequest
+	24,  // 52: opd.v1.SessionRequest.create_level:type_name -> opd.v1.CreateLevelRequest
+	40,  // 53: opd.v1.SessionRequest.layers:type_name -> opd.v1.LayersRequest
+	44,  // 54: opd.v1.SessionRequest.explain:type_name -> opd.v1.ExplainRequest
+	47,  // 55: opd.v1.SessionRequest.watch:type_name -> opd.v1.WatchRequest
+	48,  // 56: opd.v1.SessionRequest.read_watch:type_name -> opd.v1.ReadWatchRequest
+	54,  // 57: opd.v1.SessionResponse.welcome:type_name -> opd.v1.Welcome
+	56,  // 58: opd.v1.SessionResponse.invoke:type_name -> opd.v1.Invoke
+	55,  // 59: opd.v1.SessionResponse.error:type_name -> opd.v1.Error
+	8,   // 60: opd.v1.SessionResponse.call:type_name -> opd.v1.CallResponse
+	8,   // 61: opd.v1.SessionResponse.redispatch:type_name -> opd.v1.CallResponse
+	2,   // 62: opd.v1.SessionResponse.put:type_name -> opd.v1.Tensor
+	2,   // 63: opd.v1.SessionResponse.allocate:type_name -> opd.v1.Tensor
+	2,   // 64: opd.v1.SessionResponse.get:type_name -> opd.v1.Tensor
+	16,  // 65: opd.v1.SessionResponse.write:type_name -> opd.v1.Done
+	16,  // 66: opd.v1.SessionResponse.free:type_name -> opd.v1.Done
+	20,  // 67: opd.v1.SessionResponse.define:type_name -> opd.v1.Registration
+	20,  // 68: opd.v1.SessionResponse.register:type_name -> opd.v1.Registration
+	16,  // 69: opd.v1.SessionResponse.unregister:type_name -> opd.v1.Done
+	29,  // 70: opd.v1.SessionResponse.info:type_name -> opd.v1.InfoResponse
+	31,  // 71: opd.v1.SessionResponse.stats:type_name -> opd.v1.StatsResponse
+	34,  // 72: opd.v1.SessionResponse.ops:type_name -> opd.v1.OpsResponse
+	36,  // 73: opd.v1.SessionResponse.schema:type_name -> opd.v1.SchemaResponse
+	38,  // 74: opd.v1.SessionResponse.table:type_name -> opd.v1.TableResponse
+	16,  // 75: opd.v1.SessionResponse.cancel:type_name -> opd.v1.Done
+	16,  // 76: opd.v1.SessionResponse.attach:type_name -> opd.v1.Done
+	16,  // 77: opd.v1.SessionResponse.detach:type_name -> opd.v1.Done
+	16,  // 78: opd.v1.SessionResponse.seed:type_name -> opd.v1.Done
+	27,  // 79: opd.v1.SessionResponse.reserve:type_name -> opd.v1.Series
+	20,  // 80: opd.v1.SessionResponse.create_key:type_name -> opd.v1.Registration
+	20,  // 81: opd.v1.SessionResponse.name_backend:type_name -> opd.v1.Registration
+	20,  // 82: opd.v1.SessionResponse.create_mode:type_name -> opd.v1.Registration
+	20,  // 83: opd.v1.SessionResponse.create_level:type_name -> opd.v1.Registration
+	41,  // 84: opd.v1.SessionResponse.layers:type_name -> opd.v1.LayersResponse
+	45,  // 85: opd.v1.SessionResponse.explain:type_name -> opd.v1.Explanation
+	20,  // 86: opd.v1.SessionResponse.watch:type_name -> opd.v1.Registration
+	49,  // 87: opd.v1.SessionResponse.read_watch:type_name -> opd.v1.WatchedCalls
+	0,   // 88: opd.v1.Invoke.args:type_name -> opd.v1.Value
+	1,   // 89: opd.v1.Reply.results:type_name -> opd.v1.ValueList
+	55,  // 90: opd.v1.Reply.error:type_name -> opd.v1.Error
+	0,   // 91: opd.v1.CallRequest.KwargsEntry.value:type_name -> opd.v1.Value
+	0,   // 92: opd.v1.RedispatchRequest.KwargsEntry.value:type_name -> opd.v1.Value
+	39,  // 93: opd.v1.TableResponse.SlotsEntry.value:type_name -> opd.v1.Slot
+	0,   // 94: opd.v1.ExplainRequest.KwargsEntry.value:type_name -> opd.v1.Value
+	52,  // 95: opd.v1.Dispatcher.Session:input_type -> opd.v1.SessionRequest
+	3,   // 96: opd.v1.Dispatcher.Call:input_type -> opd.v1.CallRequest
+	5,   // 97: opd.v1.Dispatcher.Redispatch:input_type -> opd.v1.RedispatchRequest
+	6,   // 98: opd.v1.Dispatcher.Cancel:input_type -> opd.v1.CancelRequest
+	9,   // 99: opd.v1.Dispatcher.Put:input_type -> opd.v1.PutRequest
+	10,  // 100: opd.v1.Dispatcher.Allocate:input_type -> opd.v1.AllocateRequest
+	11,  // 101: opd.v1.Dispatcher.Get:input_type -> opd.v1.GetRequest
+	12,  // 102: opd.v1.Dispatcher.Write:input_type -> opd.v1.WriteRequest
+	13,  // 103: opd.v1.Dispatcher.Free:input_type -> opd.v1.FreeRequest
+	14,  // 104: opd.v1.Dispatcher.Attach:input_type -> opd.v1.AttachRequest
+	15,  // 105: opd.v1.Dispatcher.Detach:input_type -> opd.v1.DetachRequest
+	25,  // 106: opd.v1.Dispatcher.Seed:input_type -> opd.v1.SeedRequest
+	26,  // 107: opd.v1.Dispatcher.Reserve:input_type -> opd.v1.ReserveRequest
+	17,  // 108: opd.v1.Dispatcher.Define:input_type -> opd.v1.DefineRequest
+	18,  // 109: opd.v1.Dispatcher.Register:input_type -> opd.v1.RegisterRequest
+	19,  // 110: opd.v1.Dispatcher.Unregister:input_type -> opd.v1.UnregisterRequest
+	21,  // 111: opd.v1.Dispatcher.CreateKey:input_type -> opd.v1.CreateKeyRequest
+	22,  // 112: opd.v1.Dispatcher.NameBackend:input_type -> opd.v1.NameBackendRequest
+	23,  // 113: opd.v1.Dispatcher.CreateMode:input_type -> opd.v1.CreateModeRequest
+	24,  // 114: opd.v1.Dispatcher.CreateLevel:input_type -> opd.v1.CreateLevelRequest
+	28,  // 115: opd.v1.Dispatcher.Info:input_type -> opd.v1.InfoRequest
+	30,  // 116: opd.v1.Dispatcher.Stats:input_type -> opd.v1.StatsRequest
+	33,  // 117: opd.v1.Dispatcher.Ops:input_type -> opd.v1.OpsRequest
+	35,  // 118: opd.v1.Dispatcher.Schema:input_type -> opd.v1.SchemaRequest
+	37,  // 119: opd.v1.Dispatcher.Table:input_type -> opd.v1.TableRequest
+	40,  // 120: opd.v1.Dispatcher.Layers:input_type -> opd.v1.LayersRequest
+	44,  // 121: opd.v1.Dispatcher.Explain:input_type -> opd.v1.ExplainRequest
+	47,  // 122: opd.v1.Dispatcher.Watch:input_type -> opd.v1.WatchRequest
+	48,  // 123: opd.v1.Dispatcher.ReadWatch:input_type -> opd.v1.ReadWatchRequest
+	53,  // 124: opd.v1.Dispatcher.Session:output_type -> opd.v1.SessionResponse
+	8,   // 125: opd.v1.Dispatcher.Call:output_type -> opd.v1.CallResponse
+	8,   // 126: opd.v1.Dispatcher.Redispatch:output_type -> opd.v1.CallResponse
+	16,  // 127: opd.v1.Dispatcher.Cancel:output_type -> opd.v1.Done
+	2,   // 128: opd.v1.Dispatcher.Put:output_type -> opd.v1.Tensor
+	2,   // 129: opd.v1.Dispatcher.Allocate:output_type -> opd.v1.Tensor
+	2,   // 130: opd.v1.Dispatcher.Get:output_type -> opd.v1.Tensor
+	16,  // 131: opd.v1.Dispatcher.Write:output_type -> opd.v1.Done
+	16,  // 132: opd.v1.Dispatcher.Free:output_type -> opd.v1.Done
+	16,  // 133: opd.v1.Dispatcher.Attach:output_type -> opd.v1.Done
+	16,  // 134: opd.v1.Dispatcher.Detach:output_type -> opd.v1.Done
+	16,  // 135: opd.v1.Dispatcher.Seed:output_type -> opd.v1.Done
+	27,  // 136: opd.v1.Dispatcher.Reserve:output_type -> opd.v1.Series
+	20,  // 137: opd.v1.Dispatcher.Define:output_type -> opd.v1.Registration
+	20,  // 138: opd.v1.Dispatcher.Register:output_type -> opd.v1.Registration
+	16,  // 139: opd.v1.Dispatcher.Unregister:output_type -> opd.v1.Done
+	20,  // 140: opd.v1.Dispatcher.CreateKey:output_type -> opd.v1.Registration
+	20,  // 141: opd.v1.Dispatcher.NameBackend:output_type -> opd.v1.Registration
+	20,  // 142: opd.v1.Dispatcher.CreateMode:output_type -> opd.v1.Registration
+	20,  // 143: opd.v1.Dispatcher.CreateLevel:output_type -> opd.v1.Registration
+	29,  // 144: opd.v1.Dispatcher.Info:output_type -> opd.v1.InfoResponse
+	31,  // 145: opd.v1.Dispatcher.Stats:output_type -> opd.v1.StatsResponse
+	34,  // 146: opd.v1.Dispatcher.Ops:output_type -> opd.v1.OpsResponse
+	36,  // 147: opd.v1.Dispatcher.Schema:output_type -> opd.v1.SchemaResponse
+	38,  // 148: opd.v1.Dispatcher.Table:output_type -> opd.v1.TableResponse
+	41,  // 149: opd.v1.Dispatcher.Layers:output_type -> opd.v1.LayersResponse
+	45,  // 150: opd.v1.Dispatcher.Explain:output_type -> opd.v1.Explanation
+	20,  // 151: opd.v1.Dispatcher.Watch:output_type -> opd.v1.Registration
+	49,  // 152: opd.v1.Dispatcher.ReadWatch:output_type -> opd.v1.WatchedCalls
+	124, // [124:153] is the sub-list for method output_type
+	95,  // [95:124] is the sub-list for method input_type
+	95,  // [95:95] is the sub-list for extension type_name
+	95,  // [95:95] is the sub-list for extension extendee
+	0,   // [0:95] is the sub-list for field type_name
 }
 
 func init() { file_opd_proto_init() }
@@ -5038,7 +6340,12 @@ func file_opd_proto_init() {
 	file_opd_proto_msgTypes[35].OneofWrappers = []any{}
 	file_opd_proto_msgTypes[37].OneofWrappers = []any{}
 	file_opd_proto_msgTypes[39].OneofWrappers = []any{}
-	file_opd_proto_msgTypes[40].OneofWrappers = []any{
+	file_opd_proto_msgTypes[40].OneofWrappers = []any{}
+	file_opd_proto_msgTypes[44].OneofWrappers = []any{}
+	file_opd_proto_msgTypes[46].OneofWrappers = []any{}
+	file_opd_proto_msgTypes[47].OneofWrappers = []any{}
+	file_opd_proto_msgTypes[48].OneofWrappers = []any{}
+	file_opd_proto_msgTypes[52].OneofWrappers = []any{
 		(*SessionRequest_Reply)(nil),
 		(*SessionRequest_Call)(nil),
 		(*SessionRequest_Redispatch)(nil),
@@ -5064,8 +6371,12 @@ func file_opd_proto_init() {
 		(*SessionRequest_NameBackend)(nil),
 		(*SessionRequest_CreateMode)(nil),
 		(*SessionRequest_CreateLevel)(nil),
+		(*SessionRequest_Layers)(nil),
+		(*SessionRequest_Explain)(nil),
+		(*SessionRequest_Watch)(nil),
+		(*SessionRequest_ReadWatch)(nil),
 	}
-	file_opd_proto_msgTypes[41].OneofWrappers = []any{
+	file_opd_proto_msgTypes[53].OneofWrappers = []any{
 		(*SessionResponse_Welcome)(nil),
 		(*SessionResponse_Invoke)(nil),
 		(*SessionResponse_Error)(nil),
@@ -5093,8 +6404,12 @@ func file_opd_proto_init() {
 		(*SessionResponse_NameBackend)(nil),
 		(*SessionResponse_CreateMode)(nil),
 		(*SessionResponse_CreateLevel)(nil),
+		(*SessionResponse_Layers)(nil),
+		(*SessionResponse_Explain)(nil),
+		(*SessionResponse_Watch)(nil),
+		(*SessionResponse_ReadWatch)(nil),
 	}
-	file_opd_proto_msgTypes[45].OneofWrappers = []any{
+	file_opd_proto_msgTypes[57].OneofWrappers = []any{
 		(*Reply_Results)(nil),
 		(*Reply_Redispatch)(nil),
 		(*Reply_Error)(nil),
@@ -5105,7 +6420,7 @@ func file_opd_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_opd_proto_rawDesc), len(file_opd_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   50,
+			NumMessages:   63,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -60,6 +60,10 @@ const (
 	Dispatcher_Ops_FullMethodName         = "/opd.v1.Dispatcher/Ops"
 	Dispatcher_Schema_FullMethodName      = "/opd.v1.Dispatcher/Schema"
 	Dispatcher_Table_FullMethodName       = "/opd.v1.Dispatcher/Table"
+	Dispatcher_Layers_FullMethodName      = "/opd.v1.Dispatcher/Layers"
+	Dispatcher_Explain_FullMethodName     = "/opd.v1.Dispatcher/Explain"
+	Dispatcher_Watch_FullMethodName       = "/opd.v1.Dispatcher/Watch"
+	Dispatcher_ReadWatch_FullMethodName   = "/opd.v1.Dispatcher/ReadWatch"
 )
 
 // DispatcherClient is the client API for Dispatcher service.
@@ -123,6 +127,14 @@ type DispatcherClient interface {
 	Schema(ctx context.Context, in *SchemaRequest, opts ...grpc.CallOption) (*SchemaResponse, error)
 	// Gives an operator's dispatch table.
 	Table(ctx context.Context, in *TableRequest, opts ...grpc.CallOption) (*TableResponse, error)
+	// Lists the keys, the names of backends and the modes.
+	Layers(ctx context.Context, in *LayersRequest, opts ...grpc.CallOption) (*LayersResponse, error)
+	// Says what a Call with the same fields would run, and runs nothing.
+	Explain(ctx context.Context, in *ExplainRequest, opts ...grpc.CallOption) (*Explanation, error)
+	// Begins to record the calls of all clients, until Unregister.
+	Watch(ctx context.Context, in *WatchRequest, opts ...grpc.CallOption) (*Registration, error)
+	// Gives the calls that have ended since the last read.
+	ReadWatch(ctx context.Context, in *ReadWatchRequest, opts ...grpc.CallOption) (*WatchedCalls, error)
 }
 
 type dispatcherClient struct {
@@ -386,6 +398,46 @@ func (c *dispatcherClient) Table(ctx context.Context, in *TableRequest, opts ...
 	return out, nil
 }
 
+func (c *dispatcherClient) Layers(ctx context.Context, in *LayersRequest, opts ...grpc.CallOption) (*LayersResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(LayersResponse)
+	err := c.cc.Invoke(ctx, Dispatcher_Layers_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *dispatcherClient) Explain(ctx context.Context, in *ExplainRequest, opts ...grpc.CallOption) (*Explanation, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Explanation)
+	err := c.cc.Invoke(ctx, Dispatcher_Explain_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *dispatcherClient) Watch(ctx context.Context, in *WatchRequest, opts ...grpc.CallOption) (*Registration, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Registration)
+	err := c.cc.Invoke(ctx, Dispatcher_Watch_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *dispatcherClient) ReadWatch(ctx context.Context, in *ReadWatchRequest, opts ...grpc.CallOption) (*WatchedCalls, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(WatchedCalls)
+	err := c.cc.Invoke(ctx, Dispatcher_ReadWatch_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // DispatcherServer is the server API for Dispatcher service.
 // All implementations must embed UnimplementedDispatcherServer
 // for forward compatibility.
@@ -447,6 +499,14 @@ type DispatcherServer interface {
 	Schema(context.Context, *SchemaRequest) (*SchemaResponse, error)
 	// Gives an operator's dispatch table.
 	Table(context.Context, *TableRequest) (*TableResponse, error)
+	// Lists the keys, the names of backends and the modes.
+	Layers(context.Context, *LayersRequest) (*LayersResponse, error)
+	// Says what a Call with the same fields would run, and runs nothing.
+	Explain(context.Context, *ExplainRequest) (*Explanation, error)
+	// Begins to record the calls of all clients, until Unregister.
+	Watch(context.Context, *WatchRequest) (*Registration, error)
+	// Gives the calls that have ended since the last read.
+	ReadWatch(context.Context, *ReadWatchRequest) (*WatchedCalls, error)
 	mustEmbedUnimplementedDispatcherServer()
 }
 
@@ -531,6 +591,18 @@ func (UnimplementedDispatcherServer) Schema(context.Context, *SchemaRequest) (*S
 }
 func (UnimplementedDispatcherServer) Table(context.Context, *TableRequest) (*TableResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Table not implemented")
+}
+func (UnimplementedDispatcherServer) Layers(context.Context, *LayersRequest) (*LayersResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Layers not implemented")
+}
+func (UnimplementedDispatcherServer) Explain(context.Context, *ExplainRequest) (*Explanation, error) {
+	return nil, status.Error(codes.Unimplemented, "method Explain not implemented")
+}
+func (UnimplementedDispatcherServer) Watch(context.Context, *WatchRequest) (*Registration, error) {
+	return nil, status.Error(codes.Unimplemented, "method Watch not implemented")
+}
+func (UnimplementedDispatcherServer) ReadWatch(context.Context, *ReadWatchRequest) (*WatchedCalls, error) {
+	return nil, status.Error(codes.Unimplemented, "method ReadWatch not implemented")
 }
 func (UnimplementedDispatcherServer) mustEmbedUnimplementedDispatcherServer() {}
 func (UnimplementedDispatcherServer) testEmbeddedByValue()                    {}
@@ -992,6 +1064,78 @@ func _Dispatcher_Table_Handler(srv interface{}, ctx context.Context, dec func(in
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Dispatcher_Layers_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(LayersRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(DispatcherServer).Layers(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Dispatcher_Layers_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(DispatcherServer).Layers(ctx, req.(*LayersRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Dispatcher_Explain_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ExplainRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(DispatcherServer).Explain(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Dispatcher_Explain_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(DispatcherServer).Explain(ctx, req.(*ExplainRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Dispatcher_Watch_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(WatchRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(DispatcherServer).Watch(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Dispatcher_Watch_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(DispatcherServer).Watch(ctx, req.(*WatchRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Dispatcher_ReadWatch_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ReadWatchRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(DispatcherServer).ReadWatch(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Dispatcher_ReadWatch_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(DispatcherServer).ReadWatch(ctx, req.(*ReadWatchRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // Dispatcher_ServiceDesc is the grpc.ServiceDesc for Dispatcher service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -1094,6 +1238,22 @@ var Dispatcher_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Table",
 			Handler:    _Dispatcher_Table_Handler,
+		},
+		{
+			MethodName: "Layers",
+			Handler:    _Dispatcher_Layers_Handler,
+		},
+		{
+			MethodName: "Explain",
+			Handler:    _Dispatcher_Explain_Handler,
+		},
+		{
+			MethodName: "Watch",
+			Handler:    _Dispatcher_Watch_Handler,
+		},
+		{
+			MethodName: "ReadWatch",
+			Handler:    _Dispatcher_ReadWatch_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{
