@@ -1,5 +1,6 @@
 /* copies.c: rules for the operators that make a tensor after the model of another. */
 #include "layout.h"
+#include "ops/checks.h"
 #include "rule.h"
 
 static opd_format format_of(const opd_operand *argument) {
@@ -43,10 +44,13 @@ opd_status opd_rule_in_format(opd_rule *r) {
 static opd_status contiguous(opd_rule *r) {
   opd_operand sample = r->args[0];
   OPD_TRY(opd_rule_sample(r, &sample));
-  if (!opd_layout_is_in_format(sample.value.tensor, format_of(&r->args[1])))
-    return opd_rule_in_format(r);
-  *r->results = r->args[0];
-  return OPD_OK;
+  opd_format format = format_of(&r->args[1]);
+  if (opd_layout_is_in_format(sample.value.tensor, format)) {
+    *r->results = r->args[0];
+    return OPD_OK;
+  }
+  if (format != OPD_PRESERVE_FORMAT) return opd_rule_in_format(r);
+  return opd_bad_argument(r->err, "memory_format", "preserve_format names no order to copy to");
 }
 
 static opd_status contiguous_copy(opd_rule *r) {
