@@ -120,3 +120,11 @@ def test_a_sample_with_no_dimensions_promotes_as_it_would_alone(peer):
     small, wide = tensor(np.int8([75])), v.wrap(np.int64([300, 600]))
     assert v.read(v.call("div.Tensor", small, wide)) == [[0.25], [0.125]]
     assert v.read(v.call("add.Tensor", small, wide)) == [[119], [-93]]
+    pairs = v.call("stack", [v.wrap(np.float16([1, 2])), 2.5])
+    peer.call("_assert_tensor_metadata", pairs, [2], None, "float16", levels=v.levels)
+
+
+def test_an_error_says_when_its_shapes_count_the_batch(peer):
+    v = strict(peer)
+    with refused(Code.INVALID_ARGUMENT, "aten::view", "[4, 64]", "counting vmap's batch"):
+        v.call("view", v.wrap(ONES), [5])

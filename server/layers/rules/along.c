@@ -1,5 +1,6 @@
 /* along.c: rules for the operators that work along dimensions that they are given. */
 #include "ops/checks.h"
+#include "promote.h"
 #include "rule.h"
 
 static opd_status run_along(opd_rule *r, int rank) {
@@ -59,8 +60,22 @@ static opd_status triangle(opd_rule *r) {
   return opd_bad_argument(r->err, "self", "expected at least 2 dimensions, got %d", rank);
 }
 
+/* A bare number would lose its low rank in promotion once it was expanded, so it is cast first. */
 static opd_status stack(opd_rule *r) {
-  return run_along(r, opd_logical_rank(&r->args[0].items[0]) + 1);
+  opd_operand *parts = r->args[0].items;
+  size_t count = r->args[0].value.list.len;
+  opd_promotion seen = {0};
+  for (size_t i = 0; i < count; i++) {
+    const opd_tensor *t = parts[i].value.tensor;
+    if (t->is_number)
+      opd_promotion_add(&seen, t);
+    else
+      seen.dimensioned = opd_promote_types(seen.dimensioned, t->dtype);
+  }
+  for (size_t i = 0; i < count; i++)
+    if (parts[i].value.tensor->is_number)
+      OPD_TRY(opd_rule_cast(r, &parts[i], opd_promotion_result(&seen)));
+  return run_along(r, opd_logical_rank(parts) + 1);
 }
 
 /* cat lets a tensor of shape [0] join those of any shape. */

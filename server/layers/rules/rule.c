@@ -96,6 +96,14 @@ static opd_status run_row(opd_ctx *cx, const opd_value *args, opd_value *results
 
 /* Calling */
 
+/* A kernel's complaint about a shape is about the whole batch's, which the caller never saw. */
+static opd_status in_callers_terms(opd_status status, opd_error *err) {
+  static const char note[] = " (counting vmap's batch)";
+  if (status != OPD_INVALID_ARGUMENT || strstr(err->message, note)) return status;
+  if (!strstr(err->message, "shape") && !strstr(err->message, "dimension")) return status;
+  return opd_invalid(err, "%s%s", err->message, note);
+}
+
 static void clear_value(void *value) { opd_value_clear(value, 1); }
 
 /* Gives the arena all of `values`, which are in it, even on failure. */
@@ -125,7 +133,8 @@ opd_status opd_rule_run(opd_rule *r, int bdim) {
   opd_value *values = opd_arena_alloc(r->arena, nargs + r->schema->nreturns, sizeof *values);
   if (!values) return opd_no_memory(r->err);
   for (size_t i = 0; i < nargs; i++) OPD_TRY(box(r, &r->args[i], &values[i]));
-  OPD_TRY(opd_dispatch(&call->scope, call->op, values, values + nargs, r->err));
+  opd_status status = opd_dispatch(&call->scope, call->op, values, values + nargs, r->err);
+  OPD_TRY(in_callers_terms(status, r->err));
   return keep(r, values + nargs, r->schema->nreturns, r->results, bdim);
 }
 
@@ -133,7 +142,7 @@ opd_status opd_rule_call(opd_rule *r, const char *op, const opd_value *args, siz
                          opd_operand *results, size_t nresults, int bdim) {
   opd_value *values = opd_arena_alloc(r->arena, nresults, sizeof *values);
   if (!values) return opd_no_memory(r->err);
-  OPD_TRY(opd_ctx_call(r->cx, op, args, nargs, values, nresults));
+  OPD_TRY(in_callers_terms(opd_ctx_call(r->cx, op, args, nargs, values, nresults), r->err));
   return keep(r, values, nresults, results, bdim);
 }
 
