@@ -1,11 +1,14 @@
 /* Calls, and requests in general. */
 #include "call.h"
 
+#include "frame.h"
 #include "mirror.h"
 #include "spare.h"
 #include "transfer.h"
 
-enum { MAX_CALL_FIELDS = 9 };
+enum { MAX_CALL_FIELDS = 12 };
+
+static const opd_options defaults = {0};
 
 static void set_kwargs(opd_draft *draft, const opd_kwarg *kwargs, size_t count) {
   opd_value *pairs = count ? opd_draft_values(draft, 2 * count) : NULL;
@@ -17,7 +20,7 @@ static void set_kwargs(opd_draft *draft, const opd_kwarg *kwargs, size_t count) 
   opd_draft_value(draft, "kwargs", opd_value_map(pairs, count));
 }
 
-static void set_keys(opd_draft *draft, const char *field, const char *text) {
+static void set_names(opd_draft *draft, const char *field, const char *text) {
   static const char separators[] = " ,";
   opd_value *names = text ? opd_draft_values(draft, strlen(text) / 2 + 1) : NULL;
   if (!names) return;
@@ -48,32 +51,47 @@ static void set_promises(opd_draft *draft, opd_tensor **promises, size_t count) 
   opd_draft_set(draft, "keep", opd_value_list(ids, count));
 }
 
+bool opd_call_must_keep(const opd_client *client) {
+  return client->level ? client->level->keeps : client->frame && client->frame->has_batched;
+}
+
+/* Adds the fields that choose the kernels. */
+static void set_call(opd_draft *draft, const char *op, const opd_value *args, size_t nargs,
+                     const opd_options *options) {
+  opd_draft_text(draft, "op", op);
+  opd_draft_value(draft, "args", opd_value_list((opd_value *)args, nargs));
+  set_kwargs(draft, options->kwargs, options->nkwargs);
+  set_names(draft, "include", options->include);
+  set_names(draft, "exclude", options->exclude);
+  set_names(draft, "modes", options->modes);
+  opd_draft_levels(draft);
+  if (options->no_defaults) opd_draft_set(draft, "defaults", opd_value_bool(false));
+  if (options->autocast == OPD_BF16 || options->autocast == OPD_F16)
+    opd_draft_text(draft, "autocast", opd_dtype_name(options->autocast));
+  else if (options->autocast && draft->status == OPD_OK)
+    draft->status = opd_invalid(draft->err, "option 'autocast': expected OPD_BF16 or OPD_F16");
+  if (options->stream && !draft->client->frame)
+    opd_draft_set(draft, "stream", opd_value_int(options->stream));
+  if (options->timeout_ms) opd_draft_set(draft, "timeout_ms", opd_value_int(options->timeout_ms));
+}
+
 static opd_status send_call(opd_client *client, const char *op, const opd_value *args, size_t nargs,
                             const opd_options *options, opd_pending *pending, opd_error *err) {
   OPD_TRY(opd_mirror_push(client->frame, err));
   opd_draft draft = opd_draft_new(client, MAX_CALL_FIELDS, err);
-  opd_draft_text(&draft, "op", op);
-  opd_draft_value(&draft, "args", opd_value_list((opd_value *)args, nargs));
-  set_kwargs(&draft, options->kwargs, options->nkwargs);
-  set_keys(&draft, "include", options->include);
-  set_keys(&draft, "exclude", options->exclude);
+  set_call(&draft, op, args, nargs, options);
   if (options->npromises)
     set_promises(&draft, options->promises, options->npromises);
-  else if (options->keep)
+  else if (options->keep || opd_call_must_keep(client))
     opd_draft_set(&draft, "keep", opd_value_bool(true));
   else
     opd_draft_limit_results(&draft);
-  if (options->no_defaults) opd_draft_set(&draft, "defaults", opd_value_bool(false));
-  if (options->stream && !client->frame)
-    opd_draft_set(&draft, "stream", opd_value_int(options->stream));
-  if (options->timeout_ms) opd_draft_set(&draft, "timeout_ms", opd_value_int(options->timeout_ms));
   pending->unwraps = true; /* so that the usual single result takes no trip to malloc */
   return opd_exchange_begin(&draft, "call", pending);
 }
 
 static opd_status begin(opd_client *client, const char *op, const opd_value *args, size_t nargs,
                         const opd_options *options, opd_pending *pending, opd_error *err) {
-  static const opd_options defaults = {0};
   if (!options) options = &defaults;
   for (size_t i = 0; i < options->npromises; i++) options->promises[i] = NULL;
   opd_status status =
@@ -166,6 +184,14 @@ opd_status opd_wait(opd_pending *pending, opd_value *results, size_t nresults, o
   return status;
 }
 
+opd_status opd_explain(opd_client *client, const char *op, const opd_value *args, size_t nargs,
+                       const opd_options *options, opd_value *result, opd_error *err) {
+  opd_client_enter(client);
+  opd_draft draft = opd_draft_new(client, MAX_CALL_FIELDS, err);
+  set_call(&draft, op, args, nargs, options ? options : &defaults);
+  return opd_client_leave(client, opd_exchange_ask(&draft, "explain", result));
+}
+
 opd_status opd_flush(opd_client *client, opd_error *err) {
   opd_client_enter(client);
   opd_exchange_flush(client);
@@ -181,9 +207,16 @@ static bool leaves_results_open(const opd_draft *draft, const char *method) {
 static opd_status request(opd_client *client, const char *method, const opd_kwarg *fields,
                           size_t nfields, opd_value *result, opd_error *err) {
   OPD_TRY(opd_mirror_push(client->frame, err));
-  opd_draft draft = opd_draft_new(client, nfields + 1, err);
+  opd_draft draft = opd_draft_new(client, nfields + 2, err);
   for (size_t i = 0; i < nfields; i++) opd_draft_value(&draft, fields[i].name, fields[i].value);
-  if (leaves_results_open(&draft, method)) opd_draft_limit_results(&draft);
+  if (strcmp(method, "call") == 0 && !opd_value_get(&draft.fields, "levels"))
+    opd_draft_levels(&draft);
+  if (leaves_results_open(&draft, method)) {
+    if (opd_call_must_keep(client))
+      opd_draft_set(&draft, "keep", opd_value_bool(true));
+    else
+      opd_draft_limit_results(&draft);
+  }
   opd_pending pending = {0};
   OPD_TRY(opd_exchange_begin(&draft, method, &pending));
   return finish(&pending, result, err);

@@ -25,6 +25,13 @@ typedef struct opd_invoke {
   opd_message message;
 } opd_invoke;
 
+/* A vmap that is under way. It lives on the stack of opd_vmap. */
+typedef struct opd_level {
+  int64_t id;
+  bool keeps; /* the results of its calls may be batched */
+  const struct opd_level *outer;
+} opd_level;
+
 /* What a client lets itself send, within the daemon's limits. All are in bytes. */
 typedef struct {
   size_t small;        /* a larger tensor crosses in shared memory */
@@ -49,6 +56,9 @@ struct opd_client {
   opd_map pending; /* the requests that have no reply yet, by id */
   size_t load;     /* the sum of their loads */
   int64_t last_request;
+  /* The innermost vmap of the running kernel, or else of the program. A kernel starts with none,
+   * since the daemon knows the levels of the call that reached it. */
+  const opd_level *level;
 
   _Atomic(opd_handle *) released; /* handles that the daemon has yet to be told to free */
   atomic_bool released_much;      /* one of them is too large to wait for the next request */

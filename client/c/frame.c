@@ -29,6 +29,14 @@ static bool int_field(const opd_value *fields, const char *name, int64_t *out) {
   return value && opd_coerce_int(value, out);
 }
 
+static bool has_key(const opd_value *keys, opd_key key) {
+  for (size_t i = 0; keys && keys->kind == OPD_VALUE_LIST && i < keys->list.len; i++) {
+    const char *name = opd_coerce_name(&keys->list.at[i]);
+    if (name && strcmp(name, opd_key_name(key)) == 0) return true;
+  }
+  return false;
+}
+
 /* Fills the context. Leaves `hosted` NULL if the kernel has been unregistered. */
 static opd_status open_frame(opd_frame *frame, const opd_message *invoke) {
   opd_ctx *cx = &frame->cx;
@@ -47,11 +55,16 @@ static opd_status open_frame(opd_frame *frame, const opd_message *invoke) {
   frame->hosted = opd_host_find(frame->client, registration);
   if (!frame->hosted) return OPD_OK;
   frame->schema = frame->hosted->schema;
-  if (!frame->schema)
-    OPD_TRY(opd_host_schema(frame->client, cx->op, invoke->arena, &frame->schema, cx->err));
   opd_key key;
-  if (opd_key_parse(cx->key, strlen(cx->key), &key) && opd_key_is_backend(key))
-    cx->device = opd_key_device(key);
+  if (!opd_key_parse(cx->key, strlen(cx->key), &key)) key = OPD_FIRST_OWN_KEY;
+  if (!frame->schema)
+    OPD_TRY((key == OPD_KEY_BatchRule ? opd_host_rule_schema : opd_host_schema)(
+        frame->client, cx->op, invoke->arena, &frame->schema, cx->err));
+  if (opd_key_is_backend(key)) cx->device = opd_key_device(key);
+  /* Only the daemon knows the priority of a client's key. */
+  frame->under_vmap = opd_key_is_own(key)
+                          ? has_key(opd_value_get(&invoke->body, "keys"), OPD_KEY_FuncTorchBatched)
+                          : opd_key_sees_batches(key);
   cx->data = frame->hosted->data;
   cx->nargs = frame->schema->nargs;
   return OPD_OK;
@@ -59,6 +72,11 @@ static opd_status open_frame(opd_frame *frame, const opd_message *invoke) {
 
 static opd_status make_writable(opd_frame *frame, opd_value *arg) {
   return opd_mirror_make_writable(frame, arg->tensor, &frame->err);
+}
+
+static opd_status note_batched(opd_frame *frame, opd_value *arg) {
+  frame->has_batched |= opd_tensor_level(arg->tensor) != 0;
+  return OPD_OK;
 }
 
 static opd_status expect_elements(opd_frame *frame, opd_value *arg) {
@@ -78,6 +96,7 @@ static opd_status bind_arguments(opd_frame *frame, const opd_message *invoke, op
   opd_value *sent = opd_value_get(&invoke->body, "args");
   if (!sent || sent->kind != OPD_VALUE_LIST) return opd_invalid(err, "the invoke lacks 'args'");
   OPD_TRY(opd_unmarshal(frame->client, &(opd_handles){0}, sent, &frame->given, err));
+  if (frame->under_vmap) OPD_TRY(opd_frame_each_tensor(frame, &frame->given, note_batched));
   if (!frame->hosted->handles_only) /* those that were too large to come with the invoke */
     OPD_TRY(opd_frame_each_tensor(frame, &frame->given, opd_frame_fetch_mirror));
   opd_binder binder = {&frame->cx, invoke->arena};
@@ -173,9 +192,12 @@ static void serve(opd_client *client, const opd_message *invoke) {
   frame->first_arrival = client->arrivals;
   frame->load_outside = client->load;
 
+  const opd_level *level = client->level;
+  client->level = NULL;
   client->frame = frame;
   answer(frame, invoke, run(frame, invoke));
   client->frame = outer;
+  client->level = level;
   opd_value_clear(frame->results, frame->cx.nresults);
   opd_value_clear(&frame->given, 1);
   opd_mirror_clear(frame);

@@ -24,6 +24,8 @@ struct opd_frame {
   opd_value given;    /* owned: the arguments before binding */
   opd_value *results; /* owned, cx.nresults of them */
   bool passes;        /* the daemon is to go on below */
+  bool under_vmap;    /* it runs above vmap's plumbing, or is a rule: its calls may be batched */
+  bool has_batched;   /* among its arguments */
   opd_error err;
 };
 

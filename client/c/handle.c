@@ -65,6 +65,11 @@ opd_handle *opd_handle_of(const opd_tensor *tensor) {
   return OPD_CONTAINER(tensor->storage, opd_handle, storage);
 }
 
+int64_t opd_tensor_level(const opd_tensor *tensor) {
+  const opd_handle *handle = opd_handle_of(tensor);
+  return handle ? handle->level : 0;
+}
+
 static void notify(opd_client *client, const char *method, const char *field, opd_value value) {
   opd_value fields[] = {opd_value_string(field), value};
   opd_message message = {.type = OPD_NOTIFICATION,

@@ -15,8 +15,9 @@ struct opd_handle {
   opd_storage storage; /* `foreign` if it holds a segment, not a tensor; see shared.h */
   opd_client *client;
   int64_t id;
-  size_t bytes; /* of its elements, when it was last described; SIZE_MAX for a promise */
-  bool large;   /* worth freeing at once */
+  size_t bytes;  /* of its elements, when it was last described; SIZE_MAX for a promise */
+  int64_t level; /* of the vmap that it is batched in, or 0 */
+  bool large;    /* worth freeing at once */
   bool stand_in;
   opd_handle *next; /* once it is released */
 };
@@ -45,6 +46,7 @@ typedef struct {
   size_t capacity;
   size_t last_found;
   opd_place *places;
+  bool none;          /* the answer has no tensors: what looks like one is a report of one */
   bool rest_stand_in; /* any other handle in the answer is borrowed, or a stand-in */
 } opd_handles;
 

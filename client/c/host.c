@@ -1,10 +1,10 @@
 #include "host.h"
 
-#include <stdlib.h>
 #include <time.h>
 
 #include "exchange.h"
 #include "frame.h"
+#include "keyset.h"
 
 /* Schemas */
 
@@ -55,6 +55,16 @@ opd_status opd_host_schema(opd_client *client, const char *op, opd_arena *arena,
   return cache(client, op, schema) ? OPD_OK : opd_arena_defer(arena, free_schema, schema, err);
 }
 
+opd_status opd_host_rule_schema(opd_client *client, const char *op, opd_arena *arena,
+                                const opd_schema **out, opd_error *err) {
+  const opd_schema *plain;
+  opd_schema *rule;
+  OPD_TRY(opd_host_schema(client, op, arena, &plain, err));
+  OPD_TRY(opd_schema_of_rule(plain, &rule, err));
+  *out = rule;
+  return opd_arena_defer(arena, free_schema, rule, err);
+}
+
 /* Registrations */
 
 opd_hosted *opd_host_find(opd_client *client, int64_t id) {
@@ -66,9 +76,7 @@ opd_hosted *opd_host_find(opd_client *client, int64_t id) {
 }
 
 void opd_host_release(opd_hosted *hosted) {
-  if (!hosted || --hosted->refs) return;
-  opd_schema_free(hosted->schema);
-  free(hosted);
+  if (hosted && --hosted->refs == 0) opd_arena_free(hosted->arena);
 }
 
 void opd_host_clear(opd_client *client) {
@@ -108,23 +116,34 @@ static opd_status enrol(opd_draft *draft, const char *method, opd_hosted *hosted
   return OPD_OK;
 }
 
+opd_status opd_host_enrol(opd_draft *draft, const char *method, int64_t *id) {
+  return enrol(draft, method, NULL, id);
+}
+
 opd_status opd_define(opd_client *client, const char *schema, int64_t *id, opd_error *err) {
   opd_client_enter(client);
   opd_draft draft = opd_draft_new(client, 1, err);
   opd_draft_text(&draft, "schema", schema);
-  return opd_client_leave(client, enrol(&draft, "define", NULL, id));
+  return opd_client_leave(client, opd_host_enrol(&draft, "define", id));
 }
 
-static opd_status send_registration(opd_client *client, const opd_registration *r,
+static opd_status send_registration(opd_client *client, const opd_registration *r, const char *mode,
                                     opd_hosted *hosted, int64_t *id, opd_error *err) {
   if (hosted && r->op) {
-    OPD_TRY(fetch_schema(client, r->op, &hosted->schema, err));
+    bool is_rule = r->key && strcmp(r->key, opd_key_name(OPD_KEY_BatchRule)) == 0;
+    OPD_TRY((is_rule ? opd_host_rule_schema : opd_host_schema)(client, r->op, hosted->arena,
+                                                               &hosted->schema, err));
     OPD_TRY(opd_schema_check_kernel(hosted->schema, r->kernel, err));
   }
-  opd_draft draft = opd_draft_new(client, 6, err);
+  opd_draft draft = opd_draft_new(client, 8, err);
   opd_draft_text(&draft, "op", r->op);
-  opd_draft_text(&draft, "key", r->key);
-  opd_draft_text(&draft, "kind", hosted ? "kernel" : "fallthrough");
+  opd_draft_text(&draft, "key", mode && !r->key ? opd_key_name(OPD_KEY_Python) : r->key);
+  opd_draft_text(&draft, "kind",
+                 r->cpu_fallback  ? "cpu"
+                 : r->fallthrough ? "fallthrough"
+                                  : "kernel");
+  opd_draft_text(&draft, "mode", mode);
+  opd_draft_text(&draft, "name", r->name);
   if (r->override) opd_draft_set(&draft, "override", opd_value_bool(true));
   if (hosted && r->handles_only) opd_draft_set(&draft, "data", opd_value_bool(false));
   if (hosted)
@@ -132,26 +151,55 @@ static opd_status send_registration(opd_client *client, const opd_registration *
   return enrol(&draft, "register", hosted, id);
 }
 
-opd_status opd_register(opd_client *client, const opd_registration *registration, int64_t *id,
-                        opd_error *err) {
+opd_status opd_host_register(opd_client *client, const opd_registration *registration,
+                             opd_host_mode mode, int64_t *id, opd_error *err) {
   const opd_kernel *kernel = registration->kernel;
-  if (registration->fallthrough == (kernel != NULL))
-    return opd_invalid(err, "a registration needs either `kernel` or `fallthrough`");
+  if ((kernel != NULL) + registration->fallthrough + registration->cpu_fallback != 1)
+    return opd_invalid(err,
+                       "a registration needs either `kernel`, `fallthrough` or `cpu_fallback`");
   if (kernel && kernel->params && !registration->op)
     return opd_invalid(err, "a typed kernel needs an `op`: a fallback must suit every schema");
-  opd_hosted *hosted = NULL;
-  if (kernel) {
-    hosted = calloc(1, sizeof *hosted);
-    if (!hosted) return opd_no_memory(err);
-    *hosted = (opd_hosted){.refs = 1,
-                           .kernel = kernel,
-                           .data = registration->data,
-                           .handles_only = registration->handles_only};
+  if (!kernel) return send_registration(client, registration, mode.name, NULL, id, err);
+  opd_arena *arena = opd_arena_new();
+  opd_hosted *hosted = arena ? opd_arena_alloc(arena, 1, sizeof *hosted) : NULL;
+  if (!hosted) {
+    opd_arena_free(arena);
+    return opd_no_memory(err);
   }
-  opd_client_enter(client);
-  opd_status status = send_registration(client, registration, hosted, id, err);
+  *hosted = (opd_hosted){.refs = 1,
+                         .kernel = kernel,
+                         .data = registration->data,
+                         .handles_only = registration->handles_only,
+                         .arena = arena,
+                         .mode = mode.id};
+  opd_status status = send_registration(client, registration, mode.name, hosted, id, err);
   opd_host_release(hosted);
-  return opd_client_leave(client, status);
+  return status;
+}
+
+opd_status opd_register(opd_client *client, const opd_registration *registration, int64_t *id,
+                        opd_error *err) {
+  opd_client_enter(client);
+  return opd_client_leave(client,
+                          opd_host_register(client, registration, (opd_host_mode){0}, id, err));
+}
+
+static void unlist(opd_client *client, opd_map_node *node) {
+  opd_map_remove(&client->kernels, node);
+  opd_host_release(OPD_CONTAINER(node, opd_hosted, node));
+}
+
+/* Forgets the kernel of a registration that has ended, or the handlers of a mode. */
+static void forget(opd_client *client, int64_t id) {
+  opd_map_node *node = opd_map_find(&client->kernels, id);
+  if (node) {
+    unlist(client, node);
+    return;
+  }
+  for (opd_map_node *next = opd_map_next(&client->kernels, NULL); (node = next);) {
+    next = opd_map_next(&client->kernels, node);
+    if (OPD_CONTAINER(node, opd_hosted, node)->mode == id) unlist(client, node);
+  }
 }
 
 opd_status opd_unregister(opd_client *client, int64_t id, opd_error *err) {
@@ -159,11 +207,7 @@ opd_status opd_unregister(opd_client *client, int64_t id, opd_error *err) {
   opd_draft draft = opd_draft_new(client, 1, err);
   opd_draft_set(&draft, "registration", opd_value_int(id));
   opd_status status = opd_exchange_ask(&draft, "unregister", NULL);
-  opd_map_node *node = status == OPD_OK ? opd_map_find(&client->kernels, id) : NULL;
-  if (node) {
-    opd_map_remove(&client->kernels, node);
-    opd_host_release(OPD_CONTAINER(node, opd_hosted, node));
-  }
+  if (status == OPD_OK && id) forget(client, id);
   return opd_client_leave(client, status);
 }
 
@@ -198,6 +242,9 @@ opd_status opd_serve(opd_client *client, int timeout_ms, opd_error *err) {
   if (client->frame || client->serving)
     return opd_client_leave(
         client, opd_fail(err, OPD_FAILED_PRECONDITION, "the client is serving already"));
+  if (client->level)
+    return opd_client_leave(
+        client, opd_fail(err, OPD_FAILED_PRECONDITION, "a client cannot serve inside vmap"));
   client->serving = true;
   serve(client, timeout_ms);
   client->serving = false;

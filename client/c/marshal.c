@@ -172,6 +172,17 @@ void opd_draft_limit_results(opd_draft *draft) {
   draft->handles.rest_stand_in = true;
 }
 
+void opd_draft_levels(opd_draft *draft) {
+  size_t count = 0;
+  for (const opd_level *level = draft->client->level; level; level = level->outer) count++;
+  opd_value *ids = count ? opd_draft_values(draft, count) : NULL;
+  if (!ids) return;
+  opd_value *next = ids + count;
+  for (const opd_level *level = draft->client->level; level; level = level->outer)
+    *--next = opd_value_int(level->id);
+  opd_draft_set(draft, "levels", opd_value_list(ids, count));
+}
+
 /* Adds a field whose making ended with `status`. */
 static void set_made(opd_draft *draft, const char *name, opd_status status, opd_value value) {
   draft->status = status;
@@ -242,6 +253,11 @@ static opd_status read_description(opd_ctx *cx, opd_value *map, opd_handle *hand
   const char *name = device ? opd_coerce_name(device) : NULL;
   if (!name) return opd_fail(cx->err, OPD_INTERNAL, "the daemon described a tensor with no device");
   *device = opd_value_string("meta");
+  opd_value *level = opd_value_get(map, "level");
+  if (level && level->kind == OPD_VALUE_INT) { /* no tensor has this field, so it is taken out */
+    handle->level = level->integer;
+    memmove(level - 1, &map->list.at[2 * --map->list.len], 2 * sizeof *level);
+  }
   opd_tensor *geometry;
   OPD_TRY(opd_wire_read_tensor(cx, map, &geometry));
   geometry->device = opd_device_parse(name);
@@ -279,7 +295,7 @@ opd_status opd_unmarshal(opd_client *client, opd_handles *known, opd_value *valu
     return opd_value_copy(value, out, err);
   opd_status status = OPD_OK;
   *out = opd_value_none();
-  if (opd_value_get(value, "dtype") && opd_value_get(value, "shape")) {
+  if (!known->none && opd_value_get(value, "dtype") && opd_value_get(value, "shape")) {
     *out = opd_value_tensor(NULL);
     status = unmarshal_tensor(client, known, value, &out->tensor, err);
   } else {

@@ -50,6 +50,9 @@ bool opd_draft_try_placed(opd_draft *draft, const char *name, const opd_tensor *
 /* Has a call's results come as stand-ins if they are too large for its reply. */
 void opd_draft_limit_results(opd_draft *draft);
 
+/* Adds the field `levels`, if a vmap is under way. */
+void opd_draft_levels(opd_draft *draft);
+
 /* The wire form of `value`, which borrows from it and from the draft. */
 opd_status opd_marshal(opd_draft *draft, const opd_value *value, opd_value *out);
 

@@ -70,7 +70,7 @@ static bool returns_view(const opd_schema *schema) {
 /* Replaces a handle by a local tensor, which is its mirror if it `aliases` an argument. */
 static opd_status fetch(opd_frame *frame, opd_value *result, bool aliases) {
   opd_tensor *remote = result->tensor;
-  if (!remote->handle || remote->device == OPD_META) return OPD_OK;
+  if (!remote->handle || remote->device == OPD_META || opd_tensor_level(remote)) return OPD_OK;
   opd_handle *handle = opd_handle_of(remote);
   OPD_TRY(opd_transfer_get_described(remote, &result->tensor, &frame->err));
   opd_status status = aliases ? opd_mirror_add(frame, result->tensor, handle, &frame->err) : OPD_OK;
@@ -125,10 +125,12 @@ static opd_status go(opd_frame *frame, const char *op, const opd_schema *schema,
                      const opd_value *args, size_t nargs, opd_value *results) {
   opd_error *err = &frame->err;
   OPD_TRY(share_aliased(frame, schema, args, nargs));
-  opd_draft draft = opd_draft_new(frame->client, 4, err);
+  opd_draft draft = opd_draft_new(frame->client, 5, err);
   opd_draft_text(&draft, "op", op);
+  if (op) opd_draft_levels(&draft);
   set_arguments(&draft, schema, args, nargs);
-  if (frame->hosted->handles_only || returns_view(schema))
+  if (frame->hosted->handles_only || frame->under_vmap || frame->client->level ||
+      returns_view(schema))
     opd_draft_set(&draft, "keep", opd_value_bool(true));
   else
     opd_draft_limit_results(&draft);

@@ -52,9 +52,8 @@ static opd_status ask_for_handle(opd_draft *draft, const char *method, opd_tenso
   return deliver(described, expect_handle(described, draft->err), out);
 }
 
-/* Gives a second handle on the same elements, whose geometry is sure to hold from one range to the
- * next. That of the first is unknown if it is a promise, and changes if an operator resizes it. */
-static opd_status pin(opd_client *client, opd_handle *handle, opd_tensor **out, opd_error *err) {
+opd_status opd_transfer_pin(opd_client *client, opd_handle *handle, opd_tensor **out,
+                            opd_error *err) {
   opd_draft draft = draft_binding(client, handle->stand_in, err);
   opd_draft_handle(&draft, "tensor", handle);
   return ask_for_handle(&draft, "put", out);
@@ -93,7 +92,7 @@ opd_status opd_transfer_write(opd_client *client, opd_handle *handle, const opd_
   opd_draft_end(&draft);
   opd_tensor *remote;
   opd_tensor *copy = NULL; /* the handle may share the memory, and one range overwrite the next */
-  OPD_TRY(pin(client, handle, &remote, err));
+  OPD_TRY(opd_transfer_pin(client, handle, &remote, err));
   opd_status status = expect_elements(local, remote->dtype, (size_t)remote->numel, err);
   if (status == OPD_OK && opd_shared_segment_of(local)) status = opd_local_clone(local, &copy, err);
   if (status == OPD_OK) status = opd_ranges_write(remote, copy ? copy : local, err);
@@ -125,7 +124,7 @@ opd_status opd_transfer_get(opd_client *client, opd_handle *handle, opd_tensor *
     if (status != OPD_RESOURCE_EXHAUSTED) return status; /* else it may have been resized */
   }
   opd_tensor *remote;
-  OPD_TRY(pin(client, handle, &remote, err));
+  OPD_TRY(opd_transfer_pin(client, handle, &remote, err));
   opd_status status = opd_transfer_get_described(remote, out, err);
   opd_tensor_release(remote);
   return status;
@@ -187,7 +186,7 @@ opd_status opd_tensor_to_array(const opd_tensor *tensor, opd_dtype dtype, size_t
   opd_tensor *source = NULL;
   opd_client_enter(client);
   opd_status status = count > client->allowance.modest / sizeof(int64_t)
-                          ? pin(client, handle, &source, err)
+                          ? opd_transfer_pin(client, handle, &source, err)
                           : get_whole(client, handle, &source, err);
   if (status == OPD_OK) status = copy_out(source, dtype, count, elements, err);
   opd_tensor_release(source);

@@ -18,4 +18,9 @@ opd_status opd_transfer_write(opd_client *client, opd_handle *handle, const opd_
 /* Replaces each stand-in within an owned value by a local tensor. */
 opd_status opd_transfer_fetch(opd_value *value, opd_error *err);
 
+/* Gives a second handle on the same elements, whose geometry is sure to hold from one range to the
+ * next. That of the first is unknown if it is a promise, and changes if an operator resizes it. */
+opd_status opd_transfer_pin(opd_client *client, opd_handle *handle, opd_tensor **out,
+                            opd_error *err);
+
 #endif

@@ -50,9 +50,14 @@ def check_transcript(transcript, prefix, environment):
 
 
 def test_the_c_example_runs(make, environment):
-    (source,) = blocks("c.md", "c")
+    source = blocks("c.md", "c")[0]
     assert source == (ROOT / "client/examples/add.c").read_text()
     assert output(make(source, "c"), env=environment) == "1.5 2.5 3.5\n"
+
+
+def test_the_layers_example_runs(make, environment):
+    source = blocks("c.md", "c")[1]
+    assert [output(make(source, "c"), env=environment)] == blocks("c.md", "text")
 
 
 def test_the_cpp_example_runs(make, environment):
@@ -76,7 +81,7 @@ def test_the_hosted_kernel_serves(make, prefix, environment, language):
 
 
 def test_the_built_in_kernel_is_quoted_as_it_is():
-    _, kernel, row, loop = blocks("writing-a-kernel.md", "c")
+    *_, kernel, row, loop = blocks("writing-a-kernel.md", "c")
     source = (ROOT / "kernels/ops/activations.c").read_text()
     assert kernel in source
     assert row in source

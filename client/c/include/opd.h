@@ -94,6 +94,8 @@ typedef struct {
    * shape. Each is the caller's to release, unless sending fails, which leaves it NULL. */
   opd_tensor **promises;
   size_t npromises;
+  const char *modes;  /* to push, oldest first, as in "flops log" */
+  opd_dtype autocast; /* OPD_BF16 or OPD_F16 turns it on */
 } opd_options;
 
 /* Calls `op`, as in "add" or "aten::add.Tensor", and waits. `nresults` is the number of returns in
@@ -135,12 +137,14 @@ OPD_API opd_status opd_request(opd_client *client, const char *method, const opd
 
 typedef struct {
   const char *op;           /* NULL makes it the key's fallback, for every operator */
-  const char *key;          /* a runtime or alias key, as in "CPU" */
+  const char *key;          /* a runtime or alias key, as in "CPU"; or "BatchRule" */
   const opd_kernel *kernel; /* borrowed while it is registered; a fallback's has no `params` */
   void *data;               /* reaches the kernel as cx->data */
   bool fallthrough;         /* in place of a kernel: calls skip this key */
   bool override;            /* it is meant to reroute other clients' calls */
   bool handles_only;        /* the kernel gets handles, and no elements cross the socket */
+  bool cpu_fallback;        /* in place of a kernel, at a backend: the CPU's kernels serve it */
+  const char *name;         /* what messages call a mode's handler; may be NULL */
 } opd_registration;
 
 /* Each of these lasts until opd_unregister or the end of the connection. `id` may be NULL. */
@@ -167,5 +171,71 @@ OPD_API opd_status opd_ctx_pass(opd_ctx *cx);
 
 /* The client that hosts a running kernel. */
 OPD_API opd_client *opd_ctx_client(const opd_ctx *cx);
+
+/* Layers
+ *
+ * A key, a backend's name and a mode each last until opd_unregister or the end of the connection.
+ * Any client may use them by name. `id` may be NULL. */
+
+/* Makes a key whose priority is just above that of `above`. Callers opt in with `include`, unless
+ * it is for `everyone`, which reroutes all clients' calls. */
+OPD_API opd_status opd_create_key(opd_client *client, const char *name, const char *above,
+                                  bool everyone, int64_t *id, opd_error *err);
+
+/* Gives a backend, as in "PrivateUse1", a name that serves for both its key and its device. */
+OPD_API opd_status opd_name_backend(opd_client *client, const char *name, const char *key,
+                                    int64_t *id, opd_error *err);
+
+/* Makes a mode with all of its handlers, or nothing. They need no `key`, and one with no `op`
+ * serves each operator that has none of its own. Callers opt in with `modes`. */
+OPD_API opd_status opd_create_mode(opd_client *client, const char *name,
+                                   const opd_registration *handlers, size_t nhandlers, int64_t *id,
+                                   opd_error *err);
+
+/* Computes on one sample. `outputs` start as NULL, and are released for it. */
+typedef opd_status opd_mapped(opd_client *client, opd_tensor *const *inputs, opd_tensor **outputs,
+                              void *data, opd_error *err);
+
+/* Among `in_dims`: every sample gets the whole input. */
+#define OPD_UNMAPPED INT64_MIN
+
+/* All zeros, or a NULL pointer, gives the defaults. */
+typedef struct {
+  const int64_t *in_dims;  /* the batch dimension of each input; else 0 */
+  const int64_t *out_dims; /* where it goes in each output; else 0 */
+  const char *randomness;  /* "error", "different" or "same" */
+  bool no_fallback;        /* an operator with no batching rule fails, rather than loop */
+  bool keep;               /* the outputs come back as handles */
+  void *data;              /* reaches the function */
+} opd_vmap_options;
+
+/* Runs `function` once, and gives what it would give for each sample, stacked. After a failure each
+ * output is NULL. It may nest, and a kernel may use it.
+ *
+ * The calls that the function makes on `client` are batched, and keep their results as handles. It
+ * must wait for those that it begins. Other threads wait for the client until this returns. */
+OPD_API opd_status opd_vmap(opd_client *client, opd_mapped *function, opd_tensor *const *inputs,
+                            size_t ninputs, const opd_vmap_options *options, opd_tensor **outputs,
+                            size_t noutputs, opd_error *err);
+
+/* The vmap level of a batched tensor, which has the shape of one sample and no elements to read.
+ * 0 for any other, and for a promise. */
+OPD_API int64_t opd_tensor_level(const opd_tensor *tensor);
+
+/* Tools. Their results are the protocol's maps, which opd_value_get reads. */
+
+/* Says which keys and kernels opd_call would choose with the same arguments, and runs none. */
+OPD_API opd_status opd_explain(opd_client *client, const char *op, const opd_value *args,
+                               size_t nargs, const opd_options *options, opd_value *result,
+                               opd_error *err);
+
+/* Records all clients' calls that pass the protocol's `filters`, until opd_unregister. */
+OPD_API opd_status opd_watch(opd_client *client, const opd_kwarg *filters, size_t nfilters,
+                             int64_t *id, opd_error *err);
+
+/* Gives the next `calls`, and how many were `lost`. If there is none it waits, for up to `wait_ms`,
+ * and other threads wait for the client meanwhile. */
+OPD_API opd_status opd_read_watch(opd_client *client, int64_t id, int64_t wait_ms,
+                                  opd_value *result, opd_error *err);
 
 #endif
