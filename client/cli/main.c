@@ -44,6 +44,11 @@ static const command commands[] = {
     {"host", "LIBRARY...", 1, SIZE_MAX, opctl_host, "Serve the kernels of libraries until stopped",
      "They run in this process, so a crash or a debugger costs the daemon nothing.\n"
      "'opd --load LIBRARY' runs the same file inside the daemon.\n"},
+    {"gen", "kernel|batch-rule OP", 2, 2, opctl_gen,
+     "Print the skeleton of a kernel or batching rule",
+     "It runs as it is, by redispatching. Its first lines say how to build and serve it.\n\n"
+     "  opctl gen kernel add.Tensor > add_kernel.c\n"
+     "  opctl gen batch-rule my::op --lang python > op_rule.py\n"},
     {"bench", "[NAME=VALUE...]", 0, SIZE_MAX, opctl_bench, "Put load on the daemon and measure it",
      "Inputs are made from the operator's schema; NAME=VALUE gives one, as for 'call'. A LIST "
      "such\n"
@@ -71,6 +76,7 @@ static const struct {
     [OUT] = {"out", "FILE", "write a result tensor to a .npy file; give one for each", "call"},
     [HELP] = {"help", NULL, "print this"},
     [VERSION] = {"version", NULL, "print opctl's version"},
+    {"lang", "LANG", "c or python (c)", "gen"},
     {"op", "OP", "the operator to call", "bench"},
     {"mix", "FILE", "call a mix: lines of WEIGHT OP [SHAPE...] [DTYPE] [NAME=VALUE...]", "bench"},
     {"shape", "SHAPE", "as in 64x32: one for all the tensors, or one for each (N)", "bench"},

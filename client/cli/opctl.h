@@ -50,6 +50,7 @@ opd_status opctl_find_operators(opctl_session *session, const char *name, opd_li
 
 opd_status opctl_call(opctl_session *session);
 opd_status opctl_bench(opctl_session *session);
+opd_status opctl_gen(opctl_session *session);
 opd_status opctl_host(opctl_session *session);
 opd_status opctl_ops(opctl_session *session);
 opd_status opctl_schema(opctl_session *session);
