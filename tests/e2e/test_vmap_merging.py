@@ -80,6 +80,12 @@ def test_the_batch_does_not_stand_in_for_a_missing_dimension(peer, op, args, arg
         call(Vmap(peer), op, *args)
 
 
+def test_a_clients_meta_kernel_has_no_say_in_a_rule(peer):
+    peer.register(lambda _: pytest.fail("it ran"), op="aten::mm", key="Meta", override=True)
+    v = Vmap(peer)
+    assert v.read(call(v, "mm", (ones(2, 1, 3),), ones(3, 1))) == [[[3]], [[3]]]
+
+
 TABLE = (np.arange(6, dtype=np.float32).reshape(2, 3),)
 
 

@@ -34,6 +34,14 @@ static opd_status stand_in(opd_rule *r, const opd_operand *x, opd_dtype cast, op
   return opd_tensor_new_strided(r->cx, dtype, OPD_META, shape.len, size, NULL, &out->tensor);
 }
 
+/* Not a client's, which would cost a round trip, and whose checks the rules could not trust. */
+static opd_choice own_meta_kernel(const opd_operator *op) {
+  opd_choice meta = {op->slots[OPD_KEY_Meta], OPD_KEY_Meta, opd_keyset_of(OPD_KEY_Meta), OPD_META};
+  while (meta.registration && !meta.registration->in_daemon)
+    meta.registration = opd_registry_covered(op, OPD_KEY_Meta, meta.registration);
+  return meta;
+}
+
 opd_status opd_rule_rehearse(opd_rule *r, const opd_value **sample) {
   opd_call *call = opd_call_of(r->cx);
   opd_dtype cast = settle_autocast(call);
@@ -51,8 +59,7 @@ opd_status opd_rule_rehearse(opd_rule *r, const opd_value **sample) {
   unseen.include = OPD_NO_KEYS;
   unseen.modes = unseen.levels = NULL;
   *sample = owned + nargs;
-  opd_choice meta = opd_choose_at(call->op, opd_keyset_of(OPD_KEY_Meta));
-  return opd_dispatch_to(&unseen, call->op, meta, args, owned + nargs, r->err);
+  return opd_dispatch_to(&unseen, call->op, own_meta_kernel(call->op), args, owned + nargs, r->err);
 }
 
 /* Running */
