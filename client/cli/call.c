@@ -1,7 +1,11 @@
-/* opctl call. */
+/* opctl call, and the request that it shares with explain. */
+#include <ctype.h>
+
+#include "keyset.h"
 #include "literal.h"
 #include "opctl.h"
 #include "print.h"
+#include "report.h"
 #include "save.h"
 
 static opd_status parse_arguments(opctl_session *session, opd_list *args, opd_list *kwargs) {
@@ -90,7 +94,35 @@ static opd_status print_results(const opctl_session *session, opd_list results) 
   return OPD_OK;
 }
 
-opd_status opctl_call(opctl_session *session) {
+static bool has_unknown_suffix(const char *word) {
+  while ((word = strchr(word, ':'))) {
+    char name[OPD_MAX_LAYER_NAME + 1];
+    word++;
+    (void)snprintf(name, sizeof name, "%.*s", (int)strcspn(word, ":,]) "), word);
+    if (isalpha((unsigned char)*name) && !opd_dtype_parse(name) && !opd_device_called(name))
+      return true;
+  }
+  return false;
+}
+
+/* Only the daemon knows what backends are called. Without one, the parser says what is wrong. */
+static void learn_backends(opctl_session *session) {
+  bool needed = false;
+  for (size_t i = 1; i < session->nwords; i++) needed |= has_unknown_suffix(session->words[i]);
+  const opd_value *layers;
+  if (!needed || opctl_ask(session, "layers", NULL, 0, &layers) != OPD_OK) return;
+  for (size_t i = 0; layers->kind == OPD_VALUE_LIST && i < layers->list.len; i++) {
+    const opd_value *layer = &layers->list.at[i];
+    const char *name = opctl_text_of(layer, "key");
+    opd_key key;
+    if (strcmp(opctl_text_of(layer, "kind"), "backend") == 0 &&
+        opd_key_parse(name, strlen(name), &key))
+      opd_device_set_nickname(opd_key_device(key), opctl_text_of(layer, "name"));
+  }
+}
+
+opd_status opctl_ask_of_call(opctl_session *session, const char *method, const opd_value **result) {
+  learn_backends(session);
   const char *op = session->words[0];
   opd_value *room = opd_arena_alloc(session->arena, 3 * session->nwords, sizeof *room);
   if (!room) return opd_no_memory(session->err);
@@ -104,12 +136,18 @@ opd_status opctl_call(opctl_session *session) {
                         {"args", args},
                         {"kwargs", kwargs},
                         {"include", opd_value_list(session->include.at, session->include.len)},
-                        {"exclude", opd_value_list(session->exclude.at, session->exclude.len)}};
-  const opd_value *results;
+                        {"exclude", opd_value_list(session->exclude.at, session->exclude.len)},
+                        {"modes", opd_value_list(session->modes.at, session->modes.len)},
+                        {"autocast", session->autocast}};
   if (session->seed.kind == OPD_VALUE_INT)
-    OPD_TRY(opctl_ask(session, "seed", &(opd_kwarg){"seed", session->seed}, 1, &results));
-  status = opctl_ask(session, "call", fields, sizeof fields / sizeof *fields, &results);
-  if (status != OPD_OK) return status == OPD_NOT_FOUND ? explain_not_found(session, op) : status;
+    OPD_TRY(opctl_ask(session, "seed", &(opd_kwarg){"seed", session->seed}, 1, result));
+  status = opctl_ask(session, method, fields, sizeof fields / sizeof *fields, result);
+  return status == OPD_NOT_FOUND ? explain_not_found(session, op) : status;
+}
+
+opd_status opctl_call(opctl_session *session) {
+  const opd_value *results;
+  OPD_TRY(opctl_ask_of_call(session, "call", &results));
   if (results->kind != OPD_VALUE_LIST)
     return opd_fail(session->err, OPD_INTERNAL, "the daemon sent no list of results");
   if (session->out.len) OPD_TRY(save_tensors(session, results));

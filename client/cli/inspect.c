@@ -1,7 +1,10 @@
-/* The subcommands that only look: ops, schema, table, info and stats. */
+/* The subcommands that only look: ops, schema, table, layers, info and stats. */
+#include <inttypes.h>
+
 #include "coerce.h"
 #include "opctl.h"
 #include "print.h"
+#include "report.h"
 
 enum { NAME_WIDTH = 28 };
 
@@ -86,6 +89,37 @@ opd_status opctl_table(opctl_session *session) {
   return OPD_OK;
 }
 
+opd_status opctl_layers(opctl_session *session) {
+  const opd_value *layers;
+  OPD_TRY(opctl_ask(session, "layers", NULL, 0, &layers));
+  if (session->json) return opctl_print_json(layers, session->err);
+  for (size_t i = 0; layers->kind == OPD_VALUE_LIST && i < layers->list.len; i++) {
+    const opd_value *layer = &layers->list.at[i];
+    const char *kind = opctl_text_of(layer, "kind");
+    int indent = strcmp(kind, "key") == 0 ? 0 : 2; /* under its key */
+    printf("%*s", indent, "");
+    opctl_print_name(opctl_text_of(layer, "name"), 22 - indent);
+    opctl_print_name(kind, 9);
+    opctl_print_owner(opd_value_get(layer, "owner"));
+    puts(opctl_flag_of(layer, "everyone") ? ", on for everyone" : "");
+  }
+  return OPD_OK;
+}
+
+static void print_fallbacks(opd_list fallbacks) {
+  puts(fallbacks.len ? "fallbacks" : "fallbacks                   none");
+  for (size_t i = 0; i < fallbacks.len; i++) {
+    const char *key = opctl_text_of(&fallbacks.at[i], "key");
+    printf("  ");
+    opctl_print_name(opctl_text_of(&fallbacks.at[i], "op"), NAME_WIDTH - 2);
+    printf("%" PRId64 " ", opctl_int_of(&fallbacks.at[i], "calls"));
+    bool looped = strcmp(key, "BatchRule") == 0;
+    printf(looped ? "in vmap's slow loop" : "on the CPU for ");
+    opctl_print_name(looped ? "" : key, 0);
+    putchar('\n');
+  }
+}
+
 static void print_fields(const opd_value *map, int indent) {
   for (size_t i = 0; i < pair_count(map); i++) {
     const opd_value *pair = &map->list.at[2 * i];
@@ -93,6 +127,8 @@ static void print_fields(const opd_value *map, int indent) {
     if (pair[1].kind == OPD_VALUE_MAP) {
       print_line(&pair[0]);
       print_fields(&pair[1], indent + 2);
+    } else if (pair[1].kind == OPD_VALUE_LIST) {
+      print_fallbacks(pair[1].list);
     } else {
       print_padded(&pair[0], NAME_WIDTH - indent);
       print_line(&pair[1]);

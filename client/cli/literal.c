@@ -8,6 +8,7 @@
 #include <strings.h>
 
 #include "element.h"
+#include "keyset.h"
 #include "local.h"
 #include "npy.h"
 #include "wire_tensor.h"
@@ -115,8 +116,8 @@ static bool add_suffix(suffixes *to, const char *word) {
   word = without_torch(word);
   if (!to->dtype && opd_dtype_parse(word))
     to->dtype = opd_dtype_parse(word);
-  else if (!to->device && opd_device_parse(word))
-    to->device = opd_device_parse(word);
+  else if (!to->device && opd_device_called(word))
+    to->device = opd_device_called(word);
   else
     return false;
   return true;

@@ -33,12 +33,24 @@ static const command commands[] = {
      "  opctl call softmax '[[1,2],[3,4]]:bfloat16' -1\n"
      "  opctl call ones 2,3 dtype=float16\n"
      "  opctl call linear @x.npy @weight.npy --out y.npy\n"},
+    {"explain", "OP [VALUE...] [NAME=VALUE...]", 1, SIZE_MAX, opctl_explain,
+     "Print what a call would run, and why, without running it",
+     "Operands are those of 'call'. Keys are in the order that a call meets them.\n\n"
+     "  opctl explain add '[1,2]' '[3,4]' --include profiler\n"
+     "  opctl explain ones 2,3 device=meta\n"},
+    {"watch", "", 0, 0, opctl_watch, "Print the calls of all clients as they end, until stopped",
+     "A nested call comes before its parent. A call must pass every filter. If this can't keep\n"
+     "up, it says how many calls it lost; callers never wait for it.\n\n"
+     "  opctl watch --op conv --slower 1ms\n"
+     "  opctl watch --errors --json\n"},
     {"ops", "[TEXT]", 0, 1, opctl_ops, "List the operators, or those with TEXT in their names"},
     {"schema", "OP", 1, 1, opctl_schema, "Print an operator's schemas",
      "OP is a name such as add, for every overload, or add.Tensor, for one.\n"},
     {"table", "OP", 1, 1, opctl_table, "Print what runs at each of an operator's dispatch keys",
      "OP is a name such as add, for every overload, or add.Tensor, for one.\n"
      "Keys are in the order that a call meets them.\n"},
+    {"layers", "", 0, 0, opctl_layers,
+     "List the keys, names of backends and modes, and whose they are"},
     {"info", "", 0, 0, opctl_info, "Print the daemon's version, CPU capability and limits"},
     {"stats", "", 0, 0, opctl_stats, "Print counts of what clients hold in the daemon"},
     {"host", "LIBRARY...", 1, SIZE_MAX, opctl_host, "Serve the kernels of libraries until stopped",
@@ -60,18 +72,21 @@ static const command commands[] = {
 };
 
 /* Options that have no name here are left in session->options, for their subcommand to read. */
-enum { JSON, SOCKET, TIMEOUT, INCLUDE, EXCLUDE, SEED, OUT, HELP, VERSION };
+enum { JSON, SOCKET, TIMEOUT, INCLUDE, EXCLUDE, MODE, AUTOCAST, SEED, OUT, HELP, VERSION };
 static const struct {
   const char *name;
   const char *value; /* NULL if it takes none */
   const char *help;
-  const char *only_for; /* a subcommand, or NULL for all */
+  const char *only_for; /* subcommands, or NULL for all; a name may have a row for each */
 } flags[] = {
     [JSON] = {"json", NULL, "print JSON"},
     [SOCKET] = {"socket", "PATH", "the daemon's socket, in place of $OPD_SOCKET or the default"},
     [TIMEOUT] = {"timeout", "MS", "give up after this many milliseconds, or seconds as in 2s"},
-    [INCLUDE] = {"include", "KEYS", "add dispatch keys to the call, as in Tracer,Meta", "call"},
-    [EXCLUDE] = {"exclude", "KEYS", "take dispatch keys out of the call", "call"},
+    [INCLUDE] = {"include", "KEYS", "add dispatch keys to the call, as in Tracer,Meta",
+                 "call explain"},
+    [EXCLUDE] = {"exclude", "KEYS", "take dispatch keys out of the call", "call explain"},
+    [MODE] = {"mode", "NAMES", "run under these modes, oldest first", "call explain"},
+    [AUTOCAST] = {"autocast", "DTYPE", "turn autocast on, to bfloat16 or float16", "call explain"},
     [SEED] = {"seed", "N", "make random numbers repeatable", "call"},
     [OUT] = {"out", "FILE", "write a result tensor to a .npy file; give one for each", "call"},
     [HELP] = {"help", NULL, "print this"},
@@ -97,13 +112,24 @@ static const struct {
     {"search", NULL, "find the highest rate that meets --max-p99", "bench"},
     {"csv", "FILE", "write a row for each run; - is the standard output", "bench"},
     {"html", "FILE", "write a page with plots", "bench"},
+    {"op", "TEXT", "only operators with TEXT in their names", "watch"},
+    {"key", "KEY", "only calls that ran a kernel at this key", "watch"},
+    {"pid", "PID", "only the calls of this process, with those nested in them", "watch"},
+    {"depth", "N", "only calls inside at most N kernels; 0 leaves out nested calls", "watch"},
+    {"slower", "TIME", "only calls that took at least this long, as in 200us", "watch"},
+    {"errors", NULL, "only calls that failed", "watch"},
+    {"count", "N", "stop after this many calls", "watch"},
 };
 
 #define COUNT(array) (sizeof(array) / sizeof *(array))
 enum { FLAG_COUNT = COUNT(flags) };
 
 static bool applies(int flag, const command *chosen) {
-  return !flags[flag].only_for || (chosen && strcmp(flags[flag].only_for, chosen->name) == 0);
+  const char *names = flags[flag].only_for;
+  if (!names) return true;
+  for (size_t len; chosen && (len = strcspn(names, " ")); names += len + (names[len] == ' '))
+    if (strlen(chosen->name) == len && strncmp(names, chosen->name, len) == 0) return true;
+  return false;
 }
 
 static void print_help(const command *chosen) {
@@ -114,7 +140,7 @@ static void print_help(const command *chosen) {
   } else {
     puts("Usage: opctl COMMAND [OPTION...] [OPERAND...]\n\nCommands, each with its own --help:");
     for (size_t i = 0; i < COUNT(commands); i++)
-      printf("  %-8s%s\n", commands[i].name, commands[i].summary);
+      printf("  %-9s%s\n", commands[i].name, commands[i].summary);
   }
   puts("\nOptions:");
   for (int i = 0; i < FLAG_COUNT; i++)
@@ -138,7 +164,7 @@ static opd_status set_timeout(opctl_session *session, const char *text) {
   return OPD_OK;
 }
 
-static opd_status add_keys(opctl_session *session, opd_list *keys, char *text) {
+static opd_status add_names(opctl_session *session, opd_list *keys, char *text) {
   opd_value *all = opd_arena_alloc(session->arena, keys->len + strlen(text), sizeof *all);
   if (!all) return opd_no_memory(session->err);
   if (keys->len) memcpy(all, keys->at, keys->len * sizeof *all);
@@ -166,8 +192,10 @@ static opd_status set_flag(opctl_session *session, int flag, char *value) {
     case JSON: session->json = true; return OPD_OK;
     case SOCKET: session->socket = value; return OPD_OK;
     case TIMEOUT: return set_timeout(session, value);
-    case INCLUDE: return add_keys(session, &session->include, value);
-    case EXCLUDE: return add_keys(session, &session->exclude, value);
+    case INCLUDE: return add_names(session, &session->include, value);
+    case EXCLUDE: return add_names(session, &session->exclude, value);
+    case MODE: return add_names(session, &session->modes, value);
+    case AUTOCAST: session->autocast = opd_value_string(value); return OPD_OK;
     case SEED: return set_seed(session, value);
     case OUT: return add_output(session, value);
     case HELP:
@@ -184,8 +212,30 @@ static bool is_option(const char *word) {
   return word[1] == '-' || isalpha((unsigned char)word[1]);
 }
 
-/* Takes options from anywhere before a "--", and leaves the rest in session->words. */
-static opd_status parse_options(opctl_session *session, int argc, char **argv, bool *given) {
+/* An option as it was typed. Which row it means depends on the subcommand, which may follow it. */
+typedef struct {
+  int flag; /* the first row with its name */
+  char *value;
+} typed_option;
+
+static opd_status apply(opctl_session *session, const command *chosen, typed_option typed) {
+  const char *name = flags[typed.flag].name;
+  char users[128] = "";
+  for (int i = typed.flag; i < FLAG_COUNT; i++) {
+    if (strcmp(flags[i].name, name) != 0) continue;
+    if (applies(i, chosen)) return set_flag(session, i, typed.value);
+    for (const command *c = commands; c < commands + COUNT(commands); c++)
+      if (applies(i, c))
+        (void)snprintf(users + strlen(users), sizeof users - strlen(users), "%s'%s'",
+                       *users ? " and " : "", c->name);
+  }
+  return opctl_misuse(session, "--%s is only for %s", name, users);
+}
+
+/* Takes options from anywhere before a "--", and leaves the rest in session->words. `typed` is
+ * ended with the flag -1. */
+static opd_status parse_options(opctl_session *session, int argc, char **argv,
+                                typed_option *typed) {
   struct option known[FLAG_COUNT + 1] = {0};
   for (int i = 0; i < FLAG_COUNT; i++)
     known[i] = (struct option){flags[i].name, flags[i].value != NULL, NULL, i};
@@ -204,11 +254,10 @@ static opd_status parse_options(opctl_session *session, int argc, char **argv, b
       int flag = getopt_long(argc, argv, "+:h", known, NULL);
       if (flag == ':') return opctl_misuse(session, "%s needs a value", word);
       if (flag == '?') return opctl_misuse(session, "unknown option '%s'", word);
-      if (flag == 'h') flag = HELP;
-      given[flag] = true;
-      OPD_TRY(set_flag(session, flag, optarg));
+      *typed++ = (typed_option){flag == 'h' ? HELP : flag, optarg};
     }
   }
+  typed->flag = -1;
   return OPD_OK;
 }
 
@@ -234,8 +283,11 @@ static opd_status find_command(opctl_session *session, const char *name, const c
 }
 
 static opd_status run(opctl_session *session, int argc, char **argv, const command **chosen) {
+  typed_option *typed = opd_arena_alloc(session->arena, (size_t)argc + 1, sizeof *typed);
+  if (!typed) return opd_no_memory(session->err);
+  OPD_TRY(parse_options(session, argc, argv, typed));
   bool given[FLAG_COUNT] = {0};
-  OPD_TRY(parse_options(session, argc, argv, given));
+  for (const typed_option *t = typed; t->flag >= 0; t++) given[t->flag] = true;
   if (session->nwords && strcmp(*session->words, "help") == 0) given[HELP] = take_word(session);
   if (session->nwords) OPD_TRY(find_command(session, take_word(session), chosen));
   const command *c = *chosen;
@@ -244,9 +296,7 @@ static opd_status run(opctl_session *session, int argc, char **argv, const comma
   if (given[VERSION] || given[HELP]) return OPD_OK;
 
   if (!c) return opctl_misuse(session, "expected a command");
-  for (int i = 0; i < FLAG_COUNT; i++)
-    if (given[i] && !applies(i, c))
-      return opctl_misuse(session, "--%s is only for '%s'", flags[i].name, flags[i].only_for);
+  for (const typed_option *t = typed; t->flag >= 0; t++) OPD_TRY(apply(session, c, *t));
   if (session->nwords < c->least)
     return opctl_misuse(session, "expected: opctl %s %s", c->name, c->operands);
   if (session->nwords > c->most)

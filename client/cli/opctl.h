@@ -19,7 +19,8 @@ typedef struct {
   const char *socket;
   bool json;
   int64_t timeout_ms;
-  opd_list include, exclude;
+  opd_list include, exclude, modes;
+  opd_value autocast;    /* or None */
   opd_value seed;        /* or None */
   opd_list out;          /* the paths of --out */
   opctl_option *options; /* those that the subcommand reads itself, in order */
@@ -48,7 +49,13 @@ opd_status opctl_list_operators(opctl_session *session, opd_list *out);
 /* The overloads that `name` stands for. If there is none, fails with a suggestion. */
 opd_status opctl_find_operators(opctl_session *session, const char *name, opd_list *out);
 
+/* Makes a request with the fields of the call that the command line describes. */
+opd_status opctl_ask_of_call(opctl_session *session, const char *method, const opd_value **result);
+
 opd_status opctl_call(opctl_session *session);
+opd_status opctl_explain(opctl_session *session);
+opd_status opctl_watch(opctl_session *session);
+opd_status opctl_layers(opctl_session *session);
 opd_status opctl_bench(opctl_session *session);
 opd_status opctl_gen(opctl_session *session);
 opd_status opctl_host(opctl_session *session);

@@ -8,7 +8,18 @@ from pathlib import Path
 
 import pytest
 
-COMMANDS = ["call", "ops", "schema", "table", "info", "stats", "bench"]
+COMMANDS = [
+    "call",
+    "ops",
+    "schema",
+    "table",
+    "info",
+    "stats",
+    "bench",
+    "explain",
+    "watch",
+    "layers",
+]
 
 
 def launch(command, socket, **options):

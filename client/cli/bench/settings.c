@@ -4,60 +4,25 @@
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include "quantity.h"
 
 enum { MAX_IN_FLIGHT = 1 << 22 };
 
 /* Numbers */
 
-typedef struct {
-  const char *suffix;
-  double scale;
-} unit;
-
-typedef struct {
-  const char *what;
-  double least, most;
-  bool whole;
-  unit units[6];
-} quantity;
-
 #define MULTIPLES                                 \
   {                                               \
     {"", 1}, {"k", 1e3}, {"K", 1e3}, { "M", 1e6 } \
   }
-#define TIMES \
-  {"us", 1e-6}, {"ms", 1e-3}, {"s", 1}, { "m", 60 }
-static const quantity CLIENTS = {"a whole number from 1 to 65536", 1, 65536, true, {{"", 1}}};
-static const quantity COUNT = {"a whole number from 0 to 1e15", 0, 1e15, true, {{"", 1}}};
-static const quantity RATE = {"0.001 to 1e9 calls a second, as in 500 or 20k", 1e-3, 1e9, false,
-                              MULTIPLES};
-static const quantity DURATION = {
-    "a time from 1ms to 1e6s, as in 5, 500ms or 2m", 1e-3, 1e6, false, {{"", 1}, TIMES}};
-static const quantity WARMUP = {
-    "a time from 0 to 1e6s, as in 1 or 200ms", 0, 1e6, false, {{"", 1}, TIMES}};
-static const quantity LATENCY = {
-    "a time with its unit, as in 200us or 5ms", 1e-9, 1e6, false, {TIMES}};
+static const opctl_quantity CLIENTS = {"a whole number from 1 to 65536", 1, 65536, true, {{"", 1}}};
+static const opctl_quantity RATE = {"0.001 to 1e9 calls a second, as in 500 or 20k", 1e-3, 1e9,
+                                    false, MULTIPLES};
+static const opctl_quantity DURATION = {
+    "a time from 1ms to 1e6s, as in 5, 500ms or 2m", 1e-3, 1e6, false, {{"", 1}, OPCTL_TIMES}};
+static const opctl_quantity WARMUP = {
+    "a time from 0 to 1e6s, as in 1 or 200ms", 0, 1e6, false, {{"", 1}, OPCTL_TIMES}};
 
-static bool read_quantity(const quantity *kind, const char *text, size_t len, double *out) {
-  char *end;
-  double number = strtod(text, &end);
-  if (end == text || memchr(text, 'x', len)) return false;
-  const char *suffix = end + strspn(end, " ");
-  size_t suffix_len = (size_t)(text + len - suffix);
-  for (const unit *u = kind->units; u->suffix; u++) {
-    if (strlen(u->suffix) != suffix_len || strncmp(u->suffix, suffix, suffix_len) != 0) continue;
-    *out = number * u->scale;
-    return *out >= kind->least && *out <= kind->most && (!kind->whole || *out == floor(*out));
-  }
-  return false;
-}
-
-static opd_status read_number(const quantity *kind, const char *text, double *out, opd_error *err) {
-  if (read_quantity(kind, text, strlen(text), out)) return OPD_OK;
-  return opd_invalid(err, "expected %s, got '%s'", kind->what, text);
-}
-
-static opd_status read_sweep(const quantity *kind, const char *text, opctl_sweep *out,
+static opd_status read_sweep(const opctl_quantity *kind, const char *text, opctl_sweep *out,
                              opd_error *err) {
   for (const char *at = text;; at++) {
     size_t len = strcspn(at, ",");
@@ -66,7 +31,7 @@ static opd_status read_sweep(const quantity *kind, const char *text, opctl_sweep
     if (at != text && at[0] == '0' && isdigit((unsigned char)at[1]))
       return opd_invalid(err, "commas separate the values of a sweep; write '%s' without them",
                          text);
-    if (!read_quantity(kind, at, len, &out->at[out->len++]))
+    if (!opctl_read_quantity(kind, at, len, &out->at[out->len++]))
       return opd_invalid(err, "expected %s, got '%.*s'", kind->what, (int)len, at);
     at += len;
     if (!*at) return OPD_OK;
@@ -111,19 +76,19 @@ static opd_status read_option(const char *name, const char *text, opctl_settings
   if (IS("mix")) return read_text(text, &s->mix, err);
   if (IS("shape")) return opctl_recipe_add_shapes(recipe, text, err);
   if (IS("dtype")) return read_dtype(text, &recipe->dtype, err);
-  if (IS("size")) return read_sweep(&COUNT, text, &s->sizes, err);
+  if (IS("size")) return read_sweep(&opctl_count, text, &s->sizes, err);
   if (IS("transport")) return read_transport(text, &s->transport, err);
   if (IS("clients")) return read_sweep(&CLIENTS, text, &s->clients, err);
   if (IS("pipeline")) return read_sweep(&CLIENTS, text, &s->depths, err);
   if (IS("rate")) return read_sweep(&RATE, text, &s->rates, err);
   if (IS("arrivals")) return read_either("constant", "poisson", text, &s->poisson, err);
-  if (IS("duration")) return read_number(&DURATION, text, &s->duration, err);
-  if (IS("warmup")) return read_number(&WARMUP, text, &s->warmup, err);
+  if (IS("duration")) return opctl_read_number(&DURATION, text, &s->duration, err);
+  if (IS("warmup")) return opctl_read_number(&WARMUP, text, &s->warmup, err);
   if (IS("check")) return read_either("values", "shapes", text, &s->shapes_only, err);
-  if (IS("seed")) return read_number(&COUNT, text, &s->seed, err);
-  if (IS("max-p99")) return read_number(&LATENCY, text, &s->max_p99, err);
-  if (IS("min-rate")) return read_number(&RATE, text, &s->min_rate, err);
-  if (IS("max-errors")) return read_number(&COUNT, text, &s->max_errors, err);
+  if (IS("seed")) return opctl_read_number(&opctl_count, text, &s->seed, err);
+  if (IS("max-p99")) return opctl_read_number(&opctl_latency, text, &s->max_p99, err);
+  if (IS("min-rate")) return opctl_read_number(&RATE, text, &s->min_rate, err);
+  if (IS("max-errors")) return opctl_read_number(&opctl_count, text, &s->max_errors, err);
   if (IS("csv")) return read_text(text, &s->csv, err);
   if (IS("html")) return read_text(text, &s->html, err);
   s->search |= IS("search");
