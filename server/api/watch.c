@@ -6,7 +6,7 @@
 #include "method.h"
 
 /* Answers are made on the callers' thread. So a reader that waits gets a batch a tick at most. */
-enum { BATCH = 512, TICK_MS = 10, MAX_FILTER = 255 };
+enum { BATCH = 512, TICK_MS = 10 };
 
 typedef struct {
   opd_registration held;
@@ -14,7 +14,7 @@ typedef struct {
   uint64_t began;
   int64_t pid, depth, min_ns;
   bool errors;
-  char op[MAX_FILTER + 1], key[MAX_FILTER + 1];
+  char op[256], key[OPD_MAX_LAYER_NAME + 1];
 } watcher;
 
 /* Beginning and ending */
@@ -26,11 +26,21 @@ static void end_watch(opd_registration *held) {
   opd_journal_close();
 }
 
-static opd_status copy_filter(const opd_value *field, const char *name, char *to, opd_error *err) {
-  if (!field) return OPD_OK;
-  if (field->string.len > MAX_FILTER)
-    return opd_invalid(err, "watch: field '%s': expected at most %d bytes", name, MAX_FILTER);
-  memcpy(to, field->string.at, field->string.len);
+static opd_status set_op(watcher *w, opd_bytes text, opd_error *err) {
+  if (text.len >= sizeof w->op)
+    return opd_invalid(err, "expected at most %zu bytes", sizeof w->op - 1);
+  memcpy(w->op, text.at, text.len);
+  return OPD_OK;
+}
+
+/* By name, so that it follows a key that ends and is created again. */
+static opd_status set_key(watcher *w, const opd_value *name, opd_error *err) {
+  opd_key key;
+  OPD_TRY(opd_field_key(name, &key, err));
+  if (key >= OPD_SLOT_COUNT)
+    return opd_invalid(err, "no call selects the alias key %s; name a runtime key",
+                       opd_key_name(key));
+  memcpy(w->key, opd_key_name(key), strlen(opd_key_name(key)));
   return OPD_OK;
 }
 
@@ -44,11 +54,8 @@ static opd_status watch(opd_request *request, opd_context *context, opd_value *r
                .depth = field[DEPTH] ? field[DEPTH]->integer : INT64_MAX,
                .min_ns = field[MIN_NS] ? field[MIN_NS]->integer : 0,
                .errors = opd_field_flag(field[ERRORS], false)};
-  OPD_TRY(copy_filter(field[OP], "op", w.op, err));
-  OPD_TRY(copy_filter(field[KEY], "key", w.key, err));
-  opd_key key; /* a backend's name stands for its key; any other may be created later */
-  if (opd_key_parse(w.key, strlen(w.key), &key))
-    memcpy(w.key, opd_key_name(key), strlen(opd_key_name(key)) + 1);
+  if (field[OP]) OPD_TRY_AT(set_op(&w, field[OP]->string, err), err, "watch: field 'op'");
+  if (field[KEY]) OPD_TRY_AT(set_key(&w, field[KEY], err), err, "watch: field 'key'");
 
   OPD_TRY(opd_journal_open(err));
   opd_registration *held;

@@ -58,6 +58,15 @@ def test_each_watcher_has_its_own_filters(peer):
         assert [call["op"] for call in read(peer, watch)] == wanted, filters
 
 
+def test_a_filter_that_nothing_could_pass_is_refused(peer):
+    with refused(Code.NOT_FOUND, "field 'key'", "unknown key 'cpu'"):
+        peer.ask("watch", key="cpu")
+    with refused(Code.INVALID_ARGUMENT, "alias key"):
+        peer.ask("watch", key="Autograd")
+    with refused(Code.INVALID_ARGUMENT, "field 'op'", "255 bytes"):
+        peer.ask("watch", op="x" * 256)
+
+
 def test_a_slow_watcher_is_told_how_many_it_lost(peer, host):
     watch = peer.ask("watch")
     host.send_together(*[[2, "call", [{"op": "neg", "args": [1]}]]] * (KEPT + 99))
