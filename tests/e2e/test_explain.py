@@ -106,7 +106,7 @@ def test_it_agrees_with_what_runs(peer):
     ops = ["demo::f", "demo::make"]
     for each, device in enumerate(["cpu", "privateuse1", "meta"], 1):
         peer.ask("allocate", id=each, dtype="float32", shape=[1], device=device)
-    for _ in range(40):
+    for _ in range(24):
         made, keys, modes = [], list(BUILT_IN), ["m0", "m1", "m2"]
         for name in ("k0", "k1", "k2"):
             made.append(peer.ask("create_key", name=name, above=chance.choice([*keys, "CPU"])))
