@@ -115,14 +115,13 @@ static int write_comma(int column, size_t len, int indent) {
   return indent;
 }
 
-static void write_typed(const opctl_skeleton *skeleton, const char *function,
-                        const kind *const *chosen) {
+static void write_typed(const opctl_skeleton *skeleton, const char *function) {
   size_t nargs = skeleton->schema->nargs;
   size_t nresults = skeleton->schema->nreturns;
   int indent = printf("static opd_status %s(", function);
   int column = indent + printf("opd_ctx *cx");
   for (size_t i = 0; i < nargs + nresults; i++) {
-    const char *type = chosen[i]->type;
+    const char *type = kind_at(skeleton, i)->type;
     column = write_comma(column, strlen(type) + 1 + strlen(skeleton->names[i]), indent);
     column += printf("%s%s%s", type, strchr(type, '*') ? "" : " ", skeleton->names[i]);
   }
@@ -131,7 +130,7 @@ static void write_typed(const opctl_skeleton *skeleton, const char *function,
   if (nargs) puts("  opd_value args[] = {");
   for (size_t i = 0; i < nargs; i++) {
     printf("      ");
-    for (const char *c = chosen[i]->plumbing; *c; c++)
+    for (const char *c = kind_at(skeleton, i)->plumbing; *c; c++)
       *c == '$' ? printf("%s", skeleton->names[i]) : putchar(*c);
     puts(",");
   }
@@ -140,13 +139,14 @@ static void write_typed(const opctl_skeleton *skeleton, const char *function,
   printf("  OPD_TRY(opd_ctx_redispatch(cx, %s, %s));\n", nargs ? "args" : "NULL",
          nresults ? "results" : "NULL");
   for (size_t i = 0; i < nresults; i++)
-    printf("  *%s = results[%zu]%s;\n", skeleton->names[nargs + i], i, chosen[nargs + i]->plumbing);
+    printf("  *%s = results[%zu]%s;\n", skeleton->names[nargs + i], i,
+           kind_at(skeleton, nargs + i)->plumbing);
   puts("  return OPD_OK;\n}");
   indent = printf("OPD_BOX(");
   column = indent + printf("%s", function);
   for (size_t i = 0; i < nargs + nresults; i++) {
-    column = write_comma(column, strlen(chosen[i]->name), indent);
-    column += printf("%s", chosen[i]->name);
+    column = write_comma(column, strlen(kind_at(skeleton, i)->name), indent);
+    column += printf("%s", kind_at(skeleton, i)->name);
   }
   puts(");");
 }
@@ -189,12 +189,11 @@ static void write_head(const opctl_skeleton *skeleton) {
 static void write_c(const opctl_skeleton *skeleton) {
   const char *function = skeleton->is_rule ? "rule" : "compute";
   size_t count = skeleton->schema->nargs + skeleton->schema->nreturns;
-  const kind *chosen[MAX_KINDS];
   bool is_typed = count > 0 && count <= MAX_KINDS;
-  for (size_t i = 0; is_typed && i < count; i++) is_typed = (chosen[i] = kind_at(skeleton, i));
+  for (size_t i = 0; is_typed && i < count; i++) is_typed = kind_at(skeleton, i) != NULL;
   write_head(skeleton);
   if (is_typed)
-    write_typed(skeleton, function, chosen);
+    write_typed(skeleton, function);
   else
     write_boxed(skeleton, function);
   puts("\nstatic const opd_impl impls[] = {");
