@@ -3,7 +3,8 @@ import type { Fields } from "./connection";
 import { invalid } from "./errors";
 import type { Description } from "./handles";
 import { type Written, parseSchema, writtenArguments } from "./schema";
-import { type Job, type Operation, type Scope, type Session, discard } from "./session";
+import type { Scope } from "./scope";
+import { type Job, type Operation, type Session, discard } from "./session";
 import { Tensor } from "./tensor";
 import { redescribe } from "./transfer";
 import { type Kwargs, Parcel, type Value, receive } from "./values";
@@ -14,6 +15,8 @@ export interface Call {
   fields: Fields;
   args?: readonly Value[];
   kwargs?: Kwargs;
+  /** What the operator writes, if the caller has its schema. */
+  written?: readonly Written[];
 }
 
 /** Names an overload for the everyday calls that fit two, which the daemon would refuse. */
@@ -71,7 +74,7 @@ function checkNoWriteIsLost(op: string, written: readonly Written[], { copied }:
 export function runOperator(session: Session, scope: Scope, call: Call): Promise<unknown> {
   const parcel = new Parcel(session);
   addArguments(parcel, call);
-  const written = parcel.copied.size ? session.written.get(call.op) : [];
+  const written = parcel.copied.size ? (call.written ?? session.written.get(call.op)) : [];
   if (written) checkNoWriteIsLost(call.op, written, parcel);
   const adopt = (description: Description): Tensor =>
     new Tensor(session, session.handles.adopt(description));
@@ -91,7 +94,8 @@ export function runOperator(session: Session, scope: Scope, call: Call): Promise
     if (!written) checkNoWriteIsLost(call.op, await fetchWritten(operation, call.op), parcel);
     const result = await parcel.deliver(operation, () => send(operation));
     try {
-      for (const { handle } of outs) await redescribe(operation.regardless(), handle);
+      for (const { handle } of outs)
+        if (handle.level === undefined) await redescribe(operation.regardless(), handle);
     } catch (error) {
       discard(result);
       throw error;

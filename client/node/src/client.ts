@@ -9,85 +9,33 @@ import {
   pack,
 } from "./elements";
 import { Code, OpdError, describe, invalid } from "./errors";
-import type { Frame, REDISPATCH } from "./frame";
+import type { Frame, Handler, KernelResult } from "./frame";
 import { Host } from "./host";
 import type { Invocation } from "./invocation";
-import { type ConnectOptions, type Options, type RegisterOptions, checkOptions } from "./options";
+import { type Handlers, type Mode, createMode } from "./mode";
+import { type CallOptions, type Ops, makeOps } from "./ops";
+import {
+  type ConnectOptions,
+  type KeyOptions,
+  type Options,
+  type RegisterOptions,
+  checkFunction,
+  checkName,
+  checkOptions,
+} from "./options";
 import type { Registration } from "./registration";
+import { type Info, type Stats, type Table, counts } from "./reports";
+import { BATCH_RULE } from "./schema";
+import { callFields } from "./scope";
 import { type Job, Session } from "./session";
 import { socketPath } from "./socket-path";
 import { Tensor, secure } from "./tensor";
 import { isLarge, put } from "./transfer";
-import { type Kwargs, type Value, isKwargs } from "./values";
+import type { Value } from "./values";
+import { type VmapOptions, vmap } from "./vmap";
 
 const PROTOCOL = 1;
 const CONNECT_TIMEOUT_MS = 10_000;
-
-export interface Info {
-  version: string;
-  protocol: number;
-  cpu_capability: string;
-  threads: number;
-  limits: Record<string, number>;
-}
-
-export type Stats = Record<
-  "connections" | "handles" | "tensor_bytes" | "registrations" | "frames",
-  number
->;
-
-export type Table = Record<
-  string,
-  { kind: "kernel" | "fallthrough" | "none"; registration: number | null }
->;
-
-export interface CallOptions extends Options {
-  kwargs?: Kwargs;
-}
-
-/** A last argument that is a plain object has the keyword arguments, and may have a `signal`. */
-export interface Operator {
-  <R = Tensor>(...args: (Value | Readonly<Record<string, Value | AbortSignal>>)[]): Promise<R>;
-  readonly [overload: string]: Operator;
-}
-
-/** `ops.aten.add` is an operator, and `ops()` lists them all. */
-export interface Ops {
-  (options?: Options): Promise<string[]>;
-  readonly [namespace: string]: { readonly [name: string]: Operator };
-}
-
-export type KernelResult = Value | typeof REDISPATCH | void;
-
-/** Makes each property of `target` on first use. */
-function lazily<T extends object>(target: T, make: (name: string) => unknown): T {
-  const made = new Map<string, unknown>();
-  return new Proxy(target, {
-    get(_, name) {
-      // `await`, `JSON.stringify` and `String` look for these, and must not call an operator.
-      if (typeof name === "symbol" || ["then", "toJSON", "toString", "valueOf"].includes(name))
-        return Reflect.get(target, name) as unknown;
-      if (!made.has(name)) made.set(name, make(name));
-      return made.get(name);
-    },
-  });
-}
-
-/** A count past 32 bits is decoded as a bigint. */
-function counts<K extends string>(map: Record<K, number>): Record<K, number> {
-  const entries = Object.entries(map).map(([name, count]) => [name, Number(count)]);
-  return Object.fromEntries(entries) as Record<K, number>;
-}
-
-function checkFunction(what: string, value: unknown): void {
-  if (typeof value !== "function")
-    throw invalid(`${what}: expected a function, got ${describe(value)}`);
-}
-
-/** With no name, the daemon would take a registration for that of a fallback. */
-function checkName(op: unknown): void {
-  if (typeof op !== "string") throw invalid(`expected an operator's name, got ${describe(op)}`);
-}
 
 function checkArguments(op: string, args: unknown): void {
   if (args !== undefined && !Array.isArray(args))
@@ -105,12 +53,7 @@ export class Client {
     this.#session = session;
     this.#host = new Host(session);
     const list = (options?: Options): Promise<string[]> => session.ask("ops", {}, options);
-    this.#ops = lazily(list, (namespace) =>
-      lazily({}, (name) => {
-        const op = `${namespace}::${name}`;
-        return lazily(this.#operator(op), (overload) => this.#operator(`${op}.${overload}`));
-      }),
-    ) as Ops;
+    this.#ops = makeOps(list, (op, args, options) => this.call(op, args, options));
   }
 
   get ops(): Ops {
@@ -134,8 +77,7 @@ export class Client {
   }
 
   async info(options?: Options): Promise<Info> {
-    const info = await this.#session.ask<Info>("info", {}, options);
-    return { ...info, limits: counts(info.limits) };
+    return counts(await this.#session.ask<Info>("info", {}, options));
   }
 
   async stats(options?: Options): Promise<Stats> {
@@ -149,8 +91,9 @@ export class Client {
     await this.#session.ask("seed", { seed: BigInt.asIntN(64, BigInt(seed)) }, options);
   }
 
-  schema(op: string, options?: Options): Promise<string> {
-    return this.#session.ask("schema", { op }, options);
+  /** With the `key` "BatchRule", it is the schema of the operator's batching rules. */
+  schema(op: string, { key, ...options }: Options & { key?: string } = {}): Promise<string> {
+    return this.#session.ask("schema", { op, key }, options);
   }
 
   table(op: string, options?: Options): Promise<Table> {
@@ -162,7 +105,7 @@ export class Client {
     checkArguments(op, args);
     const scope = this.#session.scope(options, "kwargs");
     op = untied(op, args, options?.kwargs);
-    const fields = { op, include: scope.include, exclude: scope.exclude };
+    const fields = callFields(op, scope);
     const call = { method: "call", op, fields, args, kwargs: options?.kwargs } as const;
     return (await runOperator(this.#session, scope, call)) as R;
   }
@@ -203,6 +146,24 @@ export class Client {
     return this.with({ exclude: keys }, body);
   }
 
+  /** Runs `body` under modes, named oldest first. They may be any client's. */
+  inMode<T>(modes: string | readonly string[], body: () => T): T {
+    return this.with({ modes }, body);
+  }
+
+  autocast<T>(dtype: NonNullable<Options["autocast"]>, body: () => T): T {
+    return this.with({ autocast: dtype }, body);
+  }
+
+  /** Makes a function of batches from one of samples. It runs once, on batched tensors. */
+  vmap<A extends unknown[] = Tensor[], R = Tensor>(
+    f: (...args: A) => R | Promise<R>,
+    options: VmapOptions = {},
+  ): (...args: A) => Promise<R> {
+    checkFunction("vmap", f);
+    return (...args) => vmap(this.#session, this.#host, f, args, options);
+  }
+
   define(schema: string): Promise<Registration> {
     return this.#host.declare("define", { schema });
   }
@@ -216,17 +177,26 @@ export class Client {
   ): Promise<Registration> {
     checkName(op);
     checkFunction("the kernel", kernel);
-    return await this.#host.register(op, key, (frame) => kernel(...(frame.args as A)), options);
+    return await this.#host.register({ op, key }, (frame) => kernel(...(frame.args as A)), options);
+  }
+
+  /** Serves `op` under vmap. Each tensor, taken or given, is followed by its batch dimension or null. */
+  batchRule<A extends unknown[] = [Tensor, number | null]>(
+    op: string,
+    rule: (...args: A) => KernelResult | Promise<KernelResult>,
+    options: RegisterOptions = {},
+  ): Promise<Registration> {
+    return this.kernel(op, BATCH_RULE, rule, { ...options, data: options.data ?? false });
   }
 
   /** Serves every operator that has no kernel of its own at `key`. */
   async fallback(
     key: string,
-    fallback: (frame: Frame) => KernelResult | Promise<KernelResult>,
+    fallback: Handler,
     options: RegisterOptions = {},
   ): Promise<Registration> {
     checkFunction("the fallback", fallback);
-    return await this.#host.register(undefined, key, fallback, options);
+    return await this.#host.register({ key }, fallback, options);
   }
 
   /** Makes `op` skip `key`. With null for `op`, it is the key's fallback. */
@@ -237,6 +207,34 @@ export class Client {
   ): Promise<Registration> {
     if (op !== null) checkName(op);
     return await this.#host.declare("register", { op, key, kind: "fallthrough", override });
+  }
+
+  /** Makes a dispatch key. When it is removed, so is every registration on it. */
+  async createKey(name: string, options: KeyOptions): Promise<Registration> {
+    checkOptions(options, ["above", "everyone", "override"]);
+    return await this.#host.declare("create_key", { name, ...options }, { key: name });
+  }
+
+  /** Lets every client say `name` for a PrivateUse key, and for its device. */
+  nameBackend(name: string, key: string): Promise<Registration> {
+    return this.#host.declare("name_backend", { name, key });
+  }
+
+  /** Runs the CPU kernel for whatever the backend at `key` lacks, with no round trip. */
+  cpuFallback(
+    key: string,
+    { override }: Pick<RegisterOptions, "override"> = {},
+  ): Promise<Registration> {
+    return this.#host.declare("register", { key, kind: "cpu", override });
+  }
+
+  /** Makes a mode, with a handler for every operator or a table of them by operator. */
+  createMode(
+    name: string,
+    handlers: Handler | Handlers = {},
+    options: Pick<RegisterOptions, "data"> = {},
+  ): Promise<Mode> {
+    return createMode(this.#host, name, handlers, options);
   }
 
   /** Fails what is pending with Unavailable. The client's tensors and registrations end. */
@@ -256,17 +254,6 @@ export class Client {
   /** @internal */
   [Symbol.for("nodejs.util.inspect.custom")](): string {
     return `Client(${this.socket})`;
-  }
-
-  #operator(op: string): (...args: Value[]) => Promise<unknown> {
-    return (...args) => {
-      const last: unknown = args.at(-1);
-      if (!isKwargs(last)) return this.call(op, args);
-      const { signal, ...rest } = last as Record<string, unknown>;
-      const options =
-        signal instanceof AbortSignal ? { signal, kwargs: rest as Kwargs } : { kwargs: last };
-      return this.call(op, args.slice(0, -1), options);
-    };
   }
 }
 

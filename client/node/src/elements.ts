@@ -17,7 +17,8 @@ export interface Arrays {
 }
 
 export type DType = keyof Arrays;
-export type Device = "cpu" | "meta" | "privateuse1" | "privateuse2" | "privateuse3";
+/** A backend's name will do too, but the daemon never answers with one. */
+export type Device = "cpu" | "meta" | `privateuse${1 | 2 | 3}` | (string & {});
 export type Element = number | bigint | boolean;
 export type Nested = Element | readonly Nested[];
 export type TypedArray = ArrayBufferView & ArrayLike<number | bigint>;

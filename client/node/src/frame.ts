@@ -3,11 +3,18 @@ import { runOperator } from "./call";
 import { invalid } from "./errors";
 import type { Invocation } from "./invocation";
 import type { Options } from "./options";
+import { BATCH_RULE } from "./schema";
+import { callFields } from "./scope";
 import type { Tensor } from "./tensor";
 import type { Value } from "./values";
 
 /** A kernel returns this to let the call go on below it, when it has no need of the results. */
 export const REDISPATCH: unique symbol = Symbol("opd.REDISPATCH");
+
+export type KernelResult = Value | typeof REDISPATCH | void;
+
+/** Serves a call of any operator, as a fallback or for a mode. */
+export type Handler = (frame: Frame) => KernelResult | Promise<KernelResult>;
 
 export interface RedispatchOptions extends Pick<Options, "signal" | "timeout"> {
   /** Looks up exactly this key set, rather than the keys below the frame's. */
@@ -39,6 +46,8 @@ export class Frame {
 
   /** Calls the operator anew, from the top. Exclude this key, or the kernel runs again. */
   async call<R = Tensor>(args: readonly Value[] = this.args, options?: Options): Promise<R> {
+    if (this.key === BATCH_RULE)
+      throw invalid(`${this.op}: a rule's arguments are not the operator's, so use client.call`);
     return (await this.#run("call", args, options)) as R;
   }
 
@@ -57,11 +66,7 @@ export class Frame {
     const fields =
       method === "redispatch"
         ? { keys: options?.keys }
-        : {
-            op: op.includes(".") ? op : `${op}.default`,
-            include: scope.include,
-            exclude: scope.exclude,
-          };
+        : callFields(op.includes(".") ? op : `${op}.default`, scope);
     const given = args && invocation.arrange(args);
     return runOperator(invocation.session, scope, { method, op, fields, ...given });
   }

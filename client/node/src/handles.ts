@@ -10,6 +10,8 @@ export interface Description {
   device: Device;
   /** The elements, in a tensor that came inline. */
   data?: Uint8Array;
+  /** The vmap level, in a batched tensor. */
+  level?: number | bigint;
 }
 
 const FIRST_DAEMON_ID = 2 ** 31;
@@ -33,6 +35,10 @@ export class Handle {
   dtype: DType = "uint8";
   shape: readonly number[] = [0];
   device: Device = "cpu";
+  /** The vmap level that it is batched at. Its shape is then that of one sample. */
+  level: number | undefined;
+  /** How many tensors of that shape it stands for. */
+  samples = 1;
   /** The frame that a borrowed handle belongs to. */
   lender: Parent | undefined;
   #users = 1;
@@ -43,13 +49,15 @@ export class Handle {
   ) {}
 
   get bytes(): number {
-    return this.device === "meta" ? 0 : elementCount(this.shape) * elementSize(this.dtype);
+    if (this.device === "meta") return 0;
+    return this.samples * elementCount(this.shape) * elementSize(this.dtype);
   }
 
-  describe({ dtype, shape, device }: Description): this {
+  describe({ dtype, shape, device, level }: Description): this {
     this.dtype = dtype;
     this.shape = shape.map(Number);
     this.device = device;
+    this.level = level === undefined ? undefined : Number(level);
     return this;
   }
 
@@ -71,6 +79,7 @@ export class Handle {
 export class Handles {
   readonly #connection: Connection;
   readonly #spareIds: number[] = [];
+  readonly #levels = new Map<number | undefined, { samples: number; handles: Set<Handle> }>();
   #lastId = 0;
   #growth = 0;
 
@@ -85,7 +94,25 @@ export class Handles {
 
   /** The handle that the daemon has described. */
   adopt(description: Description): Handle {
-    return new Handle(this, Number(description.id)).describe(description);
+    const handle = new Handle(this, Number(description.id)).describe(description);
+    const level = handle.id > 0 ? this.#levels.get(handle.level) : undefined;
+    level?.handles.add(handle);
+    handle.samples = level?.samples ?? 1;
+    return handle;
+  }
+
+  /** A batched tensor is of no use outside its level, so the function given back frees them all. */
+  enterLevel(id: number, size: number, outer: number | undefined): () => void {
+    const handles = new Set<Handle>();
+    this.#levels.set(id, { samples: size * (this.#levels.get(outer)?.samples ?? 1), handles });
+    return () => {
+      this.#levels.delete(id);
+      for (const handle of handles) handle.disown();
+    };
+  }
+
+  isInLevel({ level }: Handle): boolean {
+    return this.#levels.has(level);
   }
 
   /**
@@ -102,8 +129,10 @@ export class Handles {
     return due ? Buffer.allocUnsafeSlow(Math.min(Math.floor(grown / 2), BALLAST_EVERY)) : undefined;
   }
 
-  free({ id, bytes }: Handle): void {
+  free(handle: Handle): void {
+    const { id, bytes, level } = handle;
     if (id < 0) return; // borrowed, so it ends with its frame
+    this.#levels.get(level)?.handles.delete(handle);
     this.#growth = Math.max(this.#growth - bytes, 0);
     this.#connection.free(id);
     if (id < FIRST_DAEMON_ID) this.#spareIds.push(id);

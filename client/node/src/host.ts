@@ -5,16 +5,33 @@ import type { Frame } from "./frame";
 import { type Hosted, Invocation, type Invoke } from "./invocation";
 import { type RegisterOptions, checkOptions } from "./options";
 import { Registration } from "./registration";
-import { type Schema, parseSchema } from "./schema";
+import { BATCH_RULE, type Schema, parseSchema } from "./schema";
+import type { Scope } from "./scope";
 import type { Job, Operation, Session } from "./session";
 
-function fetchSchema(operation: Operation, op: string): Promise<Schema> {
-  return operation.request("schema", { op }, parseSchema);
+/** Where a kernel goes. With no `op` it is the fallback of its key or mode. */
+interface Place {
+  op?: string;
+  key: string;
+  mode?: string;
+  /** What messages call a mode's handler. */
+  name?: string;
+}
+
+/** What takes the kernels on it along when it ends. */
+type Layer = { key: string } | { mode: string };
+
+function fetchSchema(operation: Operation, op: string, key: string): Promise<Schema> {
+  return operation.request(
+    "schema",
+    { op, key: key === BATCH_RULE ? key : undefined },
+    parseSchema,
+  );
 }
 
 export class Host {
   readonly #session: Session;
-  readonly #kernels = new Map<number, Hosted>();
+  readonly #kernels = new Map<number, Hosted & { place: Place }>();
   /** Only those of `aten`, since any other operator may go and come back with another schema. */
   readonly #schemas = new Map<string, Schema>();
 
@@ -28,30 +45,36 @@ export class Host {
     };
   }
 
-  /** Makes a definition or a fallthrough, neither of which has anything to serve. */
-  declare(method: "define" | "register", fields: Fields): Promise<Registration> {
+  /** Makes a registration that has nothing to serve. */
+  declare(method: string, fields: Fields, layer?: Layer): Promise<Registration> {
     const job: Job<Registration> = (operation) =>
-      operation.request(method, fields, (id: number | bigint) => this.#registration(Number(id)));
+      operation.request(method, fields, (id: number | bigint) =>
+        this.#registration(Number(id), layer),
+      );
     return this.#session.perform(method, this.#session.scope(), job);
   }
 
-  /** With no `op` it is the key's fallback. */
   register(
-    op: string | undefined,
-    key: string,
+    place: Place,
     run: (frame: Frame) => unknown,
     options: RegisterOptions,
   ): Promise<Registration> {
     checkOptions(options, ["override", "data"]);
+    const { op, key } = place;
     const { override, data = true } = options;
     const session = this.#session;
-    const fields = { op, key, override, data, inline_limit: data ? session.pieceBytes : undefined };
+    const fields = {
+      ...place,
+      override,
+      data,
+      inline_limit: data ? session.pieceBytes : undefined,
+    };
     const job: Job<Registration> = async (operation) => {
-      const own = op === undefined ? undefined : await fetchSchema(operation, op);
+      const own = op === undefined ? undefined : await fetchSchema(operation, op, key);
       const schema: Hosted["schema"] = (invocation) => own ?? this.#schemaFor(invocation);
       // An invoke may be right behind the reply, so the kernel is installed as that is read.
       return operation.request("register", fields, (id: number | bigint) => {
-        this.#kernels.set(Number(id), { run, data, schema });
+        this.#kernels.set(Number(id), { run, data, schema, place });
         session.connection.hold();
         return this.#registration(Number(id));
       });
@@ -60,23 +83,38 @@ export class Host {
   }
 
   async #schemaFor(invocation: Invocation): Promise<Schema> {
-    const { op } = invocation;
-    const schema = this.#schemas.get(op) ?? (await fetchSchema(invocation.operation(), op));
+    const { op, key } = invocation;
+    if (key === BATCH_RULE) return await fetchSchema(invocation.operation(), op, key);
+    const schema = this.#schemas.get(op) ?? (await fetchSchema(invocation.operation(), op, key));
     if (op.startsWith("aten::")) this.#schemas.set(op, schema);
     return schema;
   }
 
-  #registration(id: number): Registration {
+  #registration(id: number, layer?: Layer): Registration {
     return new Registration(id, async () => {
       const { parent, stream } = this.#session.scope();
-      const job: Job<void> = (operation) => operation.request("unregister", { registration: id });
-      try {
-        await this.#session.perform("unregister", { parent, stream }, job);
-      } catch (error) {
-        // It has gone with the connection.
-        if (!(error instanceof OpdError && error.code === Code.Unavailable)) throw error;
-      }
-      if (this.#kernels.delete(id)) this.#session.connection.release();
+      await this.#unregister(id, { parent, stream });
+      this.#forget(id);
+      if (!layer) return;
+      for (const [other, { place }] of this.#kernels)
+        if ("mode" in layer ? place.mode === layer.mode : place.key === layer.key)
+          this.#forget(other);
     });
+  }
+
+  async #unregister(id: number, scope: Scope): Promise<void> {
+    const job: Job<void> = (operation) => operation.request("unregister", { registration: id });
+    try {
+      await this.#session.perform("unregister", scope, job);
+    } catch (error) {
+      const code = error instanceof OpdError && error.code;
+      // It may have gone with the connection, its key or its mode. Or only the frame has gone.
+      if (code !== Code.Unavailable && code !== Code.NotFound) throw error;
+      if (scope.parent) await this.#unregister(id, { stream: scope.stream });
+    }
+  }
+
+  #forget(id: number): void {
+    if (this.#kernels.delete(id)) this.#session.connection.release();
   }
 }

@@ -1,6 +1,5 @@
 /// <reference lib="esnext.disposable" preserve="true" />
 export { Client, connect } from "./client";
-export type { CallOptions, Info, KernelResult, Operator, Ops, Stats, Table } from "./client";
 export type {
   Arrays,
   DType,
@@ -12,8 +11,18 @@ export type {
   TypedArray,
 } from "./elements";
 export { Code, OpdError } from "./errors";
-export { Frame, REDISPATCH, type RedispatchOptions } from "./frame";
-export type { ConnectOptions, Options, RegisterOptions } from "./options";
+export {
+  Frame,
+  type Handler,
+  type KernelResult,
+  REDISPATCH,
+  type RedispatchOptions,
+} from "./frame";
+export { type HandlerOptions, type Handlers, Mode } from "./mode";
+export type { CallOptions, Operator, Ops } from "./ops";
+export type { ConnectOptions, KeyOptions, Options, RegisterOptions } from "./options";
 export { Registration } from "./registration";
+export type { FallbackCount, Info, Stats, Table } from "./reports";
 export { Tensor } from "./tensor";
 export { type Float, type Kwargs, type Value, float } from "./values";
+export type { Dims, VmapOptions } from "./vmap";

@@ -9,7 +9,7 @@ import { Code, OpdError, describe, invalid, locate } from "./errors";
 import { Frame, REDISPATCH } from "./frame";
 import type { Description } from "./handles";
 import { Lane } from "./lanes";
-import type { Schema, Slot } from "./schema";
+import { type Schema, type Slot, type Written, writtenArguments } from "./schema";
 import { type Job, Operation, type Parent, type Session, discard, keeping } from "./session";
 import { Tensor } from "./tensor";
 import { read, write } from "./transfer";
@@ -105,7 +105,7 @@ export class Invocation implements Parent {
   }
 
   /** Splits arguments in schema order for a call. One passed on unchanged stays 2.0 or 2. */
-  arrange(given: readonly Value[]): { args: Value[]; kwargs: Kwargs } {
+  arrange(given: readonly Value[]): { args: Value[]; kwargs: Kwargs; written: Written[] } {
     const slots = this.#schema.args;
     if (!Array.isArray(given) || given.length > slots.length)
       throw invalid(
@@ -118,7 +118,7 @@ export class Invocation implements Parent {
       if (slots[i].keywordOnly) kwargs[slots[i].name] = value;
       else args.push(value);
     });
-    return { args, kwargs };
+    return { args, kwargs, written: writtenArguments(this.#schema) };
   }
 
   /** Answers request `id`, whatever happens. */
@@ -159,7 +159,8 @@ export class Invocation implements Parent {
   /** Reads the arguments that didn't fit the `invoke`, so that a plain function can use them. */
   async #fetch(): Promise<void> {
     for (const tensor of this.#lent)
-      if (tensor.device !== "meta") tensor.local ??= await read(this.operation(), tensor.handle);
+      if (tensor.device !== "meta" && !tensor.batched)
+        tensor.local ??= await read(this.operation(), tensor.handle);
     const written = this.args.filter(
       (_, i) => this.#schema.args[i].written || this.#alsoWritten.includes(i),
     );

@@ -11,6 +11,10 @@ export interface Options {
   /** Dispatch keys to add to the local sets of a call and of all that is nested in it. */
   include?: string | readonly string[];
   exclude?: string | readonly string[];
+  /** The names of modes, oldest first, to put on top of those that the call already has. */
+  modes?: string | readonly string[];
+  /** The dtype to autocast to. With false, autocast is off. */
+  autocast?: "bfloat16" | "float16" | false;
 }
 
 export interface ConnectOptions extends Pick<Options, "signal" | "timeout"> {
@@ -23,6 +27,24 @@ export interface RegisterOptions {
   override?: boolean;
   /** If false, tensors come without `data`, which suits a kernel that only passes them on. */
   data?: boolean;
+}
+
+export interface KeyOptions extends Pick<RegisterOptions, "override"> {
+  /** The new key's priority is just above this one's. Most tools want "Python". */
+  above: string;
+  /** Includes the key in the calls of all clients, this one too. It needs `override`. */
+  everyone?: boolean;
+}
+
+/** @internal */
+export function checkFunction(what: string, value: unknown): void {
+  if (typeof value !== "function")
+    throw invalid(`${what}: expected a function, got ${describe(value)}`);
+}
+
+/** @internal With no name, the daemon would take a registration for that of a fallback. */
+export function checkName(op: unknown): void {
+  if (typeof op !== "string") throw invalid(`expected an operator's name, got ${describe(op)}`);
 }
 
 /** @internal A misplaced keyword argument or a misspelt option must not pass unnoticed. */

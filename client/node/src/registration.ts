@@ -1,4 +1,4 @@
-/** A definition, kernel, fallback or fallthrough. It lasts until it is removed or its client closes. */
+/** A definition, a kernel, a key or the like. It lasts until it is removed or its client closes. */
 export class Registration {
   /** As `Client.table` shows it. */
   readonly id: number;

@@ -1,5 +1,8 @@
 // Reads what a kernel's host needs from a schema, as the daemon prints it.
 
+/** The key whose kernels have a schema of their own, with a batch dimension after each tensor. */
+export const BATCH_RULE = "BatchRule";
+
 export interface Slot {
   name: string;
   /** Without its alias annotation, as in `Tensor?[]`. */

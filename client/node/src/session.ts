@@ -1,14 +1,12 @@
 // Runs a client's operations: each in its scope, on its lane, until it ends or is abandoned.
 import { AsyncLocalStorage } from "node:async_hooks";
 import { Connection, type Fields } from "./connection";
-import { Code, OpdError, describe, invalid } from "./errors";
+import { Code, OpdError } from "./errors";
 import { type Handle, Handles } from "./handles";
 import { type Lane, Lanes, type Submit } from "./lanes";
 import { type Options, checkOptions } from "./options";
 import type { Written } from "./schema";
-
-const OPTION_NAMES = ["signal", "timeout", "stream", "include", "exclude"];
-const MAX_TIMER_MS = 2 ** 31 - 1;
+import { OPTION_NAMES, type Scope, narrow, withLender } from "./scope";
 
 export type Job<T> = (operation: Operation) => Promise<T>;
 
@@ -19,10 +17,6 @@ export interface Parent {
   ended: boolean;
   /** Wraps each operation, if the frame has work to do before and after it. */
   around?: <T>(operation: Operation, job: Job<T>) => Promise<T>;
-}
-
-export interface Scope extends Options {
-  parent?: Parent;
 }
 
 export interface Needs {
@@ -143,30 +137,6 @@ export function keeping<T>(handles: readonly Handle[], work: Promise<T>): Promis
   return work.finally(() => handles.forEach((handle) => handle.release()));
 }
 
-function keyList(keys: Options["include"]): readonly string[] {
-  return typeof keys === "string" ? [keys] : (keys ?? []);
-}
-
-/** The inner options win, and their keys are added to the outer ones. */
-function narrow(outer: Scope, inner: Options): Scope {
-  const { signal = outer.signal, stream = outer.stream, timeout = outer.timeout } = inner;
-  if (signal !== undefined && typeof signal?.throwIfAborted !== "function")
-    throw invalid(`option 'signal': expected an AbortSignal, got ${describe(signal)}`);
-  if (stream !== undefined && !Number.isSafeInteger(stream))
-    throw invalid(`option 'stream': expected an integer, got ${describe(stream)}`);
-  if (timeout !== undefined && !(typeof timeout === "number" && timeout >= 0))
-    throw invalid(`option 'timeout': expected milliseconds, got ${describe(timeout)}`);
-  const scope = { ...outer, signal, stream, timeout };
-  if (timeout !== undefined && timeout > MAX_TIMER_MS) scope.timeout = undefined;
-  if (inner.include || inner.exclude) {
-    const include = keyList(inner.include);
-    const stillExcluded = keyList(outer.exclude).filter((key) => !include.includes(key));
-    scope.include = [...keyList(outer.include), ...include];
-    scope.exclude = [...stillExcluded, ...keyList(inner.exclude)];
-  }
-  return scope;
-}
-
 // A kernel's caller may be another client in this process, whose stream is then held up until the
 // kernel returns. So in a kernel, each client's default is a stream that only this frame uses.
 const running = new AsyncLocalStorage<{ frame: Parent; stream: number }>();
@@ -205,7 +175,7 @@ export class Session {
     return options ? narrow(scope, options) : scope;
   }
 
-  /** Runs a kernel, so that its requests are made from `frame`. */
+  /** Runs a kernel in `frame`. See Note [Scopes start afresh in a kernel]. */
   inFrame<T>(frame: Parent, kernel: () => T): T {
     const stream = ++lastOwnStream;
     return running.run({ frame, stream }, () => this.scopes.run({ parent: frame }, kernel));
@@ -219,9 +189,7 @@ export class Session {
 
   async perform<T>(what: string, scope: Scope, job: Job<T>, needs: Needs = {}): Promise<T> {
     const { uses = [], exclusive } = needs;
-    // A queue or a pool may lose the kernel's context, but a borrowed tensor still shows the frame.
-    const lender = scope.parent ? undefined : uses.find((handle) => handle.lender)?.lender;
-    if (lender) scope = { ...scope, parent: lender };
+    scope = withLender(scope, uses);
     const { signal, timeout, parent } = scope;
     signal?.throwIfAborted();
     const lane = parent?.lane ?? this.lanes.stream(scope.stream ?? 0);

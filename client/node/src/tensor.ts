@@ -58,12 +58,18 @@ export class Tensor<D extends DType = DType> {
     return this.handle.device;
   }
 
+  /** Whether it stands for a whole batch under vmap. It then has one sample's shape, and no data. */
+  get batched(): boolean {
+    return this.handle.level !== undefined;
+  }
+
   /**
    * The row-major elements of a kernel's argument. If the schema says that the operator writes the
    * argument, changes to them reach the caller. Any other tensor has `read`.
    */
   get data(): Arrays[D] {
     if (!this.local) {
+      this.#checkNotBatched("data");
       const message = `the elements of ${this.toString()} are not here; use await tensor.read()`;
       throw new OpdError(Code.FailedPrecondition, message);
     }
@@ -84,6 +90,7 @@ export class Tensor<D extends DType = DType> {
 
   /** The only element. */
   async item(options?: Options): Promise<Element> {
+    this.#checkNotBatched("item");
     if (elementCount(this.shape) !== 1)
       throw invalid(`item: expected one element, got shape ${showShape(this.shape)}`);
     return nest(await this.read(options), this.dtype, []) as Element;
@@ -117,7 +124,8 @@ export class Tensor<D extends DType = DType> {
 
   toString(): string {
     const place = this.device === "cpu" ? "" : ` on ${this.device}`;
-    return `Tensor(${this.dtype} ${showShape(this.shape)}${place}${this.handle.owned ? "" : ", freed"})`;
+    const state = `${this.batched ? ", batched" : ""}${this.handle.owned ? "" : ", freed"}`;
+    return `Tensor(${this.dtype} ${showShape(this.shape)}${place}${state})`;
   }
 
   /** @internal */
@@ -134,13 +142,21 @@ export class Tensor<D extends DType = DType> {
   handleFor(session: Session): Handle {
     if (session !== this.#session) throw invalid("the tensor belongs to another client");
     if (this.handle.owned) return this.handle;
+    if (this.batched && this.handle.id > 0 && !session.handles.isInLevel(this.handle))
+      throw invalid("the batched tensor has escaped its vmap");
     const why = this.handle.id < 0 ? "was lent to a kernel that has returned" : "has been freed";
     throw new OpdError(Code.NotFound, `the tensor ${why}`);
+  }
+
+  #checkNotBatched(what: string): void {
+    if (this.batched)
+      throw invalid(`${what}: a batched tensor has no data; return it from vmap's function first`);
   }
 
   #move<T>(what: string, job: Job<T>, options?: Options): Promise<T> {
     const session = this.#session;
     const handle = this.handleFor(session);
+    this.#checkNotBatched(what);
     if (handle.device === "meta") throw invalid(`${what}: a meta tensor has no data`);
     const exclusive = transfer.isLarge(session, handle.bytes);
     return session.perform(what, session.scope(options), job, { uses: [handle], exclusive });

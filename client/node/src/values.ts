@@ -14,7 +14,8 @@ import type { Operation, Session } from "./session";
 import { Tensor, secure } from "./tensor";
 import { put } from "./transfer";
 
-const MAX_NESTING = 24;
+/** @internal */
+export const MAX_NESTING = 24;
 
 /** A number that counts as a float even if it is whole. */
 export class Float {
