@@ -2,6 +2,7 @@
 import type { Fields } from "./connection";
 import { invalid } from "./errors";
 import type { Description } from "./handles";
+import { type Explanation, counts } from "./reports";
 import { type Written, parseSchema, writtenArguments } from "./schema";
 import type { Scope } from "./scope";
 import { type Job, type Operation, type Session, discard } from "./session";
@@ -35,7 +36,7 @@ function countGiven(args: readonly Value[]): number {
   return count;
 }
 
-function addArguments(parcel: Parcel, { op, fields, args, kwargs }: Call): void {
+function addArguments(parcel: Parcel, { op, fields, args, kwargs }: Omit<Call, "method">): void {
   const place = `${op}: argument`;
   if (args !== undefined)
     fields.args = args.slice(0, countGiven(args)).map((value, i) => parcel.add(value, place, i));
@@ -68,6 +69,22 @@ function checkNoWriteIsLost(op: string, written: readonly Written[], { copied }:
       `${op}: argument '${lost.name}': the operator writes it, so it must be a Tensor; ` +
         "an array would be left unchanged",
     );
+}
+
+/** Sends a call's arguments, but asks only how it would be dispatched. */
+export function explainCall(
+  session: Session,
+  scope: Scope,
+  call: Omit<Call, "method">,
+): Promise<Explanation> {
+  const parcel = new Parcel(session);
+  addArguments(parcel, call);
+  const job: Job<Explanation> = (operation) =>
+    parcel.deliver(operation, () => operation.request("explain", call.fields, counts<Explanation>));
+  return session.perform("explain", scope, job, {
+    uses: parcel.uses,
+    exclusive: parcel.hasUploads,
+  });
 }
 
 /** Gives undefined for no return, the value of one, and an array for several. */

@@ -1,5 +1,5 @@
 // The client: what a program holds, and all that it can ask of the daemon.
-import { runOperator, untied } from "./call";
+import { type Call, explainCall, runOperator, untied } from "./call";
 import {
   type DType,
   type Nested,
@@ -15,7 +15,6 @@ import type { Invocation } from "./invocation";
 import { type Handlers, type Mode, createMode } from "./mode";
 import { type CallOptions, type Ops, makeOps } from "./ops";
 import {
-  type ConnectOptions,
   type KeyOptions,
   type Options,
   type RegisterOptions,
@@ -24,23 +23,15 @@ import {
   checkOptions,
 } from "./options";
 import type { Registration } from "./registration";
-import { type Info, type Stats, type Table, counts } from "./reports";
+import { type Explanation, type Info, type Layer, type Stats, type Table, counts } from "./reports";
 import { BATCH_RULE } from "./schema";
-import { callFields } from "./scope";
-import { type Job, Session } from "./session";
-import { socketPath } from "./socket-path";
+import { type Scope, callFields } from "./scope";
+import type { Job, Session } from "./session";
 import { Tensor, secure } from "./tensor";
 import { isLarge, put } from "./transfer";
 import type { Value } from "./values";
 import { type VmapOptions, vmap } from "./vmap";
-
-const PROTOCOL = 1;
-const CONNECT_TIMEOUT_MS = 10_000;
-
-function checkArguments(op: string, args: unknown): void {
-  if (args !== undefined && !Array.isArray(args))
-    throw invalid(`${op}: expected an array of arguments, got ${describe(args)}`);
-}
+import { type Watch, type WatchOptions, beginWatch } from "./watch";
 
 /** One connection to the daemon. It keeps the process alive only while it waits or hosts kernels. */
 export class Client {
@@ -84,6 +75,11 @@ export class Client {
     return counts(await this.#session.ask<Stats>("stats", {}, options));
   }
 
+  /** Every key, backend and mode, from the highest priority down. */
+  async layers(options?: Options): Promise<Layer[]> {
+    return counts(await this.#session.ask<Layer[]>("layers", {}, options));
+  }
+
   /** Restarts this client's random generator. Only the seed's low 64 bits count. */
   async manualSeed(seed: number | bigint, options?: Options): Promise<void> {
     if (typeof seed !== "bigint" && !Number.isSafeInteger(seed))
@@ -102,12 +98,18 @@ export class Client {
 
   /** Gives the operator's one result, or an array of several. Tensors stay in the daemon. */
   async call<R = Tensor>(op: string, args?: readonly Value[], options?: CallOptions): Promise<R> {
-    checkArguments(op, args);
-    const scope = this.#session.scope(options, "kwargs");
-    op = untied(op, args, options?.kwargs);
-    const fields = callFields(op, scope);
-    const call = { method: "call", op, fields, args, kwargs: options?.kwargs } as const;
-    return (await runOperator(this.#session, scope, call)) as R;
+    const [scope, call] = this.#prepare(op, args, options);
+    return (await runOperator(this.#session, scope, { method: "call", ...call })) as R;
+  }
+
+  /** Says which keys and kernels the call would meet, and runs none. */
+  async explain(op: string, args?: readonly Value[], options?: CallOptions): Promise<Explanation> {
+    return await explainCall(this.#session, ...this.#prepare(op, args, options));
+  }
+
+  /** Begins to record the calls of all clients that pass the filters. */
+  watch(options: WatchOptions = {}): Promise<Watch> {
+    return beginWatch(this.#session, this.#host, options);
   }
 
   /** Makes a tensor in the daemon. An array over 1 MB is borrowed until this settles. */
@@ -255,26 +257,16 @@ export class Client {
   [Symbol.for("nodejs.util.inspect.custom")](): string {
     return `Client(${this.socket})`;
   }
-}
 
-/** Connects to the daemon, at the socket given or the default one. */
-export async function connect(options: string | ConnectOptions = {}): Promise<Client> {
-  const given = typeof options === "string" ? { socket: options } : options;
-  checkOptions(given, ["socket", "signal", "timeout"]);
-  const { socket, signal, timeout = CONNECT_TIMEOUT_MS } = given;
-  const session = new Session(socketPath(socket));
-  const client = new Client(session);
-  try {
-    const { protocol, version, limits } = await session.ask<Info>("info", {}, { signal, timeout });
-    if (protocol !== PROTOCOL) {
-      const theirs = `opd ${version} at ${client.socket} speaks protocol version ${protocol}`;
-      const ours = `this package speaks protocol version ${PROTOCOL}`;
-      throw new OpdError(Code.FailedPrecondition, `${theirs}, but ${ours}`);
-    }
-    session.setLimits(counts(limits));
-    return client;
-  } catch (error) {
-    await client.close();
-    throw error;
+  #prepare(
+    name: string,
+    args?: readonly Value[],
+    options?: CallOptions,
+  ): [Scope, Omit<Call, "method">] {
+    if (args !== undefined && !Array.isArray(args))
+      throw invalid(`${name}: expected an array of arguments, got ${describe(args)}`);
+    const scope = this.#session.scope(options, "kwargs");
+    const op = untied(name, args, options?.kwargs);
+    return [scope, { op, fields: callFields(op, scope), args, kwargs: options?.kwargs }];
   }
 }

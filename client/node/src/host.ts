@@ -19,7 +19,7 @@ interface Place {
 }
 
 /** What takes the kernels on it along when it ends. */
-type Layer = { key: string } | { mode: string };
+type Holder = { key: string } | { mode: string };
 
 function fetchSchema(operation: Operation, op: string, key: string): Promise<Schema> {
   return operation.request(
@@ -46,10 +46,10 @@ export class Host {
   }
 
   /** Makes a registration that has nothing to serve. */
-  declare(method: string, fields: Fields, layer?: Layer): Promise<Registration> {
+  declare(method: string, fields: Fields, holder?: Holder): Promise<Registration> {
     const job: Job<Registration> = (operation) =>
       operation.request(method, fields, (id: number | bigint) =>
-        this.#registration(Number(id), layer),
+        this.#registration(Number(id), holder),
       );
     return this.#session.perform(method, this.#session.scope(), job);
   }
@@ -90,14 +90,14 @@ export class Host {
     return schema;
   }
 
-  #registration(id: number, layer?: Layer): Registration {
+  #registration(id: number, holder?: Holder): Registration {
     return new Registration(id, async () => {
       const { parent, stream } = this.#session.scope();
       await this.#unregister(id, { parent, stream });
       this.#forget(id);
-      if (!layer) return;
+      if (!holder) return;
       for (const [other, { place }] of this.#kernels)
-        if ("mode" in layer ? place.mode === layer.mode : place.key === layer.key)
+        if ("mode" in holder ? place.mode === holder.mode : place.key === holder.key)
           this.#forget(other);
     });
   }

@@ -1,5 +1,6 @@
 /// <reference lib="esnext.disposable" preserve="true" />
-export { Client, connect } from "./client";
+export { Client } from "./client";
+export { connect } from "./connect";
 export type {
   Arrays,
   DType,
@@ -22,7 +23,8 @@ export { type HandlerOptions, type Handlers, Mode } from "./mode";
 export type { CallOptions, Operator, Ops } from "./ops";
 export type { ConnectOptions, KeyOptions, Options, RegisterOptions } from "./options";
 export { Registration } from "./registration";
-export type { FallbackCount, Info, Stats, Table } from "./reports";
+export type { Explanation, FallbackCount, Info, Layer, Owner, Stats, Step, Table } from "./reports";
 export { Tensor } from "./tensor";
 export { type Float, type Kwargs, type Value, float } from "./values";
 export type { Dims, VmapOptions } from "./vmap";
+export { Watch, type WatchOptions, type WatchedCall } from "./watch";

@@ -35,6 +35,54 @@ export type Table = Record<
   { kind: "kernel" | "fallthrough" | "none"; registration: number | null }
 >;
 
+/** Who made a registration or a call. The rest of the fields describe a client. */
+export interface Owner {
+  kind: "built in" | "library" | "client";
+  client: number;
+  pid: number;
+  /** A process picks its own name, so escape it before you show it. */
+  process: string;
+}
+
+export interface Layer {
+  kind: "key" | "backend" | "mode";
+  name: string;
+  key: string;
+  everyone: boolean;
+  owner: Owner;
+}
+
+/** A key that a call would skip, or a kernel that it would run. */
+export interface Step {
+  key: string;
+  kind:
+    | "excluded"
+    | "fallthrough"
+    | "kernel"
+    | "backend_select"
+    | "modes"
+    | "vmap"
+    | "cpu"
+    | "loop"
+    | "none";
+  registration: number | null;
+  registered_at: string | null;
+  fallback: boolean;
+  mode: string | null;
+  owner: Owner | null;
+}
+
+export interface Explanation {
+  op: string;
+  schema: string;
+  from_arguments: string[];
+  included: string[];
+  masked: Step[];
+  keys: string[];
+  /** In order, if each passed the call on with the same arguments. */
+  kernels: Step[];
+}
+
 /** @internal A count past 32 bits is decoded as a bigint. This makes each a number. */
 export function counts<T>(report: T): T {
   if (typeof report === "bigint") return Number(report) as T;

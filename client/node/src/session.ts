@@ -142,6 +142,10 @@ export function keeping<T>(handles: readonly Handle[], work: Promise<T>): Promis
 const running = new AsyncLocalStorage<{ frame: Parent; stream: number }>();
 let lastOwnStream = 2 ** 32;
 
+export function unusedStream(): number {
+  return ++lastOwnStream;
+}
+
 export class Session {
   readonly connection: Connection;
   readonly lanes: Lanes;
@@ -177,7 +181,7 @@ export class Session {
 
   /** Runs a kernel in `frame`. See Note [Scopes start afresh in a kernel]. */
   inFrame<T>(frame: Parent, kernel: () => T): T {
-    const stream = ++lastOwnStream;
+    const stream = unusedStream();
     return running.run({ frame, stream }, () => this.scopes.run({ parent: frame }, kernel));
   }
 
