@@ -119,3 +119,14 @@ def test_a_mode_that_has_ended_fails_the_calls_that_still_name_it(daemon, peer, 
         peer.result(request)
     with refused(Code.NOT_FOUND, "'gone'"):
         peer.call("neg", [1], modes=["gone"])
+
+
+def test_a_handler_may_pass_on_the_none_that_an_output_mask_asks_for(peer, mode):
+    mode("passing", lambda invoke: invoke.ask("redispatch"))
+    mode("dropping", lambda _: [None, None, None])
+    row, one = tensor([[1, 2]]), tensor([[1]])
+    args = [row, row, [2], one, one, None, None, [True, False, False]]
+    results = peer.call("native_layer_norm_backward", *args, modes=["passing"])
+    assert [result and result["shape"] for result in results] == [[1, 2], None, None]
+    with pytest.raises(RpcError, match="result 0: expected Tensor, got None"):
+        peer.call("native_layer_norm_backward", *args, modes=["dropping"])
