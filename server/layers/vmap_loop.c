@@ -1,6 +1,7 @@
 /* The slow fallback: a batching rule for any operator, which calls it once for each sample. */
 #include <inttypes.h>
 
+#include "autocast.h"
 #include "call.h"
 #include "compose.h"
 #include "level.h"
@@ -191,4 +192,9 @@ static opd_status loop(opd_ctx *cx, const opd_value *args, opd_value *results) {
   return status;
 }
 
-const opd_kernel opd_vmap_loop = {loop};
+/* The Meta kernel, which shapes an empty batch, is out of autocast's reach. */
+static opd_status cast_and_loop(opd_ctx *cx, const opd_value *args, opd_value *results) {
+  return opd_autocast_early(&(opd_kernel){loop}, cx, args, results);
+}
+
+const opd_kernel opd_vmap_loop = {cast_and_loop};

@@ -1,6 +1,7 @@
 /* rule.c: the kernel that runs a built-in rule, and the calls that a rule makes. */
 #include "rule.h"
 
+#include "autocast.h"
 #include "call.h"
 
 typedef struct {
@@ -82,7 +83,7 @@ static opd_status follow(running *run, const opd_rule_row *row) {
   return run->declined ? OPD_OK : give_results(run);
 }
 
-static opd_status run_row(opd_ctx *cx, const opd_value *args, opd_value *results) {
+static opd_status follow_row(opd_ctx *cx, const opd_value *args, opd_value *results) {
   const opd_call *call = opd_call_of(cx);
   const opd_rule_row *row = ((const row_kernel *)call->chosen.registration->kernel)->row;
   running run = {{cx, cx->err, call->op->schema, opd_level_of_rule(cx)->size, row->option,
@@ -92,6 +93,15 @@ static opd_status run_row(opd_ctx *cx, const opd_value *args, opd_value *results
   opd_status status = follow(&run, row);
   opd_arena_free(run.rule.arena);
   return status;
+}
+
+/* If autocast leaves the operator alone, it must leave the rule's calls alone too. */
+static opd_status run_row(opd_ctx *cx, const opd_value *args, opd_value *results) {
+  opd_call *call = opd_call_of(cx);
+  const opd_registration *caster = call->op->slots[OPD_KEY_AutocastCPU];
+  if (!caster || !caster->kernel)
+    call->scope.exclude = opd_keyset_add(call->scope.exclude, OPD_KEY_AutocastCPU);
+  return opd_autocast_early(&(opd_kernel){follow_row}, cx, args, results);
 }
 
 /* Calling */

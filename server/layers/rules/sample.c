@@ -15,21 +15,10 @@ static opd_status new_values(opd_rule *r, size_t count, opd_value **values) {
   return opd_arena_defer(r->arena, clear_list, list, r->err);
 }
 
-/* The dtype that autocast, which lies below vmap, will make the operator's floats agree in. */
-static opd_dtype settle_autocast(opd_call *call) {
-  const opd_registration *caster = call->op->slots[OPD_KEY_AutocastCPU];
-  opd_scope *scope = &call->scope;
-  if (!caster || !caster->kernel)
-    scope->exclude = opd_keyset_add(scope->exclude, OPD_KEY_AutocastCPU);
-  if (opd_keyset_has(scope->exclude, OPD_KEY_AutocastCPU)) return 0;
-  return scope->autocast ? scope->autocast : OPD_BF16;
-}
-
-static opd_status stand_in(opd_rule *r, const opd_operand *x, opd_dtype cast, opd_value *out) {
+static opd_status stand_in(opd_rule *r, const opd_operand *x, opd_value *out) {
   int64_t size[OPD_MAX_DIMS];
   opd_ints shape = opd_logical_shape(x, size);
   opd_dtype dtype = x->value.tensor->dtype;
-  if (cast && opd_dtype_is_float(dtype) && dtype != OPD_F64) dtype = cast;
   *out = opd_value_tensor(NULL);
   return opd_tensor_new_strided(r->cx, dtype, OPD_META, shape.len, size, NULL, &out->tensor);
 }
@@ -44,7 +33,6 @@ static opd_choice own_meta_kernel(const opd_operator *op) {
 
 opd_status opd_rule_rehearse(opd_rule *r, const opd_value **sample) {
   opd_call *call = opd_call_of(r->cx);
-  opd_dtype cast = settle_autocast(call);
   size_t nargs = r->schema->nargs;
   opd_value *owned;
   OPD_TRY(new_values(r, nargs + r->schema->nreturns, &owned));
@@ -52,7 +40,7 @@ opd_status opd_rule_rehearse(opd_rule *r, const opd_value **sample) {
   if (!args) return opd_no_memory(r->err);
   for (size_t i = 0; i < nargs; i++) {
     bool is_tensor = opd_is_tensor(&r->args[i]);
-    if (is_tensor) OPD_TRY(stand_in(r, &r->args[i], cast, &owned[i]));
+    if (is_tensor) OPD_TRY(stand_in(r, &r->args[i], &owned[i]));
     args[i] = is_tensor ? owned[i] : r->args[i].value;
   }
   opd_scope unseen = call->scope;

@@ -10,7 +10,7 @@
 #include "rule.h"
 
 /* Sets `*sample` to an array of the results of one sample, on Meta. No argument may list tensors.
- * If the operator is one that autocast leaves alone, so are the rule's calls from here on. */
+ */
 opd_status opd_rule_rehearse(opd_rule *r, const opd_value **sample);
 
 /* Sets each result to a batch of those of `sample`. The batch or they must be empty. */
