@@ -1,13 +1,15 @@
-"""Compares every operator of a daemon with PyTorch, on seeded random cases."""
+"""Compares every operator with PyTorch, alone and under each layer, on seeded random cases."""
 
 import argparse
 import contextlib
 import fnmatch
+import math
 import multiprocessing
 import os
 import shlex
 import sys
 import warnings
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from functools import partial
@@ -15,10 +17,11 @@ from pathlib import Path
 
 import torch
 
-from harness import Daemon, Peer, build_folder
+from harness import Daemon, Peer, RpcError, build_folder
 
-from . import remote
-from .compare import MismatchError, check_cpu, check_meta, expect, expect_same
+from . import layers, modes, remote
+from .cases import MismatchError
+from .compare import check_cpu, check_meta, expect, expect_same
 from .hint import Values
 from .oracle import Answer
 from .pytorch import Case, Operator, make_case
@@ -26,6 +29,13 @@ from .pytorch import Case, Operator, make_case
 CAPABILITIES = ["portable", "avx2", "avx512", "avx512_bf16", "neon"]
 LEAST_ACCEPTED = 0.3  # of an operator's cases; below that, it needs a row in hints/
 MOST_SHOWN = 3  # failures of one operator
+# Each layer's check, and for how many of an operator's cases it gets one.
+LAYERS = {
+    "vmap": (layers.check_vmap, 10),
+    "autocast": (layers.check_autocast, 10),
+    "modes": (modes.check_modes, 40),
+}
+PARTS = ["kernels", *LAYERS]
 
 
 @dataclass
@@ -44,13 +54,16 @@ def parse_options() -> argparse.Namespace:
     add = parser.add_argument
     add("--opd", type=Path, default=build_folder() / "opd", help="the daemon to test")
     add("--only", action="append", metavar="OP", help="as in add, add.out or 'sum*'; repeatable")
+    add("--part", action="append", choices=PARTS, help="default: all")
     add("--seed", type=int, default=0)
     add("--cases", type=int, default=80, metavar="N", help="per operator (default: %(default)s)")
     add("--case", type=int, metavar="INDEX", help="run this case alone")
     add("--cpu-capability", action="append", choices=CAPABILITIES, help="default: all supported")
     add("--threads", action="append", type=int, metavar="N", help="default: 1 and 2")
     add("--jobs", type=int, default=len(os.sched_getaffinity(0)), metavar="N", help="processes")
-    return parser.parse_args()
+    options = parser.parse_args()
+    options.part = options.part or PARTS
+    return options
 
 
 def start_targets(options: argparse.Namespace, stack: contextlib.ExitStack) -> list[Target]:
@@ -101,9 +114,9 @@ class Run:
         self.passed = 0
         self.failed = 0
 
-    def rerun(self, operator: Operator, index: int) -> str:
+    def rerun(self, operator: Operator, part: str, index: int) -> str:
         words = ["--only", operator.name, "--seed", str(self.options.seed), "--case", str(index)]
-        return f"./dev conformance {shlex.join(words)}"
+        return f"./dev conformance --part {part} {shlex.join(words)}"
 
     def check_cases(self, operator: Operator) -> int:
         """Returns how many of them PyTorch accepted."""
@@ -120,24 +133,45 @@ class Run:
                 fatal = isinstance(failure, OSError)
                 if fatal or self.failed - failed_before <= MOST_SHOWN:
                     print(f"FAIL {operator.name}({case})\n  {failure}")
-                    print(f"  rerun: {self.rerun(operator, index)}", flush=True)
+                    print(f"  rerun: {self.rerun(operator, 'kernels', index)}", flush=True)
                 if fatal:
                     raise
         if self.failed - failed_before > MOST_SHOWN:
             print(f"FAIL {operator.name}: {self.failed - failed_before - MOST_SHOWN} more cases")
         return accepted
 
-    def check_operator(self, name: str) -> None:
-        operator = Operator(name)
-        accepted = self.check_cases(operator)
+    def attempt(self, name: str, check: Callable[[], None], rerun: str = "") -> None:
         try:
-            expect("schema", remote.schema(self.targets[0].peer, name), str(operator.schema))
-            expect("handles left", sum(remote.live_handles(t.peer) for t in self.targets), 0)
-            if self.options.case is None and accepted < LEAST_ACCEPTED * self.options.cases:
-                raise MismatchError(f"only {accepted} cases were valid calls; give it a hint")
-        except MismatchError as mismatch:
+            check()
+            self.passed += 1
+        except (MismatchError, RpcError) as mismatch:
             self.failed += 1
-            print(f"FAIL {name}: {mismatch}")
+            print(f"FAIL {name}: {mismatch}" + (rerun and f"\n  rerun: {rerun}"), flush=True)
+
+    def check_layer(self, operator: Operator, part: str) -> None:
+        options, (check, share) = self.options, LAYERS[part]
+        count = math.ceil(options.cases / share)
+        for index in range(count) if options.case is None else [options.case]:
+            one = partial(check, self.targets[-1].peer, operator, options.seed, index)
+            self.attempt(f"{operator.name} under {part}", one, self.rerun(operator, part, index))
+
+    def check_rest(self, operator: Operator) -> None:
+        peer = self.targets[0].peer
+        expect("schema", remote.schema(peer, operator.name), str(operator.schema))
+        layers.check_autocast_list(peer, operator)
+        expect("handles left", sum(remote.live_handles(t.peer) for t in self.targets), 0)
+
+    def check_operator(self, name: str) -> None:
+        operator, options = Operator(name), self.options
+        if "kernels" in options.part:
+            accepted = self.check_cases(operator)
+            if options.case is None and accepted < LEAST_ACCEPTED * options.cases:
+                self.failed += 1
+                print(f"FAIL {name}: only {accepted} cases were valid calls; give it a hint")
+        for part in LAYERS:
+            if part in options.part:
+                self.check_layer(operator, part)
+        self.attempt(name, partial(self.check_rest, operator))
 
 
 def check_share(options: argparse.Namespace, job: int) -> tuple[int, int]:
@@ -153,6 +187,8 @@ def check_share(options: argparse.Namespace, job: int) -> tuple[int, int]:
         if job == 0:
             targets = "; ".join(map(str, run.targets))
             print(f"{len(names)} operators, on Meta and on: {targets}", flush=True)
+            if "modes" in options.part:
+                run.attempt("modes", partial(modes.check_programs, run.targets[-1].peer))
         for name in names[job :: options.jobs]:
             run.check_operator(name)
     sys.stdout.flush()

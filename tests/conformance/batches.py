@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,13 +12,14 @@ from numpy.typing import NDArray
 
 from harness.peer import BasePeer
 
-from .cases import Signature, describe, map_leaves, tensors_in
+from .cases import MismatchError, Signature, describe, map_leaves, spliced, tensors_in
 from .draw import Draw
-from .hint import Arguments
+from .hint import Arguments, Values
 from .tensor import DType, Tensor, is_float
 
 # The batch sizes, outermost level first. Case `n` of an operator has the nth, round and round.
 SIZES = [[3], [2, 3], [2], [1], [0], [3], [2, 2], [2], [1, 2], [4], [3, 1], [2, 0], [0, 2]]
+TOLERANCES = {DType.float64: 1e-11, DType.float32: 1e-5, DType.float16: 2e-3, DType.bfloat16: 2e-2}
 
 
 def varied(draw: Draw, tensor: Tensor, count: int, *, fixed: bool) -> NDArray[Any]:
@@ -50,6 +51,14 @@ class Stack:
             tensor = tensor if dim is None else tensor.select(dim, index)
         return tensor
 
+    def make_contiguous(self) -> None:
+        """Each sample is then contiguous too."""
+        levels = [dim for dim in self.dims if dim is not None]
+        for done, dim in enumerate(levels):
+            self.whole = self.whole.movedim(done + dim, done)
+        self.whole = self.whole.contiguous()
+        self.dims = [None if dim is None else 0 for dim in self.dims]
+
     def emptied(self, sizes: list[int]) -> Tensor:
         """`whole`, which has one sample for a level of size 0, without that sample."""
         shape, axes = list(self.whole.shape), list(range(self.whole.ndim))
@@ -80,6 +89,7 @@ class Batch:
     def __init__(self, draw: Draw, operator: Signature, arguments: Arguments, index: int) -> None:
         self.operator = operator
         self.arguments = arguments
+        self.autocast: DType | None = None
         self.sizes = SIZES[index % len(SIZES)]
         names = {t: name for name, value in arguments.items() for t in tensors_in(value)}
         written = [arguments.get(k) for k in (*operator.written, *operator.hint.also_writes)]
@@ -110,9 +120,60 @@ class Batch:
             map_leaves(lambda v: tensors[v] if isinstance(v, Tensor) else v, self.arguments)
         )
 
+    def _stack(self, column: tuple[Any, ...]) -> Any:
+        if not isinstance(first := column[0], Tensor):
+            return first
+        values = np.stack([tensor.values for tensor in column])
+        values = values.reshape([*(max(size, 1) for size in self.sizes), *first.shape])
+        return Tensor.of(values[tuple(map(slice, self.sizes))], first.dtype)
+
+    def loop_and_stack(
+        self, run: Callable[[Arguments, list[Tensor]], list[Any]], refusals: Any
+    ) -> list[Any] | None:
+        """None if a sample is refused, or if the shapes differ. `run` gives the results of one
+        sample, and then the tensors that it is told are written."""
+        rows = []
+        for at in self.places():
+            sample = {tensor: stack.sample(at) for tensor, stack in self.stacks.items()}
+            try:
+                rows.append(run(self.with_tensors(sample), [sample[t] for t in self.written]))
+            except refusals:
+                return None
+        shapes = [[tensor.shape for tensor in tensors_in(row)] for row in rows]
+        if shapes.count(shapes[0]) < len(shapes):
+            return None
+        return [self._stack(column) for column in zip(*rows, strict=True)]
+
+    def _agree(self, got: Tensor, want: Tensor) -> Any:
+        values = self.operator.hint.values
+        same = (got.values == want.values) | (values == Values.UNSPECIFIED)
+        if same.all() or not is_float(want.dtype):
+            return same
+        rtol = atol = 0 if values == Values.MOVED else TOLERANCES[want.dtype]
+        if values == Values.ACCUMULATED:  # a rule may sum in another order
+            rtol = max(TOLERANCES.get(tensor.dtype, 0) for tensor in [want, *self.stacks])
+            atol = 4 * rtol * float(np.abs(want.values[np.isfinite(want.values)]).max(initial=1))
+        return np.isclose(got.values.astype(float), want.values.astype(float), rtol, atol, True)
+
+    def check(self, results: list[Any], expected: list[Any]) -> None:
+        outlines = [
+            [f"{r.dtype}{r.shape}" if isinstance(r, Tensor) else repr(r) for r in side]
+            for side in (results, expected)
+        ]
+        if outlines[0] != outlines[1]:
+            raise MismatchError(f"got {outlines[0]}, expected {outlines[1]}")
+        for index, (got, want) in enumerate(zip(results, expected, strict=True)):
+            if isinstance(want, Tensor) and len(wrong := np.argwhere(~self._agree(got, want))):
+                at = tuple(wrong[0].tolist())
+                raise MismatchError(
+                    f"result {index}: {len(wrong)} of {want.size} elements differ; at {list(at)} "
+                    f"got {got.values[at]}, expected {want.values[at]}"
+                )
+
     def __str__(self) -> str:
         shown = {t: f"{s.emptied(self.sizes)} in_dims {s.dims}" for t, s in self.stacks.items()}
-        return f"sizes {self.sizes}: {self.operator.name}({describe(self.with_tensors(shown))})"
+        call = f"{self.operator.name}({describe(self.with_tensors(shown))})"
+        return f"sizes {self.sizes}, autocast {self.autocast}: {call}"
 
 
 @dataclass
@@ -120,13 +181,15 @@ class Session:
     """Handles and levels in a daemon, which last until the end of the `with`."""
 
     peer: BasePeer
+    autocast: DType | None
     handles: list[int] = field(default_factory=list)
     levels: list[int] = field(default_factory=list)
 
     def call(self, op: str, *args: Any, depth: int, **fields: Any) -> list[Any]:
         """Under the outermost `depth` levels. Gives handles and numbers, with lists spliced in."""
-        results = self.peer.call(op, *args, levels=self.levels[:depth], keep=True, **fields)
-        flat = [item for r in results for item in (r if isinstance(r, list) else [r])]
+        fields |= {"levels": self.levels[:depth], "autocast": self.autocast}
+        results = self.peer.call(op, *args, keep=True, **fields)
+        flat = spliced(results)
         self.handles += [item["id"] for item in flat if isinstance(item, dict)]
         return [{"id": item["id"]} if isinstance(item, dict) else item for item in flat]
 
@@ -140,8 +203,8 @@ class Session:
 
 
 @contextlib.contextmanager
-def session(peer: BasePeer) -> Iterator[Session]:
-    opened = Session(peer)
+def session(peer: BasePeer, autocast: DType | None = None) -> Iterator[Session]:
+    opened = Session(peer, autocast)
     try:
         yield opened
     finally:
@@ -152,7 +215,7 @@ def session(peer: BasePeer) -> Iterator[Session]:
 
 def run_vmap(peer: BasePeer, batch: Batch, **terms: Any) -> list[Any]:
     """The results and then the written arguments, each with the levels' dimensions first."""
-    with session(peer) as daemon:
+    with session(peer, batch.autocast) as daemon:
         handles = {t: daemon.put(stack.emptied(batch.sizes)) for t, stack in batch.stacks.items()}
         for depth, size in enumerate(batch.sizes, 1):
             daemon.levels.append(peer.ask("create_level", size=size, **terms))

@@ -16,6 +16,10 @@ FORMATS = [Format.contiguous_format, Format.preserve_format, Format.channels_las
 TAKE_NUMBERS = ("_to_copy", "add", "copy", "div", "floor_divide", "mul", "sub", "to")
 
 
+class MismatchError(Exception):
+    """How the daemon differs from what is expected."""
+
+
 @dataclass
 class Parameter:
     name: str
@@ -71,6 +75,13 @@ def leaves(value: Any) -> Iterator[Any]:
             yield from leaves(item)
     else:
         yield value
+
+
+def spliced(results: list[Any]) -> list[Any]:
+    """A call's results, with the items of each list in its place."""
+    return [
+        item for result in results for item in (result if isinstance(result, list) else [result])
+    ]
 
 
 def tensors_in(value: Any) -> list[Tensor]:

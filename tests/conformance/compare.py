@@ -8,14 +8,10 @@ import torch
 from harness import Code
 from harness.torch_wire import bytes_of, name_of
 
-from .cases import leaves
+from .cases import MismatchError, leaves
 from .oracle import Answer, differing, distant
 from .pytorch import tensors_in
 from .remote import Call, Description
-
-
-class MismatchError(Exception):
-    """How the daemon differs from PyTorch."""
 
 
 def expect(what: str, got: object, want: object) -> None:

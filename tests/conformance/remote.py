@@ -1,6 +1,5 @@
 """Runs a case in a daemon. Nothing else here knows the wire."""
 
-import itertools
 from typing import Any, Self
 
 import torch
@@ -8,7 +7,7 @@ import torch
 from harness import Peer, RpcError
 from harness.torch_wire import bytes_of, from_wire, name_of, to_wire
 
-from .cases import map_leaves
+from .cases import map_leaves, spliced
 from .pytorch import Case, tensors_in
 
 Description = dict[str, Any]
@@ -30,7 +29,7 @@ def live_handles(peer: Peer) -> int:
 class Call:
     """A case that has run on handles. They last until the end of the `with`."""
 
-    def __init__(self, peer: Peer, case: Case, device: str) -> None:
+    def __init__(self, peer: Peer, case: Case, device: str, **fields: Any) -> None:
         self._peer = peer
         self._device = device
         self._ids: dict[torch.Tensor, int] = {}
@@ -45,7 +44,9 @@ class Call:
         self.results: list[Any] = []
         self.error: RpcError | None = None
         try:
-            self.results = peer.call(case.operator.overload, *args, kwargs=kwargs, keep=True)
+            self.results = peer.call(
+                case.operator.overload, *args, kwargs=kwargs, keep=True, **fields
+            )
         except RpcError as error:
             self.error = error
 
@@ -61,8 +62,7 @@ class Call:
 
     def flat_results(self) -> list[Any]:
         """Descriptions and numbers, with lists spliced in."""
-        lists = (result if isinstance(result, list) else [result] for result in self.results)
-        return list(itertools.chain.from_iterable(lists))
+        return spliced(self.results)
 
     def read(self, description: Description) -> torch.Tensor:
         return from_wire(self._peer.ask("get", id=description["id"]))

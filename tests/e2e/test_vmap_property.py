@@ -8,14 +8,20 @@ import fnmatch
 import functools
 import os
 
-import numpy as np
 import pytest
 
 from conformance.batches import SIZES, Batch, run_vmap, session
-from conformance.cases import Signature, draw_arguments, map_leaves, start_draw, tensors_in
-from conformance.hint import Values
+from conformance.cases import (
+    MismatchError,
+    Signature,
+    draw_arguments,
+    map_leaves,
+    spliced,
+    start_draw,
+    tensors_in,
+)
 from conformance.hints import chance, copies, distances, pooling
-from conformance.tensor import DType, Tensor, is_float
+from conformance.tensor import HALVES, Tensor
 from harness import Daemon, RpcError
 
 SEED = int(os.environ.get("OPD_SEED", "0"))
@@ -33,7 +39,6 @@ MAY_LACK_RULES = [
 ]
 # These tell or change where the elements are in memory, which a loop and a batch need not share.
 ABOUT_MEMORY = ["resize", "sym_is_contiguous", "sym_storage_offset", "sym_stride"]
-TOLERANCES = {DType.float64: 1e-11, DType.float32: 1e-5, DType.float16: 2e-3, DType.bfloat16: 2e-2}
 
 
 @functools.cache
@@ -64,9 +69,13 @@ def peer():
         assert (stats["handles"], stats["tensor_bytes"], stats["registrations"]) == (0, 0, 0)
 
 
-def run_plainly(peer, operator, arguments, written=()):
+def run_plainly(peer, operator, arguments, written=(), autocast=None):
     """The results and then the `written` arguments."""
-    with session(peer) as daemon:
+    if not written:  # which takes just one round trip
+        kwargs = map_leaves(lambda v: v.to_wire() if isinstance(v, Tensor) else v, arguments)
+        results = spliced(peer.call(operator.overload, kwargs=kwargs, autocast=autocast))
+        return [Tensor.from_wire(r) if isinstance(r, dict) else r for r in results]
+    with session(peer, autocast) as daemon:
         handles = {tensor: daemon.put(tensor) for tensor in dict.fromkeys(tensors_in(arguments))}
         kwargs = map_leaves(lambda v: handles[v] if isinstance(v, Tensor) else v, arguments)
         results = daemon.call(operator.overload, kwargs=kwargs, depth=0)
@@ -81,68 +90,25 @@ def reference(peer, name, arguments):
         return []
 
 
-def stack(column, sizes):
-    if not isinstance(column[0], Tensor):
-        return column[0]
-    values = np.stack([tensor.values for tensor in column])
-    values = values.reshape([*(max(size, 1) for size in sizes), *column[0].shape])
-    return Tensor.of(values[tuple(map(slice, sizes))], column[0].dtype)
-
-
-def loop_and_stack(peer, batch):
-    """None if a sample fails, or if the results' shapes differ."""
-    rows = []
-    for at in batch.places():
-        sample = {tensor: stacked.sample(at) for tensor, stacked in batch.stacks.items()}
-        written = [sample[tensor] for tensor in batch.written]
-        try:
-            rows.append(run_plainly(peer, batch.operator, batch.with_tensors(sample), written))
-        except RpcError:
-            return None
-    if any(
-        [t.shape for t in tensors_in(row)] != [t.shape for t in tensors_in(rows[0])] for row in rows
-    ):
-        return None
-    return [stack(column, batch.sizes) for column in zip(*rows, strict=True)]
-
-
-def check_result(got, want, values, dtypes):
-    if not isinstance(want, Tensor):
-        assert got == want
-        return
-    assert (got.dtype, got.shape) == (want.dtype, want.shape)
-    if values == Values.UNSPECIFIED:
-        return
-    rtol = atol = 0
-    if values != Values.MOVED and is_float(want.dtype):
-        rtol = atol = TOLERANCES[want.dtype]
-    if values == Values.ACCUMULATED and is_float(want.dtype):  # a rule may sum in another order
-        rtol = max(TOLERANCES.get(dtype, 0) for dtype in [want.dtype, *dtypes])
-        atol = 4 * rtol * float(np.abs(want.values[np.isfinite(want.values)]).max(initial=1))
-    if not np.array_equal(got.values, want.values, equal_nan=True):
-        assert rtol, f"got {got.values}, expected {want.values}"
-        np.testing.assert_allclose(got.values.astype(float), want.values.astype(float), rtol, atol)
-
-
 def check_batch(peer, batch, needs_rule):
     """Returns whether results were compared."""
     hint = batch.operator.hint
-    want = loop_and_stack(peer, batch)
+    run = functools.partial(run_plainly, peer, batch.operator, autocast=batch.autocast)
+    want = batch.loop_and_stack(run, RpcError)
     try:
         got = run_vmap(peer, batch, fallback=not needs_rule)
     except RpcError as error:
         unsupported = "no batching rule" in error.message
-        excused = want is None or hint.data_shaped(batch.arguments)
+        excused = want is None or hint.data_shaped(batch.arguments) or "batched mask" in str(error)
         excused = excused or "batched mask" in error.message
         if needs_rule if unsupported else not excused:
-            raise AssertionError(error.message) from None
+            raise MismatchError(error.message) from None
         return False
     if want is None:
-        assert batch.is_empty, "the loop fails, but vmap gives a result"
+        if not batch.is_empty:
+            raise MismatchError("the loop fails, but vmap gives a result")
         return False
-    dtypes = [tensor.dtype for tensor in batch.stacks]
-    for one, other in zip(got, want, strict=True):
-        check_result(one, other, hint.values, dtypes)
+    batch.check(got, want)
     return True
 
 
@@ -156,9 +122,9 @@ def test_vmap_equals_loop_and_stack(peer, operator):
         if not tensors_in(arguments):
             continue
         batch = Batch(draw, operator, arguments, index)
+        batch.autocast = draw.choice(HALVES) if draw.chance(0.25) else None
         try:
             compared += check_batch(peer, batch, needs_rule)
-        except AssertionError as error:
-            problem = " ".join(str(error).split())[:600]
-            raise AssertionError(f"{problem}\nseed {SEED}, case {index}, {batch}") from None
+        except MismatchError as error:
+            raise AssertionError(f"{error}\nseed {SEED}, case {index}, {batch}") from None
     assert compared or not needs_rule, "no case was a valid call"
