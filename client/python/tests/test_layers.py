@@ -131,3 +131,31 @@ def test_a_kernel_does_not_repeat_the_modes_of_its_caller(c):
     with Log(c, seen):
         c.call("t::f", [1])
     assert seen == ["neg"]
+
+
+def test_autocast_nests(c):
+    x = c.tensor([[1.0]])
+    with c.autocast("float16"):
+        with c.autocast(None):
+            assert (x @ x).dtype == "float32"
+            with c.autocast():
+                assert "bfloat16" in repr(x @ x)
+        assert (x @ x).dtype == "float16"
+    with pytest.raises(opd.InvalidArgument, match="got float32"):
+        c.autocast("float32")
+
+
+def test_explain_heeds_the_blocks_around_it(c):
+    with Table(c).host("double"), c.mode("double"):
+        steps = c.explain("neg", np.ones(100_000))["kernels"]
+        assert [layer["name"] for layer in c.layers() if layer["kind"] == "mode"] == ["double"]
+    assert [step["mode"] for step in steps if step["mode"]] == ["double"]
+
+
+def test_a_watch_is_read_until_it_is_removed(c, other):
+    with c.watch(op="neg") as watch:
+        other.call("abs", [1])
+        other.call("neg", [1])
+        calls = iter(watch)
+        assert (next(calls)["op"], watch.read(), watch.lost) == ("aten::neg", [], 0)
+    assert list(calls) == []

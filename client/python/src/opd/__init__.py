@@ -26,6 +26,7 @@ from ._keys import KeySet
 from ._mode import Mode, handles
 from ._tensor import Tensor
 from ._vmap import vmap
+from ._watch import Watch
 
 __version__ = "0.1.0"
 
@@ -54,6 +55,7 @@ __all__ = [
     "Unavailable",
     "Unimplemented",
     "Unknown",
+    "Watch",
     "connect",
     "current_frame",
     "handles",

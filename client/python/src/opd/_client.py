@@ -8,6 +8,7 @@ import math
 import operator
 import os
 import threading
+import time
 import weakref
 from collections.abc import Iterable
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, nullcontext
@@ -17,7 +18,7 @@ from . import _scope
 from ._arrays import Array, dtype_name
 from ._connection import Connection
 from ._daemon import PrivateDaemon, default_socket
-from ._errors import InvalidArgument, Unavailable
+from ._errors import FailedPrecondition, InvalidArgument, Unavailable
 from ._host import Host
 from ._keys import KeySet
 from ._ops import Ops
@@ -26,8 +27,10 @@ from ._reply import Reply
 from ._session import Session
 from ._steps import Steps, T, run_async
 from ._tensor import Tensor
+from ._watch import Watch
 
 _GREETING_SECONDS = 10
+_GLANCE_SECONDS = 0.002
 
 
 def connect(socket: str | os.PathLike[str] | None = None) -> Client:
@@ -131,6 +134,29 @@ class Client(Registrar):
         """For each key, the `kind` of what would run and its `registration`."""
         return dict(_ask(self._session, "table", op=op))
 
+    def layers(self) -> list[dict[str, Any]]:
+        """The daemon's keys, backends and modes, with their owners, from the highest down."""
+        return list(_ask(self._session, "layers"))
+
+    def explain(self, op: str, /, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        """What `call` would do here: its `keys`, those `masked`, and its `kernels`. None runs."""
+        return dict(self._session.run(self._session.explain(op, args, kwargs)))
+
+    def watch(
+        self,
+        *,
+        op: str | None = None,
+        key: str | None = None,
+        pid: int | None = None,
+        depth: int | None = None,
+        min_ns: int | None = None,
+        errors: bool = False,
+    ) -> Watch:
+        """Begins to record those calls of all clients that pass every filter given."""
+        filters = {"op": op, "key": key, "pid": pid, "depth": depth, "min_ns": min_ns}
+        number = self._host.add(self._session, "watch", filters | {"errors": errors}, None)
+        return Watch(self._session, self._host, number)
+
     # Calls
 
     def manual_seed(self, seed: int) -> None:
@@ -199,6 +225,19 @@ class Client(Registrar):
         """Puts the requests in a `with` block on one stream, where each waits for those before it.
         Otherwise the requests of different threads and tasks don't wait for each other."""
         return _scope.changed(self._connection, lambda _: {"stream": number})
+
+    def finish_kernels(self) -> None:
+        """Waits until none of this client's kernels is running. To leave without failing another's
+        call, remove the registrations, call this, and then close."""
+        connection = self._connection
+        if _scope.current(connection).frame:
+            raise FailedPrecondition("finish_kernels() in a kernel would wait for itself")
+        while True:
+            was_idle = not connection.unanswered
+            _ask(self._session, "info")  # so that the daemon has read every answer
+            if was_idle and not connection.unanswered:
+                return
+            time.sleep(_GLANCE_SECONDS)
 
     def serve_forever(self) -> None:
         """Waits while kernels are served. Returns on `close`, and raises if the daemon goes."""

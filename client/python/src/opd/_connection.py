@@ -45,6 +45,7 @@ class Connection:
         self.path = path
         self.invokes: SimpleQueue[list[Any] | None] = SimpleQueue()  # None follows the last
         self.serving = False  # whether the daemon may speak unasked
+        self.unanswered: set[int] = set()  # the ids of the invokes that have come
         self.failure: Error | None = None  # why the connection has ended
         self.closed_here = False
         self.claims = Claims()
@@ -115,6 +116,7 @@ class Connection:
 
     def answer(self, number: int, error: tuple[int, str] | None, result: object) -> None:
         self._post(pack((RESPONSE, number, error, result)))
+        self.unanswered.discard(number)
 
     def abandon(self, reply: Reply) -> None:
         """Stops the operator, if there is one, that nobody waits for any more."""
@@ -211,8 +213,9 @@ class Connection:
                 if reply := self._pending.get(number):
                     reply.finish(error, value)
                     self._pending.pop(number, None)
-            case [0, _, "invoke", [_]]:
+            case [0, number, "invoke", [_]]:
                 if self._inbox and self._inbox[0] is message:
+                    self.unanswered |= {number}
                     del self._inbox[0]
                     self.invokes.put(message)
             case [1, 0, [code, why], _]:

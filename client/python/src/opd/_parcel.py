@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -59,6 +60,18 @@ class Parcel:
         self._large: list[tuple[Fields, Elements]] = []
         self.has_arrays = False
         self.lender: Frame | None = None  # the frame, if any, that may write one of the tensors
+
+    def add_arguments(
+        self, fields: Fields, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> Fields:
+        try:
+            if args:
+                fields["args"] = [self.add(value) for value in args]
+            if kwargs:
+                fields["kwargs"] = {name: self.add(value) for name, value in kwargs.items()}
+        except InvalidArgument as error:
+            raise InvalidArgument(f"{fields.get('op', 'redispatch')}: {error}") from None
+        return fields
 
     def add(self, value: Any, depth: int = 0) -> Any:
         """Gives the value's form on the wire, which `upload` may have yet to fill in."""

@@ -68,6 +68,14 @@ class Session:
             scope.add_layers(fields)
         return self.dispatch(scope, "call", fields, args, kwargs)
 
+    def explain(self, op: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Steps[Any]:
+        parcel = Parcel(self)
+        fields = parcel.add_arguments({"op": _ops.untied(op, args, kwargs)}, args, kwargs)
+        yield from parcel.upload()
+        return (
+            yield from self.ask("explain", **_scope.current(self.connection).add_layers(fields))
+        )
+
     def dispatch(
         self,
         scope: _scope.Scope,
@@ -79,13 +87,7 @@ class Session:
         """Sends a `call` or a `redispatch`. Gives None, the one result or a tuple."""
         parcel = Parcel(self)
         fields["keep"] = True
-        try:
-            if args:
-                fields["args"] = [parcel.add(value) for value in args]
-            if kwargs:
-                fields["kwargs"] = {name: parcel.add(value) for name, value in kwargs.items()}
-        except InvalidArgument as error:
-            raise InvalidArgument(f"{fields.get('op', method)}: {error}") from None
+        parcel.add_arguments(fields, args, kwargs)
         if parcel.has_arrays:
             op = scope.frame.op if scope.frame and "op" not in fields else fields["op"]
             yield from self._prepare_writes(op, parcel, args, kwargs)
