@@ -17,7 +17,8 @@ test_python() {
 }
 
 lint_python() {
-  "$VENV/bin/mypy" client/python/src client/python/example.py client/python/tests/agent.py
+  "$VENV/bin/mypy" client/python/src client/python/example.py client/examples/*.py \
+    client/python/tests/agent.py
 }
 
 format_python() { :; }
