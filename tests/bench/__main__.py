@@ -6,10 +6,17 @@ from pathlib import Path
 
 from harness import build_folder
 
-from . import calls, clients, kernels, peaks, sweep
+from . import calls, clients, kernels, layers, peaks, sweep
 from .report import Report
 
-SUITES = {"kernels": kernels, "peaks": peaks, "sweep": sweep, "calls": calls, "clients": clients}
+SUITES = {
+    "kernels": kernels,
+    "peaks": peaks,
+    "sweep": sweep,
+    "calls": calls,
+    "clients": clients,
+    "layers": layers,
+}
 
 
 def main() -> int:

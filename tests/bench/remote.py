@@ -51,10 +51,16 @@ class RepeatedCall:
     """
 
     def __init__(
-        self, build: Path, daemon: Daemon, operator: Operator, arguments: dict[str, Any]
+        self,
+        build: Path,
+        daemon: Daemon,
+        operator: Operator,
+        arguments: dict[str, Any],
+        device: str = "cpu",
     ) -> None:
+        self._device = device
         self._library = ctypes.CDLL(str(build.resolve() / "libbench_repeat.so"))
-        for name in "open", "put", "read", "call":
+        for name in "open", "put", "read", "call", "calls":
             getattr(self._library, f"repeat_{name}").restype = c_char_p
         self._repeat = Repeat()
         self._pointer = byref(self._repeat)
@@ -99,17 +105,27 @@ class RepeatedCall:
         flat, handle = storage_of(tensor), c_void_p()
         elements = name_of(flat.dtype).encode(), c_int64(flat.numel()), c_void_p(flat.data_ptr())
         check(self._library.repeat_put(self._pointer, *elements, byref(handle)))
-        geometry = {"self": Value(TENSOR, Payload(at=handle)), "size": tensor.shape}
-        geometry |= {"stride": tensor.stride(), "storage_offset": tensor.storage_offset()}
-        self._set(Operator("as_strided"), geometry)
+        value = Value(TENSOR, Payload(at=handle))
+        if self._device != "cpu":
+            value = self._replace(value, "_to_copy", device=self._device)
+        geometry = {"stride": tensor.stride(), "storage_offset": tensor.storage_offset()}
+        return self._replace(value, "as_strided", size=tensor.shape, **geometry)
+
+    def _replace(self, tensor: Value, op: str, **arguments: Any) -> Value:
+        """Releases `tensor`, and gives what the operator made of it."""
+        self._set(Operator(op), {"self": tensor, **arguments})
         self.blocking()
-        view = Value.from_buffer_copy(self._repeat.results[0])
+        result = Value.from_buffer_copy(self._repeat.results[0])
         self._repeat.results[0] = Value(NONE)
-        self._library.opd_tensor_release(handle)
-        return view
+        self._library.opd_tensor_release(c_void_p(tensor.payload.at))
+        return result
 
     def blocking(self) -> None:
         check(self._library.repeat_call(self._pointer))
+
+    def many(self, count: int) -> None:
+        """Blocking calls with no Python between them."""
+        check(self._library.repeat_calls(self._pointer, count))
 
     def result(self, like: torch.Tensor) -> torch.Tensor:
         """The first of the latest repeat, which must have as many elements of a dtype."""

@@ -26,6 +26,7 @@ OPD_API const char *repeat_put(repeat *r, const char *dtype, int64_t count, cons
 OPD_API const char *repeat_read(const opd_tensor *handle, const char *dtype, size_t count,
                                 void *elements);
 OPD_API const char *repeat_call(repeat *r);
+OPD_API const char *repeat_calls(repeat *r, int count);
 
 const char *repeat_open(repeat *r, const char *socket) {
   return outcome(opd_connect(socket, &r->client, &error));
@@ -50,4 +51,10 @@ const char *repeat_call(repeat *r) {
   opd_value_clear(r->results, MAX_RESULTS);
   return outcome(
       opd_call(r->client, r->op, r->args, r->nargs, &options, r->results, r->nresults, &error));
+}
+
+const char *repeat_calls(repeat *r, int count) {
+  const char *failure = NULL;
+  while (!failure && count-- > 0) failure = repeat_call(r);
+  return failure;
 }
