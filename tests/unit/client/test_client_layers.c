@@ -97,8 +97,10 @@ TEST(modes_run_newest_first) {
   assert_int_equal(rig_stat(client, "modes"), 1);
 }
 
-TEST(autocast_refuses_other_dtypes) {
+TEST(autocast_lowers_a_product) {
   opd_value x = T(counting(INTS(2, 2)));
+  opd_value product = rig_call("mm", ARGS(x, x), &(opd_options){.autocast = OPD_F16});
+  assert_int_equal(product.tensor->dtype, OPD_F16);
   assert_fails(
       opd_call(client, "mm", ARGS(x, x), &(opd_options){.autocast = OPD_I8}, NULL, 0, &err),
       OPD_INVALID_ARGUMENT, "'autocast'");
@@ -213,7 +215,7 @@ int main(void) {
       RIG_TEST(a_key_above_vmap_gets_batched_tensors),
       RIG_TEST(a_named_backend_falls_back_to_the_cpu),
       RIG_TEST(modes_run_newest_first),
-      RIG_TEST(autocast_refuses_other_dtypes),
+      RIG_TEST(autocast_lowers_a_product),
       RIG_TEST(vmap_takes_dimensions),
       RIG_TEST(a_failure_ends_the_level),
       RIG_TEST(a_typed_rule_serves_nested_levels),
