@@ -131,3 +131,16 @@ func TestASecondHandlerIsRefusedWithBothNames(t *testing.T) {
 	fails(t, errorOf(c.CreateMode(ctx, "half", new(journal).layer(""), opd.Everyone())), opd.ErrInvalidArgument, "Everyone")
 	equal(t, must(c.Stats(ctx)).Modes, int64(1))
 }
+
+func TestAutocastFollowsTheInnermostOption(t *testing.T) {
+	c := connect(t)
+	m := floats{Data: []float32{3}, Shape: []int{1, 1}}
+	dtypeIn := func(ctx context.Context) string { return must(c.Call(ctx, "mm", m, m)).DType() }
+	on := opd.With(ctx, opd.Autocast("bfloat16"))
+	off := opd.With(on, opd.Exclude("AutocastCPU"))
+	equal(t, dtypeIn(on), "bfloat16")
+	equal(t, dtypeIn(off), "float32")
+	equal(t, dtypeIn(opd.With(off, opd.Autocast("float16"))), "float16")
+	fails(t, errorOf(c.Call(ctx, "mm", m, m, opd.Autocast("int8"))), opd.ErrInvalidArgument, "'bfloat16' or 'float16'")
+	fails(t, errorOf(c.Call(opd.With(ctx, opd.Kw("alpha", 2)), "add", m, m)), opd.ErrInvalidArgument, "With takes only")
+}
