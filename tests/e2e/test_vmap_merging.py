@@ -4,7 +4,7 @@ left to test_vmap_property.py."""
 import numpy as np
 import pytest
 
-from harness import Code, tensor
+from harness import Code, array, tensor
 from support import refused
 from test_vmap import Vmap
 
@@ -19,7 +19,7 @@ def ints(*rows):
     return np.array(rows, np.int64)
 
 
-def call(v, op, *args):
+def call(v, op, *args, **fields):
     """An array in a tuple is batched, and any other is shared."""
 
     def send(x):
@@ -29,7 +29,7 @@ def call(v, op, *args):
             return v.wrap(*x)
         return tensor(x) if isinstance(x, np.ndarray) else x
 
-    return v.call(op, *map(send, args))
+    return v.call(op, *map(send, args), **fields)
 
 
 @pytest.mark.parametrize(
@@ -133,3 +133,23 @@ def test_attentions_dropout_follows_the_levels_randomness(peer, is_batched):
         np.testing.assert_allclose(attend(randomness, 0.0), np.full((2, 16, 16), 1 / 16))
     with refused(Code.INVALID_ARGUMENT, "randomness"):
         attend("error")
+
+
+HALVES = np.ones((2, 1), np.float16)
+
+
+@pytest.mark.parametrize(
+    ("op", "args", "dtype"),
+    [
+        ("linear", [(HALVES,), ones(3, 1)], "float16"),
+        ("conv1d", [ones(1, 3), (ones(2, 1, 1, 1),)], "float16"),
+        ("mv", [ones(3, 1), (ones(2, 1),)], "float32"),
+        ("addmm_", [(ones(2, 1, 1),), ones(1, 1), ones(1, 1)], "float32"),
+        ("reflection_pad1d", [(np.ones((2, 0, 1, 3), np.float16),), [1, 1]], "float32"),
+        ("index_copy", [(HALVES,), 0, (ints([0], [0]),), ones(1)], "float32"),
+    ],
+)
+def test_autocast_goes_by_the_operator_and_not_by_its_rules_calls(peer, op, args, dtype):
+    v = Vmap(peer)
+    result = v.unwrap(call(v, op, *args, autocast="float16"))
+    assert array(peer.ask("get", **result)).dtype == dtype
