@@ -109,3 +109,16 @@ test("a process can exit once its key and its mode are removed", async () => {
   const args = ["-e", program, PACKAGE, c.socket];
   assert.equal((await run(process.execPath, args, { timeout: 60_000 })).stdout, "0\n");
 });
+
+test("autocast nests, and reaches the calls of a kernel", async () => {
+  await using c = await startClient();
+  await c.define("t::square(Tensor x) -> Tensor");
+  await c.kernel("t::square", "CPU", (x) => c.ops.aten.mm(x, x));
+  const dtype = async () => (await c.ops.t.square([[2]])).dtype;
+  const off = <T>(body: () => T) => c.autocast(false, body);
+  assert.equal(await dtype(), "float32");
+  assert.equal(await c.autocast("bfloat16", dtype), "bfloat16");
+  assert.equal(await c.autocast("bfloat16", () => off(dtype)), "float32");
+  assert.equal(await off(() => c.autocast("float16", dtype)), "float16");
+  await fails(c.autocast("int8" as never, dtype), Code.InvalidArgument, /autocast.*int8/);
+});
