@@ -65,10 +65,14 @@ static opd_status meta_sample(const looping *l, const opd_tensor *value, const o
                               int64_t index, opd_tensor **out) {
   if (value->is_number && dim->kind != OPD_VALUE_INT) return real_sample(l, value, dim, index, out);
   int64_t size[OPD_MAX_DIMS];
+  int64_t stride[OPD_MAX_DIMS]; /* some shapes depend on them, as _embedding_bag's do */
   size_t ndim = 0;
-  for (int d = 0; d < value->ndim; d++)
-    if (dim->kind != OPD_VALUE_INT || d != dim->integer) size[ndim++] = value->size[d];
-  return opd_tensor_new_strided(l->cx, value->dtype, OPD_META, ndim, size, NULL, out);
+  for (int d = 0; d < value->ndim; d++) {
+    if (dim->kind == OPD_VALUE_INT && d == dim->integer) continue;
+    size[ndim] = value->size[d];
+    stride[ndim++] = value->stride[d];
+  }
+  return opd_tensor_new_strided(l->cx, value->dtype, OPD_META, ndim, size, stride, out);
 }
 
 static opd_status take_samples(const looping *l, sampler *sample, int64_t index) {
