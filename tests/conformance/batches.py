@@ -18,7 +18,7 @@ from .hint import Arguments, Values
 from .tensor import DType, Tensor, is_float
 
 # The batch sizes, outermost level first. Case `n` of an operator has the nth, round and round.
-SIZES = [[3], [2, 3], [2], [1], [0], [3], [2, 2], [2], [1, 2], [4], [3, 1], [2, 0], [0, 2]]
+SIZES = [[3], [2, 3], [1], [2, 1], [0], [2], [2, 2], [2, 0], [4], [1, 2], [3], [0, 2], [2]]
 TOLERANCES = {DType.float64: 1e-11, DType.float32: 1e-5, DType.float16: 2e-3, DType.bfloat16: 2e-2}
 
 

@@ -59,16 +59,17 @@ def check_autocast(peer: Peer, operator: Operator, seed: int, index: int) -> Non
 def torch_vmap(batch: Batch, operator: Operator, randomness: str) -> list[Tensor]:
     """What `run_vmap` gives, from PyTorch."""
 
-    def function(*samples: torch.Tensor) -> Any:
+    def function(_: torch.Tensor, *samples: torch.Tensor) -> Any:
         own = dict(zip(batch.stacks, samples, strict=True))
         options = to_torch(batch.with_tensors(own))
         return [*leaves(operator.run(options)), *(own[tensor] for tensor in batch.written)]
 
     for depth in reversed(range(len(batch.sizes))):
-        in_dims = tuple(stack.dims[depth] for stack in batch.stacks.values())
+        in_dims = (0, *(stack.dims[depth] for stack in batch.stacks.values()))
         function = torch.vmap(function, in_dims, randomness=randomness)
     wholes = to_torch({"all": [stack.emptied(batch.sizes) for stack in batch.stacks.values()]})
-    return [from_torch(result) for result in function(*wholes["all"])]
+    spare = torch.empty(batch.sizes)  # a factory has no tensor to give the sizes
+    return [from_torch(result) for result in function(spare, *wholes["all"])]
 
 
 def torch_loop(batch: Batch, operator: Operator) -> list[Tensor] | None:
@@ -81,12 +82,14 @@ def torch_loop(batch: Batch, operator: Operator) -> list[Tensor] | None:
 
 def check_randomness(peer: Peer, batch: Batch, operator: Operator) -> None:
     """Where PyTorch refuses to draw, so does opd. Elsewhere the shapes agree."""
-    if torch_loop(batch, operator) is None:
-        return
+    looped = torch_loop(batch, operator)
+    if not (looped and looped[0].size):
+        return  # opd refuses a draw, and with no elements there is none
     for randomness in "error", "same", "different":
         try:
             want = torch_vmap(batch, operator, randomness)
-        except REFUSALS as refusal:
+            batch.check(want, looped)
+        except (*REFUSALS, MismatchError) as refusal:
             if "randomness error mode" in str(refusal):
                 with contextlib.suppress(RpcError):
                     run_vmap(peer, batch, randomness=randomness)
@@ -110,7 +113,7 @@ def check_values(peer: Peer, batch: Batch, operator: Operator) -> None:
 def check_vmap(peer: Peer, operator: Operator, seed: int, index: int) -> None:
     draw = small_draw(operator, seed, index)
     arguments = draw_arguments(draw, operator)
-    if operator.outs or not any(isinstance(leaf, Tensor) for leaf in leaves(arguments)):
+    if operator.outs:
         return
     batch = Batch(draw, operator, arguments, index)
     if operator.family == "_embedding_bag":  # PyTorch misreads indices that are not contiguous

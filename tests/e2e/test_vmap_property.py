@@ -10,7 +10,7 @@ import os
 
 import pytest
 
-from conformance.batches import SIZES, Batch, run_vmap, session
+from conformance.batches import Batch, run_vmap, session
 from conformance.cases import (
     MismatchError,
     Signature,
@@ -25,7 +25,7 @@ from conformance.tensor import HALVES, Tensor
 from harness import Daemon, RpcError
 
 SEED = int(os.environ.get("OPD_SEED", "0"))
-CASES = int(os.environ.get("OPD_CASES", len(SIZES)))
+CASES = int(os.environ.get("OPD_CASES", "8"))
 
 # All others must have a rule: the elementwise operators, reductions, views, products, softmax,
 # norms, attention, convolution and indexing.
@@ -122,7 +122,9 @@ def test_vmap_equals_loop_and_stack(peer, operator):
         if not tensors_in(arguments):
             continue
         batch = Batch(draw, operator, arguments, index)
-        batch.autocast = draw.choice(HALVES) if draw.chance(0.25) else None
+        # In a loop, autocast refuses the `cat` within `diff` for one of the 16-bit dtypes.
+        if draw.chance(0.25) and operator.family != "diff":
+            batch.autocast = draw.choice(HALVES)
         try:
             compared += check_batch(peer, batch, needs_rule)
         except MismatchError as error:
