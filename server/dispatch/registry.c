@@ -175,13 +175,18 @@ static opd_stack *stack_at(opd_operator *op, opd_key key) {
   return op ? &op->stacks[key] : &fallbacks[key];
 }
 
-/* Refreshes the table of `op`, or with NULL every table. */
-static void refresh(opd_operator *op) {
-  if (op) {
-    opd_table_refresh(op, fallbacks);
+/* A fallback reaches every table, but only its own slot unless it is at an alias key. */
+static void refresh(const opd_registration *changed) {
+  if (changed->op) {
+    opd_table_refresh(changed->op, fallbacks);
     return;
   }
-  while ((op = opd_registry_next_operator(op))) opd_table_refresh(op, fallbacks);
+  for (opd_operator *op = NULL; (op = opd_registry_next_operator(op));) {
+    if (changed->key < OPD_SLOT_COUNT)
+      opd_table_refresh_slot(op, fallbacks, changed->key);
+    else
+      opd_table_refresh(op, fallbacks);
+  }
 }
 
 static opd_status new_registration(opd_owner *owner, size_t size, opd_registration **out,
@@ -205,14 +210,14 @@ static void install(opd_registration *added) {
   give_to_owner(added);
   LIST_INSERT_HEAD(stack_at(added->op, added->key), added, in_stack);
   if (added->op) added->op->registration_count++;
-  refresh(added->op);
+  refresh(added);
 }
 
 static void uninstall(opd_registration *dropped) {
   opd_operator *op = dropped->op;
   bool was_on_top = LIST_FIRST(stack_at(op, dropped->key)) == dropped;
   LIST_REMOVE(dropped, in_stack);
-  if (was_on_top) refresh(op);
+  if (was_on_top) refresh(dropped);
   if (op && --op->registration_count == 0) unlist_operator(op);
 }
 

@@ -51,14 +51,19 @@ opd_registration *opd_table_choose(const opd_operator *op, const opd_stack *fall
   return best;
 }
 
+void opd_table_refresh_slot(opd_operator *op, const opd_stack *fallbacks, opd_key key) {
+  opd_registration *winner = op->slots[key] = opd_table_choose(op, fallbacks, key, NULL);
+  bool falls_through = winner && !winner->kernel;
+  opd_device only = opd_key_device(key);
+  for (opd_device device = 0; device < OPD_DEVICE_END; device++) {
+    if (only && only != device) continue;
+    opd_keyset *mask = &op->masks[device];
+    *mask = falls_through ? opd_keyset_remove(*mask, key) : opd_keyset_add(*mask, key);
+  }
+}
+
 void opd_table_refresh(opd_operator *op, const opd_stack *fallbacks) {
   for (opd_device device = 0; device < OPD_DEVICE_END; device++)
     op->masks[device] = opd_keyset_full();
-  for (opd_key key = 0; key < OPD_SLOT_COUNT; key++) {
-    opd_registration *winner = op->slots[key] = opd_table_choose(op, fallbacks, key, NULL);
-    if (!winner || winner->kernel) continue;
-    opd_device only = opd_key_device(key);
-    for (opd_device device = 0; device < OPD_DEVICE_END; device++)
-      if (!only || only == device) op->masks[device] = opd_keyset_remove(op->masks[device], key);
-  }
+  for (opd_key key = 0; key < OPD_SLOT_COUNT; key++) opd_table_refresh_slot(op, fallbacks, key);
 }
