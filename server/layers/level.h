@@ -19,7 +19,7 @@ opd_status opd_level_find(const opd_owner *owner, int64_t id, opd_registration *
                           opd_error *err);
 size_t opd_level_count(void);
 
-const opd_level_terms *opd_level_terms_of(const opd_layer_stack *level);
+const opd_level_terms *opd_level_terms_of(const opd_layer_stack *link);
 
 /* In a batching rule: those of the level that it serves. */
 static inline const opd_level_terms *opd_level_of_rule(const opd_ctx *cx) {

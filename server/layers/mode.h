@@ -11,9 +11,9 @@ extern const opd_kernel opd_modes_fallback;
 opd_status opd_mode_create(opd_owner *owner, const char *name, opd_registration **out,
                            opd_error *err);
 opd_status opd_mode_find(const char *name, opd_registration **out, opd_error *err);
-const char *opd_mode_name(const opd_registration *mode);
+const char *opd_mode_name(const opd_registration *held);
 size_t opd_mode_count(void);
-const opd_registration *opd_mode_next(const opd_registration *mode); /* with NULL, the first */
+const opd_registration *opd_mode_next(const opd_registration *held); /* with NULL, the first */
 
 /* If `held` is a handler, gives its mode's name and says whether it is for any operator. Else NULL.
  */
