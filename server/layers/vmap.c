@@ -204,6 +204,7 @@ static opd_status cross_level(opd_ctx *cx, const opd_value *args, opd_value *res
   opd_call *call = opd_call_of(cx);
   opd_scope scope = call->scope;
   opd_choice next;
+  OPD_TRY(opd_context_pause(cx)); /* each level goes over all the arguments again */
   OPD_TRY(opd_vmap_choose(&scope, call->op, args, &call->chosen, &next, cx->err));
   if (next.key != OPD_KEY_BatchRule)
     return opd_dispatch_to(&scope, call->op, next, args, results, cx->err);

@@ -1,5 +1,7 @@
 #include "reply.h"
 
+#include <inttypes.h>
+
 #include "batched.h"
 #include "bind.h"
 #include "coerce.h"
@@ -149,6 +151,37 @@ static opd_status check_result(const reading *r, const opd_value *args, opd_valu
   return argument ? check_written(r, argument, value) : OPD_OK;
 }
 
+/* What a rule gives for a written return is copied as it lies, so its batch must not have moved.
+ * `dim` is the argument's batch dimension, and `given` the reply's. */
+static opd_status check_batch_stays(const opd_value *argument, const opd_value *dim,
+                                    const opd_value *given, opd_error *err) {
+  if (dim->kind == OPD_VALUE_LIST && given->kind == OPD_VALUE_LIST) {
+    for (size_t i = 0; i < dim->list.len && i < given->list.len; i++)
+      OPD_TRY(check_batch_stays(&argument->list.at[i], &dim->list.at[i], &given->list.at[i], err));
+  }
+  if (dim->kind != OPD_VALUE_INT || given->kind != OPD_VALUE_INT ||
+      given->integer == dim->integer || given->integer == dim->integer - argument->tensor->ndim)
+    return OPD_OK;
+  return opd_invalid(err,
+                     "expected the batch dimension %" PRId64
+                     ", as in the argument that it is written to, got %" PRId64,
+                     dim->integer, given->integer);
+}
+
+static opd_status check_batches_stay(opd_ctx *cx, opd_frame *frame, const opd_value *args) {
+  const opd_schema *schema = frame->call->schema;
+  for (size_t i = 0; i < schema->nreturns; i++) {
+    const opd_value *argument = written_argument(&(reading){cx, frame, &schema->returns[i]}, args);
+    if (!argument || !opd_type_is_batched(schema->returns[i].type) ||
+        !opd_type_is_batched(schema->args[argument - args].type))
+      continue;
+    OPD_TRY_AT(
+        check_batch_stays(argument, argument + 1, &frame->reply.body.list.at[i + 1], cx->err),
+        cx->err, "result %zu", i);
+  }
+  return OPD_OK;
+}
+
 static opd_status take_result(reading *r, const opd_value *args, opd_value value,
                               opd_value *result) {
   const opd_value *argument = written_argument(r, args);
@@ -187,6 +220,7 @@ static opd_status read_results(opd_ctx *cx, opd_frame *frame, const opd_value *a
     if (body->list.at[i].kind == OPD_VALUE_NONE && is_masked_out(frame->call, args, i)) continue;
     OPD_TRY_AT(check_result(&r, args, &body->list.at[i]), cx->err, "result %zu", i);
   }
+  if (frame->call->chosen.key == OPD_KEY_BatchRule) OPD_TRY(check_batches_stay(cx, frame, args));
   for (size_t i = 0; i < schema->nreturns; i++) {
     reading r = {cx, frame, &schema->returns[i], frame->uses.first};
     OPD_TRY_AT(take_result(&r, args, body->list.at[i], &results[i]), cx->err, "result %zu", i);

@@ -129,6 +129,29 @@ def test_an_in_place_operator_writes_the_callers_tensor(peer, key):
         v.call("t::bump_", {"id": 1}, x)
 
 
+def test_an_in_place_rule_cannot_move_the_batch_dimension(peer, host):
+    square = np.arange(4, dtype=np.float32).reshape(2, 2)
+    define(host, "t::keep_(Tensor(a!) x) -> Tensor(a!)", key="BatchRule")
+    peer.ask("put", id=1, tensor=tensor(square))
+    v = Vmap(peer)
+    request, invoke = begin(peer, host, "t::keep_", v.wrap({"id": 1}, 1), levels=v.levels)
+    invoke.reply([tensor(square.T), 0])
+    with refused(Code.INTERNAL, "t::keep_", "batch dimension 1"):
+        peer.result(request)
+    request, invoke = begin(peer, host, "t::keep_", v.wrap({"id": 1}, 1), levels=v.levels)
+    invoke.reply([tensor(square), -1])
+    peer.result(request)
+    assert held(peer, 1) == square.tolist()
+
+
+def test_a_long_list_under_many_levels_lets_the_event_loop_run(peer):
+    peer.ask("define", schema="t::f(Tensor[] xs) -> ()")
+    peer.ask("put", id=1, tensor=tensor(X))
+    levels = [peer.ask("create_level", size=1) for _ in range(250)]
+    with refused(Code.DEADLINE_EXCEEDED):
+        peer.call("t::f", [{"id": 1}] * 40_000, levels=levels, timeout_ms=30)
+
+
 @pytest.mark.parametrize(
     ("schema", "cause"),
     [

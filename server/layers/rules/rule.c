@@ -152,6 +152,7 @@ opd_status opd_rule_call(opd_rule *r, const char *op, const opd_value *args, siz
                          opd_operand *results, size_t nresults, int bdim) {
   opd_value *values = opd_arena_alloc(r->arena, nresults, sizeof *values);
   if (!values) return opd_no_memory(r->err);
+  OPD_TRY(opd_context_pause(r->cx)); /* a rule may make a call for each item of a list */
   OPD_TRY(in_callers_terms(opd_ctx_call(r->cx, op, args, nargs, values, nresults), r->err));
   return keep(r, values, nresults, results, bdim);
 }
