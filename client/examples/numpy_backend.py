@@ -13,11 +13,13 @@ import opd
 
 
 def mm(a: opd.Tensor, b: opd.Tensor) -> Any:
-    return a.numpy() @ b.numpy()
+    if (a.ndim, b.ndim) != (2, 2) or a.dtype != b.dtype:  # which NumPy would allow
+        raise opd.InvalidArgument("expected two matrices of one dtype")
+    return (a.numpy() @ b.numpy()).astype(a.dtype)
 
 
 def relu(x: opd.Tensor) -> Any:
-    return np.maximum(x.numpy(), 0)
+    return np.maximum(x.numpy(), np.zeros((), x.dtype))
 
 
 def neg(x: opd.Tensor) -> Any:

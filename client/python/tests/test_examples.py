@@ -93,6 +93,10 @@ def test_the_numpy_backend_is_killed_and_attached_again_under_its_caller(c):
     want = [[1, 1], [5, 1]]
     with attached("numpy_backend.py") as first:
         x = c.tensor([[1.0, -1.0], [2.0, 1.0]], device="numpy")
+        assert x.to("bfloat16").mm(x.to("bfloat16")).dtype == "bfloat16"
+        for wrong in x.to("float64"), x[0]:
+            with pytest.raises(opd.InvalidArgument, match="two matrices"):
+                x.mm(wrong)
         with repeating(step) as results:
             goes_on(results)
             assert "away" not in results
