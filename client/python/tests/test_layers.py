@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import opd
+from waiting import eventually
 
 
 class Log(opd.Mode):
@@ -159,3 +160,30 @@ def test_a_watch_is_read_until_it_is_removed(c, other):
         calls = iter(watch)
         assert (next(calls)["op"], watch.read(), watch.lost) == ("aten::neg", [], 0)
     assert list(calls) == []
+
+
+@pytest.mark.parametrize("answered", [False, True])
+@pytest.mark.parametrize("kind", ["keys", "modes", "levels"])
+def test_ctrl_c_as_a_layer_is_made_leaves_none_behind(c, monkeypatch, kind, answered):
+    x, connection, made = c.tensor([1, 2]), c._connection, []
+    request = connection.request
+
+    def interrupted(*args):
+        monkeypatch.setattr(connection, "request", request)
+        made.append(request(*args))
+        if answered:
+            connection.wait(made[0])
+        raise KeyboardInterrupt
+
+    make = {
+        "keys": lambda: c.create_key("k", everyone=True, override=True),
+        "modes": Table(c).__enter__,
+        "levels": lambda: opd.vmap(abs)(x),
+    }
+    monkeypatch.setattr(connection, "request", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        make[kind]()
+    connection.wait(made[0])
+    assert made[0].result() > 0
+    eventually(lambda: c.stats()[kind] == 0)
+    assert (-x).tolist() == [-1, -2]

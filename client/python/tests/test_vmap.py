@@ -77,6 +77,29 @@ def test_a_batched_tensor_prints_but_has_no_data_and_cannot_escape(c, await_no_h
     await_no_handles()
 
 
+@pytest.mark.parametrize("write", [lambda x: x.add_(1), lambda x: x[1].zero_()])
+def test_a_write_reaches_a_tensor_and_is_refused_for_an_array(c, write):
+    x = c.tensor(A)
+    opd.vmap(write)(x)
+    assert not same(x, A)
+    with pytest.raises(opd.InvalidArgument, match=r"args\[1\]: the function writes it"):
+        opd.vmap(lambda _, x: write(x))(x, A)
+    assert opd.vmap(abs, client=c)(A * np.nan).shape == A.shape
+
+
+def test_each_sample_may_have_its_own_subscript(c):
+    def f(x, i):
+        x[i, 0] = -1
+        return x[i], x[:, i], table[i]
+
+    table, want = c.tensor(A[0]), A.copy()
+    want[[0, 1], [2, 0], 0] = -1
+    rows, columns, shared = opd.vmap(f)(c.tensor(A), c.tensor([2, 0], "int32"))
+    assert same(rows, want[[0, 1], [2, 0]])
+    assert same(columns, want[[0, 1], :, [2, 0]])
+    assert same(shared, A[0, [2, 0]])
+
+
 def test_a_rule_replaces_the_slow_fallback(c, other):
     other.define("t::scale(Tensor x, *, float by) -> Tensor")
     other.kernel("t::scale", "CPU", lambda x, by: x.numpy() * by)

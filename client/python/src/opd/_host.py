@@ -18,6 +18,7 @@ from ._connection import Connection
 from ._errors import Error, Internal, InvalidArgument, NotFound, ResourceExhausted, Unknown
 from ._frame import Frame
 from ._keys import DEVICES
+from ._lease import Lease
 from ._parcel import Parcel
 from ._reply import Reply
 from ._session import Session
@@ -97,11 +98,21 @@ class Host:
                 connection.serving = True
         holds_operator = fields.get("op") is not None and "mode" not in fields
         entry = _Entry(session, kernel, current_home(), holds_operator)
+        lease = Lease(connection)
 
         def install(reply: Reply) -> None:  # at once, since the next message may invoke it
             self._entries[reply.value] = entry
+            lease.take(reply)
+            if lease.ended:
+                self.forget(reply.value)
 
-        number: int = session.run(_scope.ask(connection, method, fields, install))
+        try:
+            number: int = session.run(_scope.ask(connection, method, fields, install))
+        except BaseException:
+            lease.end()
+            if lease.id is not None:
+                self.forget(lease.id)
+            raise
         return number
 
     def remove(self, number: int) -> None:

@@ -51,7 +51,8 @@ def _part(tensor: Tensor, part: Any) -> Any:
     """An int, a slice, None, Ellipsis, or an array or a Tensor of bool or int64."""
     if part is None or part is ... or isinstance(part, slice):
         return part
-    if isinstance(part, type(tensor)) and part.ndim and "float" not in part._dtype:
+    # Under vmap a single index has no one value, so it can't be read to make a view.
+    if isinstance(part, type(tensor)) and (part.ndim or part._level) and "float" not in part._dtype:
         return part if part._dtype == "bool" else part.to("int64")
     array = np.asarray(part)
     if array.dtype.kind in "iu" and not array.ndim:
@@ -88,7 +89,7 @@ def _narrow(tensor: Tensor, index: Any) -> tuple[Tensor, list[Any]]:
             indices.append(None)
             dim += 1
         elif not isinstance(part, int):
-            if not part.ndim:  # True or False, which adds a dimension
+            if not _dimensions(part):  # True or False, which adds a dimension
                 view, part = view._call("unsqueeze", dim), part[None]
             indices.append(part)
             dim += _dimensions(part)

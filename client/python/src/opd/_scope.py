@@ -89,6 +89,11 @@ def changed(connection: Connection, change: Callable[[Scope], Fields]) -> Iterat
         _scopes.reset(token)
 
 
+def change_for_good(connection: Connection, **changes: Any) -> None:
+    """For a context that is about to be thrown away."""
+    _scopes.set({**_scopes.get(), connection: dataclasses.replace(current(connection), **changes)})
+
+
 def frames() -> Iterator[Frame]:
     return (scope.frame for scope in _scopes.get().values() if scope.frame)
 

@@ -6,20 +6,18 @@ inputs, and to unwrap all the outputs. Nothing waits for the level's end.
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import operator
 from collections.abc import Callable, Iterator
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from . import _arrays, _scope
 from ._client import Client
-from ._connection import Connection
 from ._errors import FailedPrecondition, InvalidArgument
-from ._reply import Reply
+from ._lease import Lease
 from ._session import Session
 from ._steps import Steps, run_together
 from ._tensor import Tensor
@@ -57,20 +55,33 @@ def vmap(
             f"vmap: randomness: expected 'error', 'different' or 'same', got {randomness!r}"
         )
 
+    def run(
+        session: Session, level: Lease, terms: Fields, inputs: list[_Leaf], args: Any, kwargs: Any
+    ) -> Any:
+        number = _enter(session, level, terms)
+        copies: list[tuple[_Leaf, Tensor]] = []
+        result = function(*_cross(session, "opd::batch", args, inputs, copies), **kwargs)
+        for leaf, copy in copies:
+            _check_no_write_is_lost(leaf, copy)
+        dims = out_dims
+        if not _items(result) and isinstance(dims, tuple) and len(dims) == 1:
+            (dims,) = dims
+        outputs = list(_leaves(result, dims, "out_dims", "result"))
+        for leaf in outputs:
+            _check_output(leaf, number)
+        return _cross(session, "opd::unbatch", result, outputs, [])
+
     @functools.wraps(function, updated=())
     def mapped(*args: Any, **kwargs: Any) -> Any:
         inputs = list(_leaves(args, in_dims, "in_dims", "args"))
         terms = {"size": _batch_size(inputs), "randomness": randomness, "fallback": bool(fallback)}
         session = client._session if client else _session_of(inputs, kwargs)
-        with _level(session, terms) as level:
-            result = function(*_cross(session, "opd::batch", args, inputs), **kwargs)
-            dims = out_dims
-            if not _items(result) and isinstance(dims, tuple) and len(dims) == 1:
-                (dims,) = dims
-            outputs = list(_leaves(result, dims, "out_dims", "result"))
-            for leaf in outputs:
-                _check_output(leaf, level)
-            return _cross(session, "opd::unbatch", result, outputs)
+        level = Lease(session.connection)
+        try:
+            # In a context of its own, which no interruption can leave the caller inside.
+            return copy_context().run(run, session, level, terms, inputs, args, kwargs)
+        finally:
+            level.end()
 
     return mapped
 
@@ -151,6 +162,16 @@ def _check_output(leaf: _Leaf, level: int) -> None:
         raise InvalidArgument(f"vmap: out_dims has None for {leaf.path}, which is batched")
 
 
+def _check_no_write_is_lost(leaf: _Leaf, copy: Tensor) -> None:
+    """Only the elements can tell, since any view of the copy may have been written."""
+    now = copy._session.run(copy._session.fetch_elements(copy)).array
+    if not np.array_equal(now, _arrays.elements_of(leaf.value).array, equal_nan=True):
+        raise InvalidArgument(
+            f"vmap: {leaf.path}: the function writes it, so it must be a Tensor; "
+            "an array is copied, and would be left unchanged"
+        )
+
+
 def _session_of(inputs: list[_Leaf], kwargs: dict[str, Any]) -> Session:
     for leaves in inputs, _leaves(kwargs, None, "", ""):
         for leaf in leaves:
@@ -166,38 +187,28 @@ def _session_of(inputs: list[_Leaf], kwargs: dict[str, Any]) -> Session:
 # The level
 
 
-@contextlib.contextmanager
-def _level(session: Session, terms: Fields) -> Iterator[int]:
+def _enter(session: Session, level: Lease, terms: Fields) -> int:
     connection = session.connection
-    reply = _scope.current(connection).send(connection, "create_level", terms)
-    token = _enclosing.set(session)
-    try:
-        connection.wait(reply)
-        level: int = reply.result()
-        with _scope.changed(
-            connection,
-            lambda outer: {"levels": (*outer.levels, level), **outer.lifting("FuncTorchBatched")},
-        ):
-            yield level
-    finally:
-        _enclosing.reset(token)
-        reply.on_result = functools.partial(_end, connection)  # if the wait was abandoned
-        _end(connection, reply)
+    number: int = session.run(_scope.ask(connection, "create_level", terms, level.take))
+    outer = _scope.current(connection)
+    levels = (*outer.levels, number)
+    _scope.change_for_good(connection, levels=levels, **outer.lifting("FuncTorchBatched"))
+    _enclosing.set(session)
+    return number
 
 
-def _end(connection: Connection, creation: Reply) -> None:
-    if creation.value is not None:
-        connection.notify("unregister", {"registration": creation.value})
+def _cross(
+    session: Session, op: str, nest: Any, leaves: list[_Leaf], copies: list[tuple[_Leaf, Tensor]]
+) -> Any:
+    """The nest, with its mapped leaves taken into the level or out. Arrays join `copies`."""
 
-
-def _cross(session: Session, op: str, nest: Any, leaves: list[_Leaf]) -> Any:
-    """The nest, with each mapped leaf taken into the level or out of it."""
-
-    def steps(value: Any, dim: int) -> Steps[Any]:
+    def steps(leaf: _Leaf) -> Steps[Any]:
+        value = leaf.value
         if not isinstance(value, Tensor):
             value = yield from session.tensor(value, None, None)
-        return (yield from session.call(op, (value, dim), {}))
+            copies.append((leaf, value))
+        return (yield from session.call(op, (value, leaf.dim), {}))
 
-    jobs = [steps(value, dim) for _, value, dim in leaves if dim is not None]
+    jobs = [steps(leaf) for leaf in leaves if leaf.dim is not None]
     crossed = iter(run_together(session.connection, jobs))
     return _rebuilt(nest, (value if dim is None else next(crossed) for _, value, dim in leaves))
