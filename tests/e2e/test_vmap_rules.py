@@ -128,3 +128,20 @@ def test_an_error_says_when_its_shapes_count_the_batch(peer):
     v = strict(peer)
     with refused(Code.INVALID_ARGUMENT, "aten::view", "[4, 64]", "counting vmap's batch"):
         v.call("view", v.wrap(ONES), [5])
+
+
+def test_a_cpu_sample_with_no_dimensions_goes_with_a_backends_tensors(peer):
+    peer.ask("register", key="PrivateUse1", kind="cpu")
+    v = strict(peer, 2)
+
+    def there(x):
+        return v.call("_to_copy", x, kwargs={"device": "privateuse1"})
+
+    x, scalars = there(v.wrap(np.float32([[1, 2], [3, 4]]))), v.wrap(np.float32([10, 20]))
+    assert v.read(v.call("mul.Tensor", scalars, x)) == [[10, 20], [60, 80]]
+    first_item = [there(tensor(np.int64([0])))]
+    assert v.read(v.call("index_put", x, first_item, tensor(np.float32(7)))) == [[7, 2], [7, 4]]
+    assert v.read(v.call("index_put", x, first_item, scalars)) == [[10, 2], [20, 4]]
+    assert v.read(v.call("index_select", x, 0, tensor(1, "int64"))) == [[2], [4]]
+    y = v.call("expand_as", scalars, x)
+    peer.call("_assert_tensor_metadata", y, kwargs={"device": "cpu"}, levels=v.levels)

@@ -28,7 +28,7 @@ static opd_status lift(opd_rule *r) {
     if (!opd_is_tensor(x)) continue;
     if (opd_logical_rank(x) > 0)
       return opd_bad_argument(r->err, r->schema->args[i].name, "expected no dimensions");
-    OPD_TRY(OPD_RULE_CALL(r, "aten::unsqueeze", x, x->bdim, x->value, opd_value_int(-1)));
+    OPD_TRY(opd_rule_unsqueeze(r, x, 0));
   }
   return OPD_OK;
 }

@@ -9,8 +9,8 @@ static opd_format format_of(const opd_operand *argument) {
 }
 
 static opd_status reorder(opd_rule *r, opd_operand *x, const int64_t *order) {
-  return OPD_RULE_CALL(r, "aten::permute", x, 0, x->value,
-                       opd_value_ints(order, (size_t)x->value.tensor->ndim));
+  int ndim = x->value.tensor->ndim;
+  return OPD_RULE_CHANGE(r, "aten::permute", x, ndim, 0, opd_value_ints(order, (size_t)ndim));
 }
 
 /* No format counts a batch, so the dimensions are put in the format's order and made contiguous. */

@@ -4,15 +4,10 @@
 
 enum { SELF, DIM, INDEX, SOURCE, ALPHA };
 
-static opd_status make_at_least_1d(opd_rule *r, opd_operand *x) {
-  if (!opd_is_tensor(x) || opd_logical_rank(x) > 0) return OPD_OK;
-  return opd_rule_unsqueeze(r, x, 0);
-}
-
 /* Rehearses, and gives the logical dimension. Every tensor then has at least one. */
 static opd_status begin(opd_rule *r, const opd_value **sample, int *dim) {
   OPD_TRY(opd_rule_rehearse(r, sample));
-  for (size_t i = 0; i < r->schema->nargs; i++) OPD_TRY(make_at_least_1d(r, &r->args[i]));
+  for (size_t i = 0; i < r->schema->nargs; i++) OPD_TRY(opd_rule_at_least_1d(r, &r->args[i]));
   return opd_rule_wrap_dim(r, "dim", r->args[DIM].value.integer, opd_logical_rank(r->args), dim);
 }
 

@@ -52,15 +52,15 @@ opd_status opd_rule_move_batch(opd_rule *r, opd_operand *x, int to) {
   int64_t order[OPD_MAX_DIMS + 1];
   for (int d = 0; d < rank; d++) order[d + (d >= to)] = opd_physical_dim(x, d);
   order[to] = x->bdim;
-  return OPD_RULE_CALL(r, "aten::permute", x, to, x->value,
-                       opd_value_ints(order, (size_t)rank + 1));
+  return OPD_RULE_CHANGE(r, "aten::permute", x, rank + 1, to,
+                         opd_value_ints(order, (size_t)rank + 1));
 }
 
 opd_status opd_rule_batch_first(opd_rule *r, opd_operand *x) {
   if (!opd_is_tensor(x) || opd_is_batched(x)) return opd_rule_move_batch(r, x, 0);
   int64_t size[OPD_MAX_DIMS + 1] = {r->size};
   size_t rank = opd_logical_shape(x, size + 1).len;
-  return OPD_RULE_CALL(r, "aten::expand", x, 0, x->value, opd_value_ints(size, rank + 1));
+  return OPD_RULE_CHANGE(r, "aten::expand", x, (int)rank + 1, 0, opd_value_ints(size, rank + 1));
 }
 
 opd_status opd_rule_pad(opd_rule *r, opd_operand *x, int rank) {
@@ -71,7 +71,7 @@ opd_status opd_rule_pad(opd_rule *r, opd_operand *x, int rank) {
   OPD_TRY(opd_expect_rank_fits("the batch", (size_t)rank + 1, r->err));
   int64_t size[OPD_MAX_DIMS] = {r->size};
   for (int d = 0; d < rank; d++) size[d + 1] = d < missing ? 1 : opd_logical_size(x, d - missing);
-  return OPD_RULE_CALL(r, "aten::view", x, 0, x->value, opd_value_ints(size, (size_t)rank + 1));
+  return OPD_RULE_CHANGE(r, "aten::view", x, rank + 1, 0, opd_value_ints(size, (size_t)rank + 1));
 }
 
 opd_status opd_rule_reshape(opd_rule *r, opd_operand *x, opd_ints size, int bdim) {
@@ -81,7 +81,28 @@ opd_status opd_rule_reshape(opd_rule *r, opd_operand *x, opd_ints size, int bdim
   for (int d = 0; same && d < t->ndim; d++) same = size.at[d] == t->size[d];
   x->bdim = bdim;
   if (same) return OPD_OK;
-  return OPD_RULE_CALL(r, "aten::reshape", x, bdim, x->value, opd_value_ints(size.at, size.len));
+  return OPD_RULE_CHANGE(r, "aten::reshape", x, (int)size.len, bdim,
+                         opd_value_ints(size.at, size.len));
+}
+
+opd_status opd_rule_unsqueeze(opd_rule *r, opd_operand *x, int dim) {
+  if (!opd_is_tensor(x)) return OPD_OK;
+  int at = opd_physical_dim(x, dim);
+  int bdim = x->bdim + (x->bdim >= at);
+  return OPD_RULE_CHANGE(r, "aten::unsqueeze", x, x->value.tensor->ndim + 1, bdim,
+                         opd_value_int(at));
+}
+
+opd_status opd_rule_transpose(opd_rule *r, opd_operand *x) {
+  if (!opd_is_tensor(x) || opd_logical_rank(x) < 2) return OPD_OK;
+  return OPD_RULE_CHANGE(r, "aten::transpose.int", x, x->value.tensor->ndim, x->bdim,
+                         opd_value_int(opd_physical_dim(x, 0)),
+                         opd_value_int(opd_physical_dim(x, 1)));
+}
+
+opd_status opd_rule_at_least_1d(opd_rule *r, opd_operand *x) {
+  if (!opd_is_tensor(x) || opd_logical_rank(x) > 0) return OPD_OK;
+  return opd_rule_unsqueeze(r, x, 0);
 }
 
 opd_status opd_rule_fold(opd_rule *r, opd_operand *x, int dim) {
@@ -100,6 +121,9 @@ opd_status opd_rule_fold(opd_rule *r, opd_operand *x, int dim) {
 opd_status opd_rule_unfold(opd_rule *r, opd_operand *x, int dim, int64_t inner) {
   if (!opd_is_tensor(x)) return OPD_OK;
   const opd_tensor *t = x->value.tensor;
+  if (dim >= t->ndim)
+    return opd_invalid(r->err, "vmap cannot split its batch off dimension %d of shape %s", dim,
+                       opd_shape(t).text);
   int64_t size[OPD_MAX_DIMS + 1];
   for (int d = 0; d < t->ndim; d++) size[d + (d > dim)] = t->size[d];
   size[dim] = r->size;
@@ -110,8 +134,8 @@ opd_status opd_rule_unfold(opd_rule *r, opd_operand *x, int dim, int64_t inner) 
 opd_status opd_rule_sample(opd_rule *r, opd_operand *x) {
   if (!opd_is_tensor(x) || !opd_is_batched(x)) return OPD_OK;
   if (r->size)
-    return OPD_RULE_CALL(r, "aten::select.int", x, OPD_UNBATCHED, x->value, opd_value_int(x->bdim),
-                         opd_value_int(0));
+    return OPD_RULE_CHANGE(r, "aten::select.int", x, opd_logical_rank(x), OPD_UNBATCHED,
+                           opd_value_int(x->bdim), opd_value_int(0));
   opd_geometry g = opd_geometry_of(x->value.tensor);
   opd_geometry_drop(&g, x->bdim);
   opd_tensor *hollow;
@@ -123,6 +147,6 @@ opd_status opd_rule_sample(opd_rule *r, opd_operand *x) {
 
 opd_status opd_rule_cast(opd_rule *r, opd_operand *x, opd_dtype dtype) {
   if (!opd_is_tensor(x) || x->value.tensor->dtype == dtype) return OPD_OK;
-  return OPD_RULE_CALL(r, "aten::_to_copy", x, x->bdim, x->value,
-                       opd_value_string(opd_dtype_name(dtype)));
+  return OPD_RULE_CHANGE(r, "aten::_to_copy", x, x->value.tensor->ndim, x->bdim,
+                         opd_value_string(opd_dtype_name(dtype)));
 }

@@ -12,13 +12,6 @@ static formula unscaled(opd_operand bias, opd_operand a, opd_operand b) {
   return (formula){bias, a, b, opd_value_int(1), opd_value_int(1)};
 }
 
-static opd_status transpose(opd_rule *r, opd_operand *x) {
-  if (opd_logical_rank(x) < 2) return OPD_OK;
-  return OPD_RULE_CALL(r, "aten::transpose.int", x, x->bdim, x->value,
-                       opd_value_int(opd_physical_dim(x, 0)),
-                       opd_value_int(opd_physical_dim(x, 1)));
-}
-
 /* Joining columns copies them, which pays only if a sample has too few to fill a GEMM's panels. */
 static bool joins_columns(const opd_operand *a, const opd_operand *b) {
   enum { FEW_COLUMNS = 64 };
@@ -112,7 +105,7 @@ static opd_status multiply_vector_and_add(opd_rule *r, formula f) {
   formula rows = {f.bias, f.b, f.a, f.beta, f.alpha};
   OPD_TRY(opd_rule_pad(r, &rows.bias, 1));
   OPD_TRY(opd_rule_batch_first(r, &rows.a));
-  OPD_TRY(transpose(r, &rows.b));
+  OPD_TRY(opd_rule_transpose(r, &rows.b));
   return run_formula(r, &rows, 0);
 }
 
@@ -163,7 +156,7 @@ static opd_status linear(opd_rule *r) {
     OPD_TRY(opd_rule_pad(r, bias, (int)result.len));
     return opd_rule_run(r, 0);
   }
-  OPD_TRY(transpose(r, weight));
+  OPD_TRY(opd_rule_transpose(r, weight));
   OPD_TRY(opd_is_tensor(bias) ? linear_as_matrices(r, unscaled(*bias, *input, *weight), result)
                               : multiply(r, *input, *weight));
   return opd_rule_reshape_samples(r, r->results, result);

@@ -80,8 +80,8 @@ static opd_status drop_alike(opd_rule *r) {
   OPD_TRY(opd_rule_call(r, "aten::native_dropout", args, 3, drawn, 2, OPD_UNBATCHED));
   if (r->option == WITH_MASK) r->results[1] = drawn[1];
   OPD_TRY(opd_rule_move_batch(r, input, 0));
-  OPD_TRY(OPD_RULE_CALL(r, "aten::mul.Tensor", out, 0, input->value, drawn[1].value));
-  return OPD_RULE_CALL(r, "aten::mul_.Tensor", out, 0, out->value,
+  OPD_TRY(OPD_RULE_CALL(r, "aten::mul.Tensor", out, input->bdim, input->value, drawn[1].value));
+  return OPD_RULE_CALL(r, "aten::mul_.Tensor", out, out->bdim, out->value,
                        opd_value_float(p < 1 ? 1 / (1 - p) : 0));
 }
 

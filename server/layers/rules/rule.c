@@ -1,6 +1,8 @@
 /* rule.c: the kernel that runs a built-in rule, and the calls that a rule makes. */
 #include "rule.h"
 
+#include <inttypes.h>
+
 #include "autocast.h"
 #include "call.h"
 
@@ -72,6 +74,37 @@ static opd_status give_results(running *run) {
   return OPD_OK;
 }
 
+/* Devices. A 0-dim tensor on the CPU goes with those of any device, but only while it is 0-dim. */
+
+/* An argument that lists tensors stands for its items. */
+static opd_operand *items_of(opd_operand *x, size_t *count) {
+  *count = x->items ? x->value.list.len : opd_is_tensor(x);
+  return x->items ? x->items : x;
+}
+
+static opd_status join_device(opd_rule *r, opd_operand *x) {
+  if (!r->device || x->value.tensor->device != OPD_CPU || opd_logical_rank(x) > 0) return OPD_OK;
+  return OPD_RULE_CHANGE(r, "aten::_to_copy", x, x->value.tensor->ndim, x->bdim, opd_value_none(),
+                         opd_value_none(), opd_value_string(opd_device_name(r->device)));
+}
+
+static void find_device(opd_rule *r) {
+  for (size_t i = 0, count; i < r->schema->nargs; i++)
+    for (const opd_operand *x = items_of(&r->args[i], &count); count--; x++)
+      if (opd_is_tensor(x) && x->value.tensor->device != OPD_CPU)
+        r->device = x->value.tensor->device;
+}
+
+/* One that is not batched waits for opd_rule_change, since most never gain a dimension. */
+static opd_status join_batches(opd_rule *r) {
+  for (size_t i = 0, count; r->device && i < r->schema->nargs; i++)
+    for (opd_operand *x = items_of(&r->args[i], &count); count--; x++)
+      if (opd_is_batched(x) && !r->schema->args[i].written) OPD_TRY(join_device(r, x));
+  return OPD_OK;
+}
+
+/* The kernel */
+
 static opd_status follow(running *run, const opd_rule_row *row) {
   opd_rule *r = &run->rule;
   size_t count = r->schema->nargs + r->schema->nreturns;
@@ -79,6 +112,8 @@ static opd_status follow(running *run, const opd_rule_row *row) {
   if (!r->args) return opd_no_memory(r->err);
   r->results = r->args + r->schema->nargs;
   OPD_TRY(take_arguments(r, run->pairs));
+  if (!row->mixes_devices) find_device(r);
+  OPD_TRY(join_batches(r));
   OPD_TRY(row->rule(r));
   return run->declined ? OPD_OK : give_results(run);
 }
@@ -128,6 +163,14 @@ static opd_status keep(opd_rule *r, opd_value *values, size_t count, opd_operand
   return status;
 }
 
+static opd_status check_result(opd_rule *r, const char *op, const opd_operand *x) {
+  if (!opd_is_tensor(x)) return opd_invalid(r->err, "%s gave no tensor", op);
+  const opd_tensor *t = x->value.tensor;
+  if (!opd_is_batched(x) || (x->bdim < t->ndim && t->size[x->bdim] == r->size)) return OPD_OK;
+  return opd_invalid(r->err, "%s gave shape %s, with no batch of %" PRId64 " at dimension %d", op,
+                     opd_shape(t).text, r->size, x->bdim);
+}
+
 static opd_status box(opd_rule *r, const opd_operand *x, opd_value *value) {
   *value = x->value;
   if (!x->items) return OPD_OK;
@@ -145,7 +188,11 @@ opd_status opd_rule_run(opd_rule *r, int bdim) {
   for (size_t i = 0; i < nargs; i++) OPD_TRY(box(r, &r->args[i], &values[i]));
   opd_status status = opd_dispatch(&call->scope, call->op, values, values + nargs, r->err);
   OPD_TRY(in_callers_terms(status, r->err));
-  return keep(r, values + nargs, r->schema->nreturns, r->results, bdim);
+  OPD_TRY(keep(r, values + nargs, r->schema->nreturns, r->results, bdim));
+  for (size_t i = 0; i < r->schema->nreturns; i++)
+    if (r->schema->returns[i].type->kind == OPD_TYPE_TENSOR)
+      OPD_TRY(check_result(r, r->schema->name, &r->results[i]));
+  return OPD_OK;
 }
 
 opd_status opd_rule_call(opd_rule *r, const char *op, const opd_value *args, size_t nargs,
@@ -154,7 +201,19 @@ opd_status opd_rule_call(opd_rule *r, const char *op, const opd_value *args, siz
   if (!values) return opd_no_memory(r->err);
   OPD_TRY(opd_context_pause(r->cx)); /* a rule may make a call for each item of a list */
   OPD_TRY(in_callers_terms(opd_ctx_call(r->cx, op, args, nargs, values, nresults), r->err));
-  return keep(r, values, nresults, results, bdim);
+  OPD_TRY(keep(r, values, nresults, results, bdim));
+  for (size_t i = 0; i < nresults; i++) OPD_TRY(check_result(r, op, &results[i]));
+  return OPD_OK;
+}
+
+opd_status opd_rule_change(opd_rule *r, const char *op, opd_operand *x, int ndim, int bdim,
+                           opd_value *args, size_t nargs) {
+  if (x->value.tensor->ndim == 0 && ndim > 0) OPD_TRY(join_device(r, x));
+  args[0] = x->value;
+  OPD_TRY(opd_rule_call(r, op, args, nargs, x, 1, bdim));
+  if (x->value.tensor->ndim == ndim) return OPD_OK;
+  return opd_invalid(r->err, "%s gave shape %s, not %d dimensions", op,
+                     opd_shape(x->value.tensor).text, ndim);
 }
 
 opd_status opd_rule_decline(opd_rule *r) {

@@ -4,7 +4,10 @@
  * place until one call does the work of the whole batch, runs the operator, and changes the results
  * in the same way. It owns nothing: all that these functions make ends with the rule.
  *
- * A logical rank, size or dimension is that of one sample. A physical one counts the batch. */
+ * A logical rank, size or dimension is that of one sample. A physical one counts the batch.
+ *
+ * A client's mode or kernel may answer any call with anything. So each result is checked to be a
+ * tensor with the batch where the rule says, and one from OPD_RULE_CHANGE also for its rank. */
 #ifndef OPD_RULE_H
 #define OPD_RULE_H
 
@@ -27,6 +30,7 @@ typedef struct {
   const opd_schema *schema; /* the operator's */
   int64_t size;             /* of the batch; it may be 0, so reshape with no -1 */
   int option;               /* of the rule's row */
+  opd_device device;        /* of an argument that is not on the CPU, unless the row mixes them */
   opd_operand *args;        /* in the schema's order; one that is written is batched */
   opd_operand *results;     /* None at first; one that the operator writes needs no value */
   opd_arena *arena;
@@ -39,8 +43,9 @@ typedef struct {
   /* Separated by spaces, as in "mm add.Tensor". "add.*" is each overload that has no `out`. */
   const char *operators;
   opd_status (*rule)(opd_rule *r);
-  int option;     /* whatever tells the rule's operators apart */
-  bool is_random; /* with the randomness 'different', it also runs if nothing is batched */
+  int option;         /* whatever tells the rule's operators apart */
+  bool is_random;     /* with the randomness 'different', it also runs if nothing is batched */
+  bool mixes_devices; /* else 0-dim samples on the CPU are moved to the device of the others */
 } opd_rule_row;
 
 opd_status opd_rules_register(opd_error *err); /* the tables that tables.c lists */
@@ -75,7 +80,8 @@ opd_operand *opd_rule_argument(const opd_rule *r, const char *name);
  * batch at `bdim` in each tensor. */
 opd_status opd_rule_run(opd_rule *r, int bdim);
 
-/* Calls another. `results` may be r->results, or operands that gave the arguments. */
+/* Calls another, which returns tensors. `results` may be r->results, or operands that gave the
+ * arguments. */
 opd_status opd_rule_call(opd_rule *r, const char *op, const opd_value *args, size_t nargs,
                          opd_operand *results, size_t nresults, int bdim);
 
@@ -83,6 +89,13 @@ opd_status opd_rule_call(opd_rule *r, const char *op, const opd_value *args, siz
 #define OPD_RULE_CALL(r, op, result, bdim, ...)    \
   opd_rule_call(r, op, (opd_value[]){__VA_ARGS__}, \
                 sizeof((opd_value[]){__VA_ARGS__}) / sizeof(opd_value), result, 1, bdim)
+
+/* Replaces the tensor `x` by op(x, ...), which must have `ndim` physical dimensions. */
+#define OPD_RULE_CHANGE(r, op, x, ndim, bdim, ...)                              \
+  opd_rule_change(r, op, x, ndim, bdim, (opd_value[]){(x)->value, __VA_ARGS__}, \
+                  1 + sizeof((opd_value[]){__VA_ARGS__}) / sizeof(opd_value))
+opd_status opd_rule_change(opd_rule *r, const char *op, opd_operand *x, int ndim, int bdim,
+                           opd_value *args, size_t nargs);
 
 /* Leaves the call, as it came, to the slow loop. Return what this returns. */
 opd_status opd_rule_decline(opd_rule *r);
@@ -113,6 +126,15 @@ opd_status opd_rule_pad(opd_rule *r, opd_operand *x, int rank);
 
 /* Reshapes to a physical shape, in which the batch is at `bdim`. It may copy. */
 opd_status opd_rule_reshape(opd_rule *r, opd_operand *x, opd_ints size, int bdim);
+
+/* Inserts a logical dimension of size 1. */
+opd_status opd_rule_unsqueeze(opd_rule *r, opd_operand *x, int dim);
+
+/* Swaps the dimensions of a sample that has two, and leaves one with fewer as it is. */
+opd_status opd_rule_transpose(opd_rule *r, opd_operand *x);
+
+/* Gives a dimension of size 1 to a sample that has none. */
+opd_status opd_rule_at_least_1d(opd_rule *r, opd_operand *x);
 
 /* Merges the batch into the logical dimension `dim`, as its outer part, which may copy. A tensor
  * that has no batch is repeated. It is then not batched. */

@@ -97,8 +97,8 @@ opd_status opd_rule_expand_samples(opd_rule *r, opd_operand *x, opd_ints shape) 
   int64_t room[OPD_MAX_DIMS + 1];
   OPD_TRY(opd_rule_pad(r, x, (int)shape.len));
   if (opd_is_batched(x)) shape = with_batch(r, shape, room);
-  return OPD_RULE_CALL(r, "aten::expand", x, x->bdim, x->value,
-                       opd_value_ints(shape.at, shape.len));
+  return OPD_RULE_CHANGE(r, "aten::expand", x, (int)shape.len, x->bdim,
+                         opd_value_ints(shape.at, shape.len));
 }
 
 opd_status opd_rule_fold_broadcast(opd_rule *r, opd_operand *x, int rank, int dim, int64_t inner) {
@@ -111,11 +111,4 @@ opd_status opd_rule_fold_broadcast(opd_rule *r, opd_operand *x, int rank, int di
   size[dim] = inner;
   OPD_TRY(opd_rule_expand_samples(r, x, (opd_ints){size, (size_t)rank}));
   return opd_rule_fold(r, x, dim);
-}
-
-opd_status opd_rule_unsqueeze(opd_rule *r, opd_operand *x, int dim) {
-  if (!opd_is_tensor(x)) return OPD_OK;
-  int at = opd_physical_dim(x, dim);
-  int bdim = x->bdim + (x->bdim >= at);
-  return OPD_RULE_CALL(r, "aten::unsqueeze", x, bdim, x->value, opd_value_int(at));
 }

@@ -35,9 +35,6 @@ opd_status opd_rule_expand_samples(opd_rule *r, opd_operand *x, opd_ints shape);
  * `dim` is `inner`. One that is the same all along that dimension stays as it is. */
 opd_status opd_rule_fold_broadcast(opd_rule *r, opd_operand *x, int rank, int dim, int64_t inner);
 
-/* Inserts a logical dimension of size 1. */
-opd_status opd_rule_unsqueeze(opd_rule *r, opd_operand *x, int dim);
-
 #define OPD_SHAPE(...) \
   ((opd_ints){(int64_t[]){__VA_ARGS__}, sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t)})
 

@@ -36,10 +36,7 @@ static opd_status matrix_transpose(opd_rule *r) {
   if (rank > 2)
     return opd_bad_argument(r->err, "self", "expected at most 2 dimensions, got %d", rank);
   *r->results = *self;
-  if (rank < 2) return OPD_OK;
-  return OPD_RULE_CALL(r, "aten::transpose.int", r->results, self->bdim, self->value,
-                       opd_value_int(opd_physical_dim(self, 0)),
-                       opd_value_int(opd_physical_dim(self, 1)));
+  return opd_rule_transpose(r, r->results);
 }
 
 static opd_status reshape(opd_rule *r) {
@@ -132,7 +129,7 @@ const opd_rule_row opd_view_rules[] = {
     {"t", matrix_transpose},
     {"view _unsafe_view reshape", reshape},
     {"expand", expand},
-    {"expand_as", expand_as},
+    {"expand_as", expand_as, .mixes_devices = true},
     {"repeat", repeat},
     {"as_strided", as_strided},
     {"resize_", resize},
