@@ -223,6 +223,7 @@ static void uninstall(opd_registration *dropped) {
 
 void opd_registry_drop(opd_registration *registration) {
   TAILQ_REMOVE(&registration->owner->registrations, registration, in_owner);
+  /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): see opd_owner_drop_all. */
   registration->owner->count--;
   registration->owner = NULL;
   if (!registration->built_in) opd_map_remove(&registrations, &registration->by_id);
