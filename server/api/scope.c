@@ -32,7 +32,11 @@ static opd_status push_modes(opd_request *request, opd_list names, opd_scope *sc
 
 static opd_status push_levels(opd_request *request, opd_list ids, opd_scope *scope,
                               opd_error *err) {
-  if (ids.len > opd_limit.max_depth) return opd_past_limit(err, max_depth);
+  size_t count = ids.len;
+  for (const opd_layer_stack *link = scope->levels; link; link = link->next) count++;
+  if (count > OPD_MAX_LEVELS)
+    return opd_fail(err, OPD_RESOURCE_EXHAUSTED, "past the limit of %d nested vmap levels",
+                    OPD_MAX_LEVELS);
   for (size_t i = 0; i < ids.len; i++) {
     opd_registration *level;
     OPD_TRY(opd_level_find(&request->client->owner, ids.at[i].integer, &level, err));

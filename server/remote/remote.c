@@ -63,16 +63,23 @@ static opd_status invoke(opd_ctx *cx, opd_frame *frame) {
   return opd_frame_invoke(frame, &fields, cx->err);
 }
 
-static opd_status run_remote(opd_ctx *cx, const opd_value *args, opd_value *results) {
+/* Apart, so that its kilobytes of stack are free again in a chain of kernels that go on below. */
+static __attribute__((noinline)) opd_status ask_host(opd_ctx *cx, const opd_value *args,
+                                                     opd_value *results, bool *go_below) {
   const opd_call *call = opd_call_of(cx);
   opd_client *host = OPD_CONTAINER(call->chosen.registration->owner, opd_client, owner);
   opd_frame frame;
-  bool go_below = false;
   opd_status status = opd_frame_open(&frame, host, call, args, cx->err);
   if (status == OPD_OK) status = invoke(cx, &frame);
-  if (status == OPD_OK) status = opd_reply_read(cx, &frame, args, results, &go_below);
+  if (status == OPD_OK) status = opd_reply_read(cx, &frame, args, results, go_below);
   opd_frame_close(&frame);
-  return status == OPD_OK && go_below ? opd_ctx_redispatch(cx, args, results) : status;
+  return status;
+}
+
+static opd_status run_remote(opd_ctx *cx, const opd_value *args, opd_value *results) {
+  bool go_below = false;
+  OPD_TRY(ask_host(cx, args, results, &go_below));
+  return go_below ? opd_ctx_redispatch(cx, args, results) : OPD_OK;
 }
 
 const opd_kernel opd_remote_kernel = {run_remote};

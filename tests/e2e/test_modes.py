@@ -130,3 +130,12 @@ def test_a_handler_may_pass_on_the_none_that_an_output_mask_asks_for(peer, mode)
     assert [result and result["shape"] for result in results] == [[1, 2], None, None]
     with pytest.raises(RpcError, match="result 0: expected Tensor, got None"):
         peer.call("native_layer_norm_backward", *args, modes=["dropping"])
+
+
+@pytest.mark.msgpack_only
+@pytest.mark.flags("--max-depth", "1024")
+def test_the_deepest_chain_of_handlers_fits_on_the_stack(peer):
+    peer.ask("create_mode", name="m")
+    peer.register(lambda _: GO_ON, key="Python", mode="m")
+    with refused(Code.RESOURCE_EXHAUSTED, "max-depth"):
+        peer.call("neg", [1], modes=["m"] * 1024)

@@ -144,12 +144,20 @@ def test_an_in_place_rule_cannot_move_the_batch_dimension(peer, host):
     assert held(peer, 1) == square.tolist()
 
 
+def test_levels_nest_up_to_a_limit(peer):
+    levels = [peer.ask("create_level", size=1, randomness="different") for _ in range(65)]
+    assert values(peer.call("dropout", [1.0], 0.5, False, levels=levels[1:])) == [1]
+    with refused(Code.RESOURCE_EXHAUSTED, "aten::randperm", "64 nested"):
+        peer.call("randperm", 3, levels=levels)
+
+
+@pytest.mark.msgpack_only
 def test_a_long_list_under_many_levels_lets_the_event_loop_run(peer):
     peer.ask("define", schema="t::f(Tensor[] xs) -> ()")
     peer.ask("put", id=1, tensor=tensor(X))
-    levels = [peer.ask("create_level", size=1) for _ in range(250)]
+    levels = [peer.ask("create_level", size=1) for _ in range(64)]
     with refused(Code.DEADLINE_EXCEEDED):
-        peer.call("t::f", [{"id": 1}] * 40_000, levels=levels, timeout_ms=30)
+        peer.call("t::f", [{"id": 1}] * 150_000, levels=levels, timeout_ms=25)
 
 
 @pytest.mark.parametrize(
