@@ -13,7 +13,7 @@ build_python() {
 test_python() {
   need git
   need_venv
-  OPD_BUILD=$1 "$VENV/bin/pytest" -c pyproject.toml client/python/tests
+  OPD_BUILD=$1 "$VENV/bin/pytest" --numprocesses "$(nproc)" -c pyproject.toml client/python/tests
 }
 
 lint_python() {

@@ -10,7 +10,7 @@
 #include "record.h"
 #include "transcode.h"
 
-enum { MAX_FIELDS = 24 };
+enum { MAX_FIELDS = 48 };
 
 /* What a message has for one field. */
 typedef struct {

@@ -89,7 +89,7 @@ def test_the_built_in_kernel_is_quoted_as_it_is():
 
 
 def test_the_installed_opctl_prints_what_its_page_says(prefix, environment):
-    first, second = blocks("opctl.md", "console")
+    first, second, *_with_process_ids = blocks("opctl.md", "console")
     check_transcript(first + second, prefix, environment)
 
 
