@@ -11,3 +11,4 @@ target_link_libraries(opd_proto PRIVATE ${MSGPACK_LIBRARY} Threads::Threads ${CM
 install(DIRECTORY include/opd DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 
 add_subdirectory(pb)
+add_subdirectory(program)

@@ -1,0 +1,30 @@
+/* fusion.h: kernels that do the work of several operators in one pass.
+ *
+ * Note [Chains]: a chain is a run of calls in a program, of which each but the first takes the one
+ * before's result, and nothing else reads that. The program offers a chain only while each call
+ * would go straight to its built-in CPU kernel and nobody is watching. So a fuser may stand in only
+ * for kernels that call no other operator themselves. */
+#ifndef OPD_FUSION_H
+#define OPD_FUSION_H
+
+#include "opd/kernel.h"
+
+enum { OPD_MAX_STAGES = 4, OPD_MAX_STAGE_ARGUMENTS = 12 };
+
+typedef struct {
+  const char *op;        /* as in "aten::add.Tensor" */
+  const opd_value *args; /* boxed; all tensors are on the CPU, and no other than `chained` is written */
+  size_t chained; /* which of them stands for the result before, and is None. Not in the first. */
+} opd_stage;
+
+/* Does the first `*taken` of `count` stages, and gives the last one's result, with the dtype, shape
+ * and strides that it would have had. It leaves `*taken` at 0 for whatever it doesn't suit, wrong
+ * arguments above all: the calls then run one by one, and report those. `*out` starts as NULL, and
+ * is the caller's to release even after a failure. */
+typedef opd_status opd_fuser(opd_ctx *cx, const opd_stage *stages, size_t count, size_t *taken,
+                             opd_tensor **out);
+
+/* The fuser for chains that start with `op`, or NULL. */
+opd_fuser *opd_fuser_for(const char *op);
+
+#endif
