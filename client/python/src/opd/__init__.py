@@ -24,6 +24,7 @@ from ._frame import Frame, current_frame
 from ._host import Registration
 from ._keys import KeySet
 from ._mode import Mode, handles
+from ._program import Program
 from ._tensor import Tensor
 from ._vmap import vmap
 from ._watch import Watch
@@ -48,6 +49,7 @@ __all__ = [
     "NotFound",
     "OutOfRange",
     "PermissionDenied",
+    "Program",
     "Registration",
     "ResourceExhausted",
     "Tensor",

@@ -22,6 +22,7 @@ from ._errors import FailedPrecondition, InvalidArgument, Unavailable
 from ._host import Host
 from ._keys import KeySet
 from ._ops import Ops
+from ._program import Programs
 from ._registrar import Registrar, check_names
 from ._reply import Reply
 from ._session import Session
@@ -78,7 +79,7 @@ def _ask(session: Session, method: str, **fields: Any) -> Any:
     return session.run(session.ask(method, **fields))
 
 
-class Client(Registrar):
+class Client(Registrar, Programs):
     """A connection to the daemon, from `connect` or `start`. Any thread may use it."""
 
     ops: Ops

@@ -18,7 +18,7 @@ from ._connection import Connection
 from ._errors import Error, Internal, InvalidArgument, NotFound, ResourceExhausted, Unknown
 from ._frame import Frame
 from ._keys import DEVICES
-from ._lease import Lease
+from ._lease import Lease, id_in
 from ._parcel import Parcel
 from ._reply import Reply
 from ._session import Session
@@ -89,7 +89,8 @@ class Host:
         self._entries: dict[int, _Entry] = {}
         self._starting = threading.Lock()
 
-    def add(self, session: Session, method: str, fields: Fields, kernel: Kernel | None) -> int:
+    def add(self, session: Session, method: str, fields: Fields, kernel: Kernel | None) -> Any:
+        """Gives the result: a registration's id, or a map that has one."""
         connection = self._connection
         connection.check()
         with self._starting:
@@ -101,19 +102,18 @@ class Host:
         lease = Lease(connection)
 
         def install(reply: Reply) -> None:  # at once, since the next message may invoke it
-            self._entries[reply.value] = entry
+            self._entries[id_in(reply)] = entry
             lease.take(reply)
             if lease.ended:
-                self.forget(reply.value)
+                self.forget(id_in(reply))
 
         try:
-            number: int = session.run(_scope.ask(connection, method, fields, install))
+            return session.run(_scope.ask(connection, method, fields, install))
         except BaseException:
             lease.end()
             if lease.id is not None:
                 self.forget(lease.id)
             raise
-        return number
 
     def remove(self, number: int) -> None:
         if entry := self._entries.get(number):

@@ -8,6 +8,11 @@ from ._connection import Connection
 from ._reply import Reply
 
 
+def id_in(reply: Reply) -> int:
+    number: int = reply.value["registration"] if type(reply.value) is dict else reply.value
+    return number
+
+
 class Lease:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
@@ -16,7 +21,7 @@ class Lease:
 
     def take(self, reply: Reply) -> None:
         """The request's `on_result`."""
-        self.id = reply.value
+        self.id = id_in(reply)
         if self.ended:
             self.end()
 

@@ -107,7 +107,7 @@ class Parcel:
         if elements.array.nbytes <= self._room:
             self._room -= elements.array.nbytes
             return _transfer.inline(elements, self._device)
-        self._large.append(({"temporary": True}, elements))  # the daemon refuses a lost write
+        self._large.append(({}, elements))
         return self._large[-1][0]
 
     def expose(self, value: Any) -> bool:
@@ -119,7 +119,10 @@ class Parcel:
             place["share"] = True  # or the daemon would copy it to make the call's result
         return bool(places)
 
-    def upload(self) -> Steps[None]:
+    def upload(self, *, temporary: bool = True) -> Steps[None]:
+        """The daemon refuses a write to a `temporary` argument, since that would be lost."""
         for place, elements in self._large:
+            if temporary:
+                place["temporary"] = True
             self._uploaded.append((yield from self._session.put(elements, self._device)))
             place["id"] = self._uploaded[-1]._id

@@ -7,6 +7,7 @@ from typing import Any, overload
 
 from ._frame import Frame
 from ._host import Host, Kernel, Registration
+from ._program import Program
 from ._session import Session
 
 Function = Callable[..., Any]
@@ -48,10 +49,15 @@ class Registrar:
         """Serves `function`, which takes the operator's arguments. Without it, this is a decorator.
 
         With `data`, small tensors arrive with their elements, which saves a request to read them.
+        A Program runs in the daemon, with no round trip.
         """
         check_names(op=op, key=key)
 
         def register(function: Function) -> Registration:
+            if isinstance(function, Program):
+                fields = {"kind": "program", "program": function.name, "override": override}
+                return self._add("register", op=op, key=key, **fields)
+
             def kernel(frame: Frame) -> Any:
                 return function(*frame.args, **frame.kwargs)
 

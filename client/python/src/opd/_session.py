@@ -126,7 +126,8 @@ class Session:
             return self._written[op]
         full = op if "::" in op else f"aten::{op}"
         written: list[_Written] = []
-        for name in (yield from self.ask("ops")):
+        has_overloads = not full.startswith("program::")
+        for name in (yield from self.ask("ops")) if has_overloads else [full.partition(".")[0]]:
             if full in (name, f"{name}.default", name.partition(".")[0]):
                 signature = _schema.parse((yield from self.ask("schema", op=name)))
                 written += [
