@@ -3,7 +3,7 @@ find_package(nanopb CONFIG REQUIRED)
 find_program(PROTOC protoc REQUIRED)
 
 file(GLOB protos CONFIGURE_DEPENDS *.proto)
-list(APPEND protos ${PROJECT_SOURCE_DIR}/proto/opd.proto)
+list(APPEND protos ${PROJECT_SOURCE_DIR}/proto/opd.proto ${PROJECT_SOURCE_DIR}/proto/program.proto)
 set(descriptors ${CMAKE_CURRENT_BINARY_DIR}/descriptors.pb)
 add_custom_command(OUTPUT ${descriptors} DEPENDS ${protos} VERBATIM
                    COMMAND ${PROTOC} -I ${PROJECT_SOURCE_DIR}/proto -o ${descriptors}

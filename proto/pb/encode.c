@@ -144,27 +144,37 @@ static bool put_contents(encoder *e, const opd_pb_type *type, const opd_value *v
   return true;
 }
 
-static bool put_framed(encoder *e, opd_outbox *outbox, const opd_pb_type *type,
-                       const opd_value *value) {
+static bool put_whole(encoder *e, opd_outbox *outbox, size_t prefix_size, const opd_pb_type *type,
+                      const opd_value *value) {
   if (!put_contents(e, type, value) || e->stream.bytes_written > INT32_MAX) return false;
   size_t len = e->stream.bytes_written;
   uint8_t prefix[OPD_PB_PREFIX_SIZE] = {0, len >> 24, len >> 16 & 255, len >> 8 & 255, len & 255};
   e->stream = (pb_ostream_t){.callback = write_to_outbox, .state = outbox, .max_size = len};
   e->outbox = outbox;
   e->next = 0;
-  return opd_outbox_add(outbox, prefix, sizeof prefix) && put_contents(e, type, value);
+  return opd_outbox_add(outbox, prefix, prefix_size) && put_contents(e, type, value);
 }
 
-opd_status opd_pb_encode(opd_outbox *outbox, const opd_pb_type *type, const opd_value *value,
-                         opd_error *err) {
+static opd_status encode(opd_outbox *outbox, size_t prefix_size, const opd_pb_type *type,
+                         const opd_value *value, opd_error *err) {
   encoder e = {.stream = PB_OSTREAM_SIZING, .capacity = FEW_LENGTHS};
   e.lengths = e.few;
   opd_outbox before = *outbox;
-  bool done = put_framed(&e, outbox, type, value);
+  bool done = put_whole(&e, outbox, prefix_size, type, value);
   if (e.lengths != e.few) free(e.lengths);
   if (done) return OPD_OK;
   opd_outbox_undo(outbox, before);
   if (e.misfit) return opd_fail(err, OPD_INTERNAL, "a value does not fit in %s", e.misfit->name);
   return opd_fail(err, OPD_RESOURCE_EXHAUSTED,
                   "cannot encode a message: out of memory, or it has 2 GiB or more");
+}
+
+opd_status opd_pb_encode(opd_outbox *outbox, const opd_pb_type *type, const opd_value *value,
+                         opd_error *err) {
+  return encode(outbox, OPD_PB_PREFIX_SIZE, type, value, err);
+}
+
+opd_status opd_pb_encode_bare(opd_outbox *outbox, const opd_pb_type *type, const opd_value *value,
+                              opd_error *err) {
+  return encode(outbox, 0, type, value, err);
 }

@@ -27,4 +27,8 @@ enum { OPD_PB_PREFIX_SIZE = 5 };
 opd_status opd_pb_encode(opd_outbox *outbox, const opd_pb_type *type, const opd_value *value,
                          opd_error *err);
 
+/* The same with no prefix, as in a file. */
+opd_status opd_pb_encode_bare(opd_outbox *outbox, const opd_pb_type *type, const opd_value *value,
+                              opd_error *err);
+
 #endif

@@ -8,7 +8,8 @@
 #include "arena.h"
 
 /* Of each operand, and of the output: a Tensor, Number, Integer, List, String, or Any value. A
- * capital is required, a small letter may be left off, and `*` stands for any number of any kind. */
+ * capital is required, a small letter may be left off, and `*` stands for any number of any kind.
+ */
 /* clang-format off */
 #define OPD_OPCODES(X) /* id, number in a file, name, operands, outputs */ \
   X(CALL,     1,  "call",     "*",     "*") \
@@ -64,7 +65,12 @@ typedef struct {
 } opd_opcode_row;
 extern const opd_opcode_row opd_opcodes[OPD_OPCODE_END];
 
-enum { OPD_MAX_OPERAND_DEPTH = 8, OPD_MAX_OPERAND_STRING = 4096 };
+/* Past these a program is refused with OPD_RESOURCE_EXHAUSTED. */
+enum {
+  OPD_MAX_CODE_SIZE = 32 << 20, /* as text, and as bytes */
+  OPD_MAX_OPERAND_DEPTH = 8,
+  OPD_MAX_OPERAND_STRING = 4096, /* and a name or a source */
+};
 
 typedef struct opd_operand {
   enum { OPD_LITERAL, OPD_REGISTER, OPD_OPERAND_LIST } kind;

@@ -1,0 +1,203 @@
+/* A file is the length of its header, in 8 little-endian bytes, the header, and the data. The
+ * header is a JSON object that gives each tensor's dtype, shape and span of the data. */
+#include "safetensors.h"
+
+#include <inttypes.h>
+#include <jansson.h>
+#include <stdlib.h>
+
+#include "schema_scan.h"
+
+enum { LENGTH_SIZE = 8, MAX_JSON_DEPTH = 32 };
+
+static const char *const dtype_names[OPD_DTYPE_END] = {
+    [OPD_BOOL] = "BOOL", [OPD_U8] = "U8",   [OPD_I8] = "I8",   [OPD_I16] = "I16",
+    [OPD_I32] = "I32",   [OPD_I64] = "I64", [OPD_F16] = "F16", [OPD_BF16] = "BF16",
+    [OPD_F32] = "F32",   [OPD_F64] = "F64"};
+
+/* One tensor */
+
+static bool is_array_of_counts(const json_t *array) {
+  for (size_t i = 0; i < json_array_size(array); i++) {
+    const json_t *item = json_array_get(array, i);
+    if (!json_is_integer(item) || json_integer_value(item) < 0) return false;
+  }
+  return json_is_array(array);
+}
+
+static opd_status read_dtype(const json_t *name, opd_stored *out, opd_error *err) {
+  if (!json_is_string(name)) return opd_invalid(err, "'dtype' must be a string");
+  opd_bytes text = {json_string_value(name), json_string_length(name)};
+  for (out->dtype = OPD_NO_DTYPE + 1; out->dtype < OPD_DTYPE_END; out->dtype++)
+    if (opd_span_is(text, dtype_names[out->dtype])) return OPD_OK;
+  return opd_fail(err, OPD_UNIMPLEMENTED, "opd does not support the dtype %s", text.at);
+}
+
+static opd_status read_shape(opd_arena *arena, const json_t *shape, opd_stored *out,
+                             opd_error *err) {
+  if (!is_array_of_counts(shape)) return opd_invalid(err, "'shape' must be a list of sizes");
+  out->ndim = json_array_size(shape);
+  if (out->ndim > OPD_MAX_DIMS)
+    return opd_invalid(err, "%zu dimensions are past the limit of %d", out->ndim, OPD_MAX_DIMS);
+  int64_t *size = opd_arena_alloc(arena, out->ndim, sizeof *size);
+  if (!size) return opd_no_memory(err);
+  out->size = size;
+  int64_t bytes = (int64_t)opd_dtype_size(out->dtype);
+  for (size_t i = 0; i < out->ndim; i++) {
+    size[i] = json_integer_value(json_array_get(shape, i));
+    if (__builtin_mul_overflow(bytes, size[i], &bytes))
+      return opd_invalid(err, "the size of its shape overflows");
+  }
+  out->data.len = (size_t)bytes;
+  return OPD_OK;
+}
+
+static opd_status read_span(const json_t *offsets, opd_bytes data, opd_stored *out,
+                            opd_error *err) {
+  size_t begin = (size_t)json_integer_value(json_array_get(offsets, 0));
+  size_t end = (size_t)json_integer_value(json_array_get(offsets, 1));
+  if (!is_array_of_counts(offsets) || json_array_size(offsets) != 2 || begin > end)
+    return opd_invalid(err, "'data_offsets' must be [begin, end]");
+  if (end - begin != out->data.len)
+    return opd_invalid(err, "%s %s needs %zu bytes, and 'data_offsets' gives it %zu",
+                       dtype_names[out->dtype], opd_sizes(out->ndim, out->size).text, out->data.len,
+                       end - begin);
+  if (end > data.len)
+    return opd_invalid(err, "the file is cut short: its data has %zu bytes, and this ends at %zu",
+                       data.len, end);
+  out->data.at = data.at + begin;
+  return OPD_OK;
+}
+
+static opd_status read_tensor(opd_arena *arena, const json_t *entry, opd_bytes data,
+                              opd_stored *out, opd_error *err) {
+  if (!json_is_object(entry)) return opd_invalid(err, "its entry must be an object");
+  OPD_TRY(read_dtype(json_object_get(entry, "dtype"), out, err));
+  OPD_TRY(read_shape(arena, json_object_get(entry, "shape"), out, err));
+  return read_span(json_object_get(entry, "data_offsets"), data, out, err);
+}
+
+/* The header */
+
+static int by_place(const void *left, const void *right) {
+  opd_bytes a = ((const opd_stored *)left)->data, b = ((const opd_stored *)right)->data;
+  return a.at != b.at ? (a.at > b.at) - (a.at < b.at) : (a.len > b.len) - (a.len < b.len);
+}
+
+static int by_name(const void *left, const void *right) {
+  return strcmp(((const opd_stored *)left)->name, ((const opd_stored *)right)->name);
+}
+
+/* The format gives every byte of the data to exactly one tensor. */
+static opd_status check_cover(opd_stored *tensors, size_t count, opd_bytes data, opd_error *err) {
+  qsort(tensors, count, sizeof *tensors, by_place);
+  const char *next = data.at;
+  for (size_t i = 0; i < count; i++) {
+    const opd_stored *tensor = &tensors[i];
+    if (tensor->data.at < next)
+      return opd_invalid(err, "tensors '%s' and '%s' overlap", tensor[-1].name, tensor->name);
+    if (tensor->data.at > next)
+      return opd_invalid(err, "no tensor has the %td bytes before '%s'", tensor->data.at - next,
+                         tensor->name);
+    next += tensor->data.len;
+  }
+  if (next == data.at + data.len) return OPD_OK;
+  return opd_invalid(err, "no tensor has the last %td bytes", data.at + data.len - next);
+}
+
+static bool is_metadata(json_t *metadata) {
+  for (void *it = json_object_iter(metadata); it; it = json_object_iter_next(metadata, it))
+    if (!json_is_string(json_object_iter_value(it))) return false;
+  return json_is_object(metadata) || json_is_null(metadata);
+}
+
+static opd_status read_header(opd_arena *arena, json_t *header, opd_bytes data,
+                              opd_safetensors *out, opd_error *err) {
+  if (!json_is_object(header)) return opd_invalid(err, "the header must be a JSON object");
+  opd_stored *tensors = opd_arena_alloc(arena, json_object_size(header), sizeof *tensors);
+  if (!tensors) return opd_no_memory(err);
+  size_t count = 0;
+  for (void *it = json_object_iter(header); it; it = json_object_iter_next(header, it)) {
+    const char *name = json_object_iter_key(it);
+    json_t *entry = json_object_iter_value(it);
+    if (strcmp(name, "__metadata__") == 0) {
+      if (!is_metadata(entry)) return opd_invalid(err, "'%s' must be an object of strings", name);
+      continue;
+    }
+    opd_stored *tensor = &tensors[count++];
+    tensor->name = opd_arena_string(arena, name, strlen(name));
+    if (!tensor->name) return opd_no_memory(err);
+    OPD_TRY_AT(read_tensor(arena, entry, data, tensor, err), err, "tensor '%s'", name);
+  }
+  OPD_TRY(check_cover(tensors, count, data, err));
+  qsort(tensors, count, sizeof *tensors, by_name);
+  *out = (opd_safetensors){tensors, count};
+  return OPD_OK;
+}
+
+/* Jansson would recurse 2048 levels deep, which is more than a small stack has room for. */
+static bool is_shallow(const char *json, size_t len) {
+  bool quoted = false;
+  int depth = 0;
+  for (size_t i = 0; i < len && depth <= MAX_JSON_DEPTH; i++) {
+    char c = json[i];
+    if (c == '"') quoted = !quoted;
+    if (quoted)
+      i += c == '\\';
+    else
+      depth += (c == '[' || c == '{') - (c == ']' || c == '}');
+  }
+  return depth <= MAX_JSON_DEPTH;
+}
+
+static opd_status parse_header(opd_bytes text, json_t **out, opd_error *err) {
+  char *copy = malloc(text.len + 1); /* a client may still be able to write the file */
+  if (!copy) return opd_no_memory(err);
+  memcpy(copy, text.at, text.len);
+  json_error_t why = {.text = "it is nested too deeply"};
+  *out = is_shallow(copy, text.len)
+             ? json_loadb(copy, text.len, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &why)
+             : NULL;
+  free(copy);
+  return *out ? OPD_OK : opd_invalid(err, "the safetensors header is not valid: %s", why.text);
+}
+
+static bool starts_with(opd_bytes file, const char *prefix) {
+  return file.len >= strlen(prefix) && memcmp(file.at, prefix, strlen(prefix)) == 0;
+}
+
+/* Names the files that are most often given in its place. */
+static opd_status refuse_other(opd_bytes file, opd_error *err) {
+  const char *cause = starts_with(file, "version https://git-lfs") ? "it is a Git LFS pointer"
+                      : starts_with(file, "PK\3\4") ? "it is a zip archive, as torch.save writes"
+                      : file.len < LENGTH_SIZE + 2  ? "it is too short"
+                                                    : "it has no JSON header";
+  return opd_invalid(err, "not a safetensors file: %s", cause);
+}
+
+opd_status opd_safetensors_read(opd_arena *arena, opd_bytes file, opd_safetensors *out,
+                                opd_error *err) {
+  if (file.len < LENGTH_SIZE + 2) return refuse_other(file, err);
+  uint64_t len = 0;
+  for (int i = 0; i < LENGTH_SIZE; i++) len |= (uint64_t)(unsigned char)file.at[i] << 8 * i;
+  opd_bytes rest = {file.at + LENGTH_SIZE, file.len - LENGTH_SIZE};
+  if (len > rest.len && rest.at[0] != '{') return refuse_other(file, err);
+  if (len > OPD_MAX_SAFETENSORS_HEADER)
+    return opd_fail(err, OPD_RESOURCE_EXHAUSTED,
+                    "a safetensors header of %" PRIu64 " bytes is past the limit of %d MiB", len,
+                    OPD_MAX_SAFETENSORS_HEADER >> 20);
+  if (len > rest.len)
+    return opd_invalid(err, "the file is cut short: it has %zu of its header's %" PRIu64 " bytes",
+                       rest.len, len);
+  json_t *header;
+  OPD_TRY(parse_header((opd_bytes){rest.at, len}, &header, err));
+  opd_status status =
+      read_header(arena, header, (opd_bytes){rest.at + len, rest.len - len}, out, err);
+  json_decref(header);
+  return status;
+}
+
+const opd_stored *opd_safetensors_find(const opd_safetensors *file, const char *name) {
+  if (!file->len) return NULL;
+  return bsearch(&(opd_stored){.name = name}, file->at, file->len, sizeof *file->at, by_name);
+}
