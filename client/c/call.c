@@ -10,16 +10,6 @@ enum { MAX_CALL_FIELDS = 12 };
 
 static const opd_options defaults = {0};
 
-static void set_kwargs(opd_draft *draft, const opd_kwarg *kwargs, size_t count) {
-  opd_value *pairs = count ? opd_draft_values(draft, 2 * count) : NULL;
-  if (!pairs) return;
-  for (size_t i = 0; i < count; i++) {
-    pairs[2 * i] = opd_value_string(kwargs[i].name);
-    pairs[2 * i + 1] = kwargs[i].value;
-  }
-  opd_draft_value(draft, "kwargs", opd_value_map(pairs, count));
-}
-
 static void set_names(opd_draft *draft, const char *field, const char *text) {
   static const char separators[] = " ,";
   opd_value *names = text ? opd_draft_values(draft, strlen(text) / 2 + 1) : NULL;
@@ -60,7 +50,7 @@ static void set_call(opd_draft *draft, const char *op, const opd_value *args, si
                      const opd_options *options) {
   opd_draft_text(draft, "op", op);
   opd_draft_value(draft, "args", opd_value_list((opd_value *)args, nargs));
-  set_kwargs(draft, options->kwargs, options->nkwargs);
+  opd_draft_map(draft, "kwargs", options->kwargs, options->nkwargs);
   set_names(draft, "include", options->include);
   set_names(draft, "exclude", options->exclude);
   set_names(draft, "modes", options->modes);

@@ -135,13 +135,15 @@ static opd_status send_registration(opd_client *client, const opd_registration *
                                                                &hosted->schema, err));
     OPD_TRY(opd_schema_check_kernel(hosted->schema, r->kernel, err));
   }
-  opd_draft draft = opd_draft_new(client, 8, err);
+  opd_draft draft = opd_draft_new(client, 9, err);
   opd_draft_text(&draft, "op", r->op);
   opd_draft_text(&draft, "key", mode && !r->key ? opd_key_name(OPD_KEY_Python) : r->key);
   opd_draft_text(&draft, "kind",
                  r->cpu_fallback  ? "cpu"
                  : r->fallthrough ? "fallthrough"
+                 : r->program     ? "program"
                                   : "kernel");
+  opd_draft_text(&draft, "program", r->program);
   opd_draft_text(&draft, "mode", mode);
   opd_draft_text(&draft, "name", r->name);
   if (r->override) opd_draft_set(&draft, "override", opd_value_bool(true));
@@ -154,9 +156,10 @@ static opd_status send_registration(opd_client *client, const opd_registration *
 opd_status opd_host_register(opd_client *client, const opd_registration *registration,
                              opd_host_mode mode, int64_t *id, opd_error *err) {
   const opd_kernel *kernel = registration->kernel;
-  if ((kernel != NULL) + registration->fallthrough + registration->cpu_fallback != 1)
-    return opd_invalid(err,
-                       "a registration needs either `kernel`, `fallthrough` or `cpu_fallback`");
+  if (!!kernel + !!registration->program + registration->fallthrough + registration->cpu_fallback !=
+      1)
+    return opd_invalid(
+        err, "a registration needs either `kernel`, `program`, `fallthrough` or `cpu_fallback`");
   if (kernel && kernel->params && !registration->op)
     return opd_invalid(err, "a typed kernel needs an `op`: a fallback must suit every schema");
   if (!kernel) return send_registration(client, registration, mode.name, NULL, id, err);

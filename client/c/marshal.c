@@ -197,6 +197,16 @@ void opd_draft_value(opd_draft *draft, const char *name, opd_value value) {
   set_made(draft, name, status, wire);
 }
 
+void opd_draft_map(opd_draft *draft, const char *name, const opd_kwarg *items, size_t count) {
+  opd_value *pairs = count ? opd_draft_values(draft, 2 * count) : NULL;
+  if (!pairs) return;
+  for (size_t i = 0; i < count; i++) {
+    pairs[2 * i] = opd_value_string(items[i].name);
+    pairs[2 * i + 1] = items[i].value;
+  }
+  opd_draft_value(draft, name, opd_value_map(pairs, count));
+}
+
 void opd_draft_handle(opd_draft *draft, const char *name, opd_handle *handle) {
   if (draft->status != OPD_OK) return;
   opd_value wire = opd_value_none();

@@ -35,6 +35,8 @@ void opd_draft_set(opd_draft *draft, const char *name, opd_value value);
 void opd_draft_text(opd_draft *draft, const char *name, const char *text);
 /* Adds a field with each of its tensors in wire form. It waits for large ones to upload. */
 void opd_draft_value(opd_draft *draft, const char *name, opd_value value);
+/* The same for a map of `items`, unless there are none. */
+void opd_draft_map(opd_draft *draft, const char *name, const opd_kwarg *items, size_t count);
 /* Adds a field that holds `handle` as a tensor. It must be this client's. */
 void opd_draft_handle(opd_draft *draft, const char *name, opd_handle *handle);
 /* Adds a field that holds a local tensor: whole, or only the bytes of its elements. */

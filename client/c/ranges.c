@@ -1,5 +1,8 @@
 #include "ranges.h"
 
+#include <errno.h>
+#include <unistd.h>
+
 #include "exchange.h"
 #include "local.h"
 #include "staging.h"
@@ -8,7 +11,8 @@ enum { UNDER_WAY = 4 };
 
 typedef struct {
   const opd_tensor *remote;
-  const opd_tensor *from; /* NULL when reading */
+  const opd_tensor *from; /* one of these three is set */
+  const int *file;
   char *to;
 } movement;
 
@@ -28,20 +32,40 @@ static opd_status cut(const opd_tensor *from, const piece *p, opd_tensor **out, 
   return OPD_OK;
 }
 
+static opd_status read_file(int file, const piece *p, char *to, opd_error *err) {
+  for (int64_t done = 0; done < p->count;) {
+    ssize_t got = pread(file, to + done, (size_t)(p->count - done), p->start + done);
+    if (got == 0) return opd_fail(err, OPD_DATA_LOSS, "it shrank while it was read");
+    if (got < 0 && errno != EINTR) return opd_fail(err, OPD_DATA_LOSS, "%s", strerror(errno));
+    if (got > 0) done += got;
+  }
+  return OPD_OK;
+}
+
+/* Puts the elements to be written in the piece's place, or if it has none, in a new tensor. */
+static opd_status fill(const movement *m, const piece *p, opd_tensor **out, opd_error *err) {
+  if (m->file) {
+    if (!p->place) OPD_TRY(opd_tensor_from_array(OPD_U8, 1, &p->count, NULL, out, err));
+    return read_file(*m->file, p, (p->place ? p->place->tensor : *out)->data, err);
+  }
+  if (!p->place) return cut(m->from, p, out, err);
+  opd_local_gather_range(m->from, p->start, p->count, p->place->tensor->data);
+  return OPD_OK;
+}
+
 static opd_status begin(const movement *m, piece *p, opd_error *err) {
   opd_handle *handle = opd_handle_of(m->remote);
   p->place = opd_staging_for_range(handle->client, m->remote->dtype, p->count);
   opd_tensor *elements = NULL;
-  if (m->from && p->place)
-    opd_local_gather_range(m->from, p->start, p->count, p->place->tensor->data);
-  else if (m->from)
-    OPD_TRY(cut(m->from, p, &elements, err));
-  opd_draft draft = opd_draft_about(handle->client, handle, 3, err);
-  opd_draft_set(&draft, "start", opd_value_int(p->start));
-  if (!m->from) opd_draft_set(&draft, "count", opd_value_int(p->count));
-  if (elements) opd_draft_set(&draft, "data", opd_value_tensor(elements));
-  if (p->place) opd_draft_placed(&draft, m->from ? "from" : "into", p->place->tensor);
-  opd_status status = opd_exchange_begin(&draft, m->from ? "write" : "get", &p->pending);
+  opd_status status = m->to ? OPD_OK : fill(m, p, &elements, err);
+  if (status == OPD_OK) {
+    opd_draft draft = opd_draft_about(handle->client, handle, 3, err);
+    opd_draft_set(&draft, "start", opd_value_int(p->start));
+    if (m->to) opd_draft_set(&draft, "count", opd_value_int(p->count));
+    if (elements) opd_draft_set(&draft, "data", opd_value_tensor(elements));
+    if (p->place) opd_draft_placed(&draft, m->to ? "into" : "from", p->place->tensor);
+    status = opd_exchange_begin(&draft, m->to ? "get" : "write", &p->pending);
+  }
   opd_tensor_release(elements);
   if (status != OPD_OK) opd_staging_give(p->place);
   opd_exchange_send(handle->client); /* so that the two sides copy at the same time */
@@ -49,10 +73,10 @@ static opd_status begin(const movement *m, piece *p, opd_error *err) {
 }
 
 static opd_status finish(const movement *m, piece *p, opd_error *err) {
-  char *to = m->from ? NULL : m->to + (size_t)p->start * opd_dtype_size(m->remote->dtype);
-  if (m->from || p->place) {
+  char *to = m->to ? m->to + (size_t)p->start * opd_dtype_size(m->remote->dtype) : NULL;
+  if (!to || p->place) {
     opd_status status = opd_exchange_finish(&p->pending, NULL, err);
-    if (status == OPD_OK && !m->from) opd_local_gather(p->place->tensor, to);
+    if (status == OPD_OK && to) opd_local_gather(p->place->tensor, to);
     opd_staging_give(p->place);
     return status;
   }
@@ -93,6 +117,11 @@ opd_status opd_ranges_write(const opd_tensor *remote, const opd_tensor *local, o
   return move(&(movement){remote, .from = local}, err);
 }
 
+opd_status opd_ranges_write_file(const opd_tensor *remote, int file, opd_error *err) {
+  return move(&(movement){remote, .file = &file}, err);
+}
+
 opd_status opd_ranges_read(const opd_tensor *remote, void *elements, opd_error *err) {
+  if (remote->numel && !elements) return opd_invalid(err, "there is no room for the elements");
   return move(&(movement){remote, .to = elements}, err);
 }

@@ -11,4 +11,7 @@ opd_status opd_ranges_write(const opd_tensor *remote, const opd_tensor *local, o
 /* `elements` get them in row-major order. */
 opd_status opd_ranges_read(const opd_tensor *remote, void *elements, opd_error *err);
 
+/* Fills a uint8 tensor from the start of an open file. */
+opd_status opd_ranges_write_file(const opd_tensor *remote, int file, opd_error *err);
+
 #endif

@@ -1,6 +1,10 @@
 #include "transfer.h"
 
+#include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include "exchange.h"
 #include "local.h"
@@ -81,6 +85,21 @@ opd_status opd_transfer_put(opd_client *client, const opd_tensor *local, bool st
   return deliver(remote, opd_ranges_write(remote, local, err), out);
 }
 
+static opd_status put_file(opd_client *client, int file, opd_tensor **out, opd_error *err) {
+  struct stat about;
+  if (file < 0 || fstat(file, &about) != 0)
+    return opd_fail(err, errno == ENOENT ? OPD_NOT_FOUND : OPD_FAILED_PRECONDITION, "%s",
+                    strerror(errno));
+  if (!S_ISREG(about.st_mode)) return opd_invalid(err, "it is not a regular file");
+  int64_t size = about.st_size;
+  opd_draft draft = draft_binding(client, false, err);
+  opd_draft_text(&draft, "dtype", opd_dtype_name(OPD_U8));
+  opd_draft_set(&draft, "shape", opd_value_ints(&size, 1));
+  opd_tensor *remote;
+  OPD_TRY(ask_for_handle(&draft, "allocate", &remote));
+  return deliver(remote, opd_ranges_write_file(remote, file, err), out);
+}
+
 opd_status opd_transfer_write(opd_client *client, opd_handle *handle, const opd_tensor *local,
                               opd_error *err) {
   opd_draft draft = opd_draft_about(client, handle, 1, err);
@@ -149,6 +168,16 @@ opd_status opd_put(opd_client *client, const opd_tensor *tensor, opd_tensor **ha
   *handle = NULL;
   opd_client_enter(client);
   return opd_client_leave(client, opd_transfer_put(client, tensor, false, handle, err));
+}
+
+opd_status opd_put_file(opd_client *client, const char *path, opd_tensor **handle, opd_error *err) {
+  *handle = NULL;
+  opd_client_enter(client);
+  int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* a pipe would wait for a writer */
+  opd_status status = put_file(client, file, handle, err);
+  if (file >= 0) close(file);
+  if (status != OPD_OK) opd_error_prefix(err, "%s", path);
+  return opd_client_leave(client, status);
 }
 
 opd_status opd_get(opd_client *client, const opd_tensor *handle, opd_tensor **out, opd_error *err) {

@@ -35,6 +35,18 @@ static const command commands[] = {
      "Operands are those of 'call'. Keys are in the order that a call meets them.\n\n"
      "  opctl explain add '[1,2]' '[3,4]' --include profiler\n"
      "  opctl explain ones 2,3 device=meta\n"},
+    {"load", "NAME FILE", 2, 2, opctl_load, "Publish a model or a program, for every client",
+     "FILE is a model file, a program's text, or the bytes that 'opctl asm' makes of that. It\n"
+     "becomes the operator program::NAME, until 'opctl unload' or the end of the daemon.\n\n"
+     "  opctl load minilm minilm.safetensors --replace\n"
+     "  opctl load mlp mlp.txt --weights mlp.safetensors\n"},
+    {"run", "NAME [VALUE...] [NAME=VALUE...]", 1, SIZE_MAX, opctl_run_program,
+     "Call a program and print its results",
+     "Operands are those of 'call'.\n\n"
+     "  opctl run minilm @ids.npy @mask.npy --out embedding.npy\n"},
+    {"programs", "", 0, 0, opctl_programs, "List the programs, with their sizes and schemas"},
+    {"unload", "NAME", 1, 1, opctl_unload, "Remove a published program",
+     "Calls that are running finish.\n"},
     {"watch", "", 0, 0, opctl_watch, "Print the calls of all clients as they end, until stopped",
      "A nested call comes before its parent. A call must pass every filter. If this can't keep\n"
      "up, it says how many calls it lost; callers never wait for it.\n\n"
@@ -65,7 +77,8 @@ static const command commands[] = {
      "threshold is missed.\n\n"
      "  opctl bench --op add --shape 4 --pipeline 1,8,64\n"
      "  opctl bench --op mm --shape NxN --size 16,64,256 --html mm.html\n"
-     "  opctl bench --op softmax --shape 8x512 dim=0 --rate 10k --max-p99 1ms --json\n"},
+     "  opctl bench --op softmax --shape 8x512 dim=0 --rate 10k --max-p99 1ms --json\n"
+     "  opctl bench --op program::minilm input_ids=@ids.npy attention_mask=@mask.npy\n"},
 };
 
 #define COUNT(array) (sizeof(array) / sizeof *(array))
@@ -78,7 +91,7 @@ static void print_help(const command *chosen) {
   } else {
     puts("Usage: opctl COMMAND [OPTION...] [OPERAND...]\n\nCommands, each with its own --help:");
     for (size_t i = 0; i < COUNT(commands); i++)
-      printf("  %-9s%s\n", commands[i].name, commands[i].summary);
+      printf("  %-10s%s\n", commands[i].name, commands[i].summary);
   }
   puts("\nOptions:");
   opctl_options_print(chosen ? chosen->name : NULL);

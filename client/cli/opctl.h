@@ -43,6 +43,9 @@ opd_status opctl_connect(opctl_session *session);
 opd_status opctl_ask(opctl_session *session, const char *method, const opd_kwarg *fields,
                      size_t nfields, const opd_value **result);
 
+/* Gives a handle on a file's bytes, likewise. */
+opd_status opctl_put_file(opctl_session *session, const char *path, opd_tensor **out);
+
 /* The names of all operators, sorted. */
 opd_status opctl_list_operators(opctl_session *session, opd_list *out);
 
@@ -54,6 +57,10 @@ opd_status opctl_ask_of_call(opctl_session *session, const char *method, const o
 
 opd_status opctl_call(opctl_session *session);
 opd_status opctl_explain(opctl_session *session);
+opd_status opctl_load(opctl_session *session);
+opd_status opctl_run_program(opctl_session *session);
+opd_status opctl_programs(opctl_session *session);
+opd_status opctl_unload(opctl_session *session);
 opd_status opctl_watch(opctl_session *session);
 opd_status opctl_layers(opctl_session *session);
 opd_status opctl_bench(opctl_session *session);

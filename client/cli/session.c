@@ -49,6 +49,15 @@ opd_status opctl_ask(opctl_session *session, const char *method, const opd_kwarg
   return opd_arena_defer(session->arena, clear_value, answer, session->err);
 }
 
+opd_status opctl_put_file(opctl_session *session, const char *path, opd_tensor **out) {
+  watch_daemon(session);
+  opd_status status = opctl_connect(session);
+  if (status == OPD_OK) status = opd_put_file(session->client, path, out, session->err);
+  alarm(0);
+  OPD_TRY(status);
+  return opd_arena_own(session->arena, *out, session->err);
+}
+
 static int by_text(const void *a, const void *b) {
   return strcmp(((const opd_value *)a)->string.at, ((const opd_value *)b)->string.at);
 }

@@ -64,6 +64,10 @@ OPD_API opd_status opd_tensor_to_array(const opd_tensor *tensor, opd_dtype dtype
 OPD_API opd_status opd_put(opd_client *client, const opd_tensor *tensor, opd_tensor **handle,
                            opd_error *err);
 
+/* Copies a regular file's bytes to the daemon, as a uint8 tensor, a few ranges at a time. */
+OPD_API opd_status opd_put_file(opd_client *client, const char *path, opd_tensor **handle,
+                                opd_error *err);
+
 /* Copies a handle's elements to a new, contiguous, local tensor. */
 OPD_API opd_status opd_get(opd_client *client, const opd_tensor *handle, opd_tensor **out,
                            opd_error *err);
@@ -145,6 +149,7 @@ typedef struct {
   bool handles_only;        /* the kernel gets handles, and no elements cross the socket */
   bool cpu_fallback;        /* in place of a kernel, at a backend: the CPU's kernels serve it */
   const char *name;         /* what messages call a mode's handler; may be NULL */
+  const char *program;      /* in place of a kernel: the name of a loaded program */
 } opd_registration;
 
 /* Each of these lasts until opd_unregister or the end of the connection. `id` may be NULL. */
@@ -171,6 +176,36 @@ OPD_API opd_status opd_ctx_pass(opd_ctx *cx);
 
 /* The client that hosts a running kernel. */
 OPD_API opd_client *opd_ctx_client(const opd_ctx *cx);
+
+/* Programs
+ *
+ * A program that is loaded under NAME is the operator "program::NAME", which opd_call runs. */
+
+/* Set `text` or `bytes`, unless `weights` is a model file. The rest may be zeros. */
+typedef struct {
+  const char *name; /* else the daemon picks one */
+  const char *text;
+  opd_bytes bytes;          /* what `opctl asm` makes of a text */
+  opd_tensor *weights;      /* a safetensors file, as from opd_put_file */
+  const opd_kwarg *tensors; /* more weights, by name */
+  size_t ntensors;
+  bool publish; /* it lasts until opd_unload, not until opd_unregister or opd_disconnect */
+  bool replace; /* it takes the place of a published program of that name */
+} opd_program;
+
+/* `result` may be NULL. It is a map of `op`, `schema` and, unless published, `registration`. */
+OPD_API opd_status opd_load(opd_client *client, const opd_program *program, opd_value *result,
+                            opd_error *err);
+
+/* Publishes the model file at `path`. The daemon gets its bytes, and never sees the path. */
+OPD_API opd_status opd_publish(opd_client *client, const char *name, const char *path, bool replace,
+                               opd_error *err);
+
+/* Removes a published program. Calls that are running finish. */
+OPD_API opd_status opd_unload(opd_client *client, const char *name, opd_error *err);
+
+/* Gives a list of the protocol's maps, one for each program of any client. */
+OPD_API opd_status opd_programs(opd_client *client, opd_value *result, opd_error *err);
 
 /* Layers
  *
