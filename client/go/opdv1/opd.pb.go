@@ -1568,7 +1568,9 @@ type RegisterRequest struct {
 	// At the key "Python": makes this a handler of that mode.
 	Mode string `protobuf:"bytes,7,opt,name=mode,proto3" json:"mode,omitempty"`
 	// What messages call the handler.
-	Name          string `protobuf:"bytes,8,opt,name=name,proto3" json:"name,omitempty"`
+	Name string `protobuf:"bytes,8,opt,name=name,proto3" json:"name,omitempty"`
+	// With the kind "program": the name of the loaded program that is to be the kernel.
+	Program       string `protobuf:"bytes,9,opt,name=program,proto3" json:"program,omitempty"`
 	Stream        int64  `protobuf:"varint,13,opt,name=stream,proto3" json:"stream,omitempty"`
 	TimeoutMs     *int64 `protobuf:"varint,14,opt,name=timeout_ms,json=timeoutMs,proto3,oneof" json:"timeout_ms,omitempty"`
 	Parent        int64  `protobuf:"varint,15,opt,name=parent,proto3" json:"parent,omitempty"`
@@ -1658,6 +1660,13 @@ func (x *RegisterRequest) GetMode() string {
 func (x *RegisterRequest) GetName() string {
 	if x != nil {
 		return x.Name
+	}
+	return ""
+}
+
+func (x *RegisterRequest) GetProgram() string {
+	if x != nil {
+		return x.Program
 	}
 	return ""
 }
@@ -2121,6 +2130,670 @@ func (x *CreateLevelRequest) GetParent() int64 {
 	return 0
 }
 
+type LoadRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Set one of these two, unless `weights` is a model file.
+	Text *string `protobuf:"bytes,1,opt,name=text,proto3,oneof" json:"text,omitempty"`
+	// A Program of program.proto.
+	Program []byte `protobuf:"bytes,2,opt,name=program,proto3,oneof" json:"program,omitempty"`
+	// The bytes of a safetensors file, as uint8.
+	Weights *Tensor `protobuf:"bytes,3,opt,name=weights,proto3" json:"weights,omitempty"`
+	// More weights, by name.
+	Tensors map[string]*Value `protobuf:"bytes,4,rep,name=tensors,proto3" json:"tensors,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Name    string            `protobuf:"bytes,5,opt,name=name,proto3" json:"name,omitempty"`
+	// It outlasts the session.
+	Publish bool `protobuf:"varint,6,opt,name=publish,proto3" json:"publish,omitempty"`
+	// It takes the place of a published program of that name.
+	Replace       bool   `protobuf:"varint,7,opt,name=replace,proto3" json:"replace,omitempty"`
+	Stream        int64  `protobuf:"varint,13,opt,name=stream,proto3" json:"stream,omitempty"`
+	TimeoutMs     *int64 `protobuf:"varint,14,opt,name=timeout_ms,json=timeoutMs,proto3,oneof" json:"timeout_ms,omitempty"`
+	Parent        int64  `protobuf:"varint,15,opt,name=parent,proto3" json:"parent,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LoadRequest) Reset() {
+	*x = LoadRequest{}
+	mi := &file_opd_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LoadRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LoadRequest) ProtoMessage() {}
+
+func (x *LoadRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_opd_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LoadRequest.ProtoReflect.Descriptor instead.
+func (*LoadRequest) Descriptor() ([]byte, []int) {
+	return file_opd_proto_rawDescGZIP(), []int{25}
+}
+
+func (x *LoadRequest) GetText() string {
+	if x != nil && x.Text != nil {
+		return *x.Text
+	}
+	return ""
+}
+
+func (x *LoadRequest) GetProgram() []byte {
+	if x != nil {
+		return x.Program
+	}
+	return nil
+}
+
+func (x *LoadRequest) GetWeights() *Tensor {
+	if x != nil {
+		return x.Weights
+	}
+	return nil
+}
+
+func (x *LoadRequest) GetTensors() map[string]*Value {
+	if x != nil {
+		return x.Tensors
+	}
+	return nil
+}
+
+func (x *LoadRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *LoadRequest) GetPublish() bool {
+	if x != nil {
+		return x.Publish
+	}
+	return false
+}
+
+func (x *LoadRequest) GetReplace() bool {
+	if x != nil {
+		return x.Replace
+	}
+	return false
+}
+
+func (x *LoadRequest) GetStream() int64 {
+	if x != nil {
+		return x.Stream
+	}
+	return 0
+}
+
+func (x *LoadRequest) GetTimeoutMs() int64 {
+	if x != nil && x.TimeoutMs != nil {
+		return *x.TimeoutMs
+	}
+	return 0
+}
+
+func (x *LoadRequest) GetParent() int64 {
+	if x != nil {
+		return x.Parent
+	}
+	return 0
+}
+
+type Loaded struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// What to call, as in "program::embed".
+	Op     string `protobuf:"bytes,1,opt,name=op,proto3" json:"op,omitempty"`
+	Schema string `protobuf:"bytes,2,opt,name=schema,proto3" json:"schema,omitempty"`
+	// Absent if it is published.
+	Registration  *int64 `protobuf:"varint,3,opt,name=registration,proto3,oneof" json:"registration,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Loaded) Reset() {
+	*x = Loaded{}
+	mi := &file_opd_proto_msgTypes[26]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Loaded) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Loaded) ProtoMessage() {}
+
+func (x *Loaded) ProtoReflect() protoreflect.Message {
+	mi := &file_opd_proto_msgTypes[26]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Loaded.ProtoReflect.Descriptor instead.
+func (*Loaded) Descriptor() ([]byte, []int) {
+	return file_opd_proto_rawDescGZIP(), []int{26}
+}
+
+func (x *Loaded) GetOp() string {
+	if x != nil {
+		return x.Op
+	}
+	return ""
+}
+
+func (x *Loaded) GetSchema() string {
+	if x != nil {
+		return x.Schema
+	}
+	return ""
+}
+
+func (x *Loaded) GetRegistration() int64 {
+	if x != nil && x.Registration != nil {
+		return *x.Registration
+	}
+	return 0
+}
+
+type UnloadRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Stream        int64                  `protobuf:"varint,13,opt,name=stream,proto3" json:"stream,omitempty"`
+	TimeoutMs     *int64                 `protobuf:"varint,14,opt,name=timeout_ms,json=timeoutMs,proto3,oneof" json:"timeout_ms,omitempty"`
+	Parent        int64                  `protobuf:"varint,15,opt,name=parent,proto3" json:"parent,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UnloadRequest) Reset() {
+	*x = UnloadRequest{}
+	mi := &file_opd_proto_msgTypes[27]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UnloadRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UnloadRequest) ProtoMessage() {}
+
+func (x *UnloadRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_opd_proto_msgTypes[27]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UnloadRequest.ProtoReflect.Descriptor instead.
+func (*UnloadRequest) Descriptor() ([]byte, []int) {
+	return file_opd_proto_rawDescGZIP(), []int{27}
+}
+
+func (x *UnloadRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *UnloadRequest) GetStream() int64 {
+	if x != nil {
+		return x.Stream
+	}
+	return 0
+}
+
+func (x *UnloadRequest) GetTimeoutMs() int64 {
+	if x != nil && x.TimeoutMs != nil {
+		return *x.TimeoutMs
+	}
+	return 0
+}
+
+func (x *UnloadRequest) GetParent() int64 {
+	if x != nil {
+		return x.Parent
+	}
+	return 0
+}
+
+type ProgramsRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Stream        int64                  `protobuf:"varint,13,opt,name=stream,proto3" json:"stream,omitempty"`
+	TimeoutMs     *int64                 `protobuf:"varint,14,opt,name=timeout_ms,json=timeoutMs,proto3,oneof" json:"timeout_ms,omitempty"`
+	Parent        int64                  `protobuf:"varint,15,opt,name=parent,proto3" json:"parent,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ProgramsRequest) Reset() {
+	*x = ProgramsRequest{}
+	mi := &file_opd_proto_msgTypes[28]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ProgramsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ProgramsRequest) ProtoMessage() {}
+
+func (x *ProgramsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_opd_proto_msgTypes[28]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ProgramsRequest.ProtoReflect.Descriptor instead.
+func (*ProgramsRequest) Descriptor() ([]byte, []int) {
+	return file_opd_proto_rawDescGZIP(), []int{28}
+}
+
+func (x *ProgramsRequest) GetStream() int64 {
+	if x != nil {
+		return x.Stream
+	}
+	return 0
+}
+
+func (x *ProgramsRequest) GetTimeoutMs() int64 {
+	if x != nil && x.TimeoutMs != nil {
+		return *x.TimeoutMs
+	}
+	return 0
+}
+
+func (x *ProgramsRequest) GetParent() int64 {
+	if x != nil {
+		return x.Parent
+	}
+	return 0
+}
+
+type ProgramsResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Programs      []*ProgramSummary      `protobuf:"bytes,1,rep,name=programs,proto3" json:"programs,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ProgramsResponse) Reset() {
+	*x = ProgramsResponse{}
+	mi := &file_opd_proto_msgTypes[29]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ProgramsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ProgramsResponse) ProtoMessage() {}
+
+func (x *ProgramsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_opd_proto_msgTypes[29]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ProgramsResponse.ProtoReflect.Descriptor instead.
+func (*ProgramsResponse) Descriptor() ([]byte, []int) {
+	return file_opd_proto_rawDescGZIP(), []int{29}
+}
+
+func (x *ProgramsResponse) GetPrograms() []*ProgramSummary {
+	if x != nil {
+		return x.Programs
+	}
+	return nil
+}
+
+type ProgramSummary struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Op            string                 `protobuf:"bytes,2,opt,name=op,proto3" json:"op,omitempty"`
+	Schema        string                 `protobuf:"bytes,3,opt,name=schema,proto3" json:"schema,omitempty"`
+	Instructions  int64                  `protobuf:"varint,4,opt,name=instructions,proto3" json:"instructions,omitempty"`
+	WeightBytes   int64                  `protobuf:"varint,5,opt,name=weight_bytes,json=weightBytes,proto3" json:"weight_bytes,omitempty"`
+	Published     bool                   `protobuf:"varint,6,opt,name=published,proto3" json:"published,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ProgramSummary) Reset() {
+	*x = ProgramSummary{}
+	mi := &file_opd_proto_msgTypes[30]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ProgramSummary) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ProgramSummary) ProtoMessage() {}
+
+func (x *ProgramSummary) ProtoReflect() protoreflect.Message {
+	mi := &file_opd_proto_msgTypes[30]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ProgramSummary.ProtoReflect.Descriptor instead.
+func (*ProgramSummary) Descriptor() ([]byte, []int) {
+	return file_opd_proto_rawDescGZIP(), []int{30}
+}
+
+func (x *ProgramSummary) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ProgramSummary) GetOp() string {
+	if x != nil {
+		return x.Op
+	}
+	return ""
+}
+
+func (x *ProgramSummary) GetSchema() string {
+	if x != nil {
+		return x.Schema
+	}
+	return ""
+}
+
+func (x *ProgramSummary) GetInstructions() int64 {
+	if x != nil {
+		return x.Instructions
+	}
+	return 0
+}
+
+func (x *ProgramSummary) GetWeightBytes() int64 {
+	if x != nil {
+		return x.WeightBytes
+	}
+	return 0
+}
+
+func (x *ProgramSummary) GetPublished() bool {
+	if x != nil {
+		return x.Published
+	}
+	return false
+}
+
+type AssembleRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Text          string                 `protobuf:"bytes,1,opt,name=text,proto3" json:"text,omitempty"`
+	Stream        int64                  `protobuf:"varint,13,opt,name=stream,proto3" json:"stream,omitempty"`
+	TimeoutMs     *int64                 `protobuf:"varint,14,opt,name=timeout_ms,json=timeoutMs,proto3,oneof" json:"timeout_ms,omitempty"`
+	Parent        int64                  `protobuf:"varint,15,opt,name=parent,proto3" json:"parent,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AssembleRequest) Reset() {
+	*x = AssembleRequest{}
+	mi := &file_opd_proto_msgTypes[31]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AssembleRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AssembleRequest) ProtoMessage() {}
+
+func (x *AssembleRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_opd_proto_msgTypes[31]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AssembleRequest.ProtoReflect.Descriptor instead.
+func (*AssembleRequest) Descriptor() ([]byte, []int) {
+	return file_opd_proto_rawDescGZIP(), []int{31}
+}
+
+func (x *AssembleRequest) GetText() string {
+	if x != nil {
+		return x.Text
+	}
+	return ""
+}
+
+func (x *AssembleRequest) GetStream() int64 {
+	if x != nil {
+		return x.Stream
+	}
+	return 0
+}
+
+func (x *AssembleRequest) GetTimeoutMs() int64 {
+	if x != nil && x.TimeoutMs != nil {
+		return *x.TimeoutMs
+	}
+	return 0
+}
+
+func (x *AssembleRequest) GetParent() int64 {
+	if x != nil {
+		return x.Parent
+	}
+	return 0
+}
+
+type AssembleResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Program       []byte                 `protobuf:"bytes,1,opt,name=program,proto3" json:"program,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AssembleResponse) Reset() {
+	*x = AssembleResponse{}
+	mi := &file_opd_proto_msgTypes[32]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AssembleResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AssembleResponse) ProtoMessage() {}
+
+func (x *AssembleResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_opd_proto_msgTypes[32]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AssembleResponse.ProtoReflect.Descriptor instead.
+func (*AssembleResponse) Descriptor() ([]byte, []int) {
+	return file_opd_proto_rawDescGZIP(), []int{32}
+}
+
+func (x *AssembleResponse) GetProgram() []byte {
+	if x != nil {
+		return x.Program
+	}
+	return nil
+}
+
+type DisassembleRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Stream        int64                  `protobuf:"varint,13,opt,name=stream,proto3" json:"stream,omitempty"`
+	TimeoutMs     *int64                 `protobuf:"varint,14,opt,name=timeout_ms,json=timeoutMs,proto3,oneof" json:"timeout_ms,omitempty"`
+	Parent        int64                  `protobuf:"varint,15,opt,name=parent,proto3" json:"parent,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DisassembleRequest) Reset() {
+	*x = DisassembleRequest{}
+	mi := &file_opd_proto_msgTypes[33]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DisassembleRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DisassembleRequest) ProtoMessage() {}
+
+func (x *DisassembleRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_opd_proto_msgTypes[33]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DisassembleRequest.ProtoReflect.Descriptor instead.
+func (*DisassembleRequest) Descriptor() ([]byte, []int) {
+	return file_opd_proto_rawDescGZIP(), []int{33}
+}
+
+func (x *DisassembleRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *DisassembleRequest) GetStream() int64 {
+	if x != nil {
+		return x.Stream
+	}
+	return 0
+}
+
+func (x *DisassembleRequest) GetTimeoutMs() int64 {
+	if x != nil && x.TimeoutMs != nil {
+		return *x.TimeoutMs
+	}
+	return 0
+}
+
+func (x *DisassembleRequest) GetParent() int64 {
+	if x != nil {
+		return x.Parent
+	}
+	return 0
+}
+
+type DisassembleResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Text          string                 `protobuf:"bytes,1,opt,name=text,proto3" json:"text,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DisassembleResponse) Reset() {
+	*x = DisassembleResponse{}
+	mi := &file_opd_proto_msgTypes[34]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DisassembleResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DisassembleResponse) ProtoMessage() {}
+
+func (x *DisassembleResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_opd_proto_msgTypes[34]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DisassembleResponse.ProtoReflect.Descriptor instead.
+func (*DisassembleResponse) Descriptor() ([]byte, []int) {
+	return file_opd_proto_rawDescGZIP(), []int{34}
+}
+
+func (x *DisassembleResponse) GetText() string {
+	if x != nil {
+		return x.Text
+	}
+	return ""
+}
+
 type SeedRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Seed          *int64                 `protobuf:"varint,1,opt,name=seed,proto3,oneof" json:"seed,omitempty"`
@@ -2133,7 +2806,7 @@ type SeedRequest struct {
 
 func (x *SeedRequest) Reset() {
 	*x = SeedRequest{}
-	mi := &file_opd_proto_msgTypes[25]
+	mi := &file_opd_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2145,7 +2818,7 @@ func (x *SeedRequest) String() string {
 func (*SeedRequest) ProtoMessage() {}
 
 func (x *SeedRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[25]
+	mi := &file_opd_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2158,7 +2831,7 @@ func (x *SeedRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SeedRequest.ProtoReflect.Descriptor instead.
 func (*SeedRequest) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{25}
+	return file_opd_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *SeedRequest) GetSeed() int64 {
@@ -2200,7 +2873,7 @@ type ReserveRequest struct {
 
 func (x *ReserveRequest) Reset() {
 	*x = ReserveRequest{}
-	mi := &file_opd_proto_msgTypes[26]
+	mi := &file_opd_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2212,7 +2885,7 @@ func (x *ReserveRequest) String() string {
 func (*ReserveRequest) ProtoMessage() {}
 
 func (x *ReserveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[26]
+	mi := &file_opd_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2225,7 +2898,7 @@ func (x *ReserveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReserveRequest.ProtoReflect.Descriptor instead.
 func (*ReserveRequest) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{26}
+	return file_opd_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *ReserveRequest) GetStream() int64 {
@@ -2260,7 +2933,7 @@ type Series struct {
 
 func (x *Series) Reset() {
 	*x = Series{}
-	mi := &file_opd_proto_msgTypes[27]
+	mi := &file_opd_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2272,7 +2945,7 @@ func (x *Series) String() string {
 func (*Series) ProtoMessage() {}
 
 func (x *Series) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[27]
+	mi := &file_opd_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2285,7 +2958,7 @@ func (x *Series) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Series.ProtoReflect.Descriptor instead.
 func (*Series) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{27}
+	return file_opd_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *Series) GetKey() int64 {
@@ -2313,7 +2986,7 @@ type InfoRequest struct {
 
 func (x *InfoRequest) Reset() {
 	*x = InfoRequest{}
-	mi := &file_opd_proto_msgTypes[28]
+	mi := &file_opd_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2325,7 +2998,7 @@ func (x *InfoRequest) String() string {
 func (*InfoRequest) ProtoMessage() {}
 
 func (x *InfoRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[28]
+	mi := &file_opd_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2338,7 +3011,7 @@ func (x *InfoRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InfoRequest.ProtoReflect.Descriptor instead.
 func (*InfoRequest) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{28}
+	return file_opd_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *InfoRequest) GetStream() int64 {
@@ -2375,7 +3048,7 @@ type InfoResponse struct {
 
 func (x *InfoResponse) Reset() {
 	*x = InfoResponse{}
-	mi := &file_opd_proto_msgTypes[29]
+	mi := &file_opd_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2387,7 +3060,7 @@ func (x *InfoResponse) String() string {
 func (*InfoResponse) ProtoMessage() {}
 
 func (x *InfoResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[29]
+	mi := &file_opd_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2400,7 +3073,7 @@ func (x *InfoResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InfoResponse.ProtoReflect.Descriptor instead.
 func (*InfoResponse) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{29}
+	return file_opd_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *InfoResponse) GetVersion() string {
@@ -2449,7 +3122,7 @@ type StatsRequest struct {
 
 func (x *StatsRequest) Reset() {
 	*x = StatsRequest{}
-	mi := &file_opd_proto_msgTypes[30]
+	mi := &file_opd_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2461,7 +3134,7 @@ func (x *StatsRequest) String() string {
 func (*StatsRequest) ProtoMessage() {}
 
 func (x *StatsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[30]
+	mi := &file_opd_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2474,7 +3147,7 @@ func (x *StatsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatsRequest.ProtoReflect.Descriptor instead.
 func (*StatsRequest) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{30}
+	return file_opd_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *StatsRequest) GetStream() int64 {
@@ -2521,7 +3194,7 @@ type StatsResponse struct {
 
 func (x *StatsResponse) Reset() {
 	*x = StatsResponse{}
-	mi := &file_opd_proto_msgTypes[31]
+	mi := &file_opd_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2533,7 +3206,7 @@ func (x *StatsResponse) String() string {
 func (*StatsResponse) ProtoMessage() {}
 
 func (x *StatsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[31]
+	mi := &file_opd_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2546,7 +3219,7 @@ func (x *StatsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatsResponse.ProtoReflect.Descriptor instead.
 func (*StatsResponse) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{31}
+	return file_opd_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *StatsResponse) GetConnections() int64 {
@@ -2638,7 +3311,7 @@ type FallbackCount struct {
 
 func (x *FallbackCount) Reset() {
 	*x = FallbackCount{}
-	mi := &file_opd_proto_msgTypes[32]
+	mi := &file_opd_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2650,7 +3323,7 @@ func (x *FallbackCount) String() string {
 func (*FallbackCount) ProtoMessage() {}
 
 func (x *FallbackCount) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[32]
+	mi := &file_opd_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2663,7 +3336,7 @@ func (x *FallbackCount) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FallbackCount.ProtoReflect.Descriptor instead.
 func (*FallbackCount) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{32}
+	return file_opd_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *FallbackCount) GetKey() string {
@@ -2698,7 +3371,7 @@ type OpsRequest struct {
 
 func (x *OpsRequest) Reset() {
 	*x = OpsRequest{}
-	mi := &file_opd_proto_msgTypes[33]
+	mi := &file_opd_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2710,7 +3383,7 @@ func (x *OpsRequest) String() string {
 func (*OpsRequest) ProtoMessage() {}
 
 func (x *OpsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[33]
+	mi := &file_opd_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2723,7 +3396,7 @@ func (x *OpsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OpsRequest.ProtoReflect.Descriptor instead.
 func (*OpsRequest) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{33}
+	return file_opd_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *OpsRequest) GetStream() int64 {
@@ -2756,7 +3429,7 @@ type OpsResponse struct {
 
 func (x *OpsResponse) Reset() {
 	*x = OpsResponse{}
-	mi := &file_opd_proto_msgTypes[34]
+	mi := &file_opd_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2768,7 +3441,7 @@ func (x *OpsResponse) String() string {
 func (*OpsResponse) ProtoMessage() {}
 
 func (x *OpsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[34]
+	mi := &file_opd_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2781,7 +3454,7 @@ func (x *OpsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OpsResponse.ProtoReflect.Descriptor instead.
 func (*OpsResponse) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{34}
+	return file_opd_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *OpsResponse) GetOps() []string {
@@ -2805,7 +3478,7 @@ type SchemaRequest struct {
 
 func (x *SchemaRequest) Reset() {
 	*x = SchemaRequest{}
-	mi := &file_opd_proto_msgTypes[35]
+	mi := &file_opd_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2817,7 +3490,7 @@ func (x *SchemaRequest) String() string {
 func (*SchemaRequest) ProtoMessage() {}
 
 func (x *SchemaRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[35]
+	mi := &file_opd_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2830,7 +3503,7 @@ func (x *SchemaRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SchemaRequest.ProtoReflect.Descriptor instead.
 func (*SchemaRequest) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{35}
+	return file_opd_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *SchemaRequest) GetOp() string {
@@ -2877,7 +3550,7 @@ type SchemaResponse struct {
 
 func (x *SchemaResponse) Reset() {
 	*x = SchemaResponse{}
-	mi := &file_opd_proto_msgTypes[36]
+	mi := &file_opd_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2889,7 +3562,7 @@ func (x *SchemaResponse) String() string {
 func (*SchemaResponse) ProtoMessage() {}
 
 func (x *SchemaResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[36]
+	mi := &file_opd_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2902,7 +3575,7 @@ func (x *SchemaResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SchemaResponse.ProtoReflect.Descriptor instead.
 func (*SchemaResponse) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{36}
+	return file_opd_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *SchemaResponse) GetSchema() string {
@@ -2924,7 +3597,7 @@ type TableRequest struct {
 
 func (x *TableRequest) Reset() {
 	*x = TableRequest{}
-	mi := &file_opd_proto_msgTypes[37]
+	mi := &file_opd_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2936,7 +3609,7 @@ func (x *TableRequest) String() string {
 func (*TableRequest) ProtoMessage() {}
 
 func (x *TableRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[37]
+	mi := &file_opd_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2949,7 +3622,7 @@ func (x *TableRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TableRequest.ProtoReflect.Descriptor instead.
 func (*TableRequest) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{37}
+	return file_opd_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *TableRequest) GetOp() string {
@@ -2990,7 +3663,7 @@ type TableResponse struct {
 
 func (x *TableResponse) Reset() {
 	*x = TableResponse{}
-	mi := &file_opd_proto_msgTypes[38]
+	mi := &file_opd_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3002,7 +3675,7 @@ func (x *TableResponse) String() string {
 func (*TableResponse) ProtoMessage() {}
 
 func (x *TableResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[38]
+	mi := &file_opd_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3015,7 +3688,7 @@ func (x *TableResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TableResponse.ProtoReflect.Descriptor instead.
 func (*TableResponse) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{38}
+	return file_opd_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *TableResponse) GetSlots() map[string]*Slot {
@@ -3037,7 +3710,7 @@ type Slot struct {
 
 func (x *Slot) Reset() {
 	*x = Slot{}
-	mi := &file_opd_proto_msgTypes[39]
+	mi := &file_opd_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3049,7 +3722,7 @@ func (x *Slot) String() string {
 func (*Slot) ProtoMessage() {}
 
 func (x *Slot) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[39]
+	mi := &file_opd_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3062,7 +3735,7 @@ func (x *Slot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Slot.ProtoReflect.Descriptor instead.
 func (*Slot) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{39}
+	return file_opd_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *Slot) GetKind() string {
@@ -3090,7 +3763,7 @@ type LayersRequest struct {
 
 func (x *LayersRequest) Reset() {
 	*x = LayersRequest{}
-	mi := &file_opd_proto_msgTypes[40]
+	mi := &file_opd_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3102,7 +3775,7 @@ func (x *LayersRequest) String() string {
 func (*LayersRequest) ProtoMessage() {}
 
 func (x *LayersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[40]
+	mi := &file_opd_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3115,7 +3788,7 @@ func (x *LayersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LayersRequest.ProtoReflect.Descriptor instead.
 func (*LayersRequest) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{40}
+	return file_opd_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *LayersRequest) GetStream() int64 {
@@ -3149,7 +3822,7 @@ type LayersResponse struct {
 
 func (x *LayersResponse) Reset() {
 	*x = LayersResponse{}
-	mi := &file_opd_proto_msgTypes[41]
+	mi := &file_opd_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3161,7 +3834,7 @@ func (x *LayersResponse) String() string {
 func (*LayersResponse) ProtoMessage() {}
 
 func (x *LayersResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[41]
+	mi := &file_opd_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3174,7 +3847,7 @@ func (x *LayersResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LayersResponse.ProtoReflect.Descriptor instead.
 func (*LayersResponse) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{41}
+	return file_opd_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *LayersResponse) GetLayers() []*Layer {
@@ -3200,7 +3873,7 @@ type Layer struct {
 
 func (x *Layer) Reset() {
 	*x = Layer{}
-	mi := &file_opd_proto_msgTypes[42]
+	mi := &file_opd_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3212,7 +3885,7 @@ func (x *Layer) String() string {
 func (*Layer) ProtoMessage() {}
 
 func (x *Layer) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[42]
+	mi := &file_opd_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3225,7 +3898,7 @@ func (x *Layer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Layer.ProtoReflect.Descriptor instead.
 func (*Layer) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{42}
+	return file_opd_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *Layer) GetKind() string {
@@ -3278,7 +3951,7 @@ type Identity struct {
 
 func (x *Identity) Reset() {
 	*x = Identity{}
-	mi := &file_opd_proto_msgTypes[43]
+	mi := &file_opd_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3290,7 +3963,7 @@ func (x *Identity) String() string {
 func (*Identity) ProtoMessage() {}
 
 func (x *Identity) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[43]
+	mi := &file_opd_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3303,7 +3976,7 @@ func (x *Identity) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Identity.ProtoReflect.Descriptor instead.
 func (*Identity) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{43}
+	return file_opd_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *Identity) GetKind() string {
@@ -3355,7 +4028,7 @@ type ExplainRequest struct {
 
 func (x *ExplainRequest) Reset() {
 	*x = ExplainRequest{}
-	mi := &file_opd_proto_msgTypes[44]
+	mi := &file_opd_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3367,7 +4040,7 @@ func (x *ExplainRequest) String() string {
 func (*ExplainRequest) ProtoMessage() {}
 
 func (x *ExplainRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[44]
+	mi := &file_opd_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3380,7 +4053,7 @@ func (x *ExplainRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExplainRequest.ProtoReflect.Descriptor instead.
 func (*ExplainRequest) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{44}
+	return file_opd_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *ExplainRequest) GetOp() string {
@@ -3487,7 +4160,7 @@ type Explanation struct {
 
 func (x *Explanation) Reset() {
 	*x = Explanation{}
-	mi := &file_opd_proto_msgTypes[45]
+	mi := &file_opd_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3499,7 +4172,7 @@ func (x *Explanation) String() string {
 func (*Explanation) ProtoMessage() {}
 
 func (x *Explanation) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[45]
+	mi := &file_opd_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3512,7 +4185,7 @@ func (x *Explanation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Explanation.ProtoReflect.Descriptor instead.
 func (*Explanation) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{45}
+	return file_opd_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *Explanation) GetOp() string {
@@ -3585,7 +4258,7 @@ type Step struct {
 
 func (x *Step) Reset() {
 	*x = Step{}
-	mi := &file_opd_proto_msgTypes[46]
+	mi := &file_opd_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3597,7 +4270,7 @@ func (x *Step) String() string {
 func (*Step) ProtoMessage() {}
 
 func (x *Step) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[46]
+	mi := &file_opd_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3610,7 +4283,7 @@ func (x *Step) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Step.ProtoReflect.Descriptor instead.
 func (*Step) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{46}
+	return file_opd_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *Step) GetKey() string {
@@ -3686,7 +4359,7 @@ type WatchRequest struct {
 
 func (x *WatchRequest) Reset() {
 	*x = WatchRequest{}
-	mi := &file_opd_proto_msgTypes[47]
+	mi := &file_opd_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3698,7 +4371,7 @@ func (x *WatchRequest) String() string {
 func (*WatchRequest) ProtoMessage() {}
 
 func (x *WatchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[47]
+	mi := &file_opd_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3711,7 +4384,7 @@ func (x *WatchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchRequest.ProtoReflect.Descriptor instead.
 func (*WatchRequest) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{47}
+	return file_opd_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *WatchRequest) GetOp() string {
@@ -3792,7 +4465,7 @@ type ReadWatchRequest struct {
 
 func (x *ReadWatchRequest) Reset() {
 	*x = ReadWatchRequest{}
-	mi := &file_opd_proto_msgTypes[48]
+	mi := &file_opd_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3804,7 +4477,7 @@ func (x *ReadWatchRequest) String() string {
 func (*ReadWatchRequest) ProtoMessage() {}
 
 func (x *ReadWatchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[48]
+	mi := &file_opd_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3817,7 +4490,7 @@ func (x *ReadWatchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadWatchRequest.ProtoReflect.Descriptor instead.
 func (*ReadWatchRequest) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{48}
+	return file_opd_proto_rawDescGZIP(), []int{58}
 }
 
 func (x *ReadWatchRequest) GetWatch() int64 {
@@ -3867,7 +4540,7 @@ type WatchedCalls struct {
 
 func (x *WatchedCalls) Reset() {
 	*x = WatchedCalls{}
-	mi := &file_opd_proto_msgTypes[49]
+	mi := &file_opd_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3879,7 +4552,7 @@ func (x *WatchedCalls) String() string {
 func (*WatchedCalls) ProtoMessage() {}
 
 func (x *WatchedCalls) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[49]
+	mi := &file_opd_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3892,7 +4565,7 @@ func (x *WatchedCalls) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchedCalls.ProtoReflect.Descriptor instead.
 func (*WatchedCalls) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{49}
+	return file_opd_proto_rawDescGZIP(), []int{59}
 }
 
 func (x *WatchedCalls) GetCalls() []*WatchedCall {
@@ -3936,7 +4609,7 @@ type WatchedCall struct {
 
 func (x *WatchedCall) Reset() {
 	*x = WatchedCall{}
-	mi := &file_opd_proto_msgTypes[50]
+	mi := &file_opd_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3948,7 +4621,7 @@ func (x *WatchedCall) String() string {
 func (*WatchedCall) ProtoMessage() {}
 
 func (x *WatchedCall) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[50]
+	mi := &file_opd_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3961,7 +4634,7 @@ func (x *WatchedCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchedCall.ProtoReflect.Descriptor instead.
 func (*WatchedCall) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{50}
+	return file_opd_proto_rawDescGZIP(), []int{60}
 }
 
 func (x *WatchedCall) GetCall() int64 {
@@ -4052,7 +4725,7 @@ type WatchedTensor struct {
 
 func (x *WatchedTensor) Reset() {
 	*x = WatchedTensor{}
-	mi := &file_opd_proto_msgTypes[51]
+	mi := &file_opd_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4064,7 +4737,7 @@ func (x *WatchedTensor) String() string {
 func (*WatchedTensor) ProtoMessage() {}
 
 func (x *WatchedTensor) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[51]
+	mi := &file_opd_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4077,7 +4750,7 @@ func (x *WatchedTensor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchedTensor.ProtoReflect.Descriptor instead.
 func (*WatchedTensor) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{51}
+	return file_opd_proto_rawDescGZIP(), []int{61}
 }
 
 func (x *WatchedTensor) GetDtype() string {
@@ -4138,6 +4811,11 @@ type SessionRequest struct {
 	//	*SessionRequest_Explain
 	//	*SessionRequest_Watch
 	//	*SessionRequest_ReadWatch
+	//	*SessionRequest_Load
+	//	*SessionRequest_Unload
+	//	*SessionRequest_Programs
+	//	*SessionRequest_Assemble
+	//	*SessionRequest_Disassemble
 	Body          isSessionRequest_Body `protobuf_oneof:"body"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -4145,7 +4823,7 @@ type SessionRequest struct {
 
 func (x *SessionRequest) Reset() {
 	*x = SessionRequest{}
-	mi := &file_opd_proto_msgTypes[52]
+	mi := &file_opd_proto_msgTypes[62]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4157,7 +4835,7 @@ func (x *SessionRequest) String() string {
 func (*SessionRequest) ProtoMessage() {}
 
 func (x *SessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[52]
+	mi := &file_opd_proto_msgTypes[62]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4170,7 +4848,7 @@ func (x *SessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SessionRequest.ProtoReflect.Descriptor instead.
 func (*SessionRequest) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{52}
+	return file_opd_proto_rawDescGZIP(), []int{62}
 }
 
 func (x *SessionRequest) GetId() int64 {
@@ -4455,6 +5133,51 @@ func (x *SessionRequest) GetReadWatch() *ReadWatchRequest {
 	return nil
 }
 
+func (x *SessionRequest) GetLoad() *LoadRequest {
+	if x != nil {
+		if x, ok := x.Body.(*SessionRequest_Load); ok {
+			return x.Load
+		}
+	}
+	return nil
+}
+
+func (x *SessionRequest) GetUnload() *UnloadRequest {
+	if x != nil {
+		if x, ok := x.Body.(*SessionRequest_Unload); ok {
+			return x.Unload
+		}
+	}
+	return nil
+}
+
+func (x *SessionRequest) GetPrograms() *ProgramsRequest {
+	if x != nil {
+		if x, ok := x.Body.(*SessionRequest_Programs); ok {
+			return x.Programs
+		}
+	}
+	return nil
+}
+
+func (x *SessionRequest) GetAssemble() *AssembleRequest {
+	if x != nil {
+		if x, ok := x.Body.(*SessionRequest_Assemble); ok {
+			return x.Assemble
+		}
+	}
+	return nil
+}
+
+func (x *SessionRequest) GetDisassemble() *DisassembleRequest {
+	if x != nil {
+		if x, ok := x.Body.(*SessionRequest_Disassemble); ok {
+			return x.Disassemble
+		}
+	}
+	return nil
+}
+
 type isSessionRequest_Body interface {
 	isSessionRequest_Body()
 }
@@ -4575,6 +5298,26 @@ type SessionRequest_ReadWatch struct {
 	ReadWatch *ReadWatchRequest `protobuf:"bytes,37,opt,name=read_watch,json=readWatch,proto3,oneof"`
 }
 
+type SessionRequest_Load struct {
+	Load *LoadRequest `protobuf:"bytes,38,opt,name=load,proto3,oneof"`
+}
+
+type SessionRequest_Unload struct {
+	Unload *UnloadRequest `protobuf:"bytes,39,opt,name=unload,proto3,oneof"`
+}
+
+type SessionRequest_Programs struct {
+	Programs *ProgramsRequest `protobuf:"bytes,40,opt,name=programs,proto3,oneof"`
+}
+
+type SessionRequest_Assemble struct {
+	Assemble *AssembleRequest `protobuf:"bytes,41,opt,name=assemble,proto3,oneof"`
+}
+
+type SessionRequest_Disassemble struct {
+	Disassemble *DisassembleRequest `protobuf:"bytes,42,opt,name=disassemble,proto3,oneof"`
+}
+
 func (*SessionRequest_Reply) isSessionRequest_Body() {}
 
 func (*SessionRequest_Call) isSessionRequest_Body() {}
@@ -4633,6 +5376,16 @@ func (*SessionRequest_Watch) isSessionRequest_Body() {}
 
 func (*SessionRequest_ReadWatch) isSessionRequest_Body() {}
 
+func (*SessionRequest_Load) isSessionRequest_Body() {}
+
+func (*SessionRequest_Unload) isSessionRequest_Body() {}
+
+func (*SessionRequest_Programs) isSessionRequest_Body() {}
+
+func (*SessionRequest_Assemble) isSessionRequest_Body() {}
+
+func (*SessionRequest_Disassemble) isSessionRequest_Body() {}
+
 // Answers may come in any order. One that succeeds has the field that its request had.
 type SessionResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -4671,6 +5424,11 @@ type SessionResponse struct {
 	//	*SessionResponse_Explain
 	//	*SessionResponse_Watch
 	//	*SessionResponse_ReadWatch
+	//	*SessionResponse_Load
+	//	*SessionResponse_Unload
+	//	*SessionResponse_Programs
+	//	*SessionResponse_Assemble
+	//	*SessionResponse_Disassemble
 	Body          isSessionResponse_Body `protobuf_oneof:"body"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -4678,7 +5436,7 @@ type SessionResponse struct {
 
 func (x *SessionResponse) Reset() {
 	*x = SessionResponse{}
-	mi := &file_opd_proto_msgTypes[53]
+	mi := &file_opd_proto_msgTypes[63]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4690,7 +5448,7 @@ func (x *SessionResponse) String() string {
 func (*SessionResponse) ProtoMessage() {}
 
 func (x *SessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[53]
+	mi := &file_opd_proto_msgTypes[63]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4703,7 +5461,7 @@ func (x *SessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SessionResponse.ProtoReflect.Descriptor instead.
 func (*SessionResponse) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{53}
+	return file_opd_proto_rawDescGZIP(), []int{63}
 }
 
 func (x *SessionResponse) GetId() int64 {
@@ -4999,6 +5757,51 @@ func (x *SessionResponse) GetReadWatch() *WatchedCalls {
 	return nil
 }
 
+func (x *SessionResponse) GetLoad() *Loaded {
+	if x != nil {
+		if x, ok := x.Body.(*SessionResponse_Load); ok {
+			return x.Load
+		}
+	}
+	return nil
+}
+
+func (x *SessionResponse) GetUnload() *Done {
+	if x != nil {
+		if x, ok := x.Body.(*SessionResponse_Unload); ok {
+			return x.Unload
+		}
+	}
+	return nil
+}
+
+func (x *SessionResponse) GetPrograms() *ProgramsResponse {
+	if x != nil {
+		if x, ok := x.Body.(*SessionResponse_Programs); ok {
+			return x.Programs
+		}
+	}
+	return nil
+}
+
+func (x *SessionResponse) GetAssemble() *AssembleResponse {
+	if x != nil {
+		if x, ok := x.Body.(*SessionResponse_Assemble); ok {
+			return x.Assemble
+		}
+	}
+	return nil
+}
+
+func (x *SessionResponse) GetDisassemble() *DisassembleResponse {
+	if x != nil {
+		if x, ok := x.Body.(*SessionResponse_Disassemble); ok {
+			return x.Disassemble
+		}
+	}
+	return nil
+}
+
 type isSessionResponse_Body interface {
 	isSessionResponse_Body()
 }
@@ -5129,6 +5932,26 @@ type SessionResponse_ReadWatch struct {
 	ReadWatch *WatchedCalls `protobuf:"bytes,37,opt,name=read_watch,json=readWatch,proto3,oneof"`
 }
 
+type SessionResponse_Load struct {
+	Load *Loaded `protobuf:"bytes,38,opt,name=load,proto3,oneof"`
+}
+
+type SessionResponse_Unload struct {
+	Unload *Done `protobuf:"bytes,39,opt,name=unload,proto3,oneof"`
+}
+
+type SessionResponse_Programs struct {
+	Programs *ProgramsResponse `protobuf:"bytes,40,opt,name=programs,proto3,oneof"`
+}
+
+type SessionResponse_Assemble struct {
+	Assemble *AssembleResponse `protobuf:"bytes,41,opt,name=assemble,proto3,oneof"`
+}
+
+type SessionResponse_Disassemble struct {
+	Disassemble *DisassembleResponse `protobuf:"bytes,42,opt,name=disassemble,proto3,oneof"`
+}
+
 func (*SessionResponse_Welcome) isSessionResponse_Body() {}
 
 func (*SessionResponse_Invoke) isSessionResponse_Body() {}
@@ -5191,6 +6014,16 @@ func (*SessionResponse_Watch) isSessionResponse_Body() {}
 
 func (*SessionResponse_ReadWatch) isSessionResponse_Body() {}
 
+func (*SessionResponse_Load) isSessionResponse_Body() {}
+
+func (*SessionResponse_Unload) isSessionResponse_Body() {}
+
+func (*SessionResponse_Programs) isSessionResponse_Body() {}
+
+func (*SessionResponse_Assemble) isSessionResponse_Body() {}
+
+func (*SessionResponse_Disassemble) isSessionResponse_Body() {}
+
 type Welcome struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The secret to send as `opd-session`. Once the session has ended it gets UNAVAILABLE.
@@ -5204,7 +6037,7 @@ type Welcome struct {
 
 func (x *Welcome) Reset() {
 	*x = Welcome{}
-	mi := &file_opd_proto_msgTypes[54]
+	mi := &file_opd_proto_msgTypes[64]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5216,7 +6049,7 @@ func (x *Welcome) String() string {
 func (*Welcome) ProtoMessage() {}
 
 func (x *Welcome) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[54]
+	mi := &file_opd_proto_msgTypes[64]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5229,7 +6062,7 @@ func (x *Welcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Welcome.ProtoReflect.Descriptor instead.
 func (*Welcome) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{54}
+	return file_opd_proto_rawDescGZIP(), []int{64}
 }
 
 func (x *Welcome) GetToken() string {
@@ -5264,7 +6097,7 @@ type Error struct {
 
 func (x *Error) Reset() {
 	*x = Error{}
-	mi := &file_opd_proto_msgTypes[55]
+	mi := &file_opd_proto_msgTypes[65]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5276,7 +6109,7 @@ func (x *Error) String() string {
 func (*Error) ProtoMessage() {}
 
 func (x *Error) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[55]
+	mi := &file_opd_proto_msgTypes[65]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5289,7 +6122,7 @@ func (x *Error) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Error.ProtoReflect.Descriptor instead.
 func (*Error) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{55}
+	return file_opd_proto_rawDescGZIP(), []int{65}
 }
 
 func (x *Error) GetCode() int32 {
@@ -5327,7 +6160,7 @@ type Invoke struct {
 
 func (x *Invoke) Reset() {
 	*x = Invoke{}
-	mi := &file_opd_proto_msgTypes[56]
+	mi := &file_opd_proto_msgTypes[66]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5339,7 +6172,7 @@ func (x *Invoke) String() string {
 func (*Invoke) ProtoMessage() {}
 
 func (x *Invoke) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[56]
+	mi := &file_opd_proto_msgTypes[66]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5352,7 +6185,7 @@ func (x *Invoke) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Invoke.ProtoReflect.Descriptor instead.
 func (*Invoke) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{56}
+	return file_opd_proto_rawDescGZIP(), []int{66}
 }
 
 func (x *Invoke) GetFrame() int64 {
@@ -5418,7 +6251,7 @@ type Reply struct {
 
 func (x *Reply) Reset() {
 	*x = Reply{}
-	mi := &file_opd_proto_msgTypes[57]
+	mi := &file_opd_proto_msgTypes[67]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5430,7 +6263,7 @@ func (x *Reply) String() string {
 func (*Reply) ProtoMessage() {}
 
 func (x *Reply) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[57]
+	mi := &file_opd_proto_msgTypes[67]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5443,7 +6276,7 @@ func (x *Reply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reply.ProtoReflect.Descriptor instead.
 func (*Reply) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{57}
+	return file_opd_proto_rawDescGZIP(), []int{67}
 }
 
 func (x *Reply) GetOutcome() isReply_Outcome {
@@ -5665,7 +6498,7 @@ const file_opd_proto_rawDesc = "" +
 	"\n" +
 	"timeout_ms\x18\x0e \x01(\x03H\x00R\ttimeoutMs\x88\x01\x01\x12\x16\n" +
 	"\x06parent\x18\x0f \x01(\x03R\x06parentB\r\n" +
-	"\v_timeout_ms\"\xd5\x02\n" +
+	"\v_timeout_ms\"\xef\x02\n" +
 	"\x0fRegisterRequest\x12\x13\n" +
 	"\x02op\x18\x01 \x01(\tH\x00R\x02op\x88\x01\x01\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\tR\x03key\x12\x12\n" +
@@ -5674,7 +6507,8 @@ const file_opd_proto_rawDesc = "" +
 	"\x04data\x18\x05 \x01(\bH\x01R\x04data\x88\x01\x01\x12&\n" +
 	"\finline_limit\x18\x06 \x01(\x03H\x02R\vinlineLimit\x88\x01\x01\x12\x12\n" +
 	"\x04mode\x18\a \x01(\tR\x04mode\x12\x12\n" +
-	"\x04name\x18\b \x01(\tR\x04name\x12\x16\n" +
+	"\x04name\x18\b \x01(\tR\x04name\x12\x18\n" +
+	"\aprogram\x18\t \x01(\tR\aprogram\x12\x16\n" +
 	"\x06stream\x18\r \x01(\x03R\x06stream\x12\"\n" +
 	"\n" +
 	"timeout_ms\x18\x0e \x01(\x03H\x03R\ttimeoutMs\x88\x01\x01\x12\x16\n" +
@@ -5729,7 +6563,71 @@ const file_opd_proto_rawDesc = "" +
 	"\x06parent\x18\x0f \x01(\x03R\x06parentB\a\n" +
 	"\x05_sizeB\v\n" +
 	"\t_fallbackB\r\n" +
-	"\v_timeout_ms\"\x92\x01\n" +
+	"\v_timeout_ms\"\xb6\x03\n" +
+	"\vLoadRequest\x12\x17\n" +
+	"\x04text\x18\x01 \x01(\tH\x00R\x04text\x88\x01\x01\x12\x1d\n" +
+	"\aprogram\x18\x02 \x01(\fH\x01R\aprogram\x88\x01\x01\x12(\n" +
+	"\aweights\x18\x03 \x01(\v2\x0e.opd.v1.TensorR\aweights\x12:\n" +
+	"\atensors\x18\x04 \x03(\v2 .opd.v1.LoadRequest.TensorsEntryR\atensors\x12\x12\n" +
+	"\x04name\x18\x05 \x01(\tR\x04name\x12\x18\n" +
+	"\apublish\x18\x06 \x01(\bR\apublish\x12\x18\n" +
+	"\areplace\x18\a \x01(\bR\areplace\x12\x16\n" +
+	"\x06stream\x18\r \x01(\x03R\x06stream\x12\"\n" +
+	"\n" +
+	"timeout_ms\x18\x0e \x01(\x03H\x02R\ttimeoutMs\x88\x01\x01\x12\x16\n" +
+	"\x06parent\x18\x0f \x01(\x03R\x06parent\x1aI\n" +
+	"\fTensorsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12#\n" +
+	"\x05value\x18\x02 \x01(\v2\r.opd.v1.ValueR\x05value:\x028\x01B\a\n" +
+	"\x05_textB\n" +
+	"\n" +
+	"\b_programB\r\n" +
+	"\v_timeout_ms\"j\n" +
+	"\x06Loaded\x12\x0e\n" +
+	"\x02op\x18\x01 \x01(\tR\x02op\x12\x16\n" +
+	"\x06schema\x18\x02 \x01(\tR\x06schema\x12'\n" +
+	"\fregistration\x18\x03 \x01(\x03H\x00R\fregistration\x88\x01\x01B\x0f\n" +
+	"\r_registration\"\x86\x01\n" +
+	"\rUnloadRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
+	"\x06stream\x18\r \x01(\x03R\x06stream\x12\"\n" +
+	"\n" +
+	"timeout_ms\x18\x0e \x01(\x03H\x00R\ttimeoutMs\x88\x01\x01\x12\x16\n" +
+	"\x06parent\x18\x0f \x01(\x03R\x06parentB\r\n" +
+	"\v_timeout_ms\"t\n" +
+	"\x0fProgramsRequest\x12\x16\n" +
+	"\x06stream\x18\r \x01(\x03R\x06stream\x12\"\n" +
+	"\n" +
+	"timeout_ms\x18\x0e \x01(\x03H\x00R\ttimeoutMs\x88\x01\x01\x12\x16\n" +
+	"\x06parent\x18\x0f \x01(\x03R\x06parentB\r\n" +
+	"\v_timeout_ms\"F\n" +
+	"\x10ProgramsResponse\x122\n" +
+	"\bprograms\x18\x01 \x03(\v2\x16.opd.v1.ProgramSummaryR\bprograms\"\xb1\x01\n" +
+	"\x0eProgramSummary\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
+	"\x02op\x18\x02 \x01(\tR\x02op\x12\x16\n" +
+	"\x06schema\x18\x03 \x01(\tR\x06schema\x12\"\n" +
+	"\finstructions\x18\x04 \x01(\x03R\finstructions\x12!\n" +
+	"\fweight_bytes\x18\x05 \x01(\x03R\vweightBytes\x12\x1c\n" +
+	"\tpublished\x18\x06 \x01(\bR\tpublished\"\x88\x01\n" +
+	"\x0fAssembleRequest\x12\x12\n" +
+	"\x04text\x18\x01 \x01(\tR\x04text\x12\x16\n" +
+	"\x06stream\x18\r \x01(\x03R\x06stream\x12\"\n" +
+	"\n" +
+	"timeout_ms\x18\x0e \x01(\x03H\x00R\ttimeoutMs\x88\x01\x01\x12\x16\n" +
+	"\x06parent\x18\x0f \x01(\x03R\x06parentB\r\n" +
+	"\v_timeout_ms\",\n" +
+	"\x10AssembleResponse\x12\x18\n" +
+	"\aprogram\x18\x01 \x01(\fR\aprogram\"\x8b\x01\n" +
+	"\x12DisassembleRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
+	"\x06stream\x18\r \x01(\x03R\x06stream\x12\"\n" +
+	"\n" +
+	"timeout_ms\x18\x0e \x01(\x03H\x00R\ttimeoutMs\x88\x01\x01\x12\x16\n" +
+	"\x06parent\x18\x0f \x01(\x03R\x06parentB\r\n" +
+	"\v_timeout_ms\")\n" +
+	"\x13DisassembleResponse\x12\x12\n" +
+	"\x04text\x18\x01 \x01(\tR\x04text\"\x92\x01\n" +
 	"\vSeedRequest\x12\x17\n" +
 	"\x04seed\x18\x01 \x01(\x03H\x00R\x04seed\x88\x01\x01\x12\x16\n" +
 	"\x06stream\x18\r \x01(\x03R\x06stream\x12\"\n" +
@@ -5920,7 +6818,7 @@ const file_opd_proto_rawDesc = "" +
 	"\rWatchedTensor\x12\x14\n" +
 	"\x05dtype\x18\x01 \x01(\tR\x05dtype\x12\x14\n" +
 	"\x05shape\x18\x02 \x03(\x03R\x05shape\x12\x16\n" +
-	"\x06device\x18\x03 \x01(\tR\x06device\"\xef\v\n" +
+	"\x06device\x18\x03 \x01(\tR\x06device\"\xf9\r\n" +
 	"\x0eSessionRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x03R\x02id\x12\x16\n" +
 	"\x06notify\x18\x02 \x01(\bR\x06notify\x12%\n" +
@@ -5960,8 +6858,13 @@ const file_opd_proto_rawDesc = "" +
 	"\aexplain\x18# \x01(\v2\x16.opd.v1.ExplainRequestH\x00R\aexplain\x12,\n" +
 	"\x05watch\x18$ \x01(\v2\x14.opd.v1.WatchRequestH\x00R\x05watch\x129\n" +
 	"\n" +
-	"read_watch\x18% \x01(\v2\x18.opd.v1.ReadWatchRequestH\x00R\treadWatchB\x06\n" +
-	"\x04body\"\xba\v\n" +
+	"read_watch\x18% \x01(\v2\x18.opd.v1.ReadWatchRequestH\x00R\treadWatch\x12)\n" +
+	"\x04load\x18& \x01(\v2\x13.opd.v1.LoadRequestH\x00R\x04load\x12/\n" +
+	"\x06unload\x18' \x01(\v2\x15.opd.v1.UnloadRequestH\x00R\x06unload\x125\n" +
+	"\bprograms\x18( \x01(\v2\x17.opd.v1.ProgramsRequestH\x00R\bprograms\x125\n" +
+	"\bassemble\x18) \x01(\v2\x17.opd.v1.AssembleRequestH\x00R\bassemble\x12>\n" +
+	"\vdisassemble\x18* \x01(\v2\x1a.opd.v1.DisassembleRequestH\x00R\vdisassembleB\x06\n" +
+	"\x04body\"\xb9\r\n" +
 	"\x0fSessionResponse\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x03R\x02id\x12+\n" +
 	"\awelcome\x18\x02 \x01(\v2\x0f.opd.v1.WelcomeH\x00R\awelcome\x12(\n" +
@@ -6002,7 +6905,12 @@ const file_opd_proto_rawDesc = "" +
 	"\aexplain\x18# \x01(\v2\x13.opd.v1.ExplanationH\x00R\aexplain\x12,\n" +
 	"\x05watch\x18$ \x01(\v2\x14.opd.v1.RegistrationH\x00R\x05watch\x125\n" +
 	"\n" +
-	"read_watch\x18% \x01(\v2\x14.opd.v1.WatchedCallsH\x00R\treadWatchB\x06\n" +
+	"read_watch\x18% \x01(\v2\x14.opd.v1.WatchedCallsH\x00R\treadWatch\x12$\n" +
+	"\x04load\x18& \x01(\v2\x0e.opd.v1.LoadedH\x00R\x04load\x12&\n" +
+	"\x06unload\x18' \x01(\v2\f.opd.v1.DoneH\x00R\x06unload\x126\n" +
+	"\bprograms\x18( \x01(\v2\x18.opd.v1.ProgramsResponseH\x00R\bprograms\x126\n" +
+	"\bassemble\x18) \x01(\v2\x18.opd.v1.AssembleResponseH\x00R\bassemble\x12?\n" +
+	"\vdisassemble\x18* \x01(\v2\x1b.opd.v1.DisassembleResponseH\x00R\vdisassembleB\x06\n" +
 	"\x04body\"U\n" +
 	"\aWelcome\x12\x14\n" +
 	"\x05token\x18\x01 \x01(\tR\x05token\x12\x18\n" +
@@ -6025,7 +6933,7 @@ const file_opd_proto_rawDesc = "" +
 	"redispatch\x18\x02 \x01(\bH\x00R\n" +
 	"redispatch\x12%\n" +
 	"\x05error\x18\x03 \x01(\v2\r.opd.v1.ErrorH\x00R\x05errorB\t\n" +
-	"\aoutcome2\x9e\f\n" +
+	"\aoutcome2\xc0\x0e\n" +
 	"\n" +
 	"Dispatcher\x12>\n" +
 	"\aSession\x12\x16.opd.v1.SessionRequest\x1a\x17.opd.v1.SessionResponse(\x010\x01\x121\n" +
@@ -6050,7 +6958,12 @@ const file_opd_proto_rawDesc = "" +
 	"\vNameBackend\x12\x1a.opd.v1.NameBackendRequest\x1a\x14.opd.v1.Registration\x12=\n" +
 	"\n" +
 	"CreateMode\x12\x19.opd.v1.CreateModeRequest\x1a\x14.opd.v1.Registration\x12?\n" +
-	"\vCreateLevel\x12\x1a.opd.v1.CreateLevelRequest\x1a\x14.opd.v1.Registration\x121\n" +
+	"\vCreateLevel\x12\x1a.opd.v1.CreateLevelRequest\x1a\x14.opd.v1.Registration\x12+\n" +
+	"\x04Load\x12\x13.opd.v1.LoadRequest\x1a\x0e.opd.v1.Loaded\x12-\n" +
+	"\x06Unload\x12\x15.opd.v1.UnloadRequest\x1a\f.opd.v1.Done\x12=\n" +
+	"\bPrograms\x12\x17.opd.v1.ProgramsRequest\x1a\x18.opd.v1.ProgramsResponse\x12=\n" +
+	"\bAssemble\x12\x17.opd.v1.AssembleRequest\x1a\x18.opd.v1.AssembleResponse\x12F\n" +
+	"\vDisassemble\x12\x1a.opd.v1.DisassembleRequest\x1a\x1b.opd.v1.DisassembleResponse\x121\n" +
 	"\x04Info\x12\x13.opd.v1.InfoRequest\x1a\x14.opd.v1.InfoResponse\x124\n" +
 	"\x05Stats\x12\x14.opd.v1.StatsRequest\x1a\x15.opd.v1.StatsResponse\x12.\n" +
 	"\x03Ops\x12\x12.opd.v1.OpsRequest\x1a\x13.opd.v1.OpsResponse\x127\n" +
@@ -6073,232 +6986,267 @@ func file_opd_proto_rawDescGZIP() []byte {
 	return file_opd_proto_rawDescData
 }
 
-var file_opd_proto_msgTypes = make([]protoimpl.MessageInfo, 63)
+var file_opd_proto_msgTypes = make([]protoimpl.MessageInfo, 74)
 var file_opd_proto_goTypes = []any{
-	(*Value)(nil),              // 0: opd.v1.Value
-	(*ValueList)(nil),          // 1: opd.v1.ValueList
-	(*Tensor)(nil),             // 2: opd.v1.Tensor
-	(*CallRequest)(nil),        // 3: opd.v1.CallRequest
-	(*Keep)(nil),               // 4: opd.v1.Keep
-	(*RedispatchRequest)(nil),  // 5: opd.v1.RedispatchRequest
-	(*CancelRequest)(nil),      // 6: opd.v1.CancelRequest
-	(*KeyList)(nil),            // 7: opd.v1.KeyList
-	(*CallResponse)(nil),       // 8: opd.v1.CallResponse
-	(*PutRequest)(nil),         // 9: opd.v1.PutRequest
-	(*AllocateRequest)(nil),    // 10: opd.v1.AllocateRequest
-	(*GetRequest)(nil),         // 11: opd.v1.GetRequest
-	(*WriteRequest)(nil),       // 12: opd.v1.WriteRequest
-	(*FreeRequest)(nil),        // 13: opd.v1.FreeRequest
-	(*AttachRequest)(nil),      // 14: opd.v1.AttachRequest
-	(*DetachRequest)(nil),      // 15: opd.v1.DetachRequest
-	(*Done)(nil),               // 16: opd.v1.Done
-	(*DefineRequest)(nil),      // 17: opd.v1.DefineRequest
-	(*RegisterRequest)(nil),    // 18: opd.v1.RegisterRequest
-	(*UnregisterRequest)(nil),  // 19: opd.v1.UnregisterRequest
-	(*Registration)(nil),       // 20: opd.v1.Registration
-	(*CreateKeyRequest)(nil),   // 21: opd.v1.CreateKeyRequest
-	(*NameBackendRequest)(nil), // 22: opd.v1.NameBackendRequest
-	(*CreateModeRequest)(nil),  // 23: opd.v1.CreateModeRequest
-	(*CreateLevelRequest)(nil), // 24: opd.v1.CreateLevelRequest
-	(*SeedRequest)(nil),        // 25: opd.v1.SeedRequest
-	(*ReserveRequest)(nil),     // 26: opd.v1.ReserveRequest
-	(*Series)(nil),             // 27: opd.v1.Series
-	(*InfoRequest)(nil),        // 28: opd.v1.InfoRequest
-	(*InfoResponse)(nil),       // 29: opd.v1.InfoResponse
-	(*StatsRequest)(nil),       // 30: opd.v1.StatsRequest
-	(*StatsResponse)(nil),      // 31: opd.v1.StatsResponse
-	(*FallbackCount)(nil),      // 32: opd.v1.FallbackCount
-	(*OpsRequest)(nil),         // 33: opd.v1.OpsRequest
-	(*OpsResponse)(nil),        // 34: opd.v1.OpsResponse
-	(*SchemaRequest)(nil),      // 35: opd.v1.SchemaRequest
-	(*SchemaResponse)(nil),     // 36: opd.v1.SchemaResponse
-	(*TableRequest)(nil),       // 37: opd.v1.TableRequest
-	(*TableResponse)(nil),      // 38: opd.v1.TableResponse
-	(*Slot)(nil),               // 39: opd.v1.Slot
-	(*LayersRequest)(nil),      // 40: opd.v1.LayersRequest
-	(*LayersResponse)(nil),     // 41: opd.v1.LayersResponse
-	(*Layer)(nil),              // 42: opd.v1.Layer
-	(*Identity)(nil),           // 43: opd.v1.Identity
-	(*ExplainRequest)(nil),     // 44: opd.v1.ExplainRequest
-	(*Explanation)(nil),        // 45: opd.v1.Explanation
-	(*Step)(nil),               // 46: opd.v1.Step
-	(*WatchRequest)(nil),       // 47: opd.v1.WatchRequest
-	(*ReadWatchRequest)(nil),   // 48: opd.v1.ReadWatchRequest
-	(*WatchedCalls)(nil),       // 49: opd.v1.WatchedCalls
-	(*WatchedCall)(nil),        // 50: opd.v1.WatchedCall
-	(*WatchedTensor)(nil),      // 51: opd.v1.WatchedTensor
-	(*SessionRequest)(nil),     // 52: opd.v1.SessionRequest
-	(*SessionResponse)(nil),    // 53: opd.v1.SessionResponse
-	(*Welcome)(nil),            // 54: opd.v1.Welcome
-	(*Error)(nil),              // 55: opd.v1.Error
-	(*Invoke)(nil),             // 56: opd.v1.Invoke
-	(*Reply)(nil),              // 57: opd.v1.Reply
-	nil,                        // 58: opd.v1.CallRequest.KwargsEntry
-	nil,                        // 59: opd.v1.RedispatchRequest.KwargsEntry
-	nil,                        // 60: opd.v1.InfoResponse.LimitsEntry
-	nil,                        // 61: opd.v1.TableResponse.SlotsEntry
-	nil,                        // 62: opd.v1.ExplainRequest.KwargsEntry
-	(*structpb.Value)(nil),     // 63: google.protobuf.Value
+	(*Value)(nil),               // 0: opd.v1.Value
+	(*ValueList)(nil),           // 1: opd.v1.ValueList
+	(*Tensor)(nil),              // 2: opd.v1.Tensor
+	(*CallRequest)(nil),         // 3: opd.v1.CallRequest
+	(*Keep)(nil),                // 4: opd.v1.Keep
+	(*RedispatchRequest)(nil),   // 5: opd.v1.RedispatchRequest
+	(*CancelRequest)(nil),       // 6: opd.v1.CancelRequest
+	(*KeyList)(nil),             // 7: opd.v1.KeyList
+	(*CallResponse)(nil),        // 8: opd.v1.CallResponse
+	(*PutRequest)(nil),          // 9: opd.v1.PutRequest
+	(*AllocateRequest)(nil),     // 10: opd.v1.AllocateRequest
+	(*GetRequest)(nil),          // 11: opd.v1.GetRequest
+	(*WriteRequest)(nil),        // 12: opd.v1.WriteRequest
+	(*FreeRequest)(nil),         // 13: opd.v1.FreeRequest
+	(*AttachRequest)(nil),       // 14: opd.v1.AttachRequest
+	(*DetachRequest)(nil),       // 15: opd.v1.DetachRequest
+	(*Done)(nil),                // 16: opd.v1.Done
+	(*DefineRequest)(nil),       // 17: opd.v1.DefineRequest
+	(*RegisterRequest)(nil),     // 18: opd.v1.RegisterRequest
+	(*UnregisterRequest)(nil),   // 19: opd.v1.UnregisterRequest
+	(*Registration)(nil),        // 20: opd.v1.Registration
+	(*CreateKeyRequest)(nil),    // 21: opd.v1.CreateKeyRequest
+	(*NameBackendRequest)(nil),  // 22: opd.v1.NameBackendRequest
+	(*CreateModeRequest)(nil),   // 23: opd.v1.CreateModeRequest
+	(*CreateLevelRequest)(nil),  // 24: opd.v1.CreateLevelRequest
+	(*LoadRequest)(nil),         // 25: opd.v1.LoadRequest
+	(*Loaded)(nil),              // 26: opd.v1.Loaded
+	(*UnloadRequest)(nil),       // 27: opd.v1.UnloadRequest
+	(*ProgramsRequest)(nil),     // 28: opd.v1.ProgramsRequest
+	(*ProgramsResponse)(nil),    // 29: opd.v1.ProgramsResponse
+	(*ProgramSummary)(nil),      // 30: opd.v1.ProgramSummary
+	(*AssembleRequest)(nil),     // 31: opd.v1.AssembleRequest
+	(*AssembleResponse)(nil),    // 32: opd.v1.AssembleResponse
+	(*DisassembleRequest)(nil),  // 33: opd.v1.DisassembleRequest
+	(*DisassembleResponse)(nil), // 34: opd.v1.DisassembleResponse
+	(*SeedRequest)(nil),         // 35: opd.v1.SeedRequest
+	(*ReserveRequest)(nil),      // 36: opd.v1.ReserveRequest
+	(*Series)(nil),              // 37: opd.v1.Series
+	(*InfoRequest)(nil),         // 38: opd.v1.InfoRequest
+	(*InfoResponse)(nil),        // 39: opd.v1.InfoResponse
+	(*StatsRequest)(nil),        // 40: opd.v1.StatsRequest
+	(*StatsResponse)(nil),       // 41: opd.v1.StatsResponse
+	(*FallbackCount)(nil),       // 42: opd.v1.FallbackCount
+	(*OpsRequest)(nil),          // 43: opd.v1.OpsRequest
+	(*OpsResponse)(nil),         // 44: opd.v1.OpsResponse
+	(*SchemaRequest)(nil),       // 45: opd.v1.SchemaRequest
+	(*SchemaResponse)(nil),      // 46: opd.v1.SchemaResponse
+	(*TableRequest)(nil),        // 47: opd.v1.TableRequest
+	(*TableResponse)(nil),       // 48: opd.v1.TableResponse
+	(*Slot)(nil),                // 49: opd.v1.Slot
+	(*LayersRequest)(nil),       // 50: opd.v1.LayersRequest
+	(*LayersResponse)(nil),      // 51: opd.v1.LayersResponse
+	(*Layer)(nil),               // 52: opd.v1.Layer
+	(*Identity)(nil),            // 53: opd.v1.Identity
+	(*ExplainRequest)(nil),      // 54: opd.v1.ExplainRequest
+	(*Explanation)(nil),         // 55: opd.v1.Explanation
+	(*Step)(nil),                // 56: opd.v1.Step
+	(*WatchRequest)(nil),        // 57: opd.v1.WatchRequest
+	(*ReadWatchRequest)(nil),    // 58: opd.v1.ReadWatchRequest
+	(*WatchedCalls)(nil),        // 59: opd.v1.WatchedCalls
+	(*WatchedCall)(nil),         // 60: opd.v1.WatchedCall
+	(*WatchedTensor)(nil),       // 61: opd.v1.WatchedTensor
+	(*SessionRequest)(nil),      // 62: opd.v1.SessionRequest
+	(*SessionResponse)(nil),     // 63: opd.v1.SessionResponse
+	(*Welcome)(nil),             // 64: opd.v1.Welcome
+	(*Error)(nil),               // 65: opd.v1.Error
+	(*Invoke)(nil),              // 66: opd.v1.Invoke
+	(*Reply)(nil),               // 67: opd.v1.Reply
+	nil,                         // 68: opd.v1.CallRequest.KwargsEntry
+	nil,                         // 69: opd.v1.RedispatchRequest.KwargsEntry
+	nil,                         // 70: opd.v1.LoadRequest.TensorsEntry
+	nil,                         // 71: opd.v1.InfoResponse.LimitsEntry
+	nil,                         // 72: opd.v1.TableResponse.SlotsEntry
+	nil,                         // 73: opd.v1.ExplainRequest.KwargsEntry
+	(*structpb.Value)(nil),      // 74: google.protobuf.Value
 }
 var file_opd_proto_depIdxs = []int32{
 	1,   // 0: opd.v1.Value.list:type_name -> opd.v1.ValueList
 	2,   // 1: opd.v1.Value.tensor:type_name -> opd.v1.Tensor
 	0,   // 2: opd.v1.ValueList.values:type_name -> opd.v1.Value
-	63,  // 3: opd.v1.Tensor.values:type_name -> google.protobuf.Value
+	74,  // 3: opd.v1.Tensor.values:type_name -> google.protobuf.Value
 	0,   // 4: opd.v1.CallRequest.args:type_name -> opd.v1.Value
-	58,  // 5: opd.v1.CallRequest.kwargs:type_name -> opd.v1.CallRequest.KwargsEntry
+	68,  // 5: opd.v1.CallRequest.kwargs:type_name -> opd.v1.CallRequest.KwargsEntry
 	4,   // 6: opd.v1.CallRequest.keep:type_name -> opd.v1.Keep
 	1,   // 7: opd.v1.RedispatchRequest.args:type_name -> opd.v1.ValueList
-	59,  // 8: opd.v1.RedispatchRequest.kwargs:type_name -> opd.v1.RedispatchRequest.KwargsEntry
+	69,  // 8: opd.v1.RedispatchRequest.kwargs:type_name -> opd.v1.RedispatchRequest.KwargsEntry
 	4,   // 9: opd.v1.RedispatchRequest.keep:type_name -> opd.v1.Keep
 	7,   // 10: opd.v1.RedispatchRequest.keys:type_name -> opd.v1.KeyList
 	0,   // 11: opd.v1.CallResponse.results:type_name -> opd.v1.Value
 	2,   // 12: opd.v1.PutRequest.tensor:type_name -> opd.v1.Tensor
 	2,   // 13: opd.v1.GetRequest.into:type_name -> opd.v1.Tensor
 	2,   // 14: opd.v1.WriteRequest.from:type_name -> opd.v1.Tensor
-	60,  // 15: opd.v1.InfoResponse.limits:type_name -> opd.v1.InfoResponse.LimitsEntry
-	32,  // 16: opd.v1.StatsResponse.fallbacks:type_name -> opd.v1.FallbackCount
-	61,  // 17: opd.v1.TableResponse.slots:type_name -> opd.v1.TableResponse.SlotsEntry
-	42,  // 18: opd.v1.LayersResponse.layers:type_name -> opd.v1.Layer
-	43,  // 19: opd.v1.Layer.owner:type_name -> opd.v1.Identity
-	0,   // 20: opd.v1.ExplainRequest.args:type_name -> opd.v1.Value
-	62,  // 21: opd.v1.ExplainRequest.kwargs:type_name -> opd.v1.ExplainRequest.KwargsEntry
-	46,  // 22: opd.v1.Explanation.masked:type_name -> opd.v1.Step
-	46,  // 23: opd.v1.Explanation.kernels:type_name -> opd.v1.Step
-	43,  // 24: opd.v1.Step.owner:type_name -> opd.v1.Identity
-	50,  // 25: opd.v1.WatchedCalls.calls:type_name -> opd.v1.WatchedCall
-	51,  // 26: opd.v1.WatchedCall.tensors:type_name -> opd.v1.WatchedTensor
-	43,  // 27: opd.v1.WatchedCall.caller:type_name -> opd.v1.Identity
-	57,  // 28: opd.v1.SessionRequest.reply:type_name -> opd.v1.Reply
-	3,   // 29: opd.v1.SessionRequest.call:type_name -> opd.v1.CallRequest
-	5,   // 30: opd.v1.SessionRequest.redispatch:type_name -> opd.v1.RedispatchRequest
-	9,   // 31: opd.v1.SessionRequest.put:type_name -> opd.v1.PutRequest
-	10,  // 32: opd.v1.SessionRequest.allocate:type_name -> opd.v1.AllocateRequest
-	11,  // 33: opd.v1.SessionRequest.get:type_name -> opd.v1.GetRequest
-	12,  // 34: opd.v1.SessionRequest.write:type_name -> opd.v1.WriteRequest
-	13,  // 35: opd.v1.SessionRequest.free:type_name -> opd.v1.FreeRequest
-	17,  // 36: opd.v1.SessionRequest.define:type_name -> opd.v1.DefineRequest
-	18,  // 37: opd.v1.SessionRequest.register:type_name -> opd.v1.RegisterRequest
-	19,  // 38: opd.v1.SessionRequest.unregister:type_name -> opd.v1.UnregisterRequest
-	28,  // 39: opd.v1.SessionRequest.info:type_name -> opd.v1.InfoRequest
-	30,  // 40: opd.v1.SessionRequest.stats:type_name -> opd.v1.StatsRequest
-	33,  // 41: opd.v1.SessionRequest.ops:type_name -> opd.v1.OpsRequest
-	35,  // 42: opd.v1.SessionRequest.schema:type_name -> opd.v1.SchemaRequest
-	37,  // 43: opd.v1.SessionRequest.table:type_name -> opd.v1.TableRequest
-	6,   // 44: opd.v1.SessionRequest.cancel:type_name -> opd.v1.CancelRequest
-	14,  // 45: opd.v1.SessionRequest.attach:type_name -> opd.v1.AttachRequest
-	15,  // 46: opd.v1.SessionRequest.detach:type_name -> opd.v1.DetachRequest
-	25,  // 47: opd.v1.SessionRequest.seed:type_name -> opd.v1.SeedRequest
-	26,  // 48: opd.v1.SessionRequest.reserve:type_name -> opd.v1.ReserveRequest
-	21,  // 49: opd.v1.SessionRequest.create_key:type_name -> opd.v1.CreateKeyRequest
-	22,  // 50: opd.v1.SessionRequest.name_backend:type_name -> opd.v1.NameBackendRequest
-	23,  // 51: opd.v1.SessionRequest.create_mode:type_name -> opd.v1.CreateModeRequest
-	24,  // 52: opd.v1.SessionRequest.create_level:type_name -> opd.v1.CreateLevelRequest
-	40,  // 53: opd.v1.SessionRequest.layers:type_name -> opd.v1.LayersRequest
-	44,  // 54: opd.v1.SessionRequest.explain:type_name -> opd.v1.ExplainRequest
-	47,  // 55: opd.v1.SessionRequest.watch:type_name -> opd.v1.WatchRequest
-	48,  // 56: opd.v1.SessionRequest.read_watch:type_name -> opd.v1.ReadWatchRequest
-	54,  // 57: opd.v1.SessionResponse.welcome:type_name -> opd.v1.Welcome
-	56,  // 58: opd.v1.SessionResponse.invoke:type_name -> opd.v1.Invoke
-	55,  // 59: opd.v1.SessionResponse.error:type_name -> opd.v1.Error
-	8,   // 60: opd.v1.SessionResponse.call:type_name -> opd.v1.CallResponse
-	8,   // 61: opd.v1.SessionResponse.redispatch:type_name -> opd.v1.CallResponse
-	2,   // 62: opd.v1.SessionResponse.put:type_name -> opd.v1.Tensor
-	2,   // 63: opd.v1.SessionResponse.allocate:type_name -> opd.v1.Tensor
-	2,   // 64: opd.v1.SessionResponse.get:type_name -> opd.v1.Tensor
-	16,  // 65: opd.v1.SessionResponse.write:type_name -> opd.v1.Done
-	16,  // 66: opd.v1.SessionResponse.free:type_name -> opd.v1.Done
-	20,  // 67: opd.v1.SessionResponse.define:type_name -> opd.v1.Registration
-	20,  // 68: opd.v1.SessionResponse.register:type_name -> opd.v1.Registration
-	16,  // 69: opd.v1.SessionResponse.unregister:type_name -> opd.v1.Done
-	29,  // 70: opd.v1.SessionResponse.info:type_name -> opd.v1.InfoResponse
-	31,  // 71: opd.v1.SessionResponse.stats:type_name -> opd.v1.StatsResponse
-	34,  // 72: opd.v1.SessionResponse.ops:type_name -> opd.v1.OpsResponse
-	36,  // 73: opd.v1.SessionResponse.schema:type_name -> opd.v1.SchemaResponse
-	38,  // 74: opd.v1.SessionResponse.table:type_name -> opd.v1.TableResponse
-	16,  // 75: opd.v1.SessionResponse.cancel:type_name -> opd.v1.Done
-	16,  // 76: opd.v1.SessionResponse.attach:type_name -> opd.v1.Done
-	16,  // 77: opd.v1.SessionResponse.detach:type_name -> opd.v1.Done
-	16,  // 78: opd.v1.SessionResponse.seed:type_name -> opd.v1.Done
-	27,  // 79: opd.v1.SessionResponse.reserve:type_name -> opd.v1.Series
-	20,  // 80: opd.v1.SessionResponse.create_key:type_name -> opd.v1.Registration
-	20,  // 81: opd.v1.SessionResponse.name_backend:type_name -> opd.v1.Registration
-	20,  // 82: opd.v1.SessionResponse.create_mode:type_name -> opd.v1.Registration
-	20,  // 83: opd.v1.SessionResponse.create_level:type_name -> opd.v1.Registration
-	41,  // 84: opd.v1.SessionResponse.layers:type_name -> opd.v1.LayersResponse
-	45,  // 85: opd.v1.SessionResponse.explain:type_name -> opd.v1.Explanation
-	20,  // 86: opd.v1.SessionResponse.watch:type_name -> opd.v1.Registration
-	49,  // 87: opd.v1.SessionResponse.read_watch:type_name -> opd.v1.WatchedCalls
-	0,   // 88: opd.v1.Invoke.args:type_name -> opd.v1.Value
-	1,   // 89: opd.v1.Reply.results:type_name -> opd.v1.ValueList
-	55,  // 90: opd.v1.Reply.error:type_name -> opd.v1.Error
-	0,   // 91: opd.v1.CallRequest.KwargsEntry.value:type_name -> opd.v1.Value
-	0,   // 92: opd.v1.RedispatchRequest.KwargsEntry.value:type_name -> opd.v1.Value
-	39,  // 93: opd.v1.TableResponse.SlotsEntry.value:type_name -> opd.v1.Slot
-	0,   // 94: opd.v1.ExplainRequest.KwargsEntry.value:type_name -> opd.v1.Value
-	52,  // 95: opd.v1.Dispatcher.Session:input_type -> opd.v1.SessionRequest
-	3,   // 96: opd.v1.Dispatcher.Call:input_type -> opd.v1.CallRequest
-	5,   // 97: opd.v1.Dispatcher.Redispatch:input_type -> opd.v1.RedispatchRequest
-	6,   // 98: opd.v1.Dispatcher.Cancel:input_type -> opd.v1.CancelRequest
-	9,   // 99: opd.v1.Dispatcher.Put:input_type -> opd.v1.PutRequest
-	10,  // 100: opd.v1.Dispatcher.Allocate:input_type -> opd.v1.AllocateRequest
-	11,  // 101: opd.v1.Dispatcher.Get:input_type -> opd.v1.GetRequest
-	12,  // 102: opd.v1.Dispatcher.Write:input_type -> opd.v1.WriteRequest
-	13,  // 103: opd.v1.Dispatcher.Free:input_type -> opd.v1.FreeRequest
-	14,  // 104: opd.v1.Dispatcher.Attach:input_type -> opd.v1.AttachRequest
-	15,  // 105: opd.v1.Dispatcher.Detach:input_type -> opd.v1.DetachRequest
-	25,  // 106: opd.v1.Dispatcher.Seed:input_type -> opd.v1.SeedRequest
-	26,  // 107: opd.v1.Dispatcher.Reserve:input_type -> opd.v1.ReserveRequest
-	17,  // 108: opd.v1.Dispatcher.Define:input_type -> opd.v1.DefineRequest
-	18,  // 109: opd.v1.Dispatcher.Register:input_type -> opd.v1.RegisterRequest
-	19,  // 110: opd.v1.Dispatcher.Unregister:input_type -> opd.v1.UnregisterRequest
-	21,  // 111: opd.v1.Dispatcher.CreateKey:input_type -> opd.v1.CreateKeyRequest
-	22,  // 112: opd.v1.Dispatcher.NameBackend:input_type -> opd.v1.NameBackendRequest
-	23,  // 113: opd.v1.Dispatcher.CreateMode:input_type -> opd.v1.CreateModeRequest
-	24,  // 114: opd.v1.Dispatcher.CreateLevel:input_type -> opd.v1.CreateLevelRequest
-	28,  // 115: opd.v1.Dispatcher.Info:input_type -> opd.v1.InfoRequest
-	30,  // 116: opd.v1.Dispatcher.Stats:input_type -> opd.v1.StatsRequest
-	33,  // 117: opd.v1.Dispatcher.Ops:input_type -> opd.v1.OpsRequest
-	35,  // 118: opd.v1.Dispatcher.Schema:input_type -> opd.v1.SchemaRequest
-	37,  // 119: opd.v1.Dispatcher.Table:input_type -> opd.v1.TableRequest
-	40,  // 120: opd.v1.Dispatcher.Layers:input_type -> opd.v1.LayersRequest
-	44,  // 121: opd.v1.Dispatcher.Explain:input_type -> opd.v1.ExplainRequest
-	47,  // 122: opd.v1.Dispatcher.Watch:input_type -> opd.v1.WatchRequest
-	48,  // 123: opd.v1.Dispatcher.ReadWatch:input_type -> opd.v1.ReadWatchRequest
-	53,  // 124: opd.v1.Dispatcher.Session:output_type -> opd.v1.SessionResponse
-	8,   // 125: opd.v1.Dispatcher.Call:output_type -> opd.v1.CallResponse
-	8,   // 126: opd.v1.Dispatcher.Redispatch:output_type -> opd.v1.CallResponse
-	16,  // 127: opd.v1.Dispatcher.Cancel:output_type -> opd.v1.Done
-	2,   // 128: opd.v1.Dispatcher.Put:output_type -> opd.v1.Tensor
-	2,   // 129: opd.v1.Dispatcher.Allocate:output_type -> opd.v1.Tensor
-	2,   // 130: opd.v1.Dispatcher.Get:output_type -> opd.v1.Tensor
-	16,  // 131: opd.v1.Dispatcher.Write:output_type -> opd.v1.Done
-	16,  // 132: opd.v1.Dispatcher.Free:output_type -> opd.v1.Done
-	16,  // 133: opd.v1.Dispatcher.Attach:output_type -> opd.v1.Done
-	16,  // 134: opd.v1.Dispatcher.Detach:output_type -> opd.v1.Done
-	16,  // 135: opd.v1.Dispatcher.Seed:output_type -> opd.v1.Done
-	27,  // 136: opd.v1.Dispatcher.Reserve:output_type -> opd.v1.Series
-	20,  // 137: opd.v1.Dispatcher.Define:output_type -> opd.v1.Registration
-	20,  // 138: opd.v1.Dispatcher.Register:output_type -> opd.v1.Registration
-	16,  // 139: opd.v1.Dispatcher.Unregister:output_type -> opd.v1.Done
-	20,  // 140: opd.v1.Dispatcher.CreateKey:output_type -> opd.v1.Registration
-	20,  // 141: opd.v1.Dispatcher.NameBackend:output_type -> opd.v1.Registration
-	20,  // 142: opd.v1.Dispatcher.CreateMode:output_type -> opd.v1.Registration
-	20,  // 143: opd.v1.Dispatcher.CreateLevel:output_type -> opd.v1.Registration
-	29,  // 144: opd.v1.Dispatcher.Info:output_type -> opd.v1.InfoResponse
-	31,  // 145: opd.v1.Dispatcher.Stats:output_type -> opd.v1.StatsResponse
-	34,  // 146: opd.v1.Dispatcher.Ops:output_type -> opd.v1.OpsResponse
-	36,  // 147: opd.v1.Dispatcher.Schema:output_type -> opd.v1.SchemaResponse
-	38,  // 148: opd.v1.Dispatcher.Table:output_type -> opd.v1.TableResponse
-	41,  // 149: opd.v1.Dispatcher.Layers:output_type -> opd.v1.LayersResponse
-	45,  // 150: opd.v1.Dispatcher.Explain:output_type -> opd.v1.Explanation
-	20,  // 151: opd.v1.Dispatcher.Watch:output_type -> opd.v1.Registration
-	49,  // 152: opd.v1.Dispatcher.ReadWatch:output_type -> opd.v1.WatchedCalls
-	124, // [124:153] is the sub-list for method output_type
-	95,  // [95:124] is the sub-list for method input_type
-	95,  // [95:95] is the sub-list for extension type_name
-	95,  // [95:95] is the sub-list for extension extendee
-	0,   // [0:95] is the sub-list for field type_name
+	2,   // 15: opd.v1.LoadRequest.weights:type_name -> opd.v1.Tensor
+	70,  // 16: opd.v1.LoadRequest.tensors:type_name -> opd.v1.LoadRequest.TensorsEntry
+	30,  // 17: opd.v1.ProgramsResponse.programs:type_name -> opd.v1.ProgramSummary
+	71,  // 18: opd.v1.InfoResponse.limits:type_name -> opd.v1.InfoResponse.LimitsEntry
+	42,  // 19: opd.v1.StatsResponse.fallbacks:type_name -> opd.v1.FallbackCount
+	72,  // 20: opd.v1.TableResponse.slots:type_name -> opd.v1.TableResponse.SlotsEntry
+	52,  // 21: opd.v1.LayersResponse.layers:type_name -> opd.v1.Layer
+	53,  // 22: opd.v1.Layer.owner:type_name -> opd.v1.Identity
+	0,   // 23: opd.v1.ExplainRequest.args:type_name -> opd.v1.Value
+	73,  // 24: opd.v1.ExplainRequest.kwargs:type_name -> opd.v1.ExplainRequest.KwargsEntry
+	56,  // 25: opd.v1.Explanation.masked:type_name -> opd.v1.Step
+	56,  // 26: opd.v1.Explanation.kernels:type_name -> opd.v1.Step
+	53,  // 27: opd.v1.Step.owner:type_name -> opd.v1.Identity
+	60,  // 28: opd.v1.WatchedCalls.calls:type_name -> opd.v1.WatchedCall
+	61,  // 29: opd.v1.WatchedCall.tensors:type_name -> opd.v1.WatchedTensor
+	53,  // 30: opd.v1.WatchedCall.caller:type_name -> opd.v1.Identity
+	67,  // 31: opd.v1.SessionRequest.reply:type_name -> opd.v1.Reply
+	3,   // 32: opd.v1.SessionRequest.call:type_name -> opd.v1.CallRequest
+	5,   // 33: opd.v1.SessionRequest.redispatch:type_name -> opd.v1.RedispatchRequest
+	9,   // 34: opd.v1.SessionRequest.put:type_name -> opd.v1.PutRequest
+	10,  // 35: opd.v1.SessionRequest.allocate:type_name -> opd.v1.AllocateRequest
+	11,  // 36: opd.v1.SessionRequest.get:type_name -> opd.v1.GetRequest
+	12,  // 37: opd.v1.SessionRequest.write:type_name -> opd.v1.WriteRequest
+	13,  // 38: opd.v1.SessionRequest.free:type_name -> opd.v1.FreeRequest
+	17,  // 39: opd.v1.SessionRequest.define:type_name -> opd.v1.DefineRequest
+	18,  // 40: opd.v1.SessionRequest.register:type_name -> opd.v1.RegisterRequest
+	19,  // 41: opd.v1.SessionRequest.unregister:type_name -> opd.v1.UnregisterRequest
+	38,  // 42: opd.v1.SessionRequest.info:type_name -> opd.v1.InfoRequest
+	40,  // 43: opd.v1.SessionRequest.stats:type_name -> opd.v1.StatsRequest
+	43,  // 44: opd.v1.SessionRequest.ops:type_name -> opd.v1.OpsRequest
+	45,  // 45: opd.v1.SessionRequest.schema:type_name -> opd.v1.SchemaRequest
+	47,  // 46: opd.v1.SessionRequest.table:type_name -> opd.v1.TableRequest
+	6,   // 47: opd.v1.SessionRequest.cancel:type_name -> opd.v1.CancelRequest
+	14,  // 48: opd.v1.SessionRequest.attach:type_name -> opd.v1.AttachRequest
+	15,  // 49: opd.v1.SessionRequest.detach:type_name -> opd.v1.DetachRequest
+	35,  // 50: opd.v1.SessionRequest.seed:type_name -> opd.v1.SeedRequest
+	36,  // 51: opd.v1.SessionRequest.reserve:type_name -> opd.v1.ReserveRequest
+	21,  // 52: opd.v1.SessionRequest.create_key:type_name -> opd.v1.CreateKeyRequest
+	22,  // 53: opd.v1.SessionRequest.name_backend:type_name -> opd.v1.NameBackendRequest
+	23,  // 54: opd.v1.SessionRequest.create_mode:type_name -> opd.v1.CreateModeRequest
+	24,  // 55: opd.v1.SessionRequest.create_level:type_name -> opd.v1.CreateLevelRequest
+	50,  // 56: opd.v1.SessionRequest.layers:type_name -> opd.v1.LayersRequest
+	54,  // 57: opd.v1.SessionRequest.explain:type_name -> opd.v1.ExplainRequest
+	57,  // 58: opd.v1.SessionRequest.watch:type_name -> opd.v1.WatchRequest
+	58,  // 59: opd.v1.SessionRequest.read_watch:type_name -> opd.v1.ReadWatchRequest
+	25,  // 60: opd.v1.SessionRequest.load:type_name -> opd.v1.LoadRequest
+	27,  // 61: opd.v1.SessionRequest.unload:type_name -> opd.v1.UnloadRequest
+	28,  // 62: opd.v1.SessionRequest.programs:type_name -> opd.v1.ProgramsRequest
+	31,  // 63: opd.v1.SessionRequest.assemble:type_name -> opd.v1.AssembleRequest
+	33,  // 64: opd.v1.SessionRequest.disassemble:type_name -> opd.v1.DisassembleRequest
+	64,  // 65: opd.v1.SessionResponse.welcome:type_name -> opd.v1.Welcome
+	66,  // 66: opd.v1.SessionResponse.invoke:type_name -> opd.v1.Invoke
+	65,  // 67: opd.v1.SessionResponse.error:type_name -> opd.v1.Error
+	8,   // 68: opd.v1.SessionResponse.call:type_name -> opd.v1.CallResponse
+	8,   // 69: opd.v1.SessionResponse.redispatch:type_name -> opd.v1.CallResponse
+	2,   // 70: opd.v1.SessionResponse.put:type_name -> opd.v1.Tensor
+	2,   // 71: opd.v1.SessionResponse.allocate:type_name -> opd.v1.Tensor
+	2,   // 72: opd.v1.SessionResponse.get:type_name -> opd.v1.Tensor
+	16,  // 73: opd.v1.SessionResponse.write:type_name -> opd.v1.Done
+	16,  // 74: opd.v1.SessionResponse.free:type_name -> opd.v1.Done
+	20,  // 75: opd.v1.SessionResponse.define:type_name -> opd.v1.Registration
+	20,  // 76: opd.v1.SessionResponse.register:type_name -> opd.v1.Registration
+	16,  // 77: opd.v1.SessionResponse.unregister:type_name -> opd.v1.Done
+	39,  // 78: opd.v1.SessionResponse.info:type_name -> opd.v1.InfoResponse
+	41,  // 79: opd.v1.SessionResponse.stats:type_name -> opd.v1.StatsResponse
+	44,  // 80: opd.v1.SessionResponse.ops:type_name -> opd.v1.OpsResponse
+	46,  // 81: opd.v1.SessionResponse.schema:type_name -> opd.v1.SchemaResponse
+	48,  // 82: opd.v1.SessionResponse.table:type_name -> opd.v1.TableResponse
+	16,  // 83: opd.v1.SessionResponse.cancel:type_name -> opd.v1.Done
+	16,  // 84: opd.v1.SessionResponse.attach:type_name -> opd.v1.Done
+	16,  // 85: opd.v1.SessionResponse.detach:type_name -> opd.v1.Done
+	16,  // 86: opd.v1.SessionResponse.seed:type_name -> opd.v1.Done
+	37,  // 87: opd.v1.SessionResponse.reserve:type_name -> opd.v1.Series
+	20,  // 88: opd.v1.SessionResponse.create_key:type_name -> opd.v1.Registration
+	20,  // 89: opd.v1.SessionResponse.name_backend:type_name -> opd.v1.Registration
+	20,  // 90: opd.v1.SessionResponse.create_mode:type_name -> opd.v1.Registration
+	20,  // 91: opd.v1.SessionResponse.create_level:type_name -> opd.v1.Registration
+	51,  // 92: opd.v1.SessionResponse.layers:type_name -> opd.v1.LayersResponse
+	55,  // 93: opd.v1.SessionResponse.explain:type_name -> opd.v1.Explanation
+	20,  // 94: opd.v1.SessionResponse.watch:type_name -> opd.v1.Registration
+	59,  // 95: opd.v1.SessionResponse.read_watch:type_name -> opd.v1.WatchedCalls
+	26,  // 96: opd.v1.SessionResponse.load:type_name -> opd.v1.Loaded
+	16,  // 97: opd.v1.SessionResponse.unload:type_name -> opd.v1.Done
+	29,  // 98: opd.v1.SessionResponse.programs:type_name -> opd.v1.ProgramsResponse
+	32,  // 99: opd.v1.SessionResponse.assemble:type_name -> opd.v1.AssembleResponse
+	34,  // 100: opd.v1.SessionResponse.disassemble:type_name -> opd.v1.DisassembleResponse
+	0,   // 101: opd.v1.Invoke.args:type_name -> opd.v1.Value
+	1,   // 102: opd.v1.Reply.results:type_name -> opd.v1.ValueList
+	65,  // 103: opd.v1.Reply.error:type_name -> opd.v1.Error
+	0,   // 104: opd.v1.CallRequest.KwargsEntry.value:type_name -> opd.v1.Value
+	0,   // 105: opd.v1.RedispatchRequest.KwargsEntry.value:type_name -> opd.v1.Value
+	0,   // 106: opd.v1.LoadRequest.TensorsEntry.value:type_name -> opd.v1.Value
+	49,  // 107: opd.v1.TableResponse.SlotsEntry.value:type_name -> opd.v1.Slot
+	0,   // 108: opd.v1.ExplainRequest.KwargsEntry.value:type_name -> opd.v1.Value
+	62,  // 109: opd.v1.Dispatcher.Session:input_type -> opd.v1.SessionRequest
+	3,   // 110: opd.v1.Dispatcher.Call:input_type -> opd.v1.CallRequest
+	5,   // 111: opd.v1.Dispatcher.Redispatch:input_type -> opd.v1.RedispatchRequest
+	6,   // 112: opd.v1.Dispatcher.Cancel:input_type -> opd.v1.CancelRequest
+	9,   // 113: opd.v1.Dispatcher.Put:input_type -> opd.v1.PutRequest
+	10,  // 114: opd.v1.Dispatcher.Allocate:input_type -> opd.v1.AllocateRequest
+	11,  // 115: opd.v1.Dispatcher.Get:input_type -> opd.v1.GetRequest
+	12,  // 116: opd.v1.Dispatcher.Write:input_type -> opd.v1.WriteRequest
+	13,  // 117: opd.v1.Dispatcher.Free:input_type -> opd.v1.FreeRequest
+	14,  // 118: opd.v1.Dispatcher.Attach:input_type -> opd.v1.AttachRequest
+	15,  // 119: opd.v1.Dispatcher.Detach:input_type -> opd.v1.DetachRequest
+	35,  // 120: opd.v1.Dispatcher.Seed:input_type -> opd.v1.SeedRequest
+	36,  // 121: opd.v1.Dispatcher.Reserve:input_type -> opd.v1.ReserveRequest
+	17,  // 122: opd.v1.Dispatcher.Define:input_type -> opd.v1.DefineRequest
+	18,  // 123: opd.v1.Dispatcher.Register:input_type -> opd.v1.RegisterRequest
+	19,  // 124: opd.v1.Dispatcher.Unregister:input_type -> opd.v1.UnregisterRequest
+	21,  // 125: opd.v1.Dispatcher.CreateKey:input_type -> opd.v1.CreateKeyRequest
+	22,  // 126: opd.v1.Dispatcher.NameBackend:input_type -> opd.v1.NameBackendRequest
+	23,  // 127: opd.v1.Dispatcher.CreateMode:input_type -> opd.v1.CreateModeRequest
+	24,  // 128: opd.v1.Dispatcher.CreateLevel:input_type -> opd.v1.CreateLevelRequest
+	25,  // 129: opd.v1.Dispatcher.Load:input_type -> opd.v1.LoadRequest
+	27,  // 130: opd.v1.Dispatcher.Unload:input_type -> opd.v1.UnloadRequest
+	28,  // 131: opd.v1.Dispatcher.Programs:input_type -> opd.v1.ProgramsRequest
+	31,  // 132: opd.v1.Dispatcher.Assemble:input_type -> opd.v1.AssembleRequest
+	33,  // 133: opd.v1.Dispatcher.Disassemble:input_type -> opd.v1.DisassembleRequest
+	38,  // 134: opd.v1.Dispatcher.Info:input_type -> opd.v1.InfoRequest
+	40,  // 135: opd.v1.Dispatcher.Stats:input_type -> opd.v1.StatsRequest
+	43,  // 136: opd.v1.Dispatcher.Ops:input_type -> opd.v1.OpsRequest
+	45,  // 137: opd.v1.Dispatcher.Schema:input_type -> opd.v1.SchemaRequest
+	47,  // 138: opd.v1.Dispatcher.Table:input_type -> opd.v1.TableRequest
+	50,  // 139: opd.v1.Dispatcher.Layers:input_type -> opd.v1.LayersRequest
+	54,  // 140: opd.v1.Dispatcher.Explain:input_type -> opd.v1.ExplainRequest
+	57,  // 141: opd.v1.Dispatcher.Watch:input_type -> opd.v1.WatchRequest
+	58,  // 142: opd.v1.Dispatcher.ReadWatch:input_type -> opd.v1.ReadWatchRequest
+	63,  // 143: opd.v1.Dispatcher.Session:output_type -> opd.v1.SessionResponse
+	8,   // 144: opd.v1.Dispatcher.Call:output_type -> opd.v1.CallResponse
+	8,   // 145: opd.v1.Dispatcher.Redispatch:output_type -> opd.v1.CallResponse
+	16,  // 146: opd.v1.Dispatcher.Cancel:output_type -> opd.v1.Done
+	2,   // 147: opd.v1.Dispatcher.Put:output_type -> opd.v1.Tensor
+	2,   // 148: opd.v1.Dispatcher.Allocate:output_type -> opd.v1.Tensor
+	2,   // 149: opd.v1.Dispatcher.Get:output_type -> opd.v1.Tensor
+	16,  // 150: opd.v1.Dispatcher.Write:output_type -> opd.v1.Done
+	16,  // 151: opd.v1.Dispatcher.Free:output_type -> opd.v1.Done
+	16,  // 152: opd.v1.Dispatcher.Attach:output_type -> opd.v1.Done
+	16,  // 153: opd.v1.Dispatcher.Detach:output_type -> opd.v1.Done
+	16,  // 154: opd.v1.Dispatcher.Seed:output_type -> opd.v1.Done
+	37,  // 155: opd.v1.Dispatcher.Reserve:output_type -> opd.v1.Series
+	20,  // 156: opd.v1.Dispatcher.Define:output_type -> opd.v1.Registration
+	20,  // 157: opd.v1.Dispatcher.Register:output_type -> opd.v1.Registration
+	16,  // 158: opd.v1.Dispatcher.Unregister:output_type -> opd.v1.Done
+	20,  // 159: opd.v1.Dispatcher.CreateKey:output_type -> opd.v1.Registration
+	20,  // 160: opd.v1.Dispatcher.NameBackend:output_type -> opd.v1.Registration
+	20,  // 161: opd.v1.Dispatcher.CreateMode:output_type -> opd.v1.Registration
+	20,  // 162: opd.v1.Dispatcher.CreateLevel:output_type -> opd.v1.Registration
+	26,  // 163: opd.v1.Dispatcher.Load:output_type -> opd.v1.Loaded
+	16,  // 164: opd.v1.Dispatcher.Unload:output_type -> opd.v1.Done
+	29,  // 165: opd.v1.Dispatcher.Programs:output_type -> opd.v1.ProgramsResponse
+	32,  // 166: opd.v1.Dispatcher.Assemble:output_type -> opd.v1.AssembleResponse
+	34,  // 167: opd.v1.Dispatcher.Disassemble:output_type -> opd.v1.DisassembleResponse
+	39,  // 168: opd.v1.Dispatcher.Info:output_type -> opd.v1.InfoResponse
+	41,  // 169: opd.v1.Dispatcher.Stats:output_type -> opd.v1.StatsResponse
+	44,  // 170: opd.v1.Dispatcher.Ops:output_type -> opd.v1.OpsResponse
+	46,  // 171: opd.v1.Dispatcher.Schema:output_type -> opd.v1.SchemaResponse
+	48,  // 172: opd.v1.Dispatcher.Table:output_type -> opd.v1.TableResponse
+	51,  // 173: opd.v1.Dispatcher.Layers:output_type -> opd.v1.LayersResponse
+	55,  // 174: opd.v1.Dispatcher.Explain:output_type -> opd.v1.Explanation
+	20,  // 175: opd.v1.Dispatcher.Watch:output_type -> opd.v1.Registration
+	59,  // 176: opd.v1.Dispatcher.ReadWatch:output_type -> opd.v1.WatchedCalls
+	143, // [143:177] is the sub-list for method output_type
+	109, // [109:143] is the sub-list for method input_type
+	109, // [109:109] is the sub-list for extension type_name
+	109, // [109:109] is the sub-list for extension extendee
+	0,   // [0:109] is the sub-list for field type_name
 }
 
 func init() { file_opd_proto_init() }
@@ -6334,18 +7282,24 @@ func file_opd_proto_init() {
 	file_opd_proto_msgTypes[24].OneofWrappers = []any{}
 	file_opd_proto_msgTypes[25].OneofWrappers = []any{}
 	file_opd_proto_msgTypes[26].OneofWrappers = []any{}
+	file_opd_proto_msgTypes[27].OneofWrappers = []any{}
 	file_opd_proto_msgTypes[28].OneofWrappers = []any{}
-	file_opd_proto_msgTypes[30].OneofWrappers = []any{}
+	file_opd_proto_msgTypes[31].OneofWrappers = []any{}
 	file_opd_proto_msgTypes[33].OneofWrappers = []any{}
 	file_opd_proto_msgTypes[35].OneofWrappers = []any{}
-	file_opd_proto_msgTypes[37].OneofWrappers = []any{}
-	file_opd_proto_msgTypes[39].OneofWrappers = []any{}
+	file_opd_proto_msgTypes[36].OneofWrappers = []any{}
+	file_opd_proto_msgTypes[38].OneofWrappers = []any{}
 	file_opd_proto_msgTypes[40].OneofWrappers = []any{}
-	file_opd_proto_msgTypes[44].OneofWrappers = []any{}
-	file_opd_proto_msgTypes[46].OneofWrappers = []any{}
+	file_opd_proto_msgTypes[43].OneofWrappers = []any{}
+	file_opd_proto_msgTypes[45].OneofWrappers = []any{}
 	file_opd_proto_msgTypes[47].OneofWrappers = []any{}
-	file_opd_proto_msgTypes[48].OneofWrappers = []any{}
-	file_opd_proto_msgTypes[52].OneofWrappers = []any{
+	file_opd_proto_msgTypes[49].OneofWrappers = []any{}
+	file_opd_proto_msgTypes[50].OneofWrappers = []any{}
+	file_opd_proto_msgTypes[54].OneofWrappers = []any{}
+	file_opd_proto_msgTypes[56].OneofWrappers = []any{}
+	file_opd_proto_msgTypes[57].OneofWrappers = []any{}
+	file_opd_proto_msgTypes[58].OneofWrappers = []any{}
+	file_opd_proto_msgTypes[62].OneofWrappers = []any{
 		(*SessionRequest_Reply)(nil),
 		(*SessionRequest_Call)(nil),
 		(*SessionRequest_Redispatch)(nil),
@@ -6375,8 +7329,13 @@ func file_opd_proto_init() {
 		(*SessionRequest_Explain)(nil),
 		(*SessionRequest_Watch)(nil),
 		(*SessionRequest_ReadWatch)(nil),
+		(*SessionRequest_Load)(nil),
+		(*SessionRequest_Unload)(nil),
+		(*SessionRequest_Programs)(nil),
+		(*SessionRequest_Assemble)(nil),
+		(*SessionRequest_Disassemble)(nil),
 	}
-	file_opd_proto_msgTypes[53].OneofWrappers = []any{
+	file_opd_proto_msgTypes[63].OneofWrappers = []any{
 		(*SessionResponse_Welcome)(nil),
 		(*SessionResponse_Invoke)(nil),
 		(*SessionResponse_Error)(nil),
@@ -6408,8 +7367,13 @@ func file_opd_proto_init() {
 		(*SessionResponse_Explain)(nil),
 		(*SessionResponse_Watch)(nil),
 		(*SessionResponse_ReadWatch)(nil),
+		(*SessionResponse_Load)(nil),
+		(*SessionResponse_Unload)(nil),
+		(*SessionResponse_Programs)(nil),
+		(*SessionResponse_Assemble)(nil),
+		(*SessionResponse_Disassemble)(nil),
 	}
-	file_opd_proto_msgTypes[57].OneofWrappers = []any{
+	file_opd_proto_msgTypes[67].OneofWrappers = []any{
 		(*Reply_Results)(nil),
 		(*Reply_Redispatch)(nil),
 		(*Reply_Error)(nil),
@@ -6420,7 +7384,7 @@ func file_opd_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_opd_proto_rawDesc), len(file_opd_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   63,
+			NumMessages:   74,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -55,6 +55,11 @@ const (
 	Dispatcher_NameBackend_FullMethodName = "/opd.v1.Dispatcher/NameBackend"
 	Dispatcher_CreateMode_FullMethodName  = "/opd.v1.Dispatcher/CreateMode"
 	Dispatcher_CreateLevel_FullMethodName = "/opd.v1.Dispatcher/CreateLevel"
+	Dispatcher_Load_FullMethodName        = "/opd.v1.Dispatcher/Load"
+	Dispatcher_Unload_FullMethodName      = "/opd.v1.Dispatcher/Unload"
+	Dispatcher_Programs_FullMethodName    = "/opd.v1.Dispatcher/Programs"
+	Dispatcher_Assemble_FullMethodName    = "/opd.v1.Dispatcher/Assemble"
+	Dispatcher_Disassemble_FullMethodName = "/opd.v1.Dispatcher/Disassemble"
 	Dispatcher_Info_FullMethodName        = "/opd.v1.Dispatcher/Info"
 	Dispatcher_Stats_FullMethodName       = "/opd.v1.Dispatcher/Stats"
 	Dispatcher_Ops_FullMethodName         = "/opd.v1.Dispatcher/Ops"
@@ -117,6 +122,17 @@ type DispatcherClient interface {
 	CreateMode(ctx context.Context, in *CreateModeRequest, opts ...grpc.CallOption) (*Registration, error)
 	// Begins a vmap.
 	CreateLevel(ctx context.Context, in *CreateLevelRequest, opts ...grpc.CallOption) (*Registration, error)
+	// docs/programs.md has the rules of these five.
+	// Verifies a program, and defines the operator that runs it.
+	Load(ctx context.Context, in *LoadRequest, opts ...grpc.CallOption) (*Loaded, error)
+	// Removes a published program.
+	Unload(ctx context.Context, in *UnloadRequest, opts ...grpc.CallOption) (*Done, error)
+	// Lists the programs.
+	Programs(ctx context.Context, in *ProgramsRequest, opts ...grpc.CallOption) (*ProgramsResponse, error)
+	// Verifies a program's text, and gives its bytes.
+	Assemble(ctx context.Context, in *AssembleRequest, opts ...grpc.CallOption) (*AssembleResponse, error)
+	// Gives a loaded program's text.
+	Disassemble(ctx context.Context, in *DisassembleRequest, opts ...grpc.CallOption) (*DisassembleResponse, error)
 	// Gives the daemon's version and limits.
 	Info(ctx context.Context, in *InfoRequest, opts ...grpc.CallOption) (*InfoResponse, error)
 	// Counts what all clients hold.
@@ -348,6 +364,56 @@ func (c *dispatcherClient) CreateLevel(ctx context.Context, in *CreateLevelReque
 	return out, nil
 }
 
+func (c *dispatcherClient) Load(ctx context.Context, in *LoadRequest, opts ...grpc.CallOption) (*Loaded, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Loaded)
+	err := c.cc.Invoke(ctx, Dispatcher_Load_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *dispatcherClient) Unload(ctx context.Context, in *UnloadRequest, opts ...grpc.CallOption) (*Done, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Done)
+	err := c.cc.Invoke(ctx, Dispatcher_Unload_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *dispatcherClient) Programs(ctx context.Context, in *ProgramsRequest, opts ...grpc.CallOption) (*ProgramsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ProgramsResponse)
+	err := c.cc.Invoke(ctx, Dispatcher_Programs_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *dispatcherClient) Assemble(ctx context.Context, in *AssembleRequest, opts ...grpc.CallOption) (*AssembleResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(AssembleResponse)
+	err := c.cc.Invoke(ctx, Dispatcher_Assemble_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *dispatcherClient) Disassemble(ctx context.Context, in *DisassembleRequest, opts ...grpc.CallOption) (*DisassembleResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(DisassembleResponse)
+	err := c.cc.Invoke(ctx, Dispatcher_Disassemble_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *dispatcherClient) Info(ctx context.Context, in *InfoRequest, opts ...grpc.CallOption) (*InfoResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(InfoResponse)
@@ -489,6 +555,17 @@ type DispatcherServer interface {
 	CreateMode(context.Context, *CreateModeRequest) (*Registration, error)
 	// Begins a vmap.
 	CreateLevel(context.Context, *CreateLevelRequest) (*Registration, error)
+	// docs/programs.md has the rules of these five.
+	// Verifies a program, and defines the operator that runs it.
+	Load(context.Context, *LoadRequest) (*Loaded, error)
+	// Removes a published program.
+	Unload(context.Context, *UnloadRequest) (*Done, error)
+	// Lists the programs.
+	Programs(context.Context, *ProgramsRequest) (*ProgramsResponse, error)
+	// Verifies a program's text, and gives its bytes.
+	Assemble(context.Context, *AssembleRequest) (*AssembleResponse, error)
+	// Gives a loaded program's text.
+	Disassemble(context.Context, *DisassembleRequest) (*DisassembleResponse, error)
 	// Gives the daemon's version and limits.
 	Info(context.Context, *InfoRequest) (*InfoResponse, error)
 	// Counts what all clients hold.
@@ -576,6 +653,21 @@ func (UnimplementedDispatcherServer) CreateMode(context.Context, *CreateModeRequ
 }
 func (UnimplementedDispatcherServer) CreateLevel(context.Context, *CreateLevelRequest) (*Registration, error) {
 	return nil, status.Error(codes.Unimplemented, "method CreateLevel not implemented")
+}
+func (UnimplementedDispatcherServer) Load(context.Context, *LoadRequest) (*Loaded, error) {
+	return nil, status.Error(codes.Unimplemented, "method Load not implemented")
+}
+func (UnimplementedDispatcherServer) Unload(context.Context, *UnloadRequest) (*Done, error) {
+	return nil, status.Error(codes.Unimplemented, "method Unload not implemented")
+}
+func (UnimplementedDispatcherServer) Programs(context.Context, *ProgramsRequest) (*ProgramsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Programs not implemented")
+}
+func (UnimplementedDispatcherServer) Assemble(context.Context, *AssembleRequest) (*AssembleResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Assemble not implemented")
+}
+func (UnimplementedDispatcherServer) Disassemble(context.Context, *DisassembleRequest) (*DisassembleResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Disassemble not implemented")
 }
 func (UnimplementedDispatcherServer) Info(context.Context, *InfoRequest) (*InfoResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Info not implemented")
@@ -974,6 +1066,96 @@ func _Dispatcher_CreateLevel_Handler(srv interface{}, ctx context.Context, dec f
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Dispatcher_Load_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(LoadRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(DispatcherServer).Load(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Dispatcher_Load_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(DispatcherServer).Load(ctx, req.(*LoadRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Dispatcher_Unload_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(UnloadRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(DispatcherServer).Unload(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Dispatcher_Unload_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(DispatcherServer).Unload(ctx, req.(*UnloadRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Dispatcher_Programs_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ProgramsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(DispatcherServer).Programs(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Dispatcher_Programs_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(DispatcherServer).Programs(ctx, req.(*ProgramsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Dispatcher_Assemble_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(AssembleRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(DispatcherServer).Assemble(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Dispatcher_Assemble_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(DispatcherServer).Assemble(ctx, req.(*AssembleRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Dispatcher_Disassemble_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(DisassembleRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(DispatcherServer).Disassemble(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Dispatcher_Disassemble_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(DispatcherServer).Disassemble(ctx, req.(*DisassembleRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Dispatcher_Info_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(InfoRequest)
 	if err := dec(in); err != nil {
@@ -1218,6 +1400,26 @@ var Dispatcher_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "CreateLevel",
 			Handler:    _Dispatcher_CreateLevel_Handler,
+		},
+		{
+			MethodName: "Load",
+			Handler:    _Dispatcher_Load_Handler,
+		},
+		{
+			MethodName: "Unload",
+			Handler:    _Dispatcher_Unload_Handler,
+		},
+		{
+			MethodName: "Programs",
+			Handler:    _Dispatcher_Programs_Handler,
+		},
+		{
+			MethodName: "Assemble",
+			Handler:    _Dispatcher_Assemble_Handler,
+		},
+		{
+			MethodName: "Disassemble",
+			Handler:    _Dispatcher_Disassemble_Handler,
 		},
 		{
 			MethodName: "Info",
