@@ -31,7 +31,7 @@ file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} cli/*.c
 list(REMOVE_ITEM sources ${load_sources})
 add_executable(opctl ${sources})
 target_include_directories(opctl PRIVATE c cli)
-target_link_libraries(opctl PRIVATE opd_client_objects opd_load opd_pb PkgConfig::JANSSON
+target_link_libraries(opctl PRIVATE opd_client_objects opd_code opd_load opd_pb PkgConfig::JANSSON
                                     PkgConfig::NGHTTP2 m)
 set_target_properties(opctl PROPERTIES ENABLE_EXPORTS ON) # for kernel libraries
 install(TARGETS opctl)

@@ -65,6 +65,12 @@ static const command commands[] = {
     {"host", "LIBRARY...", 1, SIZE_MAX, opctl_host, "Serve the kernels of libraries until stopped",
      "They run in this process, so a crash or a debugger costs the daemon nothing.\n"
      "'opd --load LIBRARY' runs the same file inside the daemon.\n"},
+    {"asm", "FILE", 1, 1, opctl_asm, "Turn a program's text into its bytes",
+     "It needs no daemon, so operators and types are not checked until the program is loaded.\n\n"
+     "  opctl asm pairs.txt -o pairs.pb\n"},
+    {"disasm", "FILE", 1, 1, opctl_disasm, "Print the text of a program's bytes or a model file",
+     "It needs no daemon. FILE may be -, the standard input.\n\n"
+     "  opctl disasm minilm.safetensors | grep linear\n"},
     {"gen", "kernel|batch-rule OP", 2, 2, opctl_gen,
      "Print the skeleton of a kernel or batching rule",
      "It runs as it is, by redispatching. Its first lines say how to build and serve it.\n\n"

@@ -64,6 +64,8 @@ opd_status opctl_unload(opctl_session *session);
 opd_status opctl_watch(opctl_session *session);
 opd_status opctl_layers(opctl_session *session);
 opd_status opctl_bench(opctl_session *session);
+opd_status opctl_asm(opctl_session *session);
+opd_status opctl_disasm(opctl_session *session);
 opd_status opctl_gen(opctl_session *session);
 opd_status opctl_host(opctl_session *session);
 opd_status opctl_ops(opctl_session *session);

@@ -32,6 +32,7 @@ static const struct {
     {"weights", "FILE", "a safetensors file with the weights that the program names", "load"},
     {"replace", NULL, "take the place of a published program of that name", "load"},
     {"lang", "LANG", "c or python (c)", "gen"},
+    {"out", "FILE", "or -o: write to this file, in place of the standard output", "asm"},
     {"op", "OP", "the operator to call", "bench"},
     {"mix", "FILE", "call a mix: lines of WEIGHT OP [SHAPE...] [DTYPE] [NAME=VALUE...]", "bench"},
     {"shape", "SHAPE", "as in 64x32: one for all the tensors, or one for each (N)", "bench"},
@@ -182,10 +183,11 @@ opd_status opctl_options_parse(opctl_session *session, int argc, char **argv,
       ended = true;
       optind++;
     } else {
-      int flag = getopt_long(argc, argv, "+:h", known, NULL);
+      int flag = getopt_long(argc, argv, "+:ho:", known, NULL);
       if (flag == ':') return opctl_misuse(session, "%s needs a value", word);
       if (flag == '?') return opctl_misuse(session, "unknown option '%s'", word);
       if (flag == 'h') flag = HELP;
+      if (flag == 'o') flag = OUT;
       out->help |= flag == HELP;
       out->version |= flag == VERSION;
       out->at[out->len++] = (opctl_typed_option){flag, optarg};

@@ -11,7 +11,7 @@
 
 typedef struct {
   const char *path; /* as it was typed */
-  const opd_tensor *tensor;
+  const opd_value *content;
   enum { A_FILE, A_STREAM, STANDARD_OUTPUT } kind;
   mode_t mode;
   char target[PATH_MAX]; /* with links followed, so that they stay links */
@@ -72,7 +72,10 @@ static opd_status plan(output *outputs, size_t count, opd_error *err) {
 
 static opd_status write_to(FILE *to, const output *o, opd_error *err) {
   if (!to) return cannot_write(o, err);
-  opctl_npy_write(to, o->tensor);
+  if (o->content->kind == OPD_VALUE_BYTES)
+    (void)fwrite(o->content->string.at, 1, o->content->string.len, to);
+  else
+    opctl_npy_write(to, o->content->tensor);
   bool written = fflush(to) == 0 && !ferror(to) && (o->kind != A_FILE || fsync(fileno(to)) == 0);
   opd_status status = written ? OPD_OK : cannot_write(o, err);
   if (to != stdout) (void)fclose(to);
@@ -103,11 +106,10 @@ static opd_status replace_files(output *outputs, size_t count, opd_error *err) {
   return status;
 }
 
-opd_status opctl_save(opd_list paths, const opd_value *tensors, opd_arena *arena, opd_error *err) {
+opd_status opctl_save(opd_list paths, const opd_value *contents, opd_arena *arena, opd_error *err) {
   output *outputs = opd_arena_alloc(arena, paths.len, sizeof *outputs);
   if (!outputs) return opd_no_memory(err);
-  for (size_t i = 0; i < paths.len; i++)
-    outputs[i] = (output){paths.at[i].string.at, tensors[i].tensor};
+  for (size_t i = 0; i < paths.len; i++) outputs[i] = (output){paths.at[i].string.at, &contents[i]};
   OPD_TRY(plan(outputs, paths.len, err));
   for (const output *o = outputs; o < outputs + paths.len; o++)
     if (o->kind != A_FILE)

@@ -194,13 +194,28 @@ static opd_status read_instruction(assembler *a) {
   return push(a, &a->instructions, &in, sizeof in);
 }
 
+/* Holds a signature to the rules of the other lines where a schema's are different: it blanks a
+ * trailing comma, and names a stray character. */
+static opd_status prepare_signature(opd_line line, char *text) {
+  opd_scanner scan;
+  for (opd_scan_start(&scan, text, strlen(text), line.err); scan.kind != OPD_TOKEN_END;) {
+    line.at = opd_scan_next(&scan).at;
+    if (*line.at & 0x80) return opd_line_fail(&line, "a signature");
+    if (*line.at == ',' && opd_scan_is(&scan, ")")) text[line.at - text] = ' ';
+  }
+  return OPD_OK;
+}
+
 static opd_status read_signature(assembler *a) {
   opd_line rest = a->line;
   if (!opd_span_is(opd_line_word(&rest, OPD_KEYWORD_CHARS), "program"))
     return opd_line_fail(&a->line, "'program(' and its arguments");
   if (opd_line_peek(&rest) != '(') return opd_line_fail(&rest, "'('");
+  char *text = opd_arena_string(a->scratch, rest.at, strlen(rest.at));
+  if (!text) return opd_no_memory(rest.err);
+  if (strlen(text) <= OPD_MAX_SCHEMA_SIZE) OPD_TRY(prepare_signature(rest, text));
   opd_schema *schema;
-  OPD_TRY(opd_code_parse_signature(opd_value_string(rest.at).string, &schema, rest.err));
+  OPD_TRY(opd_code_parse_signature(opd_value_string(text).string, &schema, rest.err));
   opd_status status =
       keep_text(a, opd_value_string(opd_code_signature_of(schema)).string, &a->signature);
   for (size_t i = 0; status == OPD_OK && i < schema->nargs; i++)

@@ -118,4 +118,10 @@ opd_status opd_code_decode(opd_arena *arena, opd_bytes bytes, opd_code *out, opd
 opd_status opd_code_encode(opd_arena *arena, const opd_code *code, opd_bytes *bytes,
                            opd_error *err);
 
+/* What a file is meant to be, by its first bytes. Whatever is neither text nor a Program counts as
+ * a model file, whose reader can say what is wrong with it. */
+enum { OPD_FILE_START = 8 };
+typedef enum { OPD_TEXT_FILE, OPD_PROGRAM_FILE, OPD_MODEL_FILE } opd_file_kind;
+opd_file_kind opd_code_file_kind(opd_bytes start);
+
 #endif

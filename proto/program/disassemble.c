@@ -35,7 +35,7 @@ static void print_string(FILE *out, opd_bytes text) {
 
 static void print_float(FILE *out, double x) {
   char text[32];
-  for (int digits = 15; digits <= 17; digits++) {
+  for (int digits = fpclassify(x) == FP_SUBNORMAL ? 1 : 15; digits <= 17; digits++) {
     snprintf(text, sizeof text, "%.*g", digits, x);
     if (strtod(text, NULL) == x) break;
   }

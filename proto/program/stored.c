@@ -255,3 +255,15 @@ opd_status opd_code_encode(opd_arena *arena, const opd_code *code, opd_bytes *by
   opd_outbox_clear(&outbox);
   return status;
 }
+
+opd_file_kind opd_code_file_kind(opd_bytes start) {
+  size_t len = start.len < OPD_FILE_START ? start.len : OPD_FILE_START;
+  /* The length of a safetensors header has zeros for its upper half, and can start with anything.
+   */
+  if (len == OPD_FILE_START && memcmp(start.at + 4, "\0\0\0\0", 4) == 0) return OPD_MODEL_FILE;
+  if (len && start.at[0] == (FIELD_VERSION << 3 | PB_WT_VARINT)) return OPD_PROGRAM_FILE;
+  /* A NUL is let by, so that the assembler can refuse UTF-16 by name. */
+  for (size_t i = 0; i < len; i++)
+    if ((unsigned char)start.at[i] < ' ' && !strchr("\t\r\n", start.at[i])) return OPD_MODEL_FILE;
+  return OPD_TEXT_FILE;
+}
