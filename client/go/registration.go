@@ -188,6 +188,9 @@ func (c *Client) hold(ctx context.Context, e *exchange, holds place) (*Registrat
 }
 
 func registrationIn(r *response) *opdv1.Registration {
+	if loaded := r.GetLoad(); loaded != nil && loaded.Registration != nil {
+		return &opdv1.Registration{Registration: *loaded.Registration}
+	}
 	return cmp.Or(r.GetDefine(), r.GetRegister(), r.GetWatch(),
 		r.GetCreateKey(), r.GetNameBackend(), r.GetCreateMode(), r.GetCreateLevel())
 }

@@ -52,7 +52,9 @@ function addArguments(parcel: Parcel, { op, fields, args, kwargs }: Omit<Call, "
 async function fetchWritten(operation: Operation, op: string): Promise<Written[]> {
   const full = op.includes("::") ? op : `aten::${op}`;
   const written: Written[] = [];
-  for (const name of await operation.request<string[]>("ops", {})) {
+  // A program has no overloads.
+  const names = full.startsWith("program::") ? [full] : operation.request<string[]>("ops", {});
+  for (const name of await names) {
     if (![name, `${name}.default`, name.split(".")[0]].includes(full)) continue;
     written.push(...writtenArguments(await operation.request("schema", { op: name }, parseSchema)));
   }

@@ -22,6 +22,13 @@ import {
   checkName,
   checkOptions,
 } from "./options";
+import {
+  type Loaded,
+  Program,
+  type ProgramSource,
+  type ProgramSummary,
+  loadProgram,
+} from "./program";
 import type { Registration } from "./registration";
 import { type Explanation, type Info, type Layer, type Stats, type Table, counts } from "./reports";
 import { BATCH_RULE } from "./schema";
@@ -134,6 +141,39 @@ export class Client {
     return await session.perform("tensor", scope, job, { exclusive });
   }
 
+  /** Loads a program that lasts until it is removed. With no `name`, the daemon picks one. */
+  async load(source: ProgramSource, options?: Options & { name?: string }): Promise<Program> {
+    const scope = this.#session.scope(options, "name");
+    return await loadProgram(this.#session, scope, source, { name: options?.name }, (loaded) => {
+      const registration = this.#host.adopt(Number(loaded.registration));
+      return new Program(loaded, registration, (...call) => this.call(...call));
+    });
+  }
+
+  /** Loads a program that outlasts this client. Any client calls it as `ops.program[name]`. */
+  async publish(
+    name: string,
+    source: ProgramSource,
+    options?: Options & { replace?: boolean },
+  ): Promise<Loaded> {
+    checkName(name);
+    const scope = this.#session.scope(options, "replace");
+    const fields = { name, publish: true, replace: options?.replace };
+    return await loadProgram(this.#session, scope, source, fields, ({ op, schema }) => ({
+      op,
+      schema,
+    }));
+  }
+
+  /** Removes a published program. Calls that are running finish. */
+  async unload(name: string, options?: Options): Promise<void> {
+    await this.#session.ask("unload", { name }, options);
+  }
+
+  async programs(options?: Options): Promise<ProgramSummary[]> {
+    return counts(await this.#session.ask<ProgramSummary[]>("programs", {}, options));
+  }
+
   /** Gives `options` to all that `body` asks of this client, however late. */
   with<T>(options: Options, body: () => T): T {
     checkFunction("the body", body);
@@ -180,6 +220,18 @@ export class Client {
     checkName(op);
     checkFunction("the kernel", kernel);
     return await this.#host.register({ op, key }, (frame) => kernel(...(frame.args as A)), options);
+  }
+
+  /** Serves `op` at `key` with the loaded program of that name, which takes no round trip. */
+  async programKernel(
+    op: string,
+    key: string,
+    program: string,
+    { override }: Pick<RegisterOptions, "override"> = {},
+  ): Promise<Registration> {
+    checkName(op);
+    checkName(program);
+    return await this.#host.declare("register", { op, key, kind: "program", program, override });
   }
 
   /** Serves `op` under vmap. Each tensor, taken or given, is followed by its batch dimension or null. */

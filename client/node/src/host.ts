@@ -48,9 +48,7 @@ export class Host {
   /** Makes a registration that has nothing to serve. */
   declare(method: string, fields: Fields, holder?: Holder): Promise<Registration> {
     const job: Job<Registration> = (operation) =>
-      operation.request(method, fields, (id: number | bigint) =>
-        this.#registration(Number(id), holder),
-      );
+      operation.request(method, fields, (id: number | bigint) => this.adopt(Number(id), holder));
     return this.#session.perform(method, this.#session.scope(), job);
   }
 
@@ -76,7 +74,7 @@ export class Host {
       return operation.request("register", fields, (id: number | bigint) => {
         this.#kernels.set(Number(id), { run, data, schema, place });
         session.connection.hold();
-        return this.#registration(Number(id));
+        return this.adopt(Number(id));
       });
     };
     return session.perform("register", session.scope(), job, { exclusive: true });
@@ -90,7 +88,8 @@ export class Host {
     return schema;
   }
 
-  #registration(id: number, holder?: Holder): Registration {
+  /** Takes charge of a registration that a request has made. */
+  adopt(id: number, holder?: Holder): Registration {
     return new Registration(id, async () => {
       const { parent, stream } = this.#session.scope();
       await this.#unregister(id, { parent, stream });

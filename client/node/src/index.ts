@@ -20,8 +20,9 @@ export {
   type RedispatchOptions,
 } from "./frame";
 export { type HandlerOptions, type Handlers, Mode } from "./mode";
-export type { CallOptions, Operator, Ops } from "./ops";
+export type { Argument, CallOptions, Operator, Ops } from "./ops";
 export type { ConnectOptions, KeyOptions, Options, RegisterOptions } from "./options";
+export { type Loaded, Program, type ProgramSource, type ProgramSummary } from "./program";
 export { Registration } from "./registration";
 export type { Explanation, FallbackCount, Info, Layer, Owner, Stats, Step, Table } from "./reports";
 export { Tensor } from "./tensor";

@@ -8,8 +8,10 @@ export interface CallOptions extends Options {
 }
 
 /** A last argument that is a plain object has the keyword arguments, and may have a `signal`. */
+export type Argument = Value | Readonly<Record<string, Value | AbortSignal>>;
+
 export interface Operator {
-  <R = Tensor>(...args: (Value | Readonly<Record<string, Value | AbortSignal>>)[]): Promise<R>;
+  <R = Tensor>(...args: Argument[]): Promise<R>;
   readonly [overload: string]: Operator;
 }
 
@@ -19,7 +21,8 @@ export interface Ops {
   readonly [namespace: string]: { readonly [name: string]: Operator };
 }
 
-type Caller = (op: string, args: Value[], options?: CallOptions) => Promise<unknown>;
+/** @internal */
+export type Caller = (op: string, args: Value[], options?: CallOptions) => Promise<unknown>;
 
 /** Makes each property of `target` on first use. */
 function lazily<T extends object>(target: T, make: (name: string) => unknown): T {
@@ -35,7 +38,8 @@ function lazily<T extends object>(target: T, make: (name: string) => unknown): T
   });
 }
 
-function operator(call: Caller, op: string): (...args: Value[]) => Promise<unknown> {
+/** @internal */
+export function operator(call: Caller, op: string): (...args: Value[]) => Promise<unknown> {
   return (...args) => {
     const last: unknown = args.at(-1);
     if (!isKwargs(last)) return call(op, args);

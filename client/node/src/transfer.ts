@@ -1,4 +1,5 @@
 // Moves elements to and from the daemon, in pieces and with no second copy of the whole.
+import { type FileHandle, constants, open } from "node:fs/promises";
 import {
   type Arrays,
   type DType,
@@ -9,7 +10,7 @@ import {
   elementSize,
   newArray,
 } from "./elements";
-import { invalid } from "./errors";
+import { Code, OpdError, invalid } from "./errors";
 import type { Description, Handle } from "./handles";
 import type { Operation } from "./session";
 
@@ -68,6 +69,34 @@ export async function put(operation: Operation, handle: Handle, packed: Packed):
   }
   await operation.request("allocate", { id, dtype, shape, device }, describe);
   if (device !== "meta") await write(operation, handle, bytes);
+}
+
+async function readRange(file: FileHandle, start: number, count: number): Promise<Uint8Array> {
+  const piece = new Uint8Array(count);
+  for (let done = 0; done < count;) {
+    const { bytesRead } = await file.read(piece, done, count - done, start + done);
+    if (bytesRead === 0) throw new OpdError(Code.FailedPrecondition, "it shrank while it was read");
+    done += bytesRead;
+  }
+  return piece;
+}
+
+/** @internal Binds `handle` to a new uint8 tensor of a regular file's bytes. */
+export async function putFile(operation: Operation, handle: Handle, path: string): Promise<void> {
+  const { id } = handle;
+  // Opening a pipe would wait for a writer.
+  const file = await open(path, constants.O_RDONLY | constants.O_NONBLOCK);
+  try {
+    const about = await file.stat();
+    if (!about.isFile()) throw invalid("it is not a regular file");
+    const fields = { id, dtype: "uint8", shape: [about.size] };
+    await operation.request("allocate", fields, (made: Description) => handle.describe(made));
+    await inPieces(operation, handle, async (start, count) =>
+      operation.request("write", { id, start }, undefined, await readRange(file, start, count)),
+    );
+  } finally {
+    await file.close();
+  }
 }
 
 export async function read(operation: Operation, handle: Handle): Promise<Arrays[DType]> {
