@@ -2,6 +2,7 @@
  * by the loops of cpu/convolution.h, or by columns. */
 #include "convolve.h"
 
+#include "convolve_panels.h"
 #include "convolve_plan.h"
 #include "iter.h"
 #include "layout.h"
@@ -143,18 +144,32 @@ static opd_status compute(job *j, const opd_tensor *image, const opd_tensor *wei
   if (bias && !opd_tensor_is_contiguous(bias)) OPD_TRY(copy_as(j, bias, false, &biases));
   c->bias = biases;
   if (!j->plan.loop) return multiply(j->cx, &j->plan);
+  OPD_TRY(opd_conv_find_panels(j->cx, weight, &j->plan));
   if (j->plan.points_size) return compute_with_shared_points(j);
   return opd_parallel(j->cx, j->plan.blocks, j->plan.grain, compute_blocks, j);
 }
 
-opd_status opd_convolve(opd_ctx *cx, const opd_conv *conv, const opd_tensor *image,
-                        const opd_tensor *weight, const opd_tensor *bias, const opd_tensor *grid) {
-  const opd_conv_axis *depth = &conv->axis[0];
-  if (opd_gemm_sum_type(image->dtype) != OPD_F32 || depth->image > 1 || depth->padding > 0)
-    return opd_convolve_columns(cx, conv, image, weight, bias, grid);
+static void finish_blocks(void *arg, int64_t begin, int64_t end, void *scratch) {
+  (void)scratch;
+  const opd_conv_plan *p = arg;
+  for (int64_t i = begin; i < end; i++) {
+    opd_conv_block block = opd_conv_plan_block(p, i);
+    opd_cpu_convolution->finish(&p->conv, &block);
+  }
+}
+
+/* For the ways that know nothing of finishing. */
+static opd_status finish_afterwards(opd_ctx *cx, opd_conv_plan *p) {
+  opd_conv_plan_finishing(p);
+  return opd_parallel(cx, p->blocks, p->grain, finish_blocks, p);
+}
+
+opd_status opd_convolve_and_finish(opd_ctx *cx, const opd_conv *conv, const opd_tensor *image,
+                                   const opd_tensor *weight, const opd_tensor *bias,
+                                   const opd_conv_finish *finish, const opd_tensor *grid) {
   job j = {cx,
            {{image->dtype, conv->axis[1], conv->axis[2], weight->size[1],
-             weight->size[0] / conv->groups},
+             weight->size[0] / conv->groups, .finish = finish},
             image->size[0],
             conv->groups}};
   opd_conv2d *c = &j.plan.conv;
@@ -167,9 +182,20 @@ opd_status opd_convolve(opd_ctx *cx, const opd_conv *conv, const opd_tensor *ima
   c->image = planes_of(&flat_image, c->grid.channels_last);
   c->weight = planes_of(&flat_weight, false);
   c->weight_is_far = opd_tensor_bytes(weight) > NEAR_WEIGHT_BYTES;
-  if (!is_product(&j.plan, bias != NULL) && !opd_conv_plan_blocks(&j.plan, cx->threads))
-    return opd_convolve_columns(cx, conv, image, weight, bias, grid);
-  opd_status status = compute(&j, &flat_image, &flat_weight, bias);
+  bool multiplies = !opd_conv_suits_pointwise(&j.plan) && is_product(&j.plan, bias != NULL);
+  bool has_blocks = !multiplies && opd_conv_plan_blocks(&j.plan, cx->threads);
+  opd_status status = multiplies || has_blocks
+                          ? compute(&j, &flat_image, &flat_weight, bias)
+                          : opd_convolve_columns(cx, conv, image, weight, bias, grid);
   for (int i = 0; i < j.temporary_count; i++) opd_tensor_release(j.temporaries[i]);
-  return status;
+  OPD_TRY(status);
+  return finish && !has_blocks ? finish_afterwards(cx, &j.plan) : OPD_OK;
+}
+
+opd_status opd_convolve(opd_ctx *cx, const opd_conv *conv, const opd_tensor *image,
+                        const opd_tensor *weight, const opd_tensor *bias, const opd_tensor *grid) {
+  const opd_conv_axis *depth = &conv->axis[0];
+  if (opd_gemm_sum_type(image->dtype) != OPD_F32 || depth->image > 1 || depth->padding > 0)
+    return opd_convolve_columns(cx, conv, image, weight, bias, grid);
+  return opd_convolve_and_finish(cx, conv, image, weight, bias, NULL, grid);
 }

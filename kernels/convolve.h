@@ -30,6 +30,11 @@ opd_tensor opd_conv_as_plane(const opd_tensor *t);
 opd_status opd_convolve(opd_ctx *cx, const opd_conv *conv, const opd_tensor *image,
                         const opd_tensor *weight, const opd_tensor *bias, const opd_tensor *grid);
 
+/* The same for planes of float32. See Note [Finishing] in cpu/convolution.h. */
+opd_status opd_convolve_and_finish(opd_ctx *cx, const opd_conv *conv, const opd_tensor *image,
+                                   const opd_tensor *weight, const opd_tensor *bias,
+                                   const opd_conv_finish *finish, const opd_tensor *grid);
+
 /* What follows suits any geometry and dtype: see convolve_columns.c. No operand may be empty. */
 
 opd_status opd_convolve_columns(opd_ctx *cx, const opd_conv *conv, const opd_tensor *image,

@@ -11,6 +11,10 @@ enum {
   WINOGRAD_CHANNELS = 24, /* with fewer, the image's and the grid's transforms eat the gain */
   WINOGRAD_TAPS_COST = 100,
   SHARING_BLOCKS = 3,
+  FEW_PER_THREAD = 8,
+  POINTWISE_CHANNELS = 12,   /* of the grid, that pay for packing the pixels */
+  POINTWISE_VECTORS = 8,     /* in a plane, so that its last wastes little */
+  LEAST_PIXELS = 128,        /* that pay for reading the weights */
   MOVE_COST = 10,            /* of a vector into the window, and one out of the sums */
   DEPTHWISE_AREA = 24 << 10, /* keeps the window and the sums in the second-level cache */
 };
@@ -85,11 +89,15 @@ static method choose_method(opd_conv_plan *p) {
   return m;
 }
 
-/* The fewest equal blocks of at most `most`, or of one `unit`. */
-static opd_conv_cut cut(int64_t whole, int64_t most, int64_t unit) {
+/* At most `count` blocks. */
+static opd_conv_cut cut_into(int64_t whole, int64_t count, int64_t unit) {
   int64_t units = opd_divide_up(whole, unit);
-  int64_t side = opd_divide_up(units, opd_divide_up(units, opd_max(1, most / unit))) * unit;
-  return (opd_conv_cut){whole, side, opd_divide_up(whole, side)};
+  return (opd_conv_cut){whole, unit, opd_divide_up(units, count) * unit, opd_min(count, units)};
+}
+
+/* The fewest blocks of at most `most`, or of one `unit`. */
+static opd_conv_cut cut(int64_t whole, int64_t most, int64_t unit) {
+  return cut_into(whole, opd_divide_up(opd_divide_up(whole, unit), opd_max(1, most / unit)), unit);
 }
 
 /* Gives the positions in a block: at most `most`, and in whole lines if a few of those fit. */
@@ -163,30 +171,106 @@ static bool is_sparse(const opd_conv2d *c, const method *m) {
              OPD_CONV_WINDOW;
 }
 
+static int64_t count_blocks(const opd_conv_plan *p) {
+  return p->n.count * p->y.count * p->x.count * p->c.count;
+}
+
+/* Where blocks are few, cuts `side` finer until every thread gets as many. */
+static void even_out(opd_conv_plan *p, opd_conv_cut *side, int threads) {
+  int64_t others = count_blocks(p) / side->count;
+  if (count_blocks(p) == 1 || count_blocks(p) > (int64_t)FEW_PER_THREAD * threads) return;
+  for (int64_t count = side->count; count < 2 * side->count; count++) {
+    if (count * others % threads != 0) continue;
+    *side = cut_into(side->whole, count, side->unit);
+    return;
+  }
+}
+
+/* The positions times channels of a block, where a vector of results has that `cost`. */
+static int64_t area_of_piece(const opd_conv_plan *p, int64_t cost, int threads) {
+  int64_t lanes = opd_cpu_convolution->lanes;
+  int64_t share = p->batch * p->conv.y.grid * p->conv.x.grid * p->conv.outs * p->groups;
+  if (threads > 1) share /= (int64_t)threads * PIECES_PER_THREAD;
+  return opd_min(opd_max(share, LEAST_PIECE * lanes / cost), MOST_PIECE * lanes / cost);
+}
+
+static int64_t grain_for(const opd_conv_plan *p, int64_t cost) {
+  int64_t each = (cost + MOVE_COST) * block_positions(p) * p->c.side;
+  return opd_max(1, LEAST_PIECE * opd_cpu_convolution->lanes / each);
+}
+
+bool opd_conv_suits_pointwise(const opd_conv_plan *p) {
+  const opd_conv2d *c = &p->conv;
+  return c->dtype == OPD_F32 && c->y.taps * c->x.taps == 1 && c->y.padding == 0 &&
+         c->x.padding == 0 && p->groups == 1 && !c->image.channels_last && !c->grid.channels_last &&
+         c->ins <= MOST_DEPTH && c->outs >= POINTWISE_CHANNELS &&
+         c->y.grid * c->x.grid >= POINTWISE_VECTORS * opd_cpu_convolution->lanes;
+}
+
+/* Each block packs its pixels, so it takes many channels of the grid and few pixels. */
+static void plan_pointwise(opd_conv_plan *p, int threads) {
+  opd_conv2d *c = &p->conv;
+  c->x.image = c->x.grid *= c->y.grid;
+  c->y.image = c->y.grid = 1;
+  int64_t panel = opd_cpu_convolution->panel;
+  int64_t area = area_of_piece(p, c->ins + MOVE_COST, threads);
+  int64_t most = OPD_CONV_POINTWISE_PIXELS / opd_max(opd_conv_pointwise_chunk(c), 64);
+  p->loop = opd_cpu_convolution->pointwise;
+  p->n = cut(p->batch, 1, 1);
+  p->y = cut(1, 1, 1);
+  p->x = cut(c->x.grid, opd_min(most, opd_max(area / c->outs, LEAST_PIXELS)), panel);
+  p->c = cut(c->outs, area / p->x.side, OPD_GEMM_TILE_ROWS);
+  p->channels_outermost = true;
+  even_out(p, p->c.count > 1 ? &p->c : &p->x, threads);
+  p->blocks = count_blocks(p);
+  p->grain = grain_for(p, c->ins);
+}
+
+void opd_conv_plan_finishing(opd_conv_plan *p) {
+  int64_t area = LEAST_PIECE * opd_cpu_convolution->lanes / MOVE_COST;
+  int64_t channels = p->groups * p->conv.outs;
+  if (p->conv.grid.channels_last) {
+    p->c = cut(channels, area, 1);
+    cut_positions(p, area / p->c.side, 1);
+  } else {
+    p->c = cut(channels, area / cut_positions(p, area, 1), 1);
+  }
+  p->blocks = count_blocks(p);
+  p->grain = grain_for(p, 0);
+}
+
 bool opd_conv_plan_blocks(opd_conv_plan *p, int threads) {
   const opd_conv2d *c = &p->conv;
+  if (opd_conv_suits_pointwise(p)) {
+    plan_pointwise(p, threads);
+    return true;
+  }
   method m = choose_method(p);
   if (!p->loop || is_sparse(c, &m)) return false;
-  int64_t lanes = opd_cpu_convolution->lanes;
   int64_t positions = p->batch * c->y.grid * c->x.grid;
-  int64_t share = positions * c->outs * p->groups;
-  if (threads > 1) share /= (int64_t)threads * PIECES_PER_THREAD;
-  int64_t area = opd_max(share, LEAST_PIECE * lanes / m.cost);
-  area = opd_min(opd_min(area, MOST_PIECE * lanes / m.cost), m.most_area);
+  int64_t area = opd_min(area_of_piece(p, m.cost, threads), m.most_area);
   cut_blocks(p, &m, area);
   if (p->loop == opd_cpu_convolution->winograd) consider_sharing(p, m, area, threads);
-  p->blocks = p->n.count * p->y.count * p->x.count * p->c.count * (m.chunk ? p->groups : 1);
-  p->grain =
-      opd_max(1, LEAST_PIECE * lanes / ((m.cost + MOVE_COST) * block_positions(p) * p->c.side));
+  if (p->groups == 1) even_out(p, p->c.count > 1 ? &p->c : &p->y, threads);
+  p->blocks = count_blocks(p) * (m.chunk ? p->groups : 1);
+  p->grain = grain_for(p, m.cost);
   /* Threads take runs of blocks, and so share out whatever is outermost. */
   p->channels_outermost = m.chunk && !p->points_size && c->outs * c->y.taps * c->x.taps > positions;
   return true;
 }
 
+/* The blocks that get one unit more are spread out, and the last is one of them. */
+static int64_t start_of(opd_conv_cut cut, int64_t block) {
+  int64_t units = opd_divide_up(cut.whole, cut.unit);
+  return (units / cut.count * block + units % cut.count * block / cut.count) * cut.unit;
+}
+
 static opd_conv_range take(opd_conv_cut cut, int64_t *index) {
-  int64_t first = *index % cut.count * cut.side;
+  if (cut.count == 1) return (opd_conv_range){0, cut.whole};
+  int64_t i = *index % cut.count;
   *index /= cut.count;
-  return (opd_conv_range){first, opd_min(cut.side, cut.whole - first)};
+  int64_t first = start_of(cut, i);
+  return (opd_conv_range){first, opd_min(start_of(cut, i + 1), cut.whole) - first};
 }
 
 opd_conv_block opd_conv_plan_block(const opd_conv_plan *p, int64_t index) {

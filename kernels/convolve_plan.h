@@ -6,9 +6,10 @@
 
 #include "cpu/convolution.h"
 
-/* A dimension of the grid, in `count` blocks of `side`, of which the last may be shorter. */
+/* A dimension of the grid, in `count` blocks of at most `side`. They share out its units evenly,
+ * and the last unit may be short. */
 typedef struct {
-  int64_t whole, side, count;
+  int64_t whole, unit, side, count;
 } opd_conv_cut;
 
 typedef struct {
@@ -26,6 +27,12 @@ typedef struct {
 /* Completes a plan that has its first three members.
  * False if no loop suits it. */
 bool opd_conv_plan_blocks(opd_conv_plan *plan, int threads);
+
+/* Whether that would choose the loop `pointwise`. */
+bool opd_conv_suits_pointwise(const opd_conv_plan *plan);
+
+/* Cuts blocks for no loop, but for finishing a grid that is already computed. */
+void opd_conv_plan_finishing(opd_conv_plan *plan);
 
 opd_conv_block opd_conv_plan_block(const opd_conv_plan *plan, int64_t index);
 

@@ -4,6 +4,7 @@ static const struct {
   const char *op;
   opd_fuser *fuser;
 } fusers[] = {
+    {"aten::convolution", opd_fuse_convolution},
     {0},
 };
 

@@ -12,8 +12,9 @@
 enum { OPD_MAX_STAGES = 4, OPD_MAX_STAGE_ARGUMENTS = 12 };
 
 typedef struct {
-  const char *op;        /* as in "aten::add.Tensor" */
-  const opd_value *args; /* boxed; all tensors are on the CPU, and no other than `chained` is written */
+  const char *op; /* as in "aten::add.Tensor" */
+  const opd_value
+      *args;      /* boxed; all tensors are on the CPU, and no other than `chained` is written */
   size_t chained; /* which of them stands for the result before, and is None. Not in the first. */
 } opd_stage;
 
@@ -23,6 +24,8 @@ typedef struct {
  * is the caller's to release even after a failure. */
 typedef opd_status opd_fuser(opd_ctx *cx, const opd_stage *stages, size_t count, size_t *taken,
                              opd_tensor **out);
+
+opd_fuser opd_fuse_convolution;
 
 /* The fuser for chains that start with `op`, or NULL. */
 opd_fuser *opd_fuser_for(const char *op);

@@ -38,18 +38,25 @@ static void list_positions(const opd_conv2d *c, const opd_conv_block *b, opd_con
   }
 }
 
-/* Gives the panel's rows in the order of a strip. */
-static const char *order_panel(const opd_conv2d *c, opd_conv_panel panel, int64_t channels,
-                               opd_conv_scratch *s) {
-  if (c->y.taps * c->x.taps == 1) return panel.data;
-  char *to = (char *)s->of_weight;
+/* A panel's rows are in the order of a strip. */
+static void pack_direct(const opd_conv2d *c, opd_conv_range outs, opd_conv_range ins, char *to,
+                        void *scratch) {
+  opd_conv_panel panel = opd_conv_pack_panel(c, outs, ins, scratch);
   for (int64_t x = 0; x < c->x.taps; x++) {
     for (int64_t y = 0; y < c->y.taps; y++) {
       const char *tap = panel.data + (y * c->x.taps + x) * panel.tap;
-      for (int64_t i = 0; i < channels; i++)
+      for (int64_t i = 0; i < ins.count; i++)
         to = append(to, tap + i * panel.channel, OPD_TILE_BYTES);
     }
   }
+}
+
+static const char *panel_for(const opd_conv2d *c, opd_conv_range outs, opd_conv_range ins,
+                             opd_conv_scratch *s) {
+  int64_t taps = c->y.taps * c->x.taps;
+  if (c->panels) return opd_conv_ready_panel(c, taps, outs.first, ins);
+  if (taps == 1) return opd_conv_pack_panel(c, outs, ins, s).data;
+  pack_direct(c, outs, ins, (char *)s->of_weight, s);
   return (char *)s->of_weight;
 }
 
@@ -81,8 +88,8 @@ void opd_conv_sum_directly(const opd_conv2d *c, const opd_conv_block *b, opd_con
     for (int64_t j = 0; j < b->c.count; j += OPD_TILE_COLS) {
       opd_conv_range outs = {b->c.first + j, opd_min(OPD_TILE_COLS, b->c.count - j)};
       t.cols = opd_round_up(outs.count, OPD_VF32_LANES);
-      t.b = order_panel(c, opd_conv_pack_panel(c, outs, ins, s), ins.count, s);
-      t.ahead = opd_conv_list_next(c, b, outs, ins, s);
+      t.b = panel_for(c, outs, ins, s);
+      t.ahead = opd_conv_list_next(c, b, outs, ins, c->y.taps * c->x.taps, s);
       for (int64_t p = 0; p < positions; p += t.rows) {
         t.rows = opd_tile_next_rows(positions - p);
         memcpy((void *)t.a, (const void *)(s->positions + p), sizeof t.a);
@@ -104,6 +111,10 @@ OPD_CPU_EXPORT(convolution) = {
     .direct = direct,
     .depthwise = opd_conv_depthwise,
     .winograd = opd_conv_winograd,
+    .pointwise = opd_conv_pointwise,
+    .pack_direct = pack_direct,
+    .pack_winograd = opd_conv_pack_winograd,
+    .finish = opd_conv_finish_block,
     .transform_image = opd_conv_transform_image,
     .add_products = opd_conv_add_products,
     .lanes = OPD_VF32_LANES,

@@ -4,18 +4,6 @@
 
 enum { LANES = OPD_VF32_LANES, FLOAT = sizeof(float) };
 
-/* Along one axis, the part of a window that lies in the image. */
-typedef struct {
-  int64_t in_window, in_image, count;
-} overlap;
-
-static overlap overlap_of(const opd_conv_axis *a, int64_t position, int64_t span) {
-  int64_t start = position * a->stride - a->padding;
-  int64_t from = opd_max(start, 0);
-  int64_t count = opd_min(start + span, a->image) - from;
-  return count > 0 ? (overlap){from - start, from, count} : (overlap){0};
-}
-
 static void clear(char *to, int64_t bytes) {
   if (bytes > 0) memset(to, 0, (size_t)bytes);
 }
@@ -27,8 +15,8 @@ opd_conv_window opd_conv_open_window(const opd_conv2d *c, const opd_conv_block *
                        .cols = opd_conv_span(&c->x, b->x.count)};
   w.y = w.cols * w.x;
   w.n = w.rows * w.y;
-  overlap y = overlap_of(&c->y, b->y.first, w.rows);
-  overlap x = overlap_of(&c->x, b->x.first, w.cols);
+  opd_conv_overlap y = opd_conv_overlap_of(&c->y, b->y.first, w.rows);
+  opd_conv_overlap x = opd_conv_overlap_of(&c->x, b->x.first, w.cols);
   char *gap = w.data;
   for (int64_t n = 0; n < b->n.count; n++) {
     char *image = w.data + n * w.n;
@@ -93,8 +81,8 @@ OPD_INLINE void copy_pixels(opd_dtype dtype, const char *from, int64_t pixel, in
 OPD_INLINE void fill_as(opd_dtype dtype, const opd_conv2d *c, const opd_conv_block *b,
                         opd_conv_range channels, opd_conv_window w) {
   const opd_planes image = c->image;
-  overlap y = overlap_of(&c->y, b->y.first, w.rows);
-  overlap x = overlap_of(&c->x, b->x.first, w.cols);
+  opd_conv_overlap y = opd_conv_overlap_of(&c->y, b->y.first, w.rows);
+  opd_conv_overlap x = opd_conv_overlap_of(&c->x, b->x.first, w.cols);
   if (x.count == 0) return;
   int64_t rows_at_once = !image.channels_last && x.count == c->x.image ? y.count : 1;
   for (int64_t n = 0; n < b->n.count; n++) {
@@ -125,8 +113,7 @@ void opd_conv_fill_window(const opd_conv2d *c, const opd_conv_block *b, opd_conv
 }
 
 static char *start_in_grid(const opd_conv2d *c, const opd_conv_block *b) {
-  const opd_planes *g = &c->grid;
-  return g->data + b->n.first * g->n + b->c.first * g->c + b->y.first * g->y + b->x.first * g->x;
+  return c->grid.data + opd_conv_offset_in_grid(c, b);
 }
 
 opd_conv_sums opd_conv_open_sums(const opd_conv2d *c, const opd_conv_block *b,
@@ -197,78 +184,12 @@ OPD_INLINE void store_as(opd_dtype dtype, const opd_conv2d *c, const opd_conv_bl
 }
 
 void opd_conv_store_sums(const opd_conv2d *c, const opd_conv_block *b, opd_conv_sums sums) {
-  if (sums.in_grid) return;
-  switch (c->dtype) {
-    case OPD_F16: store_as(OPD_F16, c, b, sums); break;
-    case OPD_BF16: store_as(OPD_BF16, c, b, sums); break;
-    default: store_as(OPD_F32, c, b, sums);
+  if (!sums.in_grid) {
+    switch (c->dtype) {
+      case OPD_F16: store_as(OPD_F16, c, b, sums); break;
+      case OPD_BF16: store_as(OPD_BF16, c, b, sums); break;
+      default: store_as(OPD_F32, c, b, sums);
+    }
   }
-}
-
-/* One channel of the grid has its weights for a chunk in `count` contiguous runs. */
-typedef struct {
-  const char *data;
-  int64_t count, stride, length;
-} weight_runs;
-
-static weight_runs runs_of(const opd_conv2d *c, int64_t out, opd_conv_range ins) {
-  const opd_planes *w = &c->weight;
-  const char *data = w->data + out * w->n + ins.first * w->c;
-  int64_t taps = c->y.taps * c->x.taps;
-  if (w->channels_last && ins.count < c->ins) return (weight_runs){data, taps, w->x, ins.count};
-  return (weight_runs){data, 1, 0, taps * ins.count};
-}
-
-opd_conv_panel opd_conv_pack_panel(const opd_conv2d *c, opd_conv_range outs, opd_conv_range ins,
-                                   opd_conv_scratch *s) {
-  weight_runs runs = runs_of(c, outs.first, ins);
-  char *panel = (char *)s->weights;
-  for (int64_t i = 0; i < runs.count; i++) {
-    opd_matrix run = {runs.data + i * runs.stride, opd_lanes_size(c->dtype), c->weight.n};
-    opd_gemm_pack(c->dtype, OPD_UNPAIRED, run, runs.length, outs.count,
-                  panel + i * runs.length * OPD_TILE_BYTES, OPD_TILE_BYTES);
-  }
-  if (c->weight.channels_last)
-    return (opd_conv_panel){panel, OPD_TILE_BYTES, ins.count * OPD_TILE_BYTES};
-  return (opd_conv_panel){panel, c->y.taps * c->x.taps * OPD_TILE_BYTES, OPD_TILE_BYTES};
-}
-
-/* Lists `bytes` from each of `count` places, as far as there is room. */
-static void list_lines(const char *from, int64_t count, int64_t stride, int64_t bytes,
-                       opd_conv_scratch *s, opd_fetch_list *list) {
-  const char **end = list->end;
-  int64_t room = s->lines + sizeof s->lines / sizeof *s->lines - end;
-  count = opd_min(count, room / opd_divide_up(bytes, OPD_CACHE_LINE));
-  for (int64_t i = 0; i < count; i++)
-    for (int64_t at = 0; at < bytes; at += OPD_CACHE_LINE) *end++ = from + i * stride + at;
-  list->end = end;
-}
-
-/* With channels last a chunk is a little of each pixel, which the hardware doesn't foresee. */
-static void list_pixels(const opd_conv2d *c, const opd_conv_block *b, opd_conv_range channels,
-                        opd_conv_scratch *s, opd_fetch_list *list) {
-  const opd_planes *image = &c->image;
-  overlap y = overlap_of(&c->y, b->y.first, opd_conv_span(&c->y, b->y.count));
-  overlap x = overlap_of(&c->x, b->x.first, opd_conv_span(&c->x, b->x.count));
-  const char *first = image->data + channels.first * image->c + x.in_image * image->x;
-  for (int64_t n = b->n.first; n < b->n.first + b->n.count; n++)
-    for (int64_t r = y.in_image; r < y.in_image + y.count; r++)
-      list_lines(first + n * image->n + r * image->y, x.count, image->x, channels.count * image->c,
-                 s, list);
-}
-
-opd_fetch_list opd_conv_list_next(const opd_conv2d *c, const opd_conv_block *b, opd_conv_range outs,
-                                  opd_conv_range ins, opd_conv_scratch *s) {
-  opd_fetch_list list = {s->lines, s->lines};
-  int64_t end = b->c.first + b->c.count;
-  bool ends_chunk = outs.first + outs.count == end;
-  if (ends_chunk && !opd_conv_next_chunk(c, ins.count, &ins)) return list;
-  int64_t first = ends_chunk ? b->c.first : outs.first + outs.count;
-  weight_runs runs = runs_of(c, first, ins);
-  for (int64_t out = 0; c->weight_is_far && out < opd_min(OPD_TILE_COLS, end - first); out++)
-    list_lines(runs.data + out * c->weight.n, runs.count, runs.stride,
-               runs.length * opd_lanes_size(c->dtype), s, &list);
-  if (ends_chunk && c->image.channels_last && !c->points)
-    list_pixels(c, b, opd_conv_in_group(c, b, ins), s, &list);
-  return list;
+  opd_conv_finish_block(c, b);
 }

@@ -64,6 +64,24 @@ OPD_INLINE opd_conv_range opd_conv_in_group(const opd_conv2d *c, const opd_conv_
   return (opd_conv_range){b->c.first / c->outs * c->ins + ins.first, ins.count};
 }
 
+OPD_INLINE int64_t opd_conv_offset_in_grid(const opd_conv2d *c, const opd_conv_block *b) {
+  const opd_planes *g = &c->grid;
+  return b->n.first * g->n + b->c.first * g->c + b->y.first * g->y + b->x.first * g->x;
+}
+
+/* Along one axis, the part of a window that lies in the image. */
+typedef struct {
+  int64_t in_window, in_image, count;
+} opd_conv_overlap;
+
+OPD_INLINE opd_conv_overlap opd_conv_overlap_of(const opd_conv_axis *a, int64_t position,
+                                                int64_t span) {
+  int64_t start = position * a->stride - a->padding;
+  int64_t from = opd_max(start, 0);
+  int64_t count = opd_min(start + span, a->image) - from;
+  return count > 0 ? (opd_conv_overlap){from - start, from, count} : (opd_conv_overlap){0};
+}
+
 /* Lays out a window for `channels`, and writes its padding. */
 #define opd_conv_open_window OPD_CAP_NAME(opd_conv_open_window)
 opd_conv_window opd_conv_open_window(const opd_conv2d *c, const opd_conv_block *b, int64_t channels,
@@ -78,8 +96,12 @@ void opd_conv_fill_window(const opd_conv2d *c, const opd_conv_block *b, opd_conv
 #define opd_conv_open_sums OPD_CAP_NAME(opd_conv_open_sums)
 opd_conv_sums opd_conv_open_sums(const opd_conv2d *c, const opd_conv_block *b, opd_conv_scratch *s);
 
+/* Also finishes the block. */
 #define opd_conv_store_sums OPD_CAP_NAME(opd_conv_store_sums)
 void opd_conv_store_sums(const opd_conv2d *c, const opd_conv_block *b, opd_conv_sums sums);
+
+#define opd_conv_finish_block OPD_CAP_NAME(opd_conv_finish_block)
+void opd_conv_finish_block(const opd_conv2d *c, const opd_conv_block *b);
 
 /* Weights in `s->weights`: a row of OPD_TILE_BYTES for each tap of each channel of the image. */
 typedef struct {
@@ -92,10 +114,21 @@ typedef struct {
 opd_conv_panel opd_conv_pack_panel(const opd_conv2d *c, opd_conv_range outs, opd_conv_range ins,
                                    opd_conv_scratch *s);
 
-/* Lists what is needed after the panel of `outs` and `ins`. */
+/* Finds a panel in `c->panels`, which have so many `taps`. */
+OPD_INLINE const char *opd_conv_ready_panel(const opd_conv2d *c, int64_t taps, int64_t out,
+                                            opd_conv_range ins) {
+  return c->panels + opd_conv_panel_row(c, OPD_TILE_COLS, taps, out, ins) * OPD_TILE_BYTES;
+}
+
+/* Adds `bytes` from each of `count` places to a list in `s->lines`, as far as there is room. */
+#define opd_conv_list_lines OPD_CAP_NAME(opd_conv_list_lines)
+void opd_conv_list_lines(const char *from, int64_t count, int64_t stride, int64_t bytes,
+                         opd_conv_scratch *s, opd_fetch_list *list);
+
+/* Lists what is needed after the panel of `outs` and `ins`, which has so many `taps`. */
 #define opd_conv_list_next OPD_CAP_NAME(opd_conv_list_next)
 opd_fetch_list opd_conv_list_next(const opd_conv2d *c, const opd_conv_block *b, opd_conv_range outs,
-                                  opd_conv_range ins, opd_conv_scratch *s);
+                                  opd_conv_range ins, int64_t taps, opd_conv_scratch *s);
 
 /* Computes a block's sums, with `s->bias`, by the definition. */
 #define opd_conv_sum_directly OPD_CAP_NAME(opd_conv_sum_directly)
@@ -104,7 +137,11 @@ void opd_conv_sum_directly(const opd_conv2d *c, const opd_conv_block *b, opd_con
 
 #define opd_conv_winograd OPD_CAP_NAME(opd_conv_winograd)
 #define opd_conv_depthwise OPD_CAP_NAME(opd_conv_depthwise)
-opd_conv_loop opd_conv_winograd, opd_conv_depthwise;
+#define opd_conv_pointwise OPD_CAP_NAME(opd_conv_pointwise)
+opd_conv_loop opd_conv_winograd, opd_conv_depthwise, opd_conv_pointwise;
+
+#define opd_conv_pack_winograd OPD_CAP_NAME(opd_conv_pack_winograd)
+opd_conv_packer opd_conv_pack_winograd;
 
 #define opd_conv_add_products OPD_CAP_NAME(opd_conv_add_products)
 opd_conv_product_loop opd_conv_add_products;

@@ -105,6 +105,22 @@ static void transform_weights(const opd_conv2d *c, opd_conv_range outs, opd_conv
   }
 }
 
+void opd_conv_pack_winograd(const opd_conv2d *c, opd_conv_range outs, opd_conv_range ins, char *to,
+                            void *scratch) {
+  transform_weights(c, outs, ins, (points){to, OPD_TILE_BYTES, ins.count * OPD_TILE_BYTES},
+                    scratch);
+}
+
+static points weight_points(const opd_conv2d *c, opd_conv_range outs, opd_conv_range ins,
+                            opd_conv_scratch *s) {
+  if (c->panels)
+    return (points){(char *)opd_conv_ready_panel(c, OPD_CONV_WINOGRAD_TAPS, outs.first, ins),
+                    OPD_TILE_BYTES, ins.count * OPD_TILE_BYTES};
+  points made = points_in(s->of_weight, ins.count, OPD_TILE_BYTES);
+  transform_weights(c, outs, ins, made, s);
+  return made;
+}
+
 /* Writes the first `rows` and `cols` of one square. Gives NaN in the lanes where one of them is not
  * finite, and else 0. */
 OPD_INLINE opd_vf32 from_points(int stride, const char *from, int64_t point, opd_vf32 bias,
@@ -152,7 +168,9 @@ OPD_INLINE bool transform_back(int stride, const opd_conv_block *b, points from,
 static void mend(const opd_conv2d *c, const opd_conv_block *b, opd_conv_sums sums,
                  opd_conv_scratch *s) {
   opd_conv_sums exact = {(char *)s->of_grid, opd_lanes_bytes(OPD_F32, b->c.count)};
-  opd_conv_sum_directly(c, b, exact, s);
+  opd_conv2d plain = *c;
+  plain.panels = NULL;
+  opd_conv_sum_directly(&plain, b, exact, s);
   for (int64_t p = 0; p < opd_conv_positions(b); p++) {
     for (int64_t at = 0; at < exact.row; at += OPD_VEC_BYTES) {
       char *place = sums.data + p * sums.row + at;
@@ -200,21 +218,20 @@ void opd_conv_winograd(const opd_conv2d *c, const opd_conv_block *b, void *scrat
   int64_t squares = opd_conv_positions(&even) / 4;
   int64_t side = side_for(c->x.stride);
   int64_t most = opd_conv_winograd_chunk(c);
-  points weight = points_in(s->of_weight, most, OPD_TILE_BYTES);
   points grid = points_in(s->of_grid, squares, opd_lanes_bytes(OPD_F32, b->c.count));
   for (opd_conv_range ins = {0}; opd_conv_next_chunk(c, most, &ins);) {
     if (!c->points) transform_image(c, &even, ins, s);
     points image = image_points(c, &even, ins.first, s);
     for (int64_t j = 0; j < b->c.count; j += OPD_TILE_COLS) {
       opd_conv_range outs = {b->c.first + j, opd_min(OPD_TILE_COLS, b->c.count - j)};
-      transform_weights(c, outs, ins, weight, s);
+      points weight = weight_points(c, outs, ins, s);
       opd_tile t = {.cols = opd_round_up(outs.count, LANES),
                     .steps = ins.count,
                     .a_step = FLOAT,
                     .b_step = weight.row,
                     .addend_row = grid.row,
                     .out_row = grid.row,
-                    .ahead = opd_conv_list_next(c, b, outs, ins, s)};
+                    .ahead = opd_conv_list_next(c, b, outs, ins, OPD_CONV_WINOGRAD_TAPS, s)};
       for (int64_t point = 0; point < side * side; point++) {
         t.b =
             weight.data + (opd_min(point / side, 3) * 4 + opd_min(point % side, 3)) * weight.point;

@@ -6,6 +6,7 @@
 #include "opd/box.h"
 #include "ops/norm_checks.h"
 #include "overlap.h"
+#include "running_norm.h"
 #include "temporary.h"
 
 typedef struct {
@@ -15,39 +16,13 @@ typedef struct {
   double momentum, eps;
 } batch;
 
-typedef struct {
-  opd_dtype dtype;
-  const opd_tensor *scale, *weight, *variance;
-  double eps;
-} inference;
-
-static void derive_scales(void *arg, int64_t begin, int64_t end, void *scratch) {
-  (void)scratch;
-  const inference *f = arg;
-  int64_t at = begin * (int64_t)opd_dtype_size(f->dtype);
-  opd_cpu_rescale->scales(f->dtype, end - begin, (char *)f->scale->data + at,
-                          f->weight ? (const char *)f->weight->data + at : NULL,
-                          (const char *)f->variance->data + at, f->eps);
-}
-
 static opd_status infer(opd_ctx *cx, const batch *b, opd_channel_norm j) {
-  const opd_dtype dtype = opd_parameter_dtype(j.in->dtype);
-  OPD_TEMPORARY opd_tensor *weight = NULL;
-  OPD_TEMPORARY opd_tensor *bias = NULL;
-  OPD_TEMPORARY opd_tensor *mean = NULL;
-  OPD_TEMPORARY opd_tensor *variance = NULL;
-  OPD_TEMPORARY opd_tensor *scale = NULL;
-  OPD_TRY(opd_stage(cx, b->weight, dtype, NULL, &weight));
-  OPD_TRY(b->bias ? opd_stage(cx, b->bias, dtype, NULL, &bias)
-                  : opd_zeros(cx, dtype, 1, &j.channels.channels, &bias));
-  OPD_TRY(opd_stage(cx, b->running_mean, dtype, NULL, &mean));
-  OPD_TRY(opd_stage(cx, b->running_var, dtype, NULL, &variance));
-  OPD_TRY(opd_tensor_new(cx, dtype, 1, &j.channels.channels, &scale));
-  OPD_TRY(opd_parallel(cx, scale->numel, OPD_STATISTICS_GRAIN, derive_scales,
-                       &(inference){dtype, scale, weight, variance, b->eps}));
-  j.channels.centre = mean->data;
-  j.channels.scale = scale->data;
-  j.channels.shift = bias->data;
+  opd_running_norm norm = {b->weight, b->bias, b->running_mean, b->running_var, b->eps};
+  OPD_NORM_TERMS terms = {0};
+  OPD_TRY(opd_running_norm_terms(cx, &norm, opd_parameter_dtype(j.in->dtype), &terms));
+  j.channels.centre = terms.centre->data;
+  j.channels.scale = terms.scale->data;
+  j.channels.shift = terms.shift->data;
   return opd_rescale_channels(cx, j.in->dtype, j.channels);
 }
 

@@ -1,24 +1,12 @@
 /* convolution.c: the checks, shapes and strides of convolutions, their gradients and col2im. */
+#include "ops/convolution.h"
+
 #include <inttypes.h>
 
-#include "convolve.h"
 #include "kernels.h"
 #include "layout.h"
 #include "opd/box.h"
 #include "reduce.h"
-
-typedef struct {
-  opd_ints stride, padding, dilation, output_padding;
-  bool transposed;
-  int64_t groups;
-} options;
-
-/* What the arguments imply. */
-typedef struct {
-  opd_conv conv;
-  int64_t size[2 + OPD_CONV_AXES]; /* of the output */
-  bool channels_last;
-} plan;
 
 static const opd_conv_axis unit_axis = {1, 1, 1, .stride = 1, .dilation = 1};
 
@@ -34,7 +22,8 @@ static opd_status entry(const char *name, opd_ints list, int count, int d, int64
   return opd_bad_argument(err, name, "expected at least %" PRId64 ", got %" PRId64, least, *out);
 }
 
-static opd_status read_axis(const options *o, int count, int d, opd_conv_axis *a, opd_error *err) {
+static opd_status read_axis(const opd_conv_options *o, int count, int d, opd_conv_axis *a,
+                            opd_error *err) {
   OPD_TRY(entry("stride", o->stride, count, d, 1, &a->stride, err));
   OPD_TRY(entry("padding", o->padding, count, d, 0, &a->padding, err));
   return entry("dilation", o->dilation, count, d, 1, &a->dilation, err);
@@ -75,7 +64,7 @@ static opd_status find_image(opd_conv_axis *a, int64_t extra, bool is_empty, opd
 }
 
 static opd_status check_operands(const opd_tensor *input, const opd_tensor *weight,
-                                 const options *o, opd_error *err) {
+                                 const opd_conv_options *o, opd_error *err) {
   if (weight->ndim < 3 || weight->ndim > 2 + OPD_CONV_AXES)
     return opd_bad_argument(err, "weight", "expected 3, 4 or 5 dimensions, got shape %s",
                             opd_shape(weight).text);
@@ -130,12 +119,13 @@ static bool puts_channels_last(const opd_tensor *input, const opd_tensor *weight
   return has_channels_last(input) || has_channels_last(weight);
 }
 
-static opd_status make_plan(const opd_tensor *input, const opd_tensor *weight, const options *o,
-                            plan *p, opd_error *err) {
+static opd_status make_outline(const opd_tensor *input, const opd_tensor *weight,
+                               const opd_conv_options *o, opd_conv_outline *p, opd_error *err) {
   OPD_TRY(check_operands(input, weight, o, err));
-  *p = (plan){{o->groups, {unit_axis, unit_axis, unit_axis}},
-              {input->size[0], o->transposed ? weight->size[1] * o->groups : weight->size[0]},
-              puts_channels_last(input, weight, o->groups)};
+  *p = (opd_conv_outline){
+      {o->groups, {unit_axis, unit_axis, unit_axis}},
+      {input->size[0], o->transposed ? weight->size[1] * o->groups : weight->size[0]},
+      puts_channels_last(input, weight, o->groups)};
   int count = input->ndim - 2;
   for (int d = 0; d < count; d++) {
     opd_conv_axis *a = &p->conv.axis[OPD_CONV_AXES - count + d];
@@ -171,19 +161,30 @@ static opd_status apply(opd_ctx *cx, const opd_conv *conv, bool transposed, cons
   return (transposed ? opd_convolve_transposed : opd_convolve)(cx, conv, from, weight, bias, to);
 }
 
+opd_status opd_conv_check(const opd_tensor *input, const opd_tensor *weight, const opd_tensor *bias,
+                          const opd_conv_options *o, opd_conv_outline *p, opd_error *err) {
+  OPD_TRY(make_outline(input, weight, o, p, err));
+  if (bias && (bias->ndim != 1 || bias->size[0] != p->size[1]))
+    return opd_bad_argument(err, "bias", "expected shape [%" PRId64 "], got %s", p->size[1],
+                            opd_shape(bias).text);
+  if (bias && input->numel > 0) OPD_TRY(opd_expect_dtype("bias", bias, input->dtype, err));
+  if (input->size[1] == 0) p->size[1] = 0; /* as in PyTorch */
+  return OPD_OK;
+}
+
+opd_status opd_conv_new_result(opd_ctx *cx, const opd_tensor *input, const opd_conv_outline *p,
+                               opd_tensor **out) {
+  return new_in_format(cx, input, p->size, p->channels_last, out);
+}
+
 static opd_status convolution(opd_ctx *cx, const opd_tensor *input, const opd_tensor *weight,
                               const opd_tensor *bias, opd_ints stride, opd_ints padding,
                               opd_ints dilation, bool transposed, opd_ints output_padding,
                               int64_t groups, opd_tensor **out) {
-  plan p;
-  options o = {stride, padding, dilation, output_padding, transposed, groups};
-  OPD_TRY(make_plan(input, weight, &o, &p, cx->err));
-  if (bias && (bias->ndim != 1 || bias->size[0] != p.size[1]))
-    return opd_bad_argument(cx->err, "bias", "expected shape [%" PRId64 "], got %s", p.size[1],
-                            opd_shape(bias).text);
-  if (bias && input->numel > 0) OPD_TRY(opd_expect_dtype("bias", bias, input->dtype, cx->err));
-  if (input->size[1] == 0) p.size[1] = 0; /* as in PyTorch */
-  OPD_TRY(new_in_format(cx, input, p.size, p.channels_last, out));
+  opd_conv_outline p;
+  opd_conv_options o = {stride, padding, dilation, output_padding, transposed, groups};
+  OPD_TRY(opd_conv_check(input, weight, bias, &o, &p, cx->err));
+  OPD_TRY(opd_conv_new_result(cx, input, &p, out));
   return apply(cx, &p.conv, transposed, input, weight, bias, *out);
 }
 OPD_BOX(convolution, Tensor, Tensor, OptTensor, IntList, IntList, IntList, Bool, IntList, Int,
@@ -196,9 +197,9 @@ static opd_status zeros_like(opd_ctx *cx, const opd_tensor *t, opd_tensor **out)
   return opd_convolve_fill(cx, *out, NULL);
 }
 
-static opd_status find_weight_gradient(opd_ctx *cx, const plan *p, const opd_tensor *image,
-                                       const opd_tensor *grid, const opd_tensor *weight,
-                                       opd_tensor **out) {
+static opd_status find_weight_gradient(opd_ctx *cx, const opd_conv_outline *p,
+                                       const opd_tensor *image, const opd_tensor *grid,
+                                       const opd_tensor *weight, opd_tensor **out) {
   if (image->numel == 0) return zeros_like(cx, weight, out);
   OPD_TRY(new_in_format(cx, weight, weight->size, p->channels_last, out));
   return cx->device == OPD_META ? OPD_OK : opd_convolve_for_weight(cx, &p->conv, image, grid, *out);
@@ -212,9 +213,9 @@ static opd_status convolution_backward(opd_ctx *cx, const opd_tensor *grad_outpu
                                        opd_value *grad_input, opd_value *grad_weight,
                                        opd_value *grad_bias) {
   (void)bias_sizes;
-  plan p;
-  options o = {stride, padding, dilation, output_padding, transposed, groups};
-  OPD_TRY(make_plan(input, weight, &o, &p, cx->err));
+  opd_conv_outline p;
+  opd_conv_options o = {stride, padding, dilation, output_padding, transposed, groups};
+  OPD_TRY(make_outline(input, weight, &o, &p, cx->err));
   if (mask.len != 3)
     return opd_bad_argument(cx->err, "output_mask", "expected 3 values, got %zu", mask.len);
   for (size_t d = 0; d < output_padding.len && !transposed; d++)
@@ -261,7 +262,7 @@ static opd_status col2im(opd_ctx *cx, const opd_tensor *self, opd_ints output_si
   int64_t channels = self->size[last - 1];
   for (int d = 0; d < 2; d++) {
     opd_conv_axis *a = &conv.axis[1 + d];
-    OPD_TRY(read_axis(&(options){stride, padding, dilation}, 2, d, a, cx->err));
+    OPD_TRY(read_axis(&(opd_conv_options){stride, padding, dilation}, 2, d, a, cx->err));
     OPD_TRY(entry("output_size", output_size, 2, d, 0, &a->image, cx->err));
     OPD_TRY(entry("kernel_size", kernel_size, 2, d, 1, &a->taps, cx->err));
     OPD_TRY(find_grid("kernel_size", a, cx->err));

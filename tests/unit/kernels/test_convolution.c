@@ -1,6 +1,7 @@
 #include <math.h>
 
 #include "calls.h"
+#include "constant.h"
 #include "convolve.h"
 
 typedef struct {
@@ -16,6 +17,8 @@ static const layer layers[] = {
     {1, 1, 2, 4, 3, 1700, {2, 3}, {1, 1}, {0, 1}, {1, 1}},       /* blocks shorter than a line */
     {3, 1, 270, 7, 3, 5, {1, 1}, {2, 2}, {0, 0}, {1, 1}},        /* one tap, on small planes */
     {2, 1, 5, 7, 25, 27, {1, 1}, {2, 2}, {0, 0}, {1, 1}},        /* one product */
+    {2, 1, 5, 13, 25, 27, {1, 1}, {2, 2}, {0, 0}, {1, 1}},       /* pointwise */
+    {1, 1, 263, 55, 13, 23, {1, 1}, {1, 1}, {0, 0}, {1, 1}},     /* and in chunks */
     {2, 2, 25, 26, 7, 5, {3, 3}, {1, 1}, {1, 2}, {1, 1}},        /* Winograd */
     {1, 1, 131, 24, 6, 8, {3, 3}, {1, 1}, {1, 1}, {1, 1}},       /* and in chunks */
     {1, 1, 97, 99, 21, 23, {3, 3}, {2, 2}, {2, 1}, {1, 1}},      /* and strided */
@@ -119,6 +122,44 @@ static void results_do_not_depend_on_the_threads(void **state) {
   assert_right(cx, &l, o, 401);
 }
 
+static opd_tensor *frozen(opd_ctx *cx, const opd_tensor *t) {
+  opd_tensor *copy;
+  assert_int_equal(opd_clone(cx, t, OPD_CPU, &copy), OPD_OK);
+  assert_int_equal(opd_constant_freeze(&copy, cx->err), OPD_OK);
+  return test_keep(cx, copy);
+}
+
+static void assert_same(const opd_tensor *got, const opd_tensor *want) {
+  assert_memory_equal(got->data, want->data, opd_tensor_bytes(want));
+}
+
+static void a_constant_weight_gives_the_same_bits(void **state) {
+  opd_ctx *cx = *state;
+  for (const layer *l = layers; l < layers + sizeof layers / sizeof *layers; l++) {
+    for (int last = 0; last < 2; last++) {
+      operands o = operands_of(cx, l, last && l->batch > 1 ? OPD_BF16 : OPD_F32, last);
+      if (last) test_set(o.input, 1, INFINITY);
+      operands constant = {o.input, frozen(cx, o.weight), o.bias};
+      FOR_EACH_CAPABILITY()
+      assert_same(convolve(cx, l, constant, false), convolve(cx, l, o, false));
+      test_release_all(cx);
+    }
+  }
+}
+
+/* The weight is cleared behind the constant's back, so only a form that was kept can be right. */
+static void a_constant_weight_is_packed_once_for_each_way_that_it_is_used(void **state) {
+  opd_ctx *cx = *state;
+  layer l = {1, 1, 96, 96, 20, 20, {3, 3}, {1, 1}, {1, 1}, {1, 1}};
+  operands o = operands_of(cx, &l, OPD_F32, false);
+  operands constant = {o.input, frozen(cx, o.weight), o.bias};
+  for (cx->threads = 1; cx->threads <= 2; cx->threads++) {
+    for (l.stride[0] = l.stride[1] = 1; l.stride[0] <= 3; l.stride[1] = ++l.stride[0])
+      assert_same(convolve(cx, &l, constant, false), convolve(cx, &l, o, false));
+    memset(constant.weight->data, 0, opd_tensor_bytes(constant.weight));
+  }
+}
+
 static double dot(const opd_tensor *a, const opd_tensor *b) {
   double sum = 0;
   for (int64_t i = 0; i < a->numel; i++) sum += test_get(a, i) * test_get(b, i);
@@ -182,6 +223,8 @@ int main(void) {
       KERNEL_TEST(every_path_follows_the_definition),
       KERNEL_TEST(winograd_spreads_no_infinity_and_makes_no_nan_of_one),
       KERNEL_TEST(results_do_not_depend_on_the_threads),
+      KERNEL_TEST(a_constant_weight_gives_the_same_bits),
+      KERNEL_TEST(a_constant_weight_is_packed_once_for_each_way_that_it_is_used),
       KERNEL_TEST(a_transposed_convolution_is_the_adjoint),
       KERNEL_TEST(depthwise_gradients_are_the_adjoints),
       KERNEL_TEST(sizes_that_overflow_are_refused),
