@@ -1,68 +1,17 @@
 /* opctl load, run, programs and unload. */
-#include <errno.h>
 #include <inttypes.h>
-#include <stdlib.h>
 
-#include "opctl.h"
+#include "code.h"
+#include "input.h"
 #include "print.h"
 #include "report.h"
 
 #define NAMESPACE "program::"
 
-/* A program is read whole, since it goes in one message. A model file never is. */
-enum { START_SIZE = 8, MAX_PROGRAM = 1 << 28 };
-
 /* The first operand, which may be written as 'opctl ops' lists it. */
 static const char *program_name(const opctl_session *session) {
   const char *word = session->words[0];
   return strncmp(word, NAMESPACE, strlen(NAMESPACE)) == 0 ? word + strlen(NAMESPACE) : word;
-}
-
-/* The field of `load` that suits a file with this start. A safetensors file begins with a length of
- * eight bytes, and a Program with the tag of its version. What is neither of them nor text is taken
- * for a damaged model file. */
-static const char *field_for(const char *start, size_t len) {
-  if (len == START_SIZE && memcmp(start + 4, "\0\0\0\0", 4) == 0) return "weights";
-  if (len && *start == '\x08') return "program";
-  for (size_t i = 0; i < len; i++)
-    if ((unsigned char)start[i] < ' ' && !memchr("\t\r\n", start[i], 3)) return "weights";
-  return "text";
-}
-
-static opd_status cannot_read(const char *path, opd_error *err) {
-  return opd_fail(err, OPD_FAILED_PRECONDITION, "%s: %s", path, strerror(errno));
-}
-
-static void close_file(void *file) { (void)fclose(file); }
-
-static opd_status read_rest(opctl_session *session, const char *path, FILE *from, opd_bytes *all) {
-  for (size_t room = 1 << 16; !feof(from); room *= 4) {
-    if (room > MAX_PROGRAM)
-      return opd_invalid(session->err, "%s: a program must be under %d bytes", path, MAX_PROGRAM);
-    char *grown = opd_arena_alloc(session->arena, room, 1);
-    if (!grown) return opd_no_memory(session->err);
-    memcpy(grown, all->at, all->len);
-    *all = (opd_bytes){grown, all->len + fread(grown + all->len, 1, room - all->len, from)};
-    if (ferror(from)) return cannot_read(path, session->err);
-  }
-  return OPD_OK;
-}
-
-/* Leaves the value of "weights" to the caller. */
-static opd_status read_source(opctl_session *session, const char *path, opd_kwarg *out) {
-  char *start = opd_arena_alloc(session->arena, START_SIZE, 1);
-  if (!start) return opd_no_memory(session->err);
-  FILE *from = fopen(strcmp(path, "-") == 0 ? "/dev/stdin" : path, "re");
-  if (!from) return cannot_read(path, session->err);
-  OPD_TRY(opd_arena_defer(session->arena, close_file, from, session->err));
-  size_t len = fread(start, 1, START_SIZE, from);
-  if (ferror(from)) return cannot_read(path, session->err);
-  if (!len) return opd_invalid(session->err, "%s: it is empty", path);
-  out->name = field_for(start, len);
-  if (strcmp(out->name, "weights") == 0) return OPD_OK;
-  out->value = (opd_value){.kind = *out->name == 't' ? OPD_VALUE_STRING : OPD_VALUE_BYTES,
-                           .string = {start, len}};
-  return read_rest(session, path, from, &out->value.string);
 }
 
 opd_status opctl_load(opctl_session *session) {
@@ -77,11 +26,17 @@ opd_status opctl_load(opctl_session *session) {
                          {"publish", opd_value_bool(true)},
                          {"replace", opd_value_bool(replace)}};
   size_t count = 3;
-  OPD_TRY(read_source(session, path, &fields[count]));
-  if (fields[count].value.kind != OPD_VALUE_NONE)
-    count++;
+  opctl_input in = {path};
+  OPD_TRY_AT(opctl_input_read(session, &in), session->err, "%s", path);
+  if (!in.bytes.len) return opd_invalid(session->err, "%s: it is empty", path);
+  opd_file_kind kind = opd_code_file_kind(in.bytes);
+  if (kind == OPD_TEXT_FILE)
+    fields[count++] = (opd_kwarg){"text", {.kind = OPD_VALUE_STRING, .string = in.bytes}};
+  else if (kind != OPD_MODEL_FILE)
+    fields[count++] = (opd_kwarg){"program", {.kind = OPD_VALUE_BYTES, .string = in.bytes}};
   else if (weights)
-    return opctl_misuse(session, "--weights goes with a program, which %s is not", path);
+    return opctl_misuse(session, "--weights goes with a program, but %s is a safetensors file",
+                        path);
   else
     weights = path;
   if (weights) {

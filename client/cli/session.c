@@ -52,6 +52,7 @@ opd_status opctl_ask(opctl_session *session, const char *method, const opd_kwarg
 opd_status opctl_put_file(opctl_session *session, const char *path, opd_tensor **out) {
   watch_daemon(session);
   opd_status status = opctl_connect(session);
+  if (strcmp(path, "-") == 0) path = "/dev/stdin";
   if (status == OPD_OK) status = opd_put_file(session->client, path, out, session->err);
   alarm(0);
   OPD_TRY(status);
