@@ -9,7 +9,8 @@
 const opd_opcode_row opd_opcodes[OPD_OPCODE_END] = {OPD_OPCODES(ROW)};
 
 opd_status opd_code_parse_signature(opd_bytes signature, opd_schema **out, opd_error *err) {
-  /* As long as the word "program", so that an error's position is right in the first line. */
+  /* As long as the word "program", so that an error's position is right in the first line. The
+   * user never wrote it, so it is taken out of errors. */
   static const char name[] = {'p', ':', ':', 'm', 'a', 'i', 'n'};
   char *text = malloc(sizeof name + signature.len);
   if (!text) return opd_no_memory(err);
@@ -17,7 +18,13 @@ opd_status opd_code_parse_signature(opd_bytes signature, opd_schema **out, opd_e
   memcpy(text + sizeof name, signature.at, signature.len);
   opd_status status = opd_schema_parse(text, sizeof name + signature.len, out, err);
   free(text);
-  if (status != OPD_OK || strlen((*out)->name) == sizeof name) return status;
+  if (status != OPD_OK) {
+    const char *cause = strstr(err->message, ": ");
+    if (cause && strncmp(err->message, name, sizeof name) == 0)
+      memmove(err->message, cause + 2, strlen(cause + 2) + 1);
+    return status;
+  }
+  if (strlen((*out)->name) == sizeof name) return OPD_OK;
   opd_schema_free(*out);
   return opd_invalid(err, "a signature starts with '('");
 }
