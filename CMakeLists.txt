@@ -45,7 +45,7 @@ add_subdirectory(client)
 # kernels gain little by it for their size, and are left out.
 if(OPD_LTO AND CMAKE_C_COMPILER_ID STREQUAL GNU
    AND NOT CMAKE_BUILD_TYPE STREQUAL Debug AND NOT OPD_SANITIZE)
-  foreach(part proto base dispatch layers peer remote api net client_objects)
+  foreach(part proto base dispatch program layers peer remote api net client_objects)
     target_compile_options(opd_${part} PRIVATE -flto -ffat-lto-objects -fno-semantic-interposition
                                                -fno-plt)
   endforeach()

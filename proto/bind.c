@@ -176,9 +176,8 @@ opd_status opd_bind_value(const opd_binder *binder, const opd_type *type, const 
 
 #define MISMATCH(err, ...) ((err) ? opd_invalid(err, __VA_ARGS__) : OPD_INVALID_ARGUMENT)
 
-/* Points found[i] at what was given for argument i, or at NULL if that takes its default. */
-static opd_status arrange(const opd_schema *schema, const opd_given *given, const opd_value **found,
-                          opd_error *err) {
+opd_status opd_bind_arrange(const opd_schema *schema, const opd_given *given,
+                            const opd_value **found, opd_error *err) {
   size_t positional = schema->nargs;
   while (!given->all_in_order && positional && schema->args[positional - 1].keyword_only)
     positional--;
@@ -208,7 +207,7 @@ opd_status opd_bind_arguments(const opd_binder *binder, const opd_schema *schema
                               const opd_given *given, opd_value *out) {
   opd_error *err = binder->cx->err;
   const opd_value *found[OPD_MAX_ARGUMENTS];
-  OPD_TRY(arrange(schema, given, found, err));
+  OPD_TRY(opd_bind_arrange(schema, given, found, err));
   for (size_t i = 0; i < schema->nargs; i++) {
     const opd_argument *arg = &schema->args[i];
     if (found[i])
@@ -222,7 +221,7 @@ opd_status opd_bind_arguments(const opd_binder *binder, const opd_schema *schema
 
 int opd_bind_cost(const opd_schema *schema, const opd_given *given, opd_error *err) {
   const opd_value *found[OPD_MAX_ARGUMENTS];
-  if (arrange(schema, given, found, err) != OPD_OK) return MISFIT;
+  if (opd_bind_arrange(schema, given, found, err) != OPD_OK) return MISFIT;
   int total = 0;
   for (size_t i = 0; i < schema->nargs; i++) {
     int cost = found[i] ? fit(schema->args[i].type, found[i], err) : 0;

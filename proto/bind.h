@@ -22,6 +22,10 @@ typedef struct {
 opd_status opd_bind_value(const opd_binder *binder, const opd_type *type, const opd_value *value,
                           opd_value *out);
 
+/* Points found[i] at what was given for argument i, or at NULL if that takes its default. */
+opd_status opd_bind_arrange(const opd_schema *schema, const opd_given *given,
+                            const opd_value **found, opd_error *err);
+
 /* Fills `out` with schema->nargs values, defaults included. */
 opd_status opd_bind_arguments(const opd_binder *binder, const opd_schema *schema,
                               const opd_given *given, opd_value *out);

@@ -30,6 +30,7 @@ static const struct {
   opd_device device;
 } keys[OPD_KEY_COUNT] = {[OPD_KEY_Undefined] = {"Undefined"},
                          [OPD_KEY_BatchRule] = {"BatchRule"},
+                         [OPD_KEY_Program] = {"Program"},
                          [OPD_KEY_Autograd] = {"Autograd"},
                          [OPD_KEY_CompositeExplicitAutograd] = {"CompositeExplicitAutograd"},
                          [OPD_KEY_CompositeImplicitAutograd] = {"CompositeImplicitAutograd"},
@@ -95,7 +96,7 @@ bool opd_key_is_private_backend(opd_key key) {
 bool opd_key_is_autograd(opd_key key) { return keys[key].bits & FUNCTIONALITY_BIT(AUTOGRAD); }
 bool opd_key_sees_batches(opd_key key) {
   if (opd_key_is_own(key)) return outranks[functionality_of_own(key)] & FUNCTIONALITY_BIT(BATCHED);
-  return key == OPD_KEY_FuncTorchBatched || key == OPD_KEY_BatchRule;
+  return key == OPD_KEY_FuncTorchBatched || key == OPD_KEY_BatchRule || key == OPD_KEY_Program;
 }
 opd_device opd_key_device(opd_key key) { return keys[key].device; }
 opd_key opd_key_of_device(opd_device device) { return key_at[DENSE][device]; }

@@ -49,6 +49,8 @@ typedef enum {
   OPD_KEY_Autograd = OPD_SLOT_COUNT,
   OPD_KEY_CompositeExplicitAutograd,
   OPD_KEY_CompositeImplicitAutograd,
+  /* Where a program runs that is called by name. It takes no registration. */
+  OPD_KEY_Program,
   OPD_KEY_COUNT
 } opd_key;
 
@@ -61,7 +63,7 @@ static inline bool opd_key_is_runtime(opd_key key) {
 static inline bool opd_key_is_own(opd_key key) {
   return key >= OPD_FIRST_OWN_KEY && key < OPD_KEY_BatchRule;
 }
-bool opd_key_sees_batches(opd_key key); /* BatchRule, or FuncTorchBatched or above */
+bool opd_key_sees_batches(opd_key key); /* BatchRule, Program, or FuncTorchBatched or above */
 bool opd_key_is_backend(opd_key key);   /* CPU, Meta or a PrivateUse key */
 bool opd_key_is_private_backend(opd_key key);
 bool opd_key_is_autograd(opd_key key);        /* AutogradCPU and the like, but not the alias */

@@ -5,7 +5,7 @@ find_library(FCONTEXT_LIBRARY NAMES libboost_context.a REQUIRED)
 
 # Each folder is a library that uses only those before it.
 set(below opd_kernels)
-foreach(layer base dispatch layers peer remote api net)
+foreach(layer base dispatch program layers peer remote api net)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${layer}/*.c)
   add_library(opd_${layer} STATIC ${sources})
   target_include_directories(opd_${layer} PUBLIC ${layer})
@@ -13,6 +13,7 @@ foreach(layer base dispatch layers peer remote api net)
   set(below opd_${layer})
 endforeach()
 target_link_libraries(opd_base PUBLIC PkgConfig::UV PRIVATE ${FCONTEXT_LIBRARY})
+target_link_libraries(opd_program PUBLIC opd_code)
 target_link_libraries(opd_net PUBLIC opd_pb PRIVATE PkgConfig::NGHTTP2)
 
 add_executable(opd main.c options.c)

@@ -1,6 +1,7 @@
 /* The daemon. It exits with 0 when stopped, 2 for a bad command line, and 1 if it cannot start. */
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "builtin.h"
 #include "connection.h"
@@ -9,10 +10,29 @@
 #include "loop.h"
 #include "options.h"
 #include "runtime.h"
+#include "shelf.h"
+#include "source.h"
 
 static int complain(const opd_error *err, int exit_code) {
   (void)fprintf(stderr, "opd: %s\n", err->message);
   return exit_code;
+}
+
+static opd_status publish(const char *flag, opd_error *err) {
+  static const opd_stop never;
+  opd_scope scope = opd_scope_default(&never, NULL);
+  opd_context context = opd_context_make(&scope, err);
+  const char *equals = strchr(flag, '=');
+  char *name = strndup(flag, (size_t)(equals - flag));
+  opd_program *program = NULL;
+  opd_registration *added;
+  opd_status status =
+      name ? opd_source_load_file(&context.cx, equals + 1, &program) : opd_no_memory(err);
+  if (status == OPD_OK) status = opd_shelf_add(NULL, name, program, false, &added, err);
+  opd_program_release(program);
+  free(name);
+
+  return status;
 }
 
 static opd_status serve(const opd_options *options, opd_error *err) {
@@ -22,6 +42,8 @@ static opd_status serve(const opd_options *options, opd_error *err) {
   for (int i = 0; i < options->library_count; i++)
     OPD_TRY_AT(opd_builtins_load(options->libraries[i], err), err, "--load %s",
                options->libraries[i]);
+  for (int i = 0; i < options->model_count; i++)
+    OPD_TRY_AT(publish(options->models[i], err), err, "--model %s", options->models[i]);
   opd_connections_poll_for((int64_t)options->poll_us);
   return opd_loop_serve(options->socket, err);
 }
@@ -35,6 +57,7 @@ int main(int argc, char **argv) {
   (void)signal(SIGPIPE, SIG_IGN); /* whoever reads the log may go away */
 
   opd_status status = serve(&options, &err);
+  opd_shelf_clear();
   opd_builtins_drop();
   opd_runtime_end();
   return status == OPD_OK ? 0 : complain(&err, 1);

@@ -14,7 +14,7 @@
 #include "spin.h"
 
 enum { MAX_THREADS = 1024, SPARE_DESCRIPTORS = 32 };
-enum { SOCKET = 256, THREADS, CAPABILITY, POLL, LOAD, VERSION, FIRST_LIMIT, HELP = 'h' };
+enum { SOCKET = 256, THREADS, CAPABILITY, POLL, LOAD, MODEL, VERSION, FIRST_LIMIT, HELP = 'h' };
 
 static void print_help(const opd_options *defaults) {
   printf(
@@ -27,6 +27,7 @@ static void print_help(const opd_options *defaults) {
       "                               64-bit Arm (the best one here)\n"
       "  --poll-us N                  microseconds to poll before sleeping; 0 for none (%zu)\n"
       "  --load FILE                  register the kernels of a library; repeatable\n"
+      "  --model NAME=PATH            publish a model file; repeatable\n"
       "  --help, --version\n\n"
       "Limits. BYTES may end in K, M, G or T, which are powers of 1024.\n",
       defaults->threads, defaults->poll_us);
@@ -73,6 +74,13 @@ static opd_status apply(int option, const char *value, opd_options *out, opd_err
         return opd_invalid(err, "--load: past the limit of %d libraries", OPD_MAX_LIBRARIES);
       out->libraries[out->library_count++] = value;
       return OPD_OK;
+    case MODEL:
+      if (!strchr(value, '='))
+        return opd_invalid(err, "--model: expected NAME=PATH, got '%s'", value);
+      if (out->model_count == OPD_MAX_MODELS)
+        return opd_invalid(err, "--model: past the limit of %d models", OPD_MAX_MODELS);
+      out->models[out->model_count++] = value;
+      return OPD_OK;
     case HELP: print_help(out); break;
     case VERSION: puts("opd " OPD_VERSION); break;
     default: {
@@ -104,13 +112,14 @@ opd_status opd_options_read(int argc, char **argv, opd_options *out, opd_error *
   opd_limit.max_snapshot_memory = machine.memory / 4;
   opd_limit.max_segment_memory = machine.memory / 4; /* even reading a hole fills it */
 
-  enum { PLAIN = 7 };
+  enum { PLAIN = 8 };
   struct option options[PLAIN + OPD_LIMIT_COUNT + 1] = {
       {"socket", required_argument, NULL, SOCKET},
       {"threads", required_argument, NULL, THREADS},
       {"cpu-capability", required_argument, NULL, CAPABILITY},
       {"poll-us", required_argument, NULL, POLL},
       {"load", required_argument, NULL, LOAD},
+      {"model", required_argument, NULL, MODEL},
       {"help", no_argument, NULL, HELP},
       {"version", no_argument, NULL, VERSION},
   };

@@ -7,13 +7,15 @@
 
 #include "opd/status.h"
 
-enum { OPD_MAX_LIBRARIES = 256 };
+enum { OPD_MAX_LIBRARIES = 256, OPD_MAX_MODELS = 256 };
 
 typedef struct {
   const char *socket;         /* NULL for the default */
   const char *cpu_capability; /* likewise */
   const char *libraries[OPD_MAX_LIBRARIES];
   int library_count;
+  const char *models[OPD_MAX_MODELS]; /* each NAME=PATH */
+  int model_count;
   int threads;
   size_t poll_us;
   bool answered; /* --help or --version has been printed, and there is nothing more to do */

@@ -4,6 +4,7 @@
 #include "method.h"
 #include "mode.h"
 #include "remote.h"
+#include "shelf.h"
 
 static opd_status define(opd_request *request, opd_context *context, opd_value *result) {
   OPD_TRY_AT(opd_client_check_lasts(request->client, context->cx.err), context->cx.err, "define");
@@ -14,23 +15,35 @@ static opd_status define(opd_request *request, opd_context *context, opd_value *
   return OPD_OK;
 }
 
-enum { OP, KEY, KIND, OVERRIDE, DATA, INLINE_LIMIT, MODE, NAME };
+enum { OP, KEY, KIND, OVERRIDE, DATA, INLINE_LIMIT, MODE, NAME, PROGRAM };
+
+static opd_status propose_program(opd_value *const *field, opd_proposal *out, opd_error *err) {
+  if (!field[PROGRAM]) return opd_invalid(err, "register: field 'program' is missing");
+  if (field[MODE]) return opd_invalid(err, "register: a program cannot be a mode's handler");
+  opd_program *program;
+  OPD_TRY(opd_shelf_find(field[PROGRAM]->string.at, &program, err));
+  opd_program_propose(program, out);
+  return opd_program_check_suits(program, out->op, out->key, err);
+}
 
 static opd_status propose(opd_value *const *field, opd_proposal *out, opd_error *err) {
   *out = (opd_proposal){
       .override = opd_field_flag(field[OVERRIDE], false),
       .inline_limit = field[INLINE_LIMIT] ? field[INLINE_LIMIT]->integer : INT64_MAX};
   if (!opd_field_flag(field[DATA], true)) out->inline_limit = -1;
+  if (field[OP]) OPD_TRY(opd_registry_find(field[OP]->string.at, &out->op, err));
+  OPD_TRY(opd_field_key(field[KEY], &out->key, err));
   const char *kind = field[KIND] ? field[KIND]->string.at : "kernel";
+  if (strcmp(kind, "program") == 0) return propose_program(field, out, err);
+  if (field[PROGRAM]) return opd_invalid(err, "register: field 'program' needs the kind 'program'");
   if (strcmp(kind, "kernel") == 0)
     out->kernel = &opd_remote_kernel;
   else if (strcmp(kind, "cpu") == 0)
     out->kernel = &opd_cpu_fallback;
   else if (strcmp(kind, "fallthrough") != 0)
-    return opd_coerce_refuse("'kernel', 'fallthrough' or 'cpu' as the field 'kind'", field[KIND],
-                             err);
-  if (field[OP]) OPD_TRY(opd_registry_find(field[OP]->string.at, &out->op, err));
-  return opd_field_key(field[KEY], &out->key, err);
+    return opd_coerce_refuse("'kernel', 'fallthrough', 'cpu' or 'program' as the field 'kind'",
+                             field[KIND], err);
+  return OPD_OK;
 }
 
 static opd_status add(opd_request *request, opd_context *context, opd_value *result) {
@@ -71,6 +84,7 @@ const opd_method opd_method_register = {"register",
                                             [INLINE_LIMIT] = {"inline_limit", OPD_FIELD_SIZE},
                                             [MODE] = {"mode", OPD_FIELD_NAME},
                                             [NAME] = {"name", OPD_FIELD_NAME},
+                                            [PROGRAM] = {"program", OPD_FIELD_NAME},
                                         }};
 const opd_method opd_method_unregister = {
     "unregister", unregister, {{"registration", OPD_FIELD_INT, .required = true}}};

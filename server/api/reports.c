@@ -10,6 +10,7 @@
 #include "method.h"
 #include "mode.h"
 #include "own_key.h"
+#include "shelf.h"
 
 static void clear_result(void *copy) { opd_value_clear(copy, 1); }
 
@@ -95,7 +96,7 @@ static opd_status stats(opd_request *request, opd_context *context, opd_value *r
       opd_value_string("connections"),   count(opd_client_count()),
       opd_value_string("handles"),       count(opd_handle_count()),
       opd_value_string("tensor_bytes"),  count(opd_runtime_tensor_bytes()),
-      opd_value_string("registrations"), count(opd_registry_client_count() - opd_builtins_loaded_count()),
+      opd_value_string("registrations"), count(opd_registry_client_count() - opd_builtins_loaded_count() - opd_shelf_published_count()),
       opd_value_string("frames"),        count(opd_frame_count()),
       opd_value_string("segments"),      count(opd_attachment_count()),
       opd_value_string("segment_bytes"), count(opd_attachment_bytes()),

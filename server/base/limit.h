@@ -32,7 +32,9 @@
     "bytes in the mapped segments of all clients") \
   X(max_registrations, "max-registrations", "N", 65536, INT32_MAX, \
     "definitions and registrations of one client") \
-  X(max_pending, "max-pending", "N", 65536, INT32_MAX, \
+  X(max_program, "max-program", "BYTES", 16 * OPD_MIB, UINT32_MAX, \
+    "bytes in the text or code of one program") \
+  X(max_pending,  "max-pending", "N", 65536, INT32_MAX, \
     "pending requests of one client") \
   X(max_pending_memory, "max-pending-memory", "BYTES", 1024 * OPD_MIB, INT64_MAX, \
     "bytes in the pending requests of one client") \

@@ -118,7 +118,7 @@ void opd_task_wait(void) {
 }
 
 void opd_task_give_way(void) {
-  if (!slice_is_over()) return;
+  if (!current || !slice_is_over()) return;
   TAILQ_INSERT_TAIL(&gave_way, current, link);
   opd_coroutine_leave(&current->coroutine);
 }

@@ -25,7 +25,7 @@ void opd_task_wake(opd_task *task);
 /* From inside a task */
 opd_task *opd_task_current(void);
 void opd_task_wait(void);
-void opd_task_give_way(void); /* lets the loop and other tasks run, if the slice is over */
+void opd_task_give_way(void); /* lets others run, if the slice is over and this is a task */
 
 /* From the loop */
 void opd_tasks_begin_slice(void); /* before input is handled */

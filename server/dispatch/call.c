@@ -113,3 +113,14 @@ opd_status opd_dispatch_below(const opd_scope *scope, const opd_call *from, cons
                     from->schema->name, opd_key_name(chosen.key));
   return opd_dispatch_to(scope, from->op, chosen, args, results, err);
 }
+
+bool opd_call_may_omit(const opd_call *call, const opd_value *args, size_t result) {
+  if (call->chosen.key == OPD_KEY_BatchRule) result /= 2; /* each has a batch dimension after it */
+  for (size_t i = 0; i < call->schema->nargs; i++) {
+    if (strcmp(call->schema->args[i].name, "output_mask") != 0) continue;
+    if (args[i].kind != OPD_VALUE_LIST || result >= args[i].list.len) return false;
+    const opd_value *wanted = &args[i].list.at[result];
+    return wanted->kind == OPD_VALUE_BOOL && !wanted->boolean;
+  }
+  return false;
+}

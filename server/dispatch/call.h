@@ -36,4 +36,7 @@ opd_status opd_dispatch_below(const opd_scope *scope, const opd_call *from, cons
 opd_status opd_dispatch_to(const opd_scope *scope, opd_operator *op, opd_choice chosen,
                            const opd_value *args, opd_value *results, opd_error *err);
 
+/* A backward operator gives None for a gradient that its `output_mask` does not ask for. */
+bool opd_call_may_omit(const opd_call *call, const opd_value *args, size_t result);
+
 #endif

@@ -28,6 +28,7 @@ opd_keyset opd_keys_included(const opd_scope *scope) {
 }
 
 opd_choice opd_choose(const opd_scope *scope, const opd_operator *op, opd_keyset given) {
+  if (op->body) return (opd_choice){op->body, OPD_KEY_Program};
   opd_keyset keys = opd_keyset_union(given, opd_keys_included(scope));
   return opd_choose_at(op, opd_keyset_difference(keys, scope->exclude));
 }

@@ -87,6 +87,7 @@ void opd_operator_release(opd_operator *op) {
   if (--op->refs) return;
   opd_registration *selector = LIST_FIRST(&op->stacks[OPD_KEY_BackendSelect]);
   if (selector) opd_registration_release(selector);
+  if (op->body) opd_registration_release(op->body);
   opd_schema_free(op->rule_schema);
   opd_schema_free(op->schema);
   free(op);
@@ -168,7 +169,9 @@ opd_registration *opd_registration_retain(opd_registration *registration) {
 }
 
 void opd_registration_release(opd_registration *registration) {
-  if (--registration->refs == 0) free(registration);
+  if (--registration->refs) return;
+  opd_shared_kernel_release(registration->shared);
+  free(registration);
 }
 
 static opd_stack *stack_at(opd_operator *op, opd_key key) {
@@ -272,8 +275,12 @@ void opd_owner_drop_all(opd_owner *owner) {
 }
 
 /* Finds or lists the operator that `schema` defines. A new one takes over the schema. */
-static opd_status operator_for(const opd_owner *owner, opd_schema *schema, opd_operator **out,
-                               opd_error *err) {
+static opd_status operator_for(const opd_owner *owner, opd_schema *schema, bool is_program,
+                               opd_operator **out, opd_error *err) {
+  if (!is_program &&
+      strncmp(schema->name, OPD_PROGRAM_NAMESPACE, strlen(OPD_PROGRAM_NAMESPACE)) == 0)
+    return opd_fail(err, OPD_PERMISSION_DENIED, "%s: the namespace 'program' is for `load`",
+                    schema->name);
   if (is_aten(schema->name) && owner != &daemon_owner)
     return opd_fail(err, OPD_PERMISSION_DENIED, "%s: the namespace 'aten' is the daemon's",
                     schema->name);
@@ -285,13 +292,13 @@ static opd_status operator_for(const opd_owner *owner, opd_schema *schema, opd_o
                   (*out)->schema->text);
 }
 
-opd_status opd_registry_define(opd_owner *owner, opd_bytes text, opd_registration **out,
-                               opd_error *err) {
+static opd_status define(opd_owner *owner, opd_bytes text, bool is_program, opd_registration **out,
+                         opd_error *err) {
   opd_schema *schema;
   opd_registration *added = NULL;
   OPD_TRY(opd_schema_parse(text.at, text.len, &schema, err));
   opd_status status = new_registration(owner, sizeof *added, &added, err);
-  if (status == OPD_OK) status = operator_for(owner, schema, &added->op, err);
+  if (status == OPD_OK) status = operator_for(owner, schema, is_program, &added->op, err);
   if (status != OPD_OK || added->op->schema != schema) opd_schema_free(schema);
   if (status != OPD_OK) {
     free(added);
@@ -299,6 +306,32 @@ opd_status opd_registry_define(opd_owner *owner, opd_bytes text, opd_registratio
   }
   install(added);
   *out = added;
+  return OPD_OK;
+}
+
+opd_status opd_registry_define(opd_owner *owner, opd_bytes text, opd_registration **out,
+                               opd_error *err) {
+  return define(owner, text, false, out, err);
+}
+
+static void take_kernel(opd_registration *registration, const opd_proposal *proposal) {
+  registration->kernel = proposal->kernel;
+  registration->shared = proposal->shared;
+  if (proposal->shared) proposal->shared->refs++;
+}
+
+/* Like a selector, the body is part of the operator, so a call that holds that can still run it. */
+opd_status opd_registry_define_program(opd_owner *owner, opd_bytes text, const opd_proposal *body,
+                                       opd_registration **out, opd_error *err) {
+  opd_registration *made = malloc(sizeof *made);
+  opd_status status = made ? define(owner, text, true, out, err) : opd_no_memory(err);
+  if (status != OPD_OK) {
+    free(made);
+    return status;
+  }
+  *made = (opd_registration){.refs = 1, .built_in = true, .op = (*out)->op, .key = OPD_KEY_Program};
+  take_kernel(made, body);
+  made->op->body = made;
   return OPD_OK;
 }
 
@@ -323,8 +356,11 @@ opd_status opd_registry_add(opd_owner *owner, const opd_proposal *proposal, opd_
                             opd_error *err) {
   opd_operator *op = proposal->op;
   const char *name = op ? op->schema->name : "fallback";
-  if (proposal->key == OPD_KEY_Undefined)
-    return opd_invalid(err, "%s: nothing can be registered at Undefined", name);
+  if (proposal->key == OPD_KEY_Undefined || proposal->key == OPD_KEY_Program)
+    return opd_invalid(err, "%s: nothing can be registered at %s", name,
+                       opd_key_name(proposal->key));
+  if (op && op->body)
+    return opd_invalid(err, "%s: a program takes no kernel; layers see the calls inside it", name);
   if (op && proposal->kernel && proposal->kernel->params) {
     const opd_schema *schema;
     OPD_TRY(opd_operator_schema_at(op, proposal->key, &schema, err));
@@ -339,7 +375,7 @@ opd_status opd_registry_add(opd_owner *owner, const opd_proposal *proposal, opd_
   OPD_TRY(new_registration(owner, sizeof *added, &added, err));
   added->op = op;
   added->key = proposal->key;
-  added->kernel = proposal->kernel;
+  take_kernel(added, proposal);
   added->in_daemon = proposal->in_daemon;
   added->mixes_devices = proposal->mixes_devices;
   added->inline_limit = proposal->inline_limit;

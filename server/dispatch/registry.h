@@ -35,18 +35,30 @@ typedef struct {
   opd_identity identity;
 } opd_owner;
 
+/* A kernel that was made at run time, and ends with its last reference. */
+typedef struct opd_shared_kernel {
+  opd_kernel kernel;
+  int refs;
+  void (*destroy)(struct opd_shared_kernel *shared);
+} opd_shared_kernel;
+
+static inline void opd_shared_kernel_release(opd_shared_kernel *shared) {
+  if (shared && --shared->refs == 0) shared->destroy(shared);
+}
+
 /* A kernel or fallthrough at a key, or a definition; or something that is held apart from the
  * tables, such as a mode, whose structure starts with this. */
 struct opd_registration {
   int refs;
   int64_t id; /* higher for a newer one; clients see it only if `built_in` is false */
   bool built_in;
-  opd_owner *owner;         /* NULL once it is removed */
-  opd_operator *op;         /* NULL for a fallback */
-  opd_key key;              /* Undefined for a definition */
-  const opd_kernel *kernel; /* NULL for a fallthrough or a definition */
-  bool in_daemon;           /* the kernel is built in or loaded, and not a client's */
-  bool mixes_devices;       /* see opd_impl */
+  opd_owner *owner;          /* NULL once it is removed */
+  opd_operator *op;          /* NULL for a fallback */
+  opd_key key;               /* Undefined for a definition */
+  const opd_kernel *kernel;  /* NULL for a fallthrough or a definition */
+  opd_shared_kernel *shared; /* a reference, if the kernel is one of those */
+  bool in_daemon;            /* the kernel is built in or loaded, and not a client's */
+  bool mixes_devices;        /* see opd_impl */
   int64_t
       inline_limit; /* of a remote kernel: bytes of tensor data in an invoke; -1 for none at all */
   void (*end)(opd_registration *held); /* of one that is held apart: called as it is removed */
@@ -59,6 +71,7 @@ struct opd_operator {
   int refs;
   opd_schema *schema;
   opd_schema *rule_schema;                 /* see opd_operator_schema_at */
+  opd_registration *body;                  /* of a program's operator: it runs whatever the keys */
   opd_registration *slots[OPD_SLOT_COUNT]; /* the winner at each key, or NULL */
   opd_keyset masks[OPD_DEVICE_END];        /* by backend: the keys that don't fall through */
   opd_stack stacks[OPD_KEY_COUNT];         /* at Undefined: the definitions */
@@ -87,7 +100,10 @@ typedef struct {
   bool in_daemon;
   bool mixes_devices;
   int64_t inline_limit;
+  opd_shared_kernel *shared;
 } opd_proposal;
+
+#define OPD_PROGRAM_NAMESPACE "program::"
 
 /* The owner of what is built in, who needs no `override` and may define in `aten`. */
 opd_owner *opd_registry_daemon(void);
@@ -98,6 +114,9 @@ void opd_owner_drop_all(opd_owner *owner);
 /* On failure these leave the registry unchanged. What they give is the owner's, not a reference. */
 opd_status opd_registry_define(opd_owner *owner, opd_bytes text, opd_registration **out,
                                opd_error *err);
+/* Defines an operator in that namespace, with the proposal's kernel as its body. */
+opd_status opd_registry_define_program(opd_owner *owner, opd_bytes text, const opd_proposal *body,
+                                       opd_registration **out, opd_error *err);
 opd_status opd_registry_add(opd_owner *owner, const opd_proposal *proposal, opd_registration **out,
                             opd_error *err);
 /* Makes `size` bytes of zeros that start with a registration which is in no table. */

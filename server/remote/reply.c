@@ -190,18 +190,6 @@ static opd_status take_result(reading *r, const opd_value *args, opd_value value
   return opd_value_copy(&value, result, r->cx->err);
 }
 
-/* A backward operator gives None for a gradient that its `output_mask` does not ask for. */
-static bool is_masked_out(const opd_call *call, const opd_value *args, size_t result) {
-  if (call->chosen.key == OPD_KEY_BatchRule) result /= 2; /* each has a batch dimension after it */
-  for (size_t i = 0; i < call->schema->nargs; i++) {
-    if (strcmp(call->schema->args[i].name, "output_mask") != 0) continue;
-    if (args[i].kind != OPD_VALUE_LIST || result >= args[i].list.len) return false;
-    const opd_value *wanted = &args[i].list.at[result];
-    return wanted->kind == OPD_VALUE_BOOL && !wanted->boolean;
-  }
-  return false;
-}
-
 static opd_status read_results(opd_ctx *cx, opd_frame *frame, const opd_value *args,
                                opd_value *results) {
   const opd_value *body = &frame->reply.body;
@@ -217,7 +205,8 @@ static opd_status read_results(opd_ctx *cx, opd_frame *frame, const opd_value *a
   /* All are checked first, so that a reply which doesn't fit writes nothing. */
   for (size_t i = 0; i < schema->nreturns; i++) {
     reading r = {cx, frame, &schema->returns[i]};
-    if (body->list.at[i].kind == OPD_VALUE_NONE && is_masked_out(frame->call, args, i)) continue;
+    if (body->list.at[i].kind == OPD_VALUE_NONE && opd_call_may_omit(frame->call, args, i))
+      continue;
     OPD_TRY_AT(check_result(&r, args, &body->list.at[i]), cx->err, "result %zu", i);
   }
   if (frame->call->chosen.key == OPD_KEY_BatchRule) OPD_TRY(check_batches_stay(cx, frame, args));

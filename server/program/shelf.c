@@ -1,0 +1,93 @@
+#include "shelf.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { MAX_NAME = 100 };
+
+static opd_owner published = {TAILQ_HEAD_INITIALIZER(published.registrations)};
+
+size_t opd_shelf_published_count(void) { return published.count; }
+void opd_shelf_clear(void) { opd_owner_drop_all(&published); }
+
+static opd_registration *definition_of(const opd_operator *op) {
+  return LIST_FIRST(&op->stacks[OPD_KEY_Undefined]);
+}
+
+bool opd_shelf_is_published(const opd_operator *op) {
+  return definition_of(op)->owner == &published;
+}
+
+static opd_status find(const char *name, opd_operator **out, opd_error *err) {
+  size_t skipped = strlen(OPD_PROGRAM_NAMESPACE);
+  if (strncmp(name, OPD_PROGRAM_NAMESPACE, skipped) == 0) name += skipped;
+  char full[sizeof OPD_PROGRAM_NAMESPACE + MAX_NAME + 1];
+  (void)snprintf(full, sizeof full, OPD_PROGRAM_NAMESPACE "%s", name);
+  if (opd_registry_find(full, out, err) == OPD_OK) return OPD_OK;
+  return opd_fail(err, OPD_NOT_FOUND, "unknown program '%.200s'", name);
+}
+
+opd_status opd_shelf_find(const char *name, opd_program **out, opd_error *err) {
+  opd_operator *op;
+  OPD_TRY(find(name, &op, err));
+  *out = opd_program_of(op->body);
+  return OPD_OK;
+}
+
+opd_status opd_shelf_check_name(const char *name, bool replace, opd_error *err) {
+  size_t len = 0;
+  while (isalnum((unsigned char)name[len]) || name[len] == '_') len++;
+  if (!isalpha((unsigned char)*name) || name[len] || len > MAX_NAME)
+    return opd_invalid(err,
+                       "expected a name of up to %d letters, digits and '_' that starts with a "
+                       "letter, got '%.200s'",
+                       MAX_NAME, name);
+  opd_operator *op;
+  if (find(name, &op, err) != OPD_OK || (replace && opd_shelf_is_published(op))) return OPD_OK;
+  return opd_fail(
+      err, OPD_ALREADY_EXISTS, "a program is already called '%s'; %s", name,
+      opd_shelf_is_published(op) ? "'replace' takes its place" : "it is a client's own");
+}
+
+opd_status opd_shelf_unpublish(const char *name, opd_error *err) {
+  opd_operator *op;
+  OPD_TRY(find(name, &op, err));
+  if (!opd_shelf_is_published(op))
+    return opd_fail(err, OPD_PERMISSION_DENIED, "%s is not published; it ends by `unregister`",
+                    op->schema->name);
+  opd_registry_drop(definition_of(op));
+  return OPD_OK;
+}
+
+/* Whatever can be wrong with the schema shows before the old program goes. */
+static opd_status define(opd_owner *owner, const char *name, const char *text, opd_program *program,
+                         opd_registration **definition, opd_error *err) {
+  opd_schema *schema;
+  OPD_TRY(opd_schema_parse(text, strlen(text), &schema, err));
+  opd_schema_free(schema);
+  opd_operator *old;
+  if (find(name, &old, err) == OPD_OK) opd_registry_drop(definition_of(old));
+  opd_proposal body = {0};
+  opd_program_propose(program, &body);
+  return opd_registry_define_program(owner, opd_value_string(text).string, &body, definition, err);
+}
+
+opd_status opd_shelf_add(opd_owner *owner, const char *name, opd_program *program, bool replace,
+                         opd_registration **definition, opd_error *err) {
+  static int64_t unnamed;
+  char picked[24];
+  if (name) {
+    OPD_TRY(opd_shelf_check_name(name, replace && !owner, err));
+  } else {
+    (void)snprintf(picked, sizeof picked, "_%" PRId64, ++unnamed);
+    name = picked;
+  }
+  char *text;
+  if (asprintf(&text, OPD_PROGRAM_NAMESPACE "%s%s", name, opd_program_code(program)->signature) < 0)
+    return opd_no_memory(err);
+  opd_status status = define(owner ? owner : &published, name, text, program, definition, err);
+  free(text);
+  return status;
+}
