@@ -97,7 +97,7 @@ static void end_steps(opd_run *run, const opd_step *step, const opd_step *end) {
 static opd_status run_steps(opd_run *run, opd_value *args, opd_value *results) {
   const opd_program *p = run->program;
   const opd_step *end = p->steps + p->nsteps;
-  size_t turn = 0;
+  static size_t turn; /* of all runs, since short programs may call one another for ever */
   for (const opd_step *step = p->steps; step < end;) {
     size_t done = 0;
     opd_status status = run_step(run, step, args, results, &done);

@@ -57,7 +57,21 @@ def test_a_fault_is_found_at_load(peer, line, code, cause):
 def test_arithmetic_is_pythons(peer):
     chance = random.Random(7)
     numbers = [0, 1, -1, 2, -7, 13, True, 0.5, -2.5, 3.0, 2**62, -(2**63), 2**53 + 1, 2.0**53]
-    names = "add sub mul floordiv mod truediv pow eq ne lt le gt ge".split()
+    names = [
+        "add",
+        "sub",
+        "mul",
+        "floordiv",
+        "mod",
+        "truediv",
+        "pow",
+        "eq",
+        "ne",
+        "lt",
+        "le",
+        "gt",
+        "ge",
+    ]
     binary = {name: getattr(operator, name) for name in names} | {"min": min, "max": max}
     unary = {"floor": math.floor, "ceil": math.ceil, "trunc": math.trunc, "round": round}
     unary |= {"float": float, "sqrt": math.sqrt, "not": operator.not_}
