@@ -1,4 +1,5 @@
-"""Compares every operator with PyTorch, alone and under each layer, on seeded random cases."""
+"""Compares every operator with PyTorch, alone and under each layer, on seeded random cases,
+and then whole models."""
 
 import argparse
 import contextlib
@@ -19,7 +20,7 @@ import torch
 
 from harness import Daemon, Peer, RpcError, build_folder
 
-from . import layers, modes, remote
+from . import layers, models, modes, remote
 from .cases import MismatchError
 from .compare import check_cpu, check_meta, expect, expect_same
 from .hint import Values
@@ -35,7 +36,7 @@ LAYERS = {
     "autocast": (layers.check_autocast, 10),
     "modes": (modes.check_modes, 40),
 }
-PARTS = ["kernels", *LAYERS]
+PARTS = ["kernels", *LAYERS, "models"]
 
 
 @dataclass
@@ -53,7 +54,7 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="./dev conformance", description=__doc__)
     add = parser.add_argument
     add("--opd", type=Path, default=build_folder() / "opd", help="the daemon to test")
-    add("--only", action="append", metavar="OP", help="as in add, add.out or 'sum*'; repeatable")
+    add("--only", action="append", metavar="NAME", help="as in add.out, 'sum*', minilm; repeatable")
     add("--part", action="append", choices=PARTS, help="default: all")
     add("--seed", type=int, default=0)
     add("--cases", type=int, default=80, metavar="N", help="per operator (default: %(default)s)")
@@ -182,9 +183,7 @@ def check_share(options: argparse.Namespace, job: int) -> tuple[int, int]:
         run = Run(options, start_targets(options, stack))
         listed = remote.operators(run.targets[0].peer)
         names = [name for name in listed if is_selected(name, options.only)]
-        if not names:
-            sys.exit(f"conformance: none of the daemon's {len(listed)} operators is selected")
-        if job == 0:
+        if names and job == 0:
             targets = "; ".join(map(str, run.targets))
             print(f"{len(names)} operators, on Meta and on: {targets}", flush=True)
             if "modes" in options.part:
@@ -197,9 +196,17 @@ def check_share(options: argparse.Namespace, job: int) -> tuple[int, int]:
 
 def main() -> int:
     options = parse_options()
+    tasks: list[Callable[[], tuple[int, int]]] = []
+    if options.part != ["models"]:
+        tasks += [partial(check_share, options, job) for job in range(options.jobs)]
+    if "models" in options.part:
+        names = [name for name in models.checks() if is_selected(name, options.only)]
+        tasks += [partial(models.run, options.opd, options.seed, name) for name in names]
     with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("fork")) as pool:
-        counts = list(pool.map(partial(check_share, options), range(options.jobs)))
-    passed, failed = map(sum, zip(*counts, strict=True))
+        counts = [future.result() for future in [pool.submit(task) for task in tasks]]
+    passed, failed = (sum(count[i] for count in counts) for i in range(2))
+    if not passed + failed:
+        sys.exit("conformance: no operator or model is selected")
     print(f"conformance: {passed} passed, {failed} failed")
     return 1 if failed else 0
 

@@ -20,6 +20,7 @@ from ._errors import (
     Unimplemented,
     Unknown,
 )
+from ._export import export
 from ._frame import Frame, current_frame
 from ._host import Registration
 from ._keys import KeySet
@@ -60,6 +61,7 @@ __all__ = [
     "Watch",
     "connect",
     "current_frame",
+    "export",
     "handles",
     "start",
     "vmap",

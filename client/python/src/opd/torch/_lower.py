@@ -17,7 +17,7 @@ import torch
 from torch.fx import GraphModule, Node, map_arg
 
 from ._aliases import Aliases, nodes_in
-from ._text import Text
+from ._text import Text, prose
 
 aten = torch.ops.aten
 
@@ -127,6 +127,8 @@ class Lowering:
         match node.target:
             case operator.getitem:
                 return args[0][args[1]]
+            case aten._assert_scalar.default:
+                return text.do("guard", args[0], True, prose(args[1]))
             case operator.pos:
                 return args[0]
             case operator.neg:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -60,7 +61,7 @@ def spell(value: Any) -> str:
     if isinstance(value, torch.dtype | torch.layout | torch.memory_format):
         return spell(str(value).removeprefix("torch."))
     if isinstance(value, str):
-        return '"' + value.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
+        return json.dumps(value, ensure_ascii=False)
     if value is None or isinstance(value, bool):
         return str(value)
     return repr(float(value) if isinstance(value, float) else int(value))
