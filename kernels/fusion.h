@@ -3,7 +3,7 @@
  * Note [Chains]: a chain is a run of calls in a program, of which each but the first takes the one
  * before's result, and nothing else reads that. The program offers a chain only while each call
  * would go straight to its built-in CPU kernel and nobody is watching. So a fuser may stand in only
- * for kernels that call no other operator themselves. */
+ * for kernels that call no other operator themselves, or none but the callee that it declares. */
 #ifndef OPD_FUSION_H
 #define OPD_FUSION_H
 
@@ -29,5 +29,8 @@ opd_fuser opd_fuse_convolution;
 
 /* The fuser for chains that start with `op`, or NULL. */
 opd_fuser *opd_fuser_for(const char *op);
+
+/* If that `op` is a composite, the built-in operator to which it hands its tensors. Else NULL. */
+const char *opd_fuser_callee(const char *op);
 
 #endif

@@ -37,14 +37,28 @@ void opd_program_find_chains(opd_program *program, const size_t *reads) {
   }
 }
 
+static bool runs_built_in(const opd_scope *scope, const opd_operator *op, opd_key key) {
+  const opd_registration *chosen =
+      opd_choose(scope, op, opd_keyset_of_device(OPD_CPU)).registration;
+  return chosen && chosen->built_in && chosen->key == key;
+}
+
+static bool reaches_cpu(const opd_scope *scope, const opd_operator *op) {
+  if (runs_built_in(scope, op, OPD_KEY_CPU)) return true;
+  const char *name = opd_fuser_callee(op->schema->name);
+  opd_operator *callee;
+  opd_error ignored;
+  return name && runs_built_in(scope, op, OPD_KEY_CompositeImplicitAutograd) &&
+         opd_registry_find(name, &callee, &ignored) == OPD_OK &&
+         runs_built_in(scope, callee, OPD_KEY_CPU);
+}
+
 /* Whether the call would go straight to the built-in CPU kernel, and write at most `chained`. */
 static bool is_plain(const opd_scope *scope, const opd_step *step, const opd_stage *stage) {
   const opd_schema *schema = step->schema;
   opd_keyset cpu = opd_keyset_of_device(OPD_CPU);
   opd_keyset keys = opd_keyset_union(cpu, opd_keys_of_arguments(schema, stage->args));
-  const opd_registration *chosen = opd_choose(scope, step->op, keys).registration;
-  if (keys.bits != cpu.bits || !chosen || !chosen->built_in || chosen->key != OPD_KEY_CPU)
-    return false;
+  if (keys.bits != cpu.bits || !reaches_cpu(scope, step->op)) return false;
   for (size_t i = 0; step->may_write && i < schema->nargs; i++)
     if (i != stage->chained && opd_schema_writes(schema, i, stage->args)) return false;
   return true;
