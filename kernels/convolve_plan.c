@@ -9,7 +9,7 @@ enum {
   PIECES_PER_THREAD = 2,
   MOST_DEPTH = 32 << 10,  /* products in one sum, so that the least block is no long piece */
   WINOGRAD_CHANNELS = 24, /* with fewer, the image's and the grid's transforms eat the gain */
-  WINOGRAD_TAPS_COST = 100,
+  WINOGRAD_SQUARES = 6,   /* times the stride; with fewer, the larger weights eat the gain */
   SHARING_BLOCKS = 3,
   FEW_PER_THREAD = 8,
   POINTWISE_CHANNELS = 12,   /* of the grid, that pay for packing the pixels */
@@ -40,8 +40,9 @@ static bool winograd_pays(const opd_conv_plan *p) {
       opd_min(c->ins, c->outs) < WINOGRAD_CHANNELS * stride * stride)
     return false;
   double squares = (double)(p->batch * opd_divide_up(c->y.grid, 2) * opd_divide_up(c->x.grid, 2));
-  return (double)(opd_conv_winograd_points(c) + 2) * squares + WINOGRAD_TAPS_COST <
-         9 * (double)(p->batch * c->y.grid * c->x.grid);
+  return squares >= (double)(WINOGRAD_SQUARES * stride) &&
+         (double)(opd_conv_winograd_points(c) + 2) * squares <
+             9 * (double)(p->batch * c->y.grid * c->x.grid);
 }
 
 /* What one position covers. In floating point, since dilations may be huge. */

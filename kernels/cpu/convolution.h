@@ -68,8 +68,8 @@ enum {
   OPD_CONV_STRIPS = 240 << 10, /* elements: see Note [Strips] in convolution.c */
   OPD_CONV_SUMS = 48 << 10,    /* elements */
   OPD_CONV_STEPS = 2048,       /* taps times the chunk of `direct` */
-  OPD_CONV_POINTWISE_CHUNK = 256,
-  OPD_CONV_POINTWISE_PIXELS = 32 << 10, /* times the chunk; stays in the second-level cache */
+  OPD_CONV_POINTWISE_CHUNK = 512,
+  OPD_CONV_POINTWISE_PIXELS = 56 << 10, /* times the chunk; stays in the second-level cache */
   OPD_CONV_DEPTHWISE_CHANNELS = 256,
   OPD_CONV_WINOGRAD_CHUNK = 128,
   OPD_CONV_WINOGRAD_TAPS = 16,                /* once they are transformed */

@@ -240,7 +240,7 @@ void opd_conv_winograd(const opd_conv2d *c, const opd_conv_block *b, void *scrat
                             opd_tile_next_rows(squares - i));
           t.out = grid.data + point * grid.point + i * grid.row + j * FLOAT;
           /* Shared points lie far off, and a tile reads more lines than its list can fetch. */
-          for (int64_t at = 0; c->points && at < t.rows * image.row; at += OPD_CACHE_LINE)
+          for (int64_t at = 0; c->points && j == 0 && at < t.rows * image.row; at += OPD_CACHE_LINE)
             opd_prefetch(t.a[0], t.rows * image.row + at);
           t.addend = ins.first ? t.out : NULL;
           opd_tile_multiply(OPD_F32, &t);
