@@ -15,6 +15,8 @@ import torch
 
 import opd
 
+from .. import compiled
+
 Check = Callable[[opd.Client, Path], None]
 
 MODULES = ["real", "exported", "files"]  # the slowest first, so that the processes end together
@@ -26,7 +28,7 @@ def checks() -> dict[str, Check]:
         for module in MODULES
         for name, function in vars(importlib.import_module(f"{__name__}.{module}")).items()
         if name.startswith("check_")
-    }
+    } | compiled.checks()
 
 
 def run(daemon: Path, seed: int, name: str) -> tuple[int, int]:

@@ -71,15 +71,21 @@ def _address(array: Array) -> int:
     return address
 
 
+def new_file(size: int) -> Descriptor:
+    """A file in memory, sealed as the daemon demands."""
+    number = _libc.memfd_create(b"opd", _MFD_CLOEXEC | _MFD_ALLOW_SEALING)
+    if number < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    descriptor = Descriptor(number)
+    os.ftruncate(number, size)
+    fcntl.fcntl(number, _F_ADD_SEALS, _F_SEAL_SHRINK)
+    return descriptor
+
+
 def _create(size: int) -> tuple[Segment, Descriptor]:
     try:
-        number = _libc.memfd_create(b"opd", _MFD_CLOEXEC | _MFD_ALLOW_SEALING)
-        if number < 0:
-            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-        descriptor = Descriptor(number)
-        os.ftruncate(number, size)
-        fcntl.fcntl(number, _F_ADD_SEALS, _F_SEAL_SHRINK)
-        segment = Segment(number, size)
+        descriptor = new_file(size)
+        segment = Segment(descriptor.number, size)
     except OSError as error:
         raise ResourceExhausted(f"cannot make {size} bytes of shared memory: {error}") from None
     segment.address = _address(np.frombuffer(segment, np.uint8))

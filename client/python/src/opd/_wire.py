@@ -22,6 +22,7 @@ class Descriptor:
         # This type closes any descriptor from C, and with no warning. A finalizer in Python would
         # swallow a KeyboardInterrupt.
         self._owner = select.epoll.fromfd(number)
+        self.number = number
         self.rights = (socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", [number]))
 
 
