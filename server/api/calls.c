@@ -7,10 +7,11 @@
 #include "method.h"
 #include "overload.h"
 #include "scope.h"
+#include "traces.h"
 #include "vmap.h"
 
 /* The two methods start with the same fields. */
-enum { KEEP = OPD_AFTER_ARGUMENTS, INLINE_LIMIT, OP, SCOPE, KEYS = OP };
+enum { KEEP = OPD_AFTER_ARGUMENTS, INLINE_LIMIT, OP, TRACE, SCOPE, KEYS = OP };
 
 typedef struct {
   opd_request *request;
@@ -19,6 +20,7 @@ typedef struct {
   const opd_schema *schema; /* the operator's, unless a batching rule redispatches */
   const opd_value *args;    /* boxed */
   opd_value *results;       /* owned, until the request ends */
+  opd_trace *trace;         /* or NULL */
 } operation;
 
 /* Arguments */
@@ -84,6 +86,7 @@ typedef struct {
   opd_request *request;
   opd_export export;
   opd_promise *next; /* if the results are kept */
+  opd_trace *trace;  /* or NULL */
   bool written;      /* the return being shown */
 } showing;
 
@@ -110,10 +113,17 @@ static opd_status show_result(void *arg, const opd_tensor *tensor, opd_value *ou
     if (opd_window_is_fleeting(tensor)) OPD_TRY(opd_export_copy(&s->export, &tensor));
     return opd_request_fulfil(s->request, promise, tensor, out, err);
   }
-  if (s->written && tensor->handle)
+  if (s->written && tensor->handle) {
+    if (s->trace) opd_trace_skip(s->trace);
     return opd_export_description(s->export.arena, tensor, tensor->handle, out, err);
+  }
   if (s->written && opd_window_is_watched(tensor) && !opd_batched_of(tensor))
     return opd_window_describe(s->export.arena, tensor, out, err);
+  if (s->trace) {
+    opd_tensor *guarded = opd_trace_show(s->trace, s->export.cx, tensor);
+    OPD_TRY(opd_arena_own(s->export.arena, guarded, err));
+    tensor = guarded;
+  }
   return fits_inline(s, tensor) ? opd_export_inline(&s->export, tensor, 0, out)
                                 : keep_snapshot(s, tensor, out, err);
 }
@@ -173,7 +183,8 @@ static opd_status show_results(const operation *o, opd_value *out) {
   OPD_TRY(promise_results(o));
   *out = opd_value_list(opd_arena_alloc(arena, schema->nreturns, sizeof *out), schema->nreturns);
   if (!out->list.at) return opd_no_memory(o->cx->err);
-  showing s = {request, {o->cx, arena, &request->client->preparing_replies}, request->promises};
+  showing s = {
+      request, {o->cx, arena, &request->client->preparing_replies}, request->promises, o->trace};
   opd_status status = OPD_OK;
   for (size_t i = 0; status == OPD_OK && i < schema->nreturns; i++) {
     s.written = schema->returns[i].written;
@@ -212,7 +223,8 @@ static opd_status prepare(operation *o) {
   return check_keep(o);
 }
 
-static opd_status call(opd_request *request, opd_context *context, opd_value *result) {
+static opd_status call_in(opd_request *request, opd_context *context, opd_trace *trace,
+                          opd_value *result) {
   opd_error *err = context->cx.err;
   opd_given given = opd_arguments_given(request);
   opd_operator *op;
@@ -222,10 +234,13 @@ static opd_status call(opd_request *request, opd_context *context, opd_value *re
   opd_scope scope = context->scope;
   OPD_TRY_AT(opd_scope_apply(request, SCOPE, &scope, err), err, "%s", op->schema->name);
   OPD_TRY_AT(prepare(o), err, "%s", op->schema->name);
-  OPD_TRY(opd_dispatch(&scope, op, o->args, o->results, err));
+  o->trace = trace;
+  OPD_TRY(trace ? opd_trace_dispatch(trace, &scope, op, o->args, o->results, err)
+                : opd_dispatch(&scope, op, o->args, o->results, err));
   OPD_TRY_AT(show_results(o, result), err, "%s", op->schema->name);
   return OPD_OK;
 }
+OPD_TRACEABLE(call, call_in, TRACE)
 
 static opd_status dispatch_at_keys(const operation *o, const opd_scope *scope) {
   opd_error *err = o->cx->err;
@@ -262,6 +277,7 @@ const opd_method opd_method_call = {"call",
                                         [KEEP] = {"keep", OPD_FIELD_KEEP},
                                         [INLINE_LIMIT] = {"inline_limit", OPD_FIELD_SIZE},
                                         [OP] = {"op", OPD_FIELD_NAME, .required = true},
+                                        [TRACE] = {"trace", OPD_FIELD_INT},
                                         OPD_SCOPE_FIELDS(SCOPE),
                                     }};
 

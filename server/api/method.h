@@ -51,6 +51,7 @@ typedef struct {
   X(define) X(register) X(unregister) \
   X(create_key) X(name_backend) X(create_mode) X(create_level) \
   X(load) X(unload) X(programs) X(assemble) X(disassemble) \
+  X(create_trace) X(end_trace) \
   X(info) X(stats) X(ops) X(schema) X(table) X(layers) \
   X(explain) X(watch) X(read_watch)
 /* clang-format on */

@@ -6,6 +6,7 @@
 #include "kernels.h"
 #include "limit.h"
 #include "method.h"
+#include "traces.h"
 #include "wire_tensor.h"
 
 static opd_status pin(opd_request *request, opd_error *err) {
@@ -23,9 +24,10 @@ static bool is_placed(const opd_value *field) {
 
 /* Making handles */
 
-enum { TENSOR, NEW_ID, SHARE };
+enum { TENSOR, NEW_ID, SHARE, PUT_TRACE };
 
-static opd_status put(opd_request *request, opd_context *context, opd_value *result) {
+static opd_status put_in(opd_request *request, opd_context *context, opd_trace *trace,
+                         opd_value *result) {
   opd_error *err = context->cx.err;
   OPD_TRY(pin(request, err));
   const opd_value *given = request->field[TENSOR];
@@ -41,8 +43,10 @@ static opd_status put(opd_request *request, opd_context *context, opd_value *res
     OPD_TRY_AT(opd_clone(&context->cx, given->tensor, tensor->device, &tensor), err, "put");
     OPD_TRY(opd_arena_own(request->message.arena, tensor, err));
   }
+  if (trace) opd_trace_put(trace, &context->cx, tensor);
   return opd_request_fulfil(request, request->promises, tensor, result, err);
 }
+OPD_TRACEABLE(put, put_in, PUT_TRACE)
 
 enum { DTYPE, SHAPE, DEVICE, ALLOCATED_ID };
 
@@ -58,7 +62,7 @@ static opd_status allocate(opd_request *request, opd_context *context, opd_value
 
 /* Reading and writing elements */
 
-enum { HANDLE, START, COUNT, INTO, DATA = COUNT, FROM = INTO };
+enum { HANDLE, START, COUNT, INTO, GET_TRACE, DATA = COUNT, FROM = INTO };
 
 static opd_status check_range(const opd_tensor *tensor, int64_t start, int64_t count,
                               opd_error *err) {
@@ -125,9 +129,14 @@ static opd_status cut_range(opd_request *request, const opd_context *context,
   return opd_copy_range(&copying.cx, tensor, start, *out, true);
 }
 
-static opd_status get(opd_request *request, opd_context *context, opd_value *result) {
+static opd_status get_in(opd_request *request, opd_context *context, opd_trace *trace,
+                         opd_value *result) {
   OPD_TRY(pin(request, context->cx.err));
   opd_tensor *tensor = request->field[HANDLE]->tensor;
+  if (trace) {
+    tensor = opd_trace_read(trace, &context->cx, tensor);
+    OPD_TRY(opd_arena_own(request->message.arena, tensor, context->cx.err));
+  }
   if (request->field[INTO]) {
     OPD_TRY_AT(get_into(request, &context->cx, tensor), context->cx.err, "get");
     return OPD_OK;
@@ -139,6 +148,7 @@ static opd_status get(opd_request *request, opd_context *context, opd_value *res
   opd_export_end(&export);
   return status;
 }
+OPD_TRACEABLE(get, get_in, GET_TRACE)
 
 static opd_status set_from(const opd_request *request, opd_ctx *cx, const opd_tensor *tensor) {
   const opd_value *from = request->field[FROM];
@@ -193,6 +203,7 @@ const opd_method opd_method_put = {"put", put, {
     [TENSOR] = {"tensor", OPD_FIELD_TENSOR, .required = true},
     [NEW_ID] = {"id", OPD_FIELD_NEW_ID, .required = true},
     [SHARE] = {"share", OPD_FIELD_BOOL},
+    [PUT_TRACE] = {"trace", OPD_FIELD_INT},
 }};
 const opd_method opd_method_allocate = {"allocate", allocate, {
     [DTYPE] = {"dtype", OPD_FIELD_NAME, .required = true},
@@ -205,6 +216,7 @@ const opd_method opd_method_get = {"get", get, {
     [START] = {"start", OPD_FIELD_INT},
     [COUNT] = {"count", OPD_FIELD_INT},
     [INTO] = {"into", OPD_FIELD_TENSOR},
+    [GET_TRACE] = {"trace", OPD_FIELD_INT},
 }};
 const opd_method opd_method_write = {"write", write_elements, {
     [HANDLE] = {"id", OPD_FIELD_HANDLE, .required = true},

@@ -97,11 +97,16 @@ static __attribute__((noinline)) opd_status dispatch_watched(const opd_scope *ou
   return status;
 }
 
+opd_status opd_dispatch_chosen(const opd_scope *scope, opd_operator *op, opd_choice chosen,
+                               const opd_value *args, opd_value *results, opd_error *err) {
+  if (opd_journal_readers) return dispatch_watched(scope, op, chosen, args, results, err);
+  return opd_dispatch_to(scope, op, chosen, args, results, err);
+}
+
 opd_status opd_dispatch(const opd_scope *scope, opd_operator *op, const opd_value *args,
                         opd_value *results, opd_error *err) {
   opd_choice chosen = opd_choose(scope, op, opd_keys_of_arguments(op->schema, args));
-  if (opd_journal_readers) return dispatch_watched(scope, op, chosen, args, results, err);
-  return opd_dispatch_to(scope, op, chosen, args, results, err);
+  return opd_dispatch_chosen(scope, op, chosen, args, results, err);
 }
 
 opd_status opd_dispatch_below(const opd_scope *scope, const opd_call *from, const opd_value *args,

@@ -27,6 +27,10 @@ static inline opd_call *opd_call_of(opd_ctx *cx) { return (opd_call *)cx; }
 opd_status opd_dispatch(const opd_scope *scope, opd_operator *op, const opd_value *args,
                         opd_value *results, opd_error *err);
 
+/* The same, but it starts with a kernel of the caller's choice. */
+opd_status opd_dispatch_chosen(const opd_scope *scope, opd_operator *op, opd_choice chosen,
+                               const opd_value *args, opd_value *results, opd_error *err);
+
 /* Goes on below the kernel of `from`; see opd_choose_below. */
 opd_status opd_dispatch_below(const opd_scope *scope, const opd_call *from, const opd_value *args,
                               opd_value *results, opd_error *err);

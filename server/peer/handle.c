@@ -56,7 +56,7 @@ opd_status opd_handles_promise(opd_handles *table, int64_t id, opd_handle **out,
     if (table->cells.count >= opd_limit.max_handles) return opd_past_limit(err, max_handles);
     handle = opd_spare_take(sizeof *handle);
     if (!handle) return opd_no_memory(err);
-    *handle = (opd_handle){.refs = 1, .table = table};
+    *handle = (opd_handle){.serial = ++table->made, .refs = 1, .table = table};
     opd_map_add(&table->cells, &handle->by_id, id);
     listed_count++;
   }

@@ -16,10 +16,12 @@
 typedef struct {
   opd_map cells;
   int64_t chosen; /* how many ids the daemon has chosen */
+  uint64_t made;  /* how many cells it has had */
 } opd_handles;
 
 typedef struct opd_handle {
   opd_map_node by_id;
+  uint64_t serial; /* counts its table's cells from 1 */
   int refs;
   int promises;       /* requests that may yet bind it */
   opd_handles *table; /* NULL once it is freed */

@@ -166,11 +166,10 @@ opd_status opd_run_save(opd_run *run, const opd_value *tensor) {
 }
 
 opd_status opd_run_settle(opd_run *run, opd_status status) {
+  bool undoes = status != OPD_OK && opd_call_of(run->cx)->scope.stop->code == OPD_OK;
   for (saved *s; (s = run->saved);) {
-    if (status == OPD_FAILED_PRECONDITION && !s->tensor)
-      *opd_call_of(run->cx)->scope.generator = s->generator;
-    if (status == OPD_FAILED_PRECONDITION && s->elements &&
-        opd_copy(run->cx, s->tensor, s->elements) != OPD_OK)
+    if (undoes && !s->tensor) *opd_call_of(run->cx)->scope.generator = s->generator;
+    if (undoes && s->elements && opd_copy(run->cx, s->tensor, s->elements) != OPD_OK)
       status = run->cx->err->code;
     run->saved = s->older;
     opd_tensor_release(s->tensor);

@@ -101,7 +101,8 @@ opd_status opd_run_inspect(opd_run *run, const opd_instruction *code, const opd_
 opd_status opd_run_guard(opd_run *run, const opd_instruction *code, const opd_value *x);
 opd_status opd_run_expect(opd_run *run, const opd_instruction *code, const opd_value *x);
 opd_status opd_run_save(opd_run *run, const opd_value *tensor);
-/* Drops what was saved, and first puts it back if `status` is a guard's. Gives the run's status. */
+/* Drops what was saved, and first puts it back if the run has failed but not been stopped.
+ * Gives the run's status. */
 opd_status opd_run_settle(opd_run *run, opd_status status);
 
 #endif

@@ -206,7 +206,7 @@ def test_a_large_tensor_goes_both_ways_in_one_unary_call(peer):
     [
         (b"", Code.INVALID_ARGUMENT, "no method"),
         (b"\xfa\x07\x00", Code.UNIMPLEMENTED, "unknown method"),
-        (b"\x52\x03\x80\x01\x01", Code.INVALID_ARGUMENT, "unknown field number 16"),
+        (b"\x52\x03\xf8\x01\x01", Code.INVALID_ARGUMENT, "unknown field number 31"),
         (b"\x52\x02\x0a\x05", Code.INVALID_ARGUMENT, "not a valid opd.v1.CallRequest"),
     ],
 )

@@ -383,7 +383,9 @@ type CallRequest struct {
 	// Turns autocast on, to "bfloat16" or "float16".
 	Autocast string `protobuf:"bytes,11,opt,name=autocast,proto3" json:"autocast,omitempty"`
 	// Gives result tensors with `values` in place of `data`.
-	AsValues      bool   `protobuf:"varint,12,opt,name=as_values,json=asValues,proto3" json:"as_values,omitempty"`
+	AsValues bool `protobuf:"varint,12,opt,name=as_values,json=asValues,proto3" json:"as_values,omitempty"`
+	// Records this request in a trace.
+	Trace         int64  `protobuf:"varint,16,opt,name=trace,proto3" json:"trace,omitempty"`
 	Stream        int64  `protobuf:"varint,13,opt,name=stream,proto3" json:"stream,omitempty"`
 	TimeoutMs     *int64 `protobuf:"varint,14,opt,name=timeout_ms,json=timeoutMs,proto3,oneof" json:"timeout_ms,omitempty"`
 	Parent        int64  `protobuf:"varint,15,opt,name=parent,proto3" json:"parent,omitempty"`
@@ -503,6 +505,13 @@ func (x *CallRequest) GetAsValues() bool {
 		return x.AsValues
 	}
 	return false
+}
+
+func (x *CallRequest) GetTrace() int64 {
+	if x != nil {
+		return x.Trace
+	}
+	return 0
 }
 
 func (x *CallRequest) GetStream() int64 {
@@ -856,7 +865,9 @@ type PutRequest struct {
 	Id     int64   `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
 	Tensor *Tensor `protobuf:"bytes,2,opt,name=tensor,proto3" json:"tensor,omitempty"`
 	// For shared memory; see Attach.
-	Share         bool   `protobuf:"varint,3,opt,name=share,proto3" json:"share,omitempty"`
+	Share bool `protobuf:"varint,3,opt,name=share,proto3" json:"share,omitempty"`
+	// Records this request in a trace.
+	Trace         int64  `protobuf:"varint,16,opt,name=trace,proto3" json:"trace,omitempty"`
 	Stream        int64  `protobuf:"varint,13,opt,name=stream,proto3" json:"stream,omitempty"`
 	TimeoutMs     *int64 `protobuf:"varint,14,opt,name=timeout_ms,json=timeoutMs,proto3,oneof" json:"timeout_ms,omitempty"`
 	Parent        int64  `protobuf:"varint,15,opt,name=parent,proto3" json:"parent,omitempty"`
@@ -913,6 +924,13 @@ func (x *PutRequest) GetShare() bool {
 		return x.Share
 	}
 	return false
+}
+
+func (x *PutRequest) GetTrace() int64 {
+	if x != nil {
+		return x.Trace
+	}
+	return 0
 }
 
 func (x *PutRequest) GetStream() int64 {
@@ -1036,11 +1054,13 @@ type GetRequest struct {
 	Start *int64                 `protobuf:"varint,2,opt,name=start,proto3,oneof" json:"start,omitempty"`
 	Count *int64                 `protobuf:"varint,3,opt,name=count,proto3,oneof" json:"count,omitempty"`
 	// For shared memory; see Attach.
-	Into          *Tensor `protobuf:"bytes,4,opt,name=into,proto3" json:"into,omitempty"`
-	AsValues      bool    `protobuf:"varint,12,opt,name=as_values,json=asValues,proto3" json:"as_values,omitempty"`
-	Stream        int64   `protobuf:"varint,13,opt,name=stream,proto3" json:"stream,omitempty"`
-	TimeoutMs     *int64  `protobuf:"varint,14,opt,name=timeout_ms,json=timeoutMs,proto3,oneof" json:"timeout_ms,omitempty"`
-	Parent        int64   `protobuf:"varint,15,opt,name=parent,proto3" json:"parent,omitempty"`
+	Into     *Tensor `protobuf:"bytes,4,opt,name=into,proto3" json:"into,omitempty"`
+	AsValues bool    `protobuf:"varint,12,opt,name=as_values,json=asValues,proto3" json:"as_values,omitempty"`
+	// Records this request in a trace.
+	Trace         int64  `protobuf:"varint,16,opt,name=trace,proto3" json:"trace,omitempty"`
+	Stream        int64  `protobuf:"varint,13,opt,name=stream,proto3" json:"stream,omitempty"`
+	TimeoutMs     *int64 `protobuf:"varint,14,opt,name=timeout_ms,json=timeoutMs,proto3,oneof" json:"timeout_ms,omitempty"`
+	Parent        int64  `protobuf:"varint,15,opt,name=parent,proto3" json:"parent,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1108,6 +1128,13 @@ func (x *GetRequest) GetAsValues() bool {
 		return x.AsValues
 	}
 	return false
+}
+
+func (x *GetRequest) GetTrace() int64 {
+	if x != nil {
+		return x.Trace
+	}
+	return 0
 }
 
 func (x *GetRequest) GetStream() int64 {
@@ -2794,6 +2821,214 @@ func (x *DisassembleResponse) GetText() string {
 	return ""
 }
 
+type CreateTraceRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Handles, which will be the first tensors that the program takes.
+	Inputs        []*Value `protobuf:"bytes,1,rep,name=inputs,proto3" json:"inputs,omitempty"`
+	Stream        int64    `protobuf:"varint,13,opt,name=stream,proto3" json:"stream,omitempty"`
+	TimeoutMs     *int64   `protobuf:"varint,14,opt,name=timeout_ms,json=timeoutMs,proto3,oneof" json:"timeout_ms,omitempty"`
+	Parent        int64    `protobuf:"varint,15,opt,name=parent,proto3" json:"parent,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CreateTraceRequest) Reset() {
+	*x = CreateTraceRequest{}
+	mi := &file_opd_proto_msgTypes[35]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CreateTraceRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CreateTraceRequest) ProtoMessage() {}
+
+func (x *CreateTraceRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_opd_proto_msgTypes[35]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CreateTraceRequest.ProtoReflect.Descriptor instead.
+func (*CreateTraceRequest) Descriptor() ([]byte, []int) {
+	return file_opd_proto_rawDescGZIP(), []int{35}
+}
+
+func (x *CreateTraceRequest) GetInputs() []*Value {
+	if x != nil {
+		return x.Inputs
+	}
+	return nil
+}
+
+func (x *CreateTraceRequest) GetStream() int64 {
+	if x != nil {
+		return x.Stream
+	}
+	return 0
+}
+
+func (x *CreateTraceRequest) GetTimeoutMs() int64 {
+	if x != nil && x.TimeoutMs != nil {
+		return *x.TimeoutMs
+	}
+	return 0
+}
+
+func (x *CreateTraceRequest) GetParent() int64 {
+	if x != nil {
+		return x.Parent
+	}
+	return 0
+}
+
+type EndTraceRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Trace int64                  `protobuf:"varint,1,opt,name=trace,proto3" json:"trace,omitempty"`
+	// The handles that the program is to return.
+	Results       []*Value `protobuf:"bytes,2,rep,name=results,proto3" json:"results,omitempty"`
+	Stream        int64    `protobuf:"varint,13,opt,name=stream,proto3" json:"stream,omitempty"`
+	TimeoutMs     *int64   `protobuf:"varint,14,opt,name=timeout_ms,json=timeoutMs,proto3,oneof" json:"timeout_ms,omitempty"`
+	Parent        int64    `protobuf:"varint,15,opt,name=parent,proto3" json:"parent,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EndTraceRequest) Reset() {
+	*x = EndTraceRequest{}
+	mi := &file_opd_proto_msgTypes[36]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EndTraceRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EndTraceRequest) ProtoMessage() {}
+
+func (x *EndTraceRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_opd_proto_msgTypes[36]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EndTraceRequest.ProtoReflect.Descriptor instead.
+func (*EndTraceRequest) Descriptor() ([]byte, []int) {
+	return file_opd_proto_rawDescGZIP(), []int{36}
+}
+
+func (x *EndTraceRequest) GetTrace() int64 {
+	if x != nil {
+		return x.Trace
+	}
+	return 0
+}
+
+func (x *EndTraceRequest) GetResults() []*Value {
+	if x != nil {
+		return x.Results
+	}
+	return nil
+}
+
+func (x *EndTraceRequest) GetStream() int64 {
+	if x != nil {
+		return x.Stream
+	}
+	return 0
+}
+
+func (x *EndTraceRequest) GetTimeoutMs() int64 {
+	if x != nil && x.TimeoutMs != nil {
+		return *x.TimeoutMs
+	}
+	return 0
+}
+
+func (x *EndTraceRequest) GetParent() int64 {
+	if x != nil {
+		return x.Parent
+	}
+	return 0
+}
+
+type Traced struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// What to call, with one list of tensors.
+	Op           string `protobuf:"bytes,1,opt,name=op,proto3" json:"op,omitempty"`
+	Registration int64  `protobuf:"varint,2,opt,name=registration,proto3" json:"registration,omitempty"`
+	// The ids that those tensors had in the trace.
+	Tensors       []int64 `protobuf:"varint,3,rep,packed,name=tensors,proto3" json:"tensors,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Traced) Reset() {
+	*x = Traced{}
+	mi := &file_opd_proto_msgTypes[37]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Traced) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Traced) ProtoMessage() {}
+
+func (x *Traced) ProtoReflect() protoreflect.Message {
+	mi := &file_opd_proto_msgTypes[37]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Traced.ProtoReflect.Descriptor instead.
+func (*Traced) Descriptor() ([]byte, []int) {
+	return file_opd_proto_rawDescGZIP(), []int{37}
+}
+
+func (x *Traced) GetOp() string {
+	if x != nil {
+		return x.Op
+	}
+	return ""
+}
+
+func (x *Traced) GetRegistration() int64 {
+	if x != nil {
+		return x.Registration
+	}
+	return 0
+}
+
+func (x *Traced) GetTensors() []int64 {
+	if x != nil {
+		return x.Tensors
+	}
+	return nil
+}
+
 type SeedRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Seed          *int64                 `protobuf:"varint,1,opt,name=seed,proto3,oneof" json:"seed,omitempty"`
@@ -2806,7 +3041,7 @@ type SeedRequest struct {
 
 func (x *SeedRequest) Reset() {
 	*x = SeedRequest{}
-	mi := &file_opd_proto_msgTypes[35]
+	mi := &file_opd_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2818,7 +3053,7 @@ func (x *SeedRequest) String() string {
 func (*SeedRequest) ProtoMessage() {}
 
 func (x *SeedRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[35]
+	mi := &file_opd_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2831,7 +3066,7 @@ func (x *SeedRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SeedRequest.ProtoReflect.Descriptor instead.
 func (*SeedRequest) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{35}
+	return file_opd_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *SeedRequest) GetSeed() int64 {
@@ -2873,7 +3108,7 @@ type ReserveRequest struct {
 
 func (x *ReserveRequest) Reset() {
 	*x = ReserveRequest{}
-	mi := &file_opd_proto_msgTypes[36]
+	mi := &file_opd_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2885,7 +3120,7 @@ func (x *ReserveRequest) String() string {
 func (*ReserveRequest) ProtoMessage() {}
 
 func (x *ReserveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[36]
+	mi := &file_opd_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2898,7 +3133,7 @@ func (x *ReserveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReserveRequest.ProtoReflect.Descriptor instead.
 func (*ReserveRequest) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{36}
+	return file_opd_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *ReserveRequest) GetStream() int64 {
@@ -2933,7 +3168,7 @@ type Series struct {
 
 func (x *Series) Reset() {
 	*x = Series{}
-	mi := &file_opd_proto_msgTypes[37]
+	mi := &file_opd_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2945,7 +3180,7 @@ func (x *Series) String() string {
 func (*Series) ProtoMessage() {}
 
 func (x *Series) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[37]
+	mi := &file_opd_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2958,7 +3193,7 @@ func (x *Series) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Series.ProtoReflect.Descriptor instead.
 func (*Series) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{37}
+	return file_opd_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *Series) GetKey() int64 {
@@ -2986,7 +3221,7 @@ type InfoRequest struct {
 
 func (x *InfoRequest) Reset() {
 	*x = InfoRequest{}
-	mi := &file_opd_proto_msgTypes[38]
+	mi := &file_opd_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2998,7 +3233,7 @@ func (x *InfoRequest) String() string {
 func (*InfoRequest) ProtoMessage() {}
 
 func (x *InfoRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[38]
+	mi := &file_opd_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3011,7 +3246,7 @@ func (x *InfoRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InfoRequest.ProtoReflect.Descriptor instead.
 func (*InfoRequest) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{38}
+	return file_opd_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *InfoRequest) GetStream() int64 {
@@ -3048,7 +3283,7 @@ type InfoResponse struct {
 
 func (x *InfoResponse) Reset() {
 	*x = InfoResponse{}
-	mi := &file_opd_proto_msgTypes[39]
+	mi := &file_opd_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3060,7 +3295,7 @@ func (x *InfoResponse) String() string {
 func (*InfoResponse) ProtoMessage() {}
 
 func (x *InfoResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[39]
+	mi := &file_opd_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3073,7 +3308,7 @@ func (x *InfoResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InfoResponse.ProtoReflect.Descriptor instead.
 func (*InfoResponse) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{39}
+	return file_opd_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *InfoResponse) GetVersion() string {
@@ -3122,7 +3357,7 @@ type StatsRequest struct {
 
 func (x *StatsRequest) Reset() {
 	*x = StatsRequest{}
-	mi := &file_opd_proto_msgTypes[40]
+	mi := &file_opd_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3134,7 +3369,7 @@ func (x *StatsRequest) String() string {
 func (*StatsRequest) ProtoMessage() {}
 
 func (x *StatsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[40]
+	mi := &file_opd_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3147,7 +3382,7 @@ func (x *StatsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatsRequest.ProtoReflect.Descriptor instead.
 func (*StatsRequest) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{40}
+	return file_opd_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *StatsRequest) GetStream() int64 {
@@ -3194,7 +3429,7 @@ type StatsResponse struct {
 
 func (x *StatsResponse) Reset() {
 	*x = StatsResponse{}
-	mi := &file_opd_proto_msgTypes[41]
+	mi := &file_opd_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3206,7 +3441,7 @@ func (x *StatsResponse) String() string {
 func (*StatsResponse) ProtoMessage() {}
 
 func (x *StatsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[41]
+	mi := &file_opd_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3219,7 +3454,7 @@ func (x *StatsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatsResponse.ProtoReflect.Descriptor instead.
 func (*StatsResponse) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{41}
+	return file_opd_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *StatsResponse) GetConnections() int64 {
@@ -3311,7 +3546,7 @@ type FallbackCount struct {
 
 func (x *FallbackCount) Reset() {
 	*x = FallbackCount{}
-	mi := &file_opd_proto_msgTypes[42]
+	mi := &file_opd_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3323,7 +3558,7 @@ func (x *FallbackCount) String() string {
 func (*FallbackCount) ProtoMessage() {}
 
 func (x *FallbackCount) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[42]
+	mi := &file_opd_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3336,7 +3571,7 @@ func (x *FallbackCount) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FallbackCount.ProtoReflect.Descriptor instead.
 func (*FallbackCount) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{42}
+	return file_opd_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *FallbackCount) GetKey() string {
@@ -3371,7 +3606,7 @@ type OpsRequest struct {
 
 func (x *OpsRequest) Reset() {
 	*x = OpsRequest{}
-	mi := &file_opd_proto_msgTypes[43]
+	mi := &file_opd_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3383,7 +3618,7 @@ func (x *OpsRequest) String() string {
 func (*OpsRequest) ProtoMessage() {}
 
 func (x *OpsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[43]
+	mi := &file_opd_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3396,7 +3631,7 @@ func (x *OpsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OpsRequest.ProtoReflect.Descriptor instead.
 func (*OpsRequest) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{43}
+	return file_opd_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *OpsRequest) GetStream() int64 {
@@ -3429,7 +3664,7 @@ type OpsResponse struct {
 
 func (x *OpsResponse) Reset() {
 	*x = OpsResponse{}
-	mi := &file_opd_proto_msgTypes[44]
+	mi := &file_opd_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3441,7 +3676,7 @@ func (x *OpsResponse) String() string {
 func (*OpsResponse) ProtoMessage() {}
 
 func (x *OpsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[44]
+	mi := &file_opd_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3454,7 +3689,7 @@ func (x *OpsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OpsResponse.ProtoReflect.Descriptor instead.
 func (*OpsResponse) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{44}
+	return file_opd_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *OpsResponse) GetOps() []string {
@@ -3478,7 +3713,7 @@ type SchemaRequest struct {
 
 func (x *SchemaRequest) Reset() {
 	*x = SchemaRequest{}
-	mi := &file_opd_proto_msgTypes[45]
+	mi := &file_opd_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3490,7 +3725,7 @@ func (x *SchemaRequest) String() string {
 func (*SchemaRequest) ProtoMessage() {}
 
 func (x *SchemaRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[45]
+	mi := &file_opd_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3503,7 +3738,7 @@ func (x *SchemaRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SchemaRequest.ProtoReflect.Descriptor instead.
 func (*SchemaRequest) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{45}
+	return file_opd_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *SchemaRequest) GetOp() string {
@@ -3550,7 +3785,7 @@ type SchemaResponse struct {
 
 func (x *SchemaResponse) Reset() {
 	*x = SchemaResponse{}
-	mi := &file_opd_proto_msgTypes[46]
+	mi := &file_opd_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3562,7 +3797,7 @@ func (x *SchemaResponse) String() string {
 func (*SchemaResponse) ProtoMessage() {}
 
 func (x *SchemaResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[46]
+	mi := &file_opd_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3575,7 +3810,7 @@ func (x *SchemaResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SchemaResponse.ProtoReflect.Descriptor instead.
 func (*SchemaResponse) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{46}
+	return file_opd_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *SchemaResponse) GetSchema() string {
@@ -3597,7 +3832,7 @@ type TableRequest struct {
 
 func (x *TableRequest) Reset() {
 	*x = TableRequest{}
-	mi := &file_opd_proto_msgTypes[47]
+	mi := &file_opd_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3609,7 +3844,7 @@ func (x *TableRequest) String() string {
 func (*TableRequest) ProtoMessage() {}
 
 func (x *TableRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[47]
+	mi := &file_opd_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3622,7 +3857,7 @@ func (x *TableRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TableRequest.ProtoReflect.Descriptor instead.
 func (*TableRequest) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{47}
+	return file_opd_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *TableRequest) GetOp() string {
@@ -3663,7 +3898,7 @@ type TableResponse struct {
 
 func (x *TableResponse) Reset() {
 	*x = TableResponse{}
-	mi := &file_opd_proto_msgTypes[48]
+	mi := &file_opd_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3675,7 +3910,7 @@ func (x *TableResponse) String() string {
 func (*TableResponse) ProtoMessage() {}
 
 func (x *TableResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[48]
+	mi := &file_opd_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3688,7 +3923,7 @@ func (x *TableResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TableResponse.ProtoReflect.Descriptor instead.
 func (*TableResponse) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{48}
+	return file_opd_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *TableResponse) GetSlots() map[string]*Slot {
@@ -3710,7 +3945,7 @@ type Slot struct {
 
 func (x *Slot) Reset() {
 	*x = Slot{}
-	mi := &file_opd_proto_msgTypes[49]
+	mi := &file_opd_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3722,7 +3957,7 @@ func (x *Slot) String() string {
 func (*Slot) ProtoMessage() {}
 
 func (x *Slot) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[49]
+	mi := &file_opd_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3735,7 +3970,7 @@ func (x *Slot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Slot.ProtoReflect.Descriptor instead.
 func (*Slot) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{49}
+	return file_opd_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *Slot) GetKind() string {
@@ -3763,7 +3998,7 @@ type LayersRequest struct {
 
 func (x *LayersRequest) Reset() {
 	*x = LayersRequest{}
-	mi := &file_opd_proto_msgTypes[50]
+	mi := &file_opd_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3775,7 +4010,7 @@ func (x *LayersRequest) String() string {
 func (*LayersRequest) ProtoMessage() {}
 
 func (x *LayersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[50]
+	mi := &file_opd_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3788,7 +4023,7 @@ func (x *LayersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LayersRequest.ProtoReflect.Descriptor instead.
 func (*LayersRequest) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{50}
+	return file_opd_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *LayersRequest) GetStream() int64 {
@@ -3822,7 +4057,7 @@ type LayersResponse struct {
 
 func (x *LayersResponse) Reset() {
 	*x = LayersResponse{}
-	mi := &file_opd_proto_msgTypes[51]
+	mi := &file_opd_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3834,7 +4069,7 @@ func (x *LayersResponse) String() string {
 func (*LayersResponse) ProtoMessage() {}
 
 func (x *LayersResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[51]
+	mi := &file_opd_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3847,7 +4082,7 @@ func (x *LayersResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LayersResponse.ProtoReflect.Descriptor instead.
 func (*LayersResponse) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{51}
+	return file_opd_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *LayersResponse) GetLayers() []*Layer {
@@ -3873,7 +4108,7 @@ type Layer struct {
 
 func (x *Layer) Reset() {
 	*x = Layer{}
-	mi := &file_opd_proto_msgTypes[52]
+	mi := &file_opd_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3885,7 +4120,7 @@ func (x *Layer) String() string {
 func (*Layer) ProtoMessage() {}
 
 func (x *Layer) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[52]
+	mi := &file_opd_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3898,7 +4133,7 @@ func (x *Layer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Layer.ProtoReflect.Descriptor instead.
 func (*Layer) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{52}
+	return file_opd_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *Layer) GetKind() string {
@@ -3951,7 +4186,7 @@ type Identity struct {
 
 func (x *Identity) Reset() {
 	*x = Identity{}
-	mi := &file_opd_proto_msgTypes[53]
+	mi := &file_opd_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3963,7 +4198,7 @@ func (x *Identity) String() string {
 func (*Identity) ProtoMessage() {}
 
 func (x *Identity) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[53]
+	mi := &file_opd_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3976,7 +4211,7 @@ func (x *Identity) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Identity.ProtoReflect.Descriptor instead.
 func (*Identity) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{53}
+	return file_opd_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *Identity) GetKind() string {
@@ -4028,7 +4263,7 @@ type ExplainRequest struct {
 
 func (x *ExplainRequest) Reset() {
 	*x = ExplainRequest{}
-	mi := &file_opd_proto_msgTypes[54]
+	mi := &file_opd_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4040,7 +4275,7 @@ func (x *ExplainRequest) String() string {
 func (*ExplainRequest) ProtoMessage() {}
 
 func (x *ExplainRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[54]
+	mi := &file_opd_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4053,7 +4288,7 @@ func (x *ExplainRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExplainRequest.ProtoReflect.Descriptor instead.
 func (*ExplainRequest) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{54}
+	return file_opd_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *ExplainRequest) GetOp() string {
@@ -4160,7 +4395,7 @@ type Explanation struct {
 
 func (x *Explanation) Reset() {
 	*x = Explanation{}
-	mi := &file_opd_proto_msgTypes[55]
+	mi := &file_opd_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4172,7 +4407,7 @@ func (x *Explanation) String() string {
 func (*Explanation) ProtoMessage() {}
 
 func (x *Explanation) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[55]
+	mi := &file_opd_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4185,7 +4420,7 @@ func (x *Explanation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Explanation.ProtoReflect.Descriptor instead.
 func (*Explanation) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{55}
+	return file_opd_proto_rawDescGZIP(), []int{58}
 }
 
 func (x *Explanation) GetOp() string {
@@ -4258,7 +4493,7 @@ type Step struct {
 
 func (x *Step) Reset() {
 	*x = Step{}
-	mi := &file_opd_proto_msgTypes[56]
+	mi := &file_opd_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4270,7 +4505,7 @@ func (x *Step) String() string {
 func (*Step) ProtoMessage() {}
 
 func (x *Step) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[56]
+	mi := &file_opd_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4283,7 +4518,7 @@ func (x *Step) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Step.ProtoReflect.Descriptor instead.
 func (*Step) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{56}
+	return file_opd_proto_rawDescGZIP(), []int{59}
 }
 
 func (x *Step) GetKey() string {
@@ -4359,7 +4594,7 @@ type WatchRequest struct {
 
 func (x *WatchRequest) Reset() {
 	*x = WatchRequest{}
-	mi := &file_opd_proto_msgTypes[57]
+	mi := &file_opd_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4371,7 +4606,7 @@ func (x *WatchRequest) String() string {
 func (*WatchRequest) ProtoMessage() {}
 
 func (x *WatchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[57]
+	mi := &file_opd_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4384,7 +4619,7 @@ func (x *WatchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchRequest.ProtoReflect.Descriptor instead.
 func (*WatchRequest) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{57}
+	return file_opd_proto_rawDescGZIP(), []int{60}
 }
 
 func (x *WatchRequest) GetOp() string {
@@ -4465,7 +4700,7 @@ type ReadWatchRequest struct {
 
 func (x *ReadWatchRequest) Reset() {
 	*x = ReadWatchRequest{}
-	mi := &file_opd_proto_msgTypes[58]
+	mi := &file_opd_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4477,7 +4712,7 @@ func (x *ReadWatchRequest) String() string {
 func (*ReadWatchRequest) ProtoMessage() {}
 
 func (x *ReadWatchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[58]
+	mi := &file_opd_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4490,7 +4725,7 @@ func (x *ReadWatchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadWatchRequest.ProtoReflect.Descriptor instead.
 func (*ReadWatchRequest) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{58}
+	return file_opd_proto_rawDescGZIP(), []int{61}
 }
 
 func (x *ReadWatchRequest) GetWatch() int64 {
@@ -4540,7 +4775,7 @@ type WatchedCalls struct {
 
 func (x *WatchedCalls) Reset() {
 	*x = WatchedCalls{}
-	mi := &file_opd_proto_msgTypes[59]
+	mi := &file_opd_proto_msgTypes[62]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4552,7 +4787,7 @@ func (x *WatchedCalls) String() string {
 func (*WatchedCalls) ProtoMessage() {}
 
 func (x *WatchedCalls) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[59]
+	mi := &file_opd_proto_msgTypes[62]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4565,7 +4800,7 @@ func (x *WatchedCalls) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchedCalls.ProtoReflect.Descriptor instead.
 func (*WatchedCalls) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{59}
+	return file_opd_proto_rawDescGZIP(), []int{62}
 }
 
 func (x *WatchedCalls) GetCalls() []*WatchedCall {
@@ -4609,7 +4844,7 @@ type WatchedCall struct {
 
 func (x *WatchedCall) Reset() {
 	*x = WatchedCall{}
-	mi := &file_opd_proto_msgTypes[60]
+	mi := &file_opd_proto_msgTypes[63]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4621,7 +4856,7 @@ func (x *WatchedCall) String() string {
 func (*WatchedCall) ProtoMessage() {}
 
 func (x *WatchedCall) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[60]
+	mi := &file_opd_proto_msgTypes[63]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4634,7 +4869,7 @@ func (x *WatchedCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchedCall.ProtoReflect.Descriptor instead.
 func (*WatchedCall) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{60}
+	return file_opd_proto_rawDescGZIP(), []int{63}
 }
 
 func (x *WatchedCall) GetCall() int64 {
@@ -4725,7 +4960,7 @@ type WatchedTensor struct {
 
 func (x *WatchedTensor) Reset() {
 	*x = WatchedTensor{}
-	mi := &file_opd_proto_msgTypes[61]
+	mi := &file_opd_proto_msgTypes[64]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4737,7 +4972,7 @@ func (x *WatchedTensor) String() string {
 func (*WatchedTensor) ProtoMessage() {}
 
 func (x *WatchedTensor) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[61]
+	mi := &file_opd_proto_msgTypes[64]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4750,7 +4985,7 @@ func (x *WatchedTensor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchedTensor.ProtoReflect.Descriptor instead.
 func (*WatchedTensor) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{61}
+	return file_opd_proto_rawDescGZIP(), []int{64}
 }
 
 func (x *WatchedTensor) GetDtype() string {
@@ -4816,6 +5051,8 @@ type SessionRequest struct {
 	//	*SessionRequest_Programs
 	//	*SessionRequest_Assemble
 	//	*SessionRequest_Disassemble
+	//	*SessionRequest_CreateTrace
+	//	*SessionRequest_EndTrace
 	Body          isSessionRequest_Body `protobuf_oneof:"body"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -4823,7 +5060,7 @@ type SessionRequest struct {
 
 func (x *SessionRequest) Reset() {
 	*x = SessionRequest{}
-	mi := &file_opd_proto_msgTypes[62]
+	mi := &file_opd_proto_msgTypes[65]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4835,7 +5072,7 @@ func (x *SessionRequest) String() string {
 func (*SessionRequest) ProtoMessage() {}
 
 func (x *SessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[62]
+	mi := &file_opd_proto_msgTypes[65]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4848,7 +5085,7 @@ func (x *SessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SessionRequest.ProtoReflect.Descriptor instead.
 func (*SessionRequest) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{62}
+	return file_opd_proto_rawDescGZIP(), []int{65}
 }
 
 func (x *SessionRequest) GetId() int64 {
@@ -5178,6 +5415,24 @@ func (x *SessionRequest) GetDisassemble() *DisassembleRequest {
 	return nil
 }
 
+func (x *SessionRequest) GetCreateTrace() *CreateTraceRequest {
+	if x != nil {
+		if x, ok := x.Body.(*SessionRequest_CreateTrace); ok {
+			return x.CreateTrace
+		}
+	}
+	return nil
+}
+
+func (x *SessionRequest) GetEndTrace() *EndTraceRequest {
+	if x != nil {
+		if x, ok := x.Body.(*SessionRequest_EndTrace); ok {
+			return x.EndTrace
+		}
+	}
+	return nil
+}
+
 type isSessionRequest_Body interface {
 	isSessionRequest_Body()
 }
@@ -5318,6 +5573,14 @@ type SessionRequest_Disassemble struct {
 	Disassemble *DisassembleRequest `protobuf:"bytes,42,opt,name=disassemble,proto3,oneof"`
 }
 
+type SessionRequest_CreateTrace struct {
+	CreateTrace *CreateTraceRequest `protobuf:"bytes,43,opt,name=create_trace,json=createTrace,proto3,oneof"`
+}
+
+type SessionRequest_EndTrace struct {
+	EndTrace *EndTraceRequest `protobuf:"bytes,44,opt,name=end_trace,json=endTrace,proto3,oneof"`
+}
+
 func (*SessionRequest_Reply) isSessionRequest_Body() {}
 
 func (*SessionRequest_Call) isSessionRequest_Body() {}
@@ -5386,6 +5649,10 @@ func (*SessionRequest_Assemble) isSessionRequest_Body() {}
 
 func (*SessionRequest_Disassemble) isSessionRequest_Body() {}
 
+func (*SessionRequest_CreateTrace) isSessionRequest_Body() {}
+
+func (*SessionRequest_EndTrace) isSessionRequest_Body() {}
+
 // Answers may come in any order. One that succeeds has the field that its request had.
 type SessionResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -5429,6 +5696,8 @@ type SessionResponse struct {
 	//	*SessionResponse_Programs
 	//	*SessionResponse_Assemble
 	//	*SessionResponse_Disassemble
+	//	*SessionResponse_CreateTrace
+	//	*SessionResponse_EndTrace
 	Body          isSessionResponse_Body `protobuf_oneof:"body"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -5436,7 +5705,7 @@ type SessionResponse struct {
 
 func (x *SessionResponse) Reset() {
 	*x = SessionResponse{}
-	mi := &file_opd_proto_msgTypes[63]
+	mi := &file_opd_proto_msgTypes[66]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5448,7 +5717,7 @@ func (x *SessionResponse) String() string {
 func (*SessionResponse) ProtoMessage() {}
 
 func (x *SessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[63]
+	mi := &file_opd_proto_msgTypes[66]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5461,7 +5730,7 @@ func (x *SessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SessionResponse.ProtoReflect.Descriptor instead.
 func (*SessionResponse) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{63}
+	return file_opd_proto_rawDescGZIP(), []int{66}
 }
 
 func (x *SessionResponse) GetId() int64 {
@@ -5802,6 +6071,24 @@ func (x *SessionResponse) GetDisassemble() *DisassembleResponse {
 	return nil
 }
 
+func (x *SessionResponse) GetCreateTrace() *Registration {
+	if x != nil {
+		if x, ok := x.Body.(*SessionResponse_CreateTrace); ok {
+			return x.CreateTrace
+		}
+	}
+	return nil
+}
+
+func (x *SessionResponse) GetEndTrace() *Traced {
+	if x != nil {
+		if x, ok := x.Body.(*SessionResponse_EndTrace); ok {
+			return x.EndTrace
+		}
+	}
+	return nil
+}
+
 type isSessionResponse_Body interface {
 	isSessionResponse_Body()
 }
@@ -5952,6 +6239,14 @@ type SessionResponse_Disassemble struct {
 	Disassemble *DisassembleResponse `protobuf:"bytes,42,opt,name=disassemble,proto3,oneof"`
 }
 
+type SessionResponse_CreateTrace struct {
+	CreateTrace *Registration `protobuf:"bytes,43,opt,name=create_trace,json=createTrace,proto3,oneof"`
+}
+
+type SessionResponse_EndTrace struct {
+	EndTrace *Traced `protobuf:"bytes,44,opt,name=end_trace,json=endTrace,proto3,oneof"`
+}
+
 func (*SessionResponse_Welcome) isSessionResponse_Body() {}
 
 func (*SessionResponse_Invoke) isSessionResponse_Body() {}
@@ -6024,6 +6319,10 @@ func (*SessionResponse_Assemble) isSessionResponse_Body() {}
 
 func (*SessionResponse_Disassemble) isSessionResponse_Body() {}
 
+func (*SessionResponse_CreateTrace) isSessionResponse_Body() {}
+
+func (*SessionResponse_EndTrace) isSessionResponse_Body() {}
+
 type Welcome struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The secret to send as `opd-session`. Once the session has ended it gets UNAVAILABLE.
@@ -6037,7 +6336,7 @@ type Welcome struct {
 
 func (x *Welcome) Reset() {
 	*x = Welcome{}
-	mi := &file_opd_proto_msgTypes[64]
+	mi := &file_opd_proto_msgTypes[67]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6049,7 +6348,7 @@ func (x *Welcome) String() string {
 func (*Welcome) ProtoMessage() {}
 
 func (x *Welcome) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[64]
+	mi := &file_opd_proto_msgTypes[67]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6062,7 +6361,7 @@ func (x *Welcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Welcome.ProtoReflect.Descriptor instead.
 func (*Welcome) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{64}
+	return file_opd_proto_rawDescGZIP(), []int{67}
 }
 
 func (x *Welcome) GetToken() string {
@@ -6097,7 +6396,7 @@ type Error struct {
 
 func (x *Error) Reset() {
 	*x = Error{}
-	mi := &file_opd_proto_msgTypes[65]
+	mi := &file_opd_proto_msgTypes[68]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6109,7 +6408,7 @@ func (x *Error) String() string {
 func (*Error) ProtoMessage() {}
 
 func (x *Error) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[65]
+	mi := &file_opd_proto_msgTypes[68]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6122,7 +6421,7 @@ func (x *Error) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Error.ProtoReflect.Descriptor instead.
 func (*Error) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{65}
+	return file_opd_proto_rawDescGZIP(), []int{68}
 }
 
 func (x *Error) GetCode() int32 {
@@ -6160,7 +6459,7 @@ type Invoke struct {
 
 func (x *Invoke) Reset() {
 	*x = Invoke{}
-	mi := &file_opd_proto_msgTypes[66]
+	mi := &file_opd_proto_msgTypes[69]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6172,7 +6471,7 @@ func (x *Invoke) String() string {
 func (*Invoke) ProtoMessage() {}
 
 func (x *Invoke) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[66]
+	mi := &file_opd_proto_msgTypes[69]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6185,7 +6484,7 @@ func (x *Invoke) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Invoke.ProtoReflect.Descriptor instead.
 func (*Invoke) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{66}
+	return file_opd_proto_rawDescGZIP(), []int{69}
 }
 
 func (x *Invoke) GetFrame() int64 {
@@ -6251,7 +6550,7 @@ type Reply struct {
 
 func (x *Reply) Reset() {
 	*x = Reply{}
-	mi := &file_opd_proto_msgTypes[67]
+	mi := &file_opd_proto_msgTypes[70]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6263,7 +6562,7 @@ func (x *Reply) String() string {
 func (*Reply) ProtoMessage() {}
 
 func (x *Reply) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[67]
+	mi := &file_opd_proto_msgTypes[70]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6276,7 +6575,7 @@ func (x *Reply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reply.ProtoReflect.Descriptor instead.
 func (*Reply) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{67}
+	return file_opd_proto_rawDescGZIP(), []int{70}
 }
 
 func (x *Reply) GetOutcome() isReply_Outcome {
@@ -6365,7 +6664,7 @@ const file_opd_proto_rawDesc = "" +
 	"\x05level\x18\n" +
 	" \x01(\x03R\x05levelB\a\n" +
 	"\x05_dataB\t\n" +
-	"\a_offset\"\xca\x04\n" +
+	"\a_offset\"\xe0\x04\n" +
 	"\vCallRequest\x12\x0e\n" +
 	"\x02op\x18\x01 \x01(\tR\x02op\x12!\n" +
 	"\x04args\x18\x02 \x03(\v2\r.opd.v1.ValueR\x04args\x127\n" +
@@ -6379,7 +6678,8 @@ const file_opd_proto_rawDesc = "" +
 	"\x06levels\x18\n" +
 	" \x03(\x03R\x06levels\x12\x1a\n" +
 	"\bautocast\x18\v \x01(\tR\bautocast\x12\x1b\n" +
-	"\tas_values\x18\f \x01(\bR\basValues\x12\x16\n" +
+	"\tas_values\x18\f \x01(\bR\basValues\x12\x14\n" +
+	"\x05trace\x18\x10 \x01(\x03R\x05trace\x12\x16\n" +
 	"\x06stream\x18\r \x01(\x03R\x06stream\x12\"\n" +
 	"\n" +
 	"timeout_ms\x18\x0e \x01(\x03H\x02R\ttimeoutMs\x88\x01\x01\x12\x16\n" +
@@ -6421,12 +6721,13 @@ const file_opd_proto_rawDesc = "" +
 	"\aKeyList\x12\x12\n" +
 	"\x04keys\x18\x01 \x03(\tR\x04keys\"7\n" +
 	"\fCallResponse\x12'\n" +
-	"\aresults\x18\x01 \x03(\v2\r.opd.v1.ValueR\aresults\"\xbd\x01\n" +
+	"\aresults\x18\x01 \x03(\v2\r.opd.v1.ValueR\aresults\"\xd3\x01\n" +
 	"\n" +
 	"PutRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x03R\x02id\x12&\n" +
 	"\x06tensor\x18\x02 \x01(\v2\x0e.opd.v1.TensorR\x06tensor\x12\x14\n" +
-	"\x05share\x18\x03 \x01(\bR\x05share\x12\x16\n" +
+	"\x05share\x18\x03 \x01(\bR\x05share\x12\x14\n" +
+	"\x05trace\x18\x10 \x01(\x03R\x05trace\x12\x16\n" +
 	"\x06stream\x18\r \x01(\x03R\x06stream\x12\"\n" +
 	"\n" +
 	"timeout_ms\x18\x0e \x01(\x03H\x00R\ttimeoutMs\x88\x01\x01\x12\x16\n" +
@@ -6441,14 +6742,15 @@ const file_opd_proto_rawDesc = "" +
 	"\n" +
 	"timeout_ms\x18\x0e \x01(\x03H\x00R\ttimeoutMs\x88\x01\x01\x12\x16\n" +
 	"\x06parent\x18\x0f \x01(\x03R\x06parentB\r\n" +
-	"\v_timeout_ms\"\x8a\x02\n" +
+	"\v_timeout_ms\"\xa0\x02\n" +
 	"\n" +
 	"GetRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x03R\x02id\x12\x19\n" +
 	"\x05start\x18\x02 \x01(\x03H\x00R\x05start\x88\x01\x01\x12\x19\n" +
 	"\x05count\x18\x03 \x01(\x03H\x01R\x05count\x88\x01\x01\x12\"\n" +
 	"\x04into\x18\x04 \x01(\v2\x0e.opd.v1.TensorR\x04into\x12\x1b\n" +
-	"\tas_values\x18\f \x01(\bR\basValues\x12\x16\n" +
+	"\tas_values\x18\f \x01(\bR\basValues\x12\x14\n" +
+	"\x05trace\x18\x10 \x01(\x03R\x05trace\x12\x16\n" +
 	"\x06stream\x18\r \x01(\x03R\x06stream\x12\"\n" +
 	"\n" +
 	"timeout_ms\x18\x0e \x01(\x03H\x02R\ttimeoutMs\x88\x01\x01\x12\x16\n" +
@@ -6627,7 +6929,26 @@ const file_opd_proto_rawDesc = "" +
 	"\x06parent\x18\x0f \x01(\x03R\x06parentB\r\n" +
 	"\v_timeout_ms\")\n" +
 	"\x13DisassembleResponse\x12\x12\n" +
-	"\x04text\x18\x01 \x01(\tR\x04text\"\x92\x01\n" +
+	"\x04text\x18\x01 \x01(\tR\x04text\"\x9e\x01\n" +
+	"\x12CreateTraceRequest\x12%\n" +
+	"\x06inputs\x18\x01 \x03(\v2\r.opd.v1.ValueR\x06inputs\x12\x16\n" +
+	"\x06stream\x18\r \x01(\x03R\x06stream\x12\"\n" +
+	"\n" +
+	"timeout_ms\x18\x0e \x01(\x03H\x00R\ttimeoutMs\x88\x01\x01\x12\x16\n" +
+	"\x06parent\x18\x0f \x01(\x03R\x06parentB\r\n" +
+	"\v_timeout_ms\"\xb3\x01\n" +
+	"\x0fEndTraceRequest\x12\x14\n" +
+	"\x05trace\x18\x01 \x01(\x03R\x05trace\x12'\n" +
+	"\aresults\x18\x02 \x03(\v2\r.opd.v1.ValueR\aresults\x12\x16\n" +
+	"\x06stream\x18\r \x01(\x03R\x06stream\x12\"\n" +
+	"\n" +
+	"timeout_ms\x18\x0e \x01(\x03H\x00R\ttimeoutMs\x88\x01\x01\x12\x16\n" +
+	"\x06parent\x18\x0f \x01(\x03R\x06parentB\r\n" +
+	"\v_timeout_ms\"V\n" +
+	"\x06Traced\x12\x0e\n" +
+	"\x02op\x18\x01 \x01(\tR\x02op\x12\"\n" +
+	"\fregistration\x18\x02 \x01(\x03R\fregistration\x12\x18\n" +
+	"\atensors\x18\x03 \x03(\x03R\atensors\"\x92\x01\n" +
 	"\vSeedRequest\x12\x17\n" +
 	"\x04seed\x18\x01 \x01(\x03H\x00R\x04seed\x88\x01\x01\x12\x16\n" +
 	"\x06stream\x18\r \x01(\x03R\x06stream\x12\"\n" +
@@ -6818,7 +7139,7 @@ const file_opd_proto_rawDesc = "" +
 	"\rWatchedTensor\x12\x14\n" +
 	"\x05dtype\x18\x01 \x01(\tR\x05dtype\x12\x14\n" +
 	"\x05shape\x18\x02 \x03(\x03R\x05shape\x12\x16\n" +
-	"\x06device\x18\x03 \x01(\tR\x06device\"\xf9\r\n" +
+	"\x06device\x18\x03 \x01(\tR\x06device\"\xf2\x0e\n" +
 	"\x0eSessionRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x03R\x02id\x12\x16\n" +
 	"\x06notify\x18\x02 \x01(\bR\x06notify\x12%\n" +
@@ -6863,8 +7184,10 @@ const file_opd_proto_rawDesc = "" +
 	"\x06unload\x18' \x01(\v2\x15.opd.v1.UnloadRequestH\x00R\x06unload\x125\n" +
 	"\bprograms\x18( \x01(\v2\x17.opd.v1.ProgramsRequestH\x00R\bprograms\x125\n" +
 	"\bassemble\x18) \x01(\v2\x17.opd.v1.AssembleRequestH\x00R\bassemble\x12>\n" +
-	"\vdisassemble\x18* \x01(\v2\x1a.opd.v1.DisassembleRequestH\x00R\vdisassembleB\x06\n" +
-	"\x04body\"\xb9\r\n" +
+	"\vdisassemble\x18* \x01(\v2\x1a.opd.v1.DisassembleRequestH\x00R\vdisassemble\x12?\n" +
+	"\fcreate_trace\x18+ \x01(\v2\x1a.opd.v1.CreateTraceRequestH\x00R\vcreateTrace\x126\n" +
+	"\tend_trace\x18, \x01(\v2\x17.opd.v1.EndTraceRequestH\x00R\bendTraceB\x06\n" +
+	"\x04body\"\xa3\x0e\n" +
 	"\x0fSessionResponse\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x03R\x02id\x12+\n" +
 	"\awelcome\x18\x02 \x01(\v2\x0f.opd.v1.WelcomeH\x00R\awelcome\x12(\n" +
@@ -6910,7 +7233,9 @@ const file_opd_proto_rawDesc = "" +
 	"\x06unload\x18' \x01(\v2\f.opd.v1.DoneH\x00R\x06unload\x126\n" +
 	"\bprograms\x18( \x01(\v2\x18.opd.v1.ProgramsResponseH\x00R\bprograms\x126\n" +
 	"\bassemble\x18) \x01(\v2\x18.opd.v1.AssembleResponseH\x00R\bassemble\x12?\n" +
-	"\vdisassemble\x18* \x01(\v2\x1b.opd.v1.DisassembleResponseH\x00R\vdisassembleB\x06\n" +
+	"\vdisassemble\x18* \x01(\v2\x1b.opd.v1.DisassembleResponseH\x00R\vdisassemble\x129\n" +
+	"\fcreate_trace\x18+ \x01(\v2\x14.opd.v1.RegistrationH\x00R\vcreateTrace\x12-\n" +
+	"\tend_trace\x18, \x01(\v2\x0e.opd.v1.TracedH\x00R\bendTraceB\x06\n" +
 	"\x04body\"U\n" +
 	"\aWelcome\x12\x14\n" +
 	"\x05token\x18\x01 \x01(\tR\x05token\x12\x18\n" +
@@ -6933,7 +7258,7 @@ const file_opd_proto_rawDesc = "" +
 	"redispatch\x18\x02 \x01(\bH\x00R\n" +
 	"redispatch\x12%\n" +
 	"\x05error\x18\x03 \x01(\v2\r.opd.v1.ErrorH\x00R\x05errorB\t\n" +
-	"\aoutcome2\xc0\x0e\n" +
+	"\aoutcome2\xb6\x0f\n" +
 	"\n" +
 	"Dispatcher\x12>\n" +
 	"\aSession\x12\x16.opd.v1.SessionRequest\x1a\x17.opd.v1.SessionResponse(\x010\x01\x121\n" +
@@ -6963,7 +7288,9 @@ const file_opd_proto_rawDesc = "" +
 	"\x06Unload\x12\x15.opd.v1.UnloadRequest\x1a\f.opd.v1.Done\x12=\n" +
 	"\bPrograms\x12\x17.opd.v1.ProgramsRequest\x1a\x18.opd.v1.ProgramsResponse\x12=\n" +
 	"\bAssemble\x12\x17.opd.v1.AssembleRequest\x1a\x18.opd.v1.AssembleResponse\x12F\n" +
-	"\vDisassemble\x12\x1a.opd.v1.DisassembleRequest\x1a\x1b.opd.v1.DisassembleResponse\x121\n" +
+	"\vDisassemble\x12\x1a.opd.v1.DisassembleRequest\x1a\x1b.opd.v1.DisassembleResponse\x12?\n" +
+	"\vCreateTrace\x12\x1a.opd.v1.CreateTraceRequest\x1a\x14.opd.v1.Registration\x123\n" +
+	"\bEndTrace\x12\x17.opd.v1.EndTraceRequest\x1a\x0e.opd.v1.Traced\x121\n" +
 	"\x04Info\x12\x13.opd.v1.InfoRequest\x1a\x14.opd.v1.InfoResponse\x124\n" +
 	"\x05Stats\x12\x14.opd.v1.StatsRequest\x1a\x15.opd.v1.StatsResponse\x12.\n" +
 	"\x03Ops\x12\x12.opd.v1.OpsRequest\x1a\x13.opd.v1.OpsResponse\x127\n" +
@@ -6986,7 +7313,7 @@ func file_opd_proto_rawDescGZIP() []byte {
 	return file_opd_proto_rawDescData
 }
 
-var file_opd_proto_msgTypes = make([]protoimpl.MessageInfo, 74)
+var file_opd_proto_msgTypes = make([]protoimpl.MessageInfo, 77)
 var file_opd_proto_goTypes = []any{
 	(*Value)(nil),               // 0: opd.v1.Value
 	(*ValueList)(nil),           // 1: opd.v1.ValueList
@@ -7023,57 +7350,60 @@ var file_opd_proto_goTypes = []any{
 	(*AssembleResponse)(nil),    // 32: opd.v1.AssembleResponse
 	(*DisassembleRequest)(nil),  // 33: opd.v1.DisassembleRequest
 	(*DisassembleResponse)(nil), // 34: opd.v1.DisassembleResponse
-	(*SeedRequest)(nil),         // 35: opd.v1.SeedRequest
-	(*ReserveRequest)(nil),      // 36: opd.v1.ReserveRequest
-	(*Series)(nil),              // 37: opd.v1.Series
-	(*InfoRequest)(nil),         // 38: opd.v1.InfoRequest
-	(*InfoResponse)(nil),        // 39: opd.v1.InfoResponse
-	(*StatsRequest)(nil),        // 40: opd.v1.StatsRequest
-	(*StatsResponse)(nil),       // 41: opd.v1.StatsResponse
-	(*FallbackCount)(nil),       // 42: opd.v1.FallbackCount
-	(*OpsRequest)(nil),          // 43: opd.v1.OpsRequest
-	(*OpsResponse)(nil),         // 44: opd.v1.OpsResponse
-	(*SchemaRequest)(nil),       // 45: opd.v1.SchemaRequest
-	(*SchemaResponse)(nil),      // 46: opd.v1.SchemaResponse
-	(*TableRequest)(nil),        // 47: opd.v1.TableRequest
-	(*TableResponse)(nil),       // 48: opd.v1.TableResponse
-	(*Slot)(nil),                // 49: opd.v1.Slot
-	(*LayersRequest)(nil),       // 50: opd.v1.LayersRequest
-	(*LayersResponse)(nil),      // 51: opd.v1.LayersResponse
-	(*Layer)(nil),               // 52: opd.v1.Layer
-	(*Identity)(nil),            // 53: opd.v1.Identity
-	(*ExplainRequest)(nil),      // 54: opd.v1.ExplainRequest
-	(*Explanation)(nil),         // 55: opd.v1.Explanation
-	(*Step)(nil),                // 56: opd.v1.Step
-	(*WatchRequest)(nil),        // 57: opd.v1.WatchRequest
-	(*ReadWatchRequest)(nil),    // 58: opd.v1.ReadWatchRequest
-	(*WatchedCalls)(nil),        // 59: opd.v1.WatchedCalls
-	(*WatchedCall)(nil),         // 60: opd.v1.WatchedCall
-	(*WatchedTensor)(nil),       // 61: opd.v1.WatchedTensor
-	(*SessionRequest)(nil),      // 62: opd.v1.SessionRequest
-	(*SessionResponse)(nil),     // 63: opd.v1.SessionResponse
-	(*Welcome)(nil),             // 64: opd.v1.Welcome
-	(*Error)(nil),               // 65: opd.v1.Error
-	(*Invoke)(nil),              // 66: opd.v1.Invoke
-	(*Reply)(nil),               // 67: opd.v1.Reply
-	nil,                         // 68: opd.v1.CallRequest.KwargsEntry
-	nil,                         // 69: opd.v1.RedispatchRequest.KwargsEntry
-	nil,                         // 70: opd.v1.LoadRequest.TensorsEntry
-	nil,                         // 71: opd.v1.InfoResponse.LimitsEntry
-	nil,                         // 72: opd.v1.TableResponse.SlotsEntry
-	nil,                         // 73: opd.v1.ExplainRequest.KwargsEntry
-	(*structpb.Value)(nil),      // 74: google.protobuf.Value
+	(*CreateTraceRequest)(nil),  // 35: opd.v1.CreateTraceRequest
+	(*EndTraceRequest)(nil),     // 36: opd.v1.EndTraceRequest
+	(*Traced)(nil),              // 37: opd.v1.Traced
+	(*SeedRequest)(nil),         // 38: opd.v1.SeedRequest
+	(*ReserveRequest)(nil),      // 39: opd.v1.ReserveRequest
+	(*Series)(nil),              // 40: opd.v1.Series
+	(*InfoRequest)(nil),         // 41: opd.v1.InfoRequest
+	(*InfoResponse)(nil),        // 42: opd.v1.InfoResponse
+	(*StatsRequest)(nil),        // 43: opd.v1.StatsRequest
+	(*StatsResponse)(nil),       // 44: opd.v1.StatsResponse
+	(*FallbackCount)(nil),       // 45: opd.v1.FallbackCount
+	(*OpsRequest)(nil),          // 46: opd.v1.OpsRequest
+	(*OpsResponse)(nil),         // 47: opd.v1.OpsResponse
+	(*SchemaRequest)(nil),       // 48: opd.v1.SchemaRequest
+	(*SchemaResponse)(nil),      // 49: opd.v1.SchemaResponse
+	(*TableRequest)(nil),        // 50: opd.v1.TableRequest
+	(*TableResponse)(nil),       // 51: opd.v1.TableResponse
+	(*Slot)(nil),                // 52: opd.v1.Slot
+	(*LayersRequest)(nil),       // 53: opd.v1.LayersRequest
+	(*LayersResponse)(nil),      // 54: opd.v1.LayersResponse
+	(*Layer)(nil),               // 55: opd.v1.Layer
+	(*Identity)(nil),            // 56: opd.v1.Identity
+	(*ExplainRequest)(nil),      // 57: opd.v1.ExplainRequest
+	(*Explanation)(nil),         // 58: opd.v1.Explanation
+	(*Step)(nil),                // 59: opd.v1.Step
+	(*WatchRequest)(nil),        // 60: opd.v1.WatchRequest
+	(*ReadWatchRequest)(nil),    // 61: opd.v1.ReadWatchRequest
+	(*WatchedCalls)(nil),        // 62: opd.v1.WatchedCalls
+	(*WatchedCall)(nil),         // 63: opd.v1.WatchedCall
+	(*WatchedTensor)(nil),       // 64: opd.v1.WatchedTensor
+	(*SessionRequest)(nil),      // 65: opd.v1.SessionRequest
+	(*SessionResponse)(nil),     // 66: opd.v1.SessionResponse
+	(*Welcome)(nil),             // 67: opd.v1.Welcome
+	(*Error)(nil),               // 68: opd.v1.Error
+	(*Invoke)(nil),              // 69: opd.v1.Invoke
+	(*Reply)(nil),               // 70: opd.v1.Reply
+	nil,                         // 71: opd.v1.CallRequest.KwargsEntry
+	nil,                         // 72: opd.v1.RedispatchRequest.KwargsEntry
+	nil,                         // 73: opd.v1.LoadRequest.TensorsEntry
+	nil,                         // 74: opd.v1.InfoResponse.LimitsEntry
+	nil,                         // 75: opd.v1.TableResponse.SlotsEntry
+	nil,                         // 76: opd.v1.ExplainRequest.KwargsEntry
+	(*structpb.Value)(nil),      // 77: google.protobuf.Value
 }
 var file_opd_proto_depIdxs = []int32{
 	1,   // 0: opd.v1.Value.list:type_name -> opd.v1.ValueList
 	2,   // 1: opd.v1.Value.tensor:type_name -> opd.v1.Tensor
 	0,   // 2: opd.v1.ValueList.values:type_name -> opd.v1.Value
-	74,  // 3: opd.v1.Tensor.values:type_name -> google.protobuf.Value
+	77,  // 3: opd.v1.Tensor.values:type_name -> google.protobuf.Value
 	0,   // 4: opd.v1.CallRequest.args:type_name -> opd.v1.Value
-	68,  // 5: opd.v1.CallRequest.kwargs:type_name -> opd.v1.CallRequest.KwargsEntry
+	71,  // 5: opd.v1.CallRequest.kwargs:type_name -> opd.v1.CallRequest.KwargsEntry
 	4,   // 6: opd.v1.CallRequest.keep:type_name -> opd.v1.Keep
 	1,   // 7: opd.v1.RedispatchRequest.args:type_name -> opd.v1.ValueList
-	69,  // 8: opd.v1.RedispatchRequest.kwargs:type_name -> opd.v1.RedispatchRequest.KwargsEntry
+	72,  // 8: opd.v1.RedispatchRequest.kwargs:type_name -> opd.v1.RedispatchRequest.KwargsEntry
 	4,   // 9: opd.v1.RedispatchRequest.keep:type_name -> opd.v1.Keep
 	7,   // 10: opd.v1.RedispatchRequest.keys:type_name -> opd.v1.KeyList
 	0,   // 11: opd.v1.CallResponse.results:type_name -> opd.v1.Value
@@ -7081,172 +7411,182 @@ var file_opd_proto_depIdxs = []int32{
 	2,   // 13: opd.v1.GetRequest.into:type_name -> opd.v1.Tensor
 	2,   // 14: opd.v1.WriteRequest.from:type_name -> opd.v1.Tensor
 	2,   // 15: opd.v1.LoadRequest.weights:type_name -> opd.v1.Tensor
-	70,  // 16: opd.v1.LoadRequest.tensors:type_name -> opd.v1.LoadRequest.TensorsEntry
+	73,  // 16: opd.v1.LoadRequest.tensors:type_name -> opd.v1.LoadRequest.TensorsEntry
 	30,  // 17: opd.v1.ProgramsResponse.programs:type_name -> opd.v1.ProgramSummary
-	71,  // 18: opd.v1.InfoResponse.limits:type_name -> opd.v1.InfoResponse.LimitsEntry
-	42,  // 19: opd.v1.StatsResponse.fallbacks:type_name -> opd.v1.FallbackCount
-	72,  // 20: opd.v1.TableResponse.slots:type_name -> opd.v1.TableResponse.SlotsEntry
-	52,  // 21: opd.v1.LayersResponse.layers:type_name -> opd.v1.Layer
-	53,  // 22: opd.v1.Layer.owner:type_name -> opd.v1.Identity
-	0,   // 23: opd.v1.ExplainRequest.args:type_name -> opd.v1.Value
-	73,  // 24: opd.v1.ExplainRequest.kwargs:type_name -> opd.v1.ExplainRequest.KwargsEntry
-	56,  // 25: opd.v1.Explanation.masked:type_name -> opd.v1.Step
-	56,  // 26: opd.v1.Explanation.kernels:type_name -> opd.v1.Step
-	53,  // 27: opd.v1.Step.owner:type_name -> opd.v1.Identity
-	60,  // 28: opd.v1.WatchedCalls.calls:type_name -> opd.v1.WatchedCall
-	61,  // 29: opd.v1.WatchedCall.tensors:type_name -> opd.v1.WatchedTensor
-	53,  // 30: opd.v1.WatchedCall.caller:type_name -> opd.v1.Identity
-	67,  // 31: opd.v1.SessionRequest.reply:type_name -> opd.v1.Reply
-	3,   // 32: opd.v1.SessionRequest.call:type_name -> opd.v1.CallRequest
-	5,   // 33: opd.v1.SessionRequest.redispatch:type_name -> opd.v1.RedispatchRequest
-	9,   // 34: opd.v1.SessionRequest.put:type_name -> opd.v1.PutRequest
-	10,  // 35: opd.v1.SessionRequest.allocate:type_name -> opd.v1.AllocateRequest
-	11,  // 36: opd.v1.SessionRequest.get:type_name -> opd.v1.GetRequest
-	12,  // 37: opd.v1.SessionRequest.write:type_name -> opd.v1.WriteRequest
-	13,  // 38: opd.v1.SessionRequest.free:type_name -> opd.v1.FreeRequest
-	17,  // 39: opd.v1.SessionRequest.define:type_name -> opd.v1.DefineRequest
-	18,  // 40: opd.v1.SessionRequest.register:type_name -> opd.v1.RegisterRequest
-	19,  // 41: opd.v1.SessionRequest.unregister:type_name -> opd.v1.UnregisterRequest
-	38,  // 42: opd.v1.SessionRequest.info:type_name -> opd.v1.InfoRequest
-	40,  // 43: opd.v1.SessionRequest.stats:type_name -> opd.v1.StatsRequest
-	43,  // 44: opd.v1.SessionRequest.ops:type_name -> opd.v1.OpsRequest
-	45,  // 45: opd.v1.SessionRequest.schema:type_name -> opd.v1.SchemaRequest
-	47,  // 46: opd.v1.SessionRequest.table:type_name -> opd.v1.TableRequest
-	6,   // 47: opd.v1.SessionRequest.cancel:type_name -> opd.v1.CancelRequest
-	14,  // 48: opd.v1.SessionRequest.attach:type_name -> opd.v1.AttachRequest
-	15,  // 49: opd.v1.SessionRequest.detach:type_name -> opd.v1.DetachRequest
-	35,  // 50: opd.v1.SessionRequest.seed:type_name -> opd.v1.SeedRequest
-	36,  // 51: opd.v1.SessionRequest.reserve:type_name -> opd.v1.ReserveRequest
-	21,  // 52: opd.v1.SessionRequest.create_key:type_name -> opd.v1.CreateKeyRequest
-	22,  // 53: opd.v1.SessionRequest.name_backend:type_name -> opd.v1.NameBackendRequest
-	23,  // 54: opd.v1.SessionRequest.create_mode:type_name -> opd.v1.CreateModeRequest
-	24,  // 55: opd.v1.SessionRequest.create_level:type_name -> opd.v1.CreateLevelRequest
-	50,  // 56: opd.v1.SessionRequest.layers:type_name -> opd.v1.LayersRequest
-	54,  // 57: opd.v1.SessionRequest.explain:type_name -> opd.v1.ExplainRequest
-	57,  // 58: opd.v1.SessionRequest.watch:type_name -> opd.v1.WatchRequest
-	58,  // 59: opd.v1.SessionRequest.read_watch:type_name -> opd.v1.ReadWatchRequest
-	25,  // 60: opd.v1.SessionRequest.load:type_name -> opd.v1.LoadRequest
-	27,  // 61: opd.v1.SessionRequest.unload:type_name -> opd.v1.UnloadRequest
-	28,  // 62: opd.v1.SessionRequest.programs:type_name -> opd.v1.ProgramsRequest
-	31,  // 63: opd.v1.SessionRequest.assemble:type_name -> opd.v1.AssembleRequest
-	33,  // 64: opd.v1.SessionRequest.disassemble:type_name -> opd.v1.DisassembleRequest
-	64,  // 65: opd.v1.SessionResponse.welcome:type_name -> opd.v1.Welcome
-	66,  // 66: opd.v1.SessionResponse.invoke:type_name -> opd.v1.Invoke
-	65,  // 67: opd.v1.SessionResponse.error:type_name -> opd.v1.Error
-	8,   // 68: opd.v1.SessionResponse.call:type_name -> opd.v1.CallResponse
-	8,   // 69: opd.v1.SessionResponse.redispatch:type_name -> opd.v1.CallResponse
-	2,   // 70: opd.v1.SessionResponse.put:type_name -> opd.v1.Tensor
-	2,   // 71: opd.v1.SessionResponse.allocate:type_name -> opd.v1.Tensor
-	2,   // 72: opd.v1.SessionResponse.get:type_name -> opd.v1.Tensor
-	16,  // 73: opd.v1.SessionResponse.write:type_name -> opd.v1.Done
-	16,  // 74: opd.v1.SessionResponse.free:type_name -> opd.v1.Done
-	20,  // 75: opd.v1.SessionResponse.define:type_name -> opd.v1.Registration
-	20,  // 76: opd.v1.SessionResponse.register:type_name -> opd.v1.Registration
-	16,  // 77: opd.v1.SessionResponse.unregister:type_name -> opd.v1.Done
-	39,  // 78: opd.v1.SessionResponse.info:type_name -> opd.v1.InfoResponse
-	41,  // 79: opd.v1.SessionResponse.stats:type_name -> opd.v1.StatsResponse
-	44,  // 80: opd.v1.SessionResponse.ops:type_name -> opd.v1.OpsResponse
-	46,  // 81: opd.v1.SessionResponse.schema:type_name -> opd.v1.SchemaResponse
-	48,  // 82: opd.v1.SessionResponse.table:type_name -> opd.v1.TableResponse
-	16,  // 83: opd.v1.SessionResponse.cancel:type_name -> opd.v1.Done
-	16,  // 84: opd.v1.SessionResponse.attach:type_name -> opd.v1.Done
-	16,  // 85: opd.v1.SessionResponse.detach:type_name -> opd.v1.Done
-	16,  // 86: opd.v1.SessionResponse.seed:type_name -> opd.v1.Done
-	37,  // 87: opd.v1.SessionResponse.reserve:type_name -> opd.v1.Series
-	20,  // 88: opd.v1.SessionResponse.create_key:type_name -> opd.v1.Registration
-	20,  // 89: opd.v1.SessionResponse.name_backend:type_name -> opd.v1.Registration
-	20,  // 90: opd.v1.SessionResponse.create_mode:type_name -> opd.v1.Registration
-	20,  // 91: opd.v1.SessionResponse.create_level:type_name -> opd.v1.Registration
-	51,  // 92: opd.v1.SessionResponse.layers:type_name -> opd.v1.LayersResponse
-	55,  // 93: opd.v1.SessionResponse.explain:type_name -> opd.v1.Explanation
-	20,  // 94: opd.v1.SessionResponse.watch:type_name -> opd.v1.Registration
-	59,  // 95: opd.v1.SessionResponse.read_watch:type_name -> opd.v1.WatchedCalls
-	26,  // 96: opd.v1.SessionResponse.load:type_name -> opd.v1.Loaded
-	16,  // 97: opd.v1.SessionResponse.unload:type_name -> opd.v1.Done
-	29,  // 98: opd.v1.SessionResponse.programs:type_name -> opd.v1.ProgramsResponse
-	32,  // 99: opd.v1.SessionResponse.assemble:type_name -> opd.v1.AssembleResponse
-	34,  // 100: opd.v1.SessionResponse.disassemble:type_name -> opd.v1.DisassembleResponse
-	0,   // 101: opd.v1.Invoke.args:type_name -> opd.v1.Value
-	1,   // 102: opd.v1.Reply.results:type_name -> opd.v1.ValueList
-	65,  // 103: opd.v1.Reply.error:type_name -> opd.v1.Error
-	0,   // 104: opd.v1.CallRequest.KwargsEntry.value:type_name -> opd.v1.Value
-	0,   // 105: opd.v1.RedispatchRequest.KwargsEntry.value:type_name -> opd.v1.Value
-	0,   // 106: opd.v1.LoadRequest.TensorsEntry.value:type_name -> opd.v1.Value
-	49,  // 107: opd.v1.TableResponse.SlotsEntry.value:type_name -> opd.v1.Slot
-	0,   // 108: opd.v1.ExplainRequest.KwargsEntry.value:type_name -> opd.v1.Value
-	62,  // 109: opd.v1.Dispatcher.Session:input_type -> opd.v1.SessionRequest
-	3,   // 110: opd.v1.Dispatcher.Call:input_type -> opd.v1.CallRequest
-	5,   // 111: opd.v1.Dispatcher.Redispatch:input_type -> opd.v1.RedispatchRequest
-	6,   // 112: opd.v1.Dispatcher.Cancel:input_type -> opd.v1.CancelRequest
-	9,   // 113: opd.v1.Dispatcher.Put:input_type -> opd.v1.PutRequest
-	10,  // 114: opd.v1.Dispatcher.Allocate:input_type -> opd.v1.AllocateRequest
-	11,  // 115: opd.v1.Dispatcher.Get:input_type -> opd.v1.GetRequest
-	12,  // 116: opd.v1.Dispatcher.Write:input_type -> opd.v1.WriteRequest
-	13,  // 117: opd.v1.Dispatcher.Free:input_type -> opd.v1.FreeRequest
-	14,  // 118: opd.v1.Dispatcher.Attach:input_type -> opd.v1.AttachRequest
-	15,  // 119: opd.v1.Dispatcher.Detach:input_type -> opd.v1.DetachRequest
-	35,  // 120: opd.v1.Dispatcher.Seed:input_type -> opd.v1.SeedRequest
-	36,  // 121: opd.v1.Dispatcher.Reserve:input_type -> opd.v1.ReserveRequest
-	17,  // 122: opd.v1.Dispatcher.Define:input_type -> opd.v1.DefineRequest
-	18,  // 123: opd.v1.Dispatcher.Register:input_type -> opd.v1.RegisterRequest
-	19,  // 124: opd.v1.Dispatcher.Unregister:input_type -> opd.v1.UnregisterRequest
-	21,  // 125: opd.v1.Dispatcher.CreateKey:input_type -> opd.v1.CreateKeyRequest
-	22,  // 126: opd.v1.Dispatcher.NameBackend:input_type -> opd.v1.NameBackendRequest
-	23,  // 127: opd.v1.Dispatcher.CreateMode:input_type -> opd.v1.CreateModeRequest
-	24,  // 128: opd.v1.Dispatcher.CreateLevel:input_type -> opd.v1.CreateLevelRequest
-	25,  // 129: opd.v1.Dispatcher.Load:input_type -> opd.v1.LoadRequest
-	27,  // 130: opd.v1.Dispatcher.Unload:input_type -> opd.v1.UnloadRequest
-	28,  // 131: opd.v1.Dispatcher.Programs:input_type -> opd.v1.ProgramsRequest
-	31,  // 132: opd.v1.Dispatcher.Assemble:input_type -> opd.v1.AssembleRequest
-	33,  // 133: opd.v1.Dispatcher.Disassemble:input_type -> opd.v1.DisassembleRequest
-	38,  // 134: opd.v1.Dispatcher.Info:input_type -> opd.v1.InfoRequest
-	40,  // 135: opd.v1.Dispatcher.Stats:input_type -> opd.v1.StatsRequest
-	43,  // 136: opd.v1.Dispatcher.Ops:input_type -> opd.v1.OpsRequest
-	45,  // 137: opd.v1.Dispatcher.Schema:input_type -> opd.v1.SchemaRequest
-	47,  // 138: opd.v1.Dispatcher.Table:input_type -> opd.v1.TableRequest
-	50,  // 139: opd.v1.Dispatcher.Layers:input_type -> opd.v1.LayersRequest
-	54,  // 140: opd.v1.Dispatcher.Explain:input_type -> opd.v1.ExplainRequest
-	57,  // 141: opd.v1.Dispatcher.Watch:input_type -> opd.v1.WatchRequest
-	58,  // 142: opd.v1.Dispatcher.ReadWatch:input_type -> opd.v1.ReadWatchRequest
-	63,  // 143: opd.v1.Dispatcher.Session:output_type -> opd.v1.SessionResponse
-	8,   // 144: opd.v1.Dispatcher.Call:output_type -> opd.v1.CallResponse
-	8,   // 145: opd.v1.Dispatcher.Redispatch:output_type -> opd.v1.CallResponse
-	16,  // 146: opd.v1.Dispatcher.Cancel:output_type -> opd.v1.Done
-	2,   // 147: opd.v1.Dispatcher.Put:output_type -> opd.v1.Tensor
-	2,   // 148: opd.v1.Dispatcher.Allocate:output_type -> opd.v1.Tensor
-	2,   // 149: opd.v1.Dispatcher.Get:output_type -> opd.v1.Tensor
-	16,  // 150: opd.v1.Dispatcher.Write:output_type -> opd.v1.Done
-	16,  // 151: opd.v1.Dispatcher.Free:output_type -> opd.v1.Done
-	16,  // 152: opd.v1.Dispatcher.Attach:output_type -> opd.v1.Done
-	16,  // 153: opd.v1.Dispatcher.Detach:output_type -> opd.v1.Done
-	16,  // 154: opd.v1.Dispatcher.Seed:output_type -> opd.v1.Done
-	37,  // 155: opd.v1.Dispatcher.Reserve:output_type -> opd.v1.Series
-	20,  // 156: opd.v1.Dispatcher.Define:output_type -> opd.v1.Registration
-	20,  // 157: opd.v1.Dispatcher.Register:output_type -> opd.v1.Registration
-	16,  // 158: opd.v1.Dispatcher.Unregister:output_type -> opd.v1.Done
-	20,  // 159: opd.v1.Dispatcher.CreateKey:output_type -> opd.v1.Registration
-	20,  // 160: opd.v1.Dispatcher.NameBackend:output_type -> opd.v1.Registration
-	20,  // 161: opd.v1.Dispatcher.CreateMode:output_type -> opd.v1.Registration
-	20,  // 162: opd.v1.Dispatcher.CreateLevel:output_type -> opd.v1.Registration
-	26,  // 163: opd.v1.Dispatcher.Load:output_type -> opd.v1.Loaded
-	16,  // 164: opd.v1.Dispatcher.Unload:output_type -> opd.v1.Done
-	29,  // 165: opd.v1.Dispatcher.Programs:output_type -> opd.v1.ProgramsResponse
-	32,  // 166: opd.v1.Dispatcher.Assemble:output_type -> opd.v1.AssembleResponse
-	34,  // 167: opd.v1.Dispatcher.Disassemble:output_type -> opd.v1.DisassembleResponse
-	39,  // 168: opd.v1.Dispatcher.Info:output_type -> opd.v1.InfoResponse
-	41,  // 169: opd.v1.Dispatcher.Stats:output_type -> opd.v1.StatsResponse
-	44,  // 170: opd.v1.Dispatcher.Ops:output_type -> opd.v1.OpsResponse
-	46,  // 171: opd.v1.Dispatcher.Schema:output_type -> opd.v1.SchemaResponse
-	48,  // 172: opd.v1.Dispatcher.Table:output_type -> opd.v1.TableResponse
-	51,  // 173: opd.v1.Dispatcher.Layers:output_type -> opd.v1.LayersResponse
-	55,  // 174: opd.v1.Dispatcher.Explain:output_type -> opd.v1.Explanation
-	20,  // 175: opd.v1.Dispatcher.Watch:output_type -> opd.v1.Registration
-	59,  // 176: opd.v1.Dispatcher.ReadWatch:output_type -> opd.v1.WatchedCalls
-	143, // [143:177] is the sub-list for method output_type
-	109, // [109:143] is the sub-list for method input_type
-	109, // [109:109] is the sub-list for extension type_name
-	109, // [109:109] is the sub-list for extension extendee
-	0,   // [0:109] is the sub-list for field type_name
+	0,   // 18: opd.v1.CreateTraceRequest.inputs:type_name -> opd.v1.Value
+	0,   // 19: opd.v1.EndTraceRequest.results:type_name -> opd.v1.Value
+	74,  // 20: opd.v1.InfoResponse.limits:type_name -> opd.v1.InfoResponse.LimitsEntry
+	45,  // 21: opd.v1.StatsResponse.fallbacks:type_name -> opd.v1.FallbackCount
+	75,  // 22: opd.v1.TableResponse.slots:type_name -> opd.v1.TableResponse.SlotsEntry
+	55,  // 23: opd.v1.LayersResponse.layers:type_name -> opd.v1.Layer
+	56,  // 24: opd.v1.Layer.owner:type_name -> opd.v1.Identity
+	0,   // 25: opd.v1.ExplainRequest.args:type_name -> opd.v1.Value
+	76,  // 26: opd.v1.ExplainRequest.kwargs:type_name -> opd.v1.ExplainRequest.KwargsEntry
+	59,  // 27: opd.v1.Explanation.masked:type_name -> opd.v1.Step
+	59,  // 28: opd.v1.Explanation.kernels:type_name -> opd.v1.Step
+	56,  // 29: opd.v1.Step.owner:type_name -> opd.v1.Identity
+	63,  // 30: opd.v1.WatchedCalls.calls:type_name -> opd.v1.WatchedCall
+	64,  // 31: opd.v1.WatchedCall.tensors:type_name -> opd.v1.WatchedTensor
+	56,  // 32: opd.v1.WatchedCall.caller:type_name -> opd.v1.Identity
+	70,  // 33: opd.v1.SessionRequest.reply:type_name -> opd.v1.Reply
+	3,   // 34: opd.v1.SessionRequest.call:type_name -> opd.v1.CallRequest
+	5,   // 35: opd.v1.SessionRequest.redispatch:type_name -> opd.v1.RedispatchRequest
+	9,   // 36: opd.v1.SessionRequest.put:type_name -> opd.v1.PutRequest
+	10,  // 37: opd.v1.SessionRequest.allocate:type_name -> opd.v1.AllocateRequest
+	11,  // 38: opd.v1.SessionRequest.get:type_name -> opd.v1.GetRequest
+	12,  // 39: opd.v1.SessionRequest.write:type_name -> opd.v1.WriteRequest
+	13,  // 40: opd.v1.SessionRequest.free:type_name -> opd.v1.FreeRequest
+	17,  // 41: opd.v1.SessionRequest.define:type_name -> opd.v1.DefineRequest
+	18,  // 42: opd.v1.SessionRequest.register:type_name -> opd.v1.RegisterRequest
+	19,  // 43: opd.v1.SessionRequest.unregister:type_name -> opd.v1.UnregisterRequest
+	41,  // 44: opd.v1.SessionRequest.info:type_name -> opd.v1.InfoRequest
+	43,  // 45: opd.v1.SessionRequest.stats:type_name -> opd.v1.StatsRequest
+	46,  // 46: opd.v1.SessionRequest.ops:type_name -> opd.v1.OpsRequest
+	48,  // 47: opd.v1.SessionRequest.schema:type_name -> opd.v1.SchemaRequest
+	50,  // 48: opd.v1.SessionRequest.table:type_name -> opd.v1.TableRequest
+	6,   // 49: opd.v1.SessionRequest.cancel:type_name -> opd.v1.CancelRequest
+	14,  // 50: opd.v1.SessionRequest.attach:type_name -> opd.v1.AttachRequest
+	15,  // 51: opd.v1.SessionRequest.detach:type_name -> opd.v1.DetachRequest
+	38,  // 52: opd.v1.SessionRequest.seed:type_name -> opd.v1.SeedRequest
+	39,  // 53: opd.v1.SessionRequest.reserve:type_name -> opd.v1.ReserveRequest
+	21,  // 54: opd.v1.SessionRequest.create_key:type_name -> opd.v1.CreateKeyRequest
+	22,  // 55: opd.v1.SessionRequest.name_backend:type_name -> opd.v1.NameBackendRequest
+	23,  // 56: opd.v1.SessionRequest.create_mode:type_name -> opd.v1.CreateModeRequest
+	24,  // 57: opd.v1.SessionRequest.create_level:type_name -> opd.v1.CreateLevelRequest
+	53,  // 58: opd.v1.SessionRequest.layers:type_name -> opd.v1.LayersRequest
+	57,  // 59: opd.v1.SessionRequest.explain:type_name -> opd.v1.ExplainRequest
+	60,  // 60: opd.v1.SessionRequest.watch:type_name -> opd.v1.WatchRequest
+	61,  // 61: opd.v1.SessionRequest.read_watch:type_name -> opd.v1.ReadWatchRequest
+	25,  // 62: opd.v1.SessionRequest.load:type_name -> opd.v1.LoadRequest
+	27,  // 63: opd.v1.SessionRequest.unload:type_name -> opd.v1.UnloadRequest
+	28,  // 64: opd.v1.SessionRequest.programs:type_name -> opd.v1.ProgramsRequest
+	31,  // 65: opd.v1.SessionRequest.assemble:type_name -> opd.v1.AssembleRequest
+	33,  // 66: opd.v1.SessionRequest.disassemble:type_name -> opd.v1.DisassembleRequest
+	35,  // 67: opd.v1.SessionRequest.create_trace:type_name -> opd.v1.CreateTraceRequest
+	36,  // 68: opd.v1.SessionRequest.end_trace:type_name -> opd.v1.EndTraceRequest
+	67,  // 69: opd.v1.SessionResponse.welcome:type_name -> opd.v1.Welcome
+	69,  // 70: opd.v1.SessionResponse.invoke:type_name -> opd.v1.Invoke
+	68,  // 71: opd.v1.SessionResponse.error:type_name -> opd.v1.Error
+	8,   // 72: opd.v1.SessionResponse.call:type_name -> opd.v1.CallResponse
+	8,   // 73: opd.v1.SessionResponse.redispatch:type_name -> opd.v1.CallResponse
+	2,   // 74: opd.v1.SessionResponse.put:type_name -> opd.v1.Tensor
+	2,   // 75: opd.v1.SessionResponse.allocate:type_name -> opd.v1.Tensor
+	2,   // 76: opd.v1.SessionResponse.get:type_name -> opd.v1.Tensor
+	16,  // 77: opd.v1.SessionResponse.write:type_name -> opd.v1.Done
+	16,  // 78: opd.v1.SessionResponse.free:type_name -> opd.v1.Done
+	20,  // 79: opd.v1.SessionResponse.define:type_name -> opd.v1.Registration
+	20,  // 80: opd.v1.SessionResponse.register:type_name -> opd.v1.Registration
+	16,  // 81: opd.v1.SessionResponse.unregister:type_name -> opd.v1.Done
+	42,  // 82: opd.v1.SessionResponse.info:type_name -> opd.v1.InfoResponse
+	44,  // 83: opd.v1.SessionResponse.stats:type_name -> opd.v1.StatsResponse
+	47,  // 84: opd.v1.SessionResponse.ops:type_name -> opd.v1.OpsResponse
+	49,  // 85: opd.v1.SessionResponse.schema:type_name -> opd.v1.SchemaResponse
+	51,  // 86: opd.v1.SessionResponse.table:type_name -> opd.v1.TableResponse
+	16,  // 87: opd.v1.SessionResponse.cancel:type_name -> opd.v1.Done
+	16,  // 88: opd.v1.SessionResponse.attach:type_name -> opd.v1.Done
+	16,  // 89: opd.v1.SessionResponse.detach:type_name -> opd.v1.Done
+	16,  // 90: opd.v1.SessionResponse.seed:type_name -> opd.v1.Done
+	40,  // 91: opd.v1.SessionResponse.reserve:type_name -> opd.v1.Series
+	20,  // 92: opd.v1.SessionResponse.create_key:type_name -> opd.v1.Registration
+	20,  // 93: opd.v1.SessionResponse.name_backend:type_name -> opd.v1.Registration
+	20,  // 94: opd.v1.SessionResponse.create_mode:type_name -> opd.v1.Registration
+	20,  // 95: opd.v1.SessionResponse.create_level:type_name -> opd.v1.Registration
+	54,  // 96: opd.v1.SessionResponse.layers:type_name -> opd.v1.LayersResponse
+	58,  // 97: opd.v1.SessionResponse.explain:type_name -> opd.v1.Explanation
+	20,  // 98: opd.v1.SessionResponse.watch:type_name -> opd.v1.Registration
+	62,  // 99: opd.v1.SessionResponse.read_watch:type_name -> opd.v1.WatchedCalls
+	26,  // 100: opd.v1.SessionResponse.load:type_name -> opd.v1.Loaded
+	16,  // 101: opd.v1.SessionResponse.unload:type_name -> opd.v1.Done
+	29,  // 102: opd.v1.SessionResponse.programs:type_name -> opd.v1.ProgramsResponse
+	32,  // 103: opd.v1.SessionResponse.assemble:type_name -> opd.v1.AssembleResponse
+	34,  // 104: opd.v1.SessionResponse.disassemble:type_name -> opd.v1.DisassembleResponse
+	20,  // 105: opd.v1.SessionResponse.create_trace:type_name -> opd.v1.Registration
+	37,  // 106: opd.v1.SessionResponse.end_trace:type_name -> opd.v1.Traced
+	0,   // 107: opd.v1.Invoke.args:type_name -> opd.v1.Value
+	1,   // 108: opd.v1.Reply.results:type_name -> opd.v1.ValueList
+	68,  // 109: opd.v1.Reply.error:type_name -> opd.v1.Error
+	0,   // 110: opd.v1.CallRequest.KwargsEntry.value:type_name -> opd.v1.Value
+	0,   // 111: opd.v1.RedispatchRequest.KwargsEntry.value:type_name -> opd.v1.Value
+	0,   // 112: opd.v1.LoadRequest.TensorsEntry.value:type_name -> opd.v1.Value
+	52,  // 113: opd.v1.TableResponse.SlotsEntry.value:type_name -> opd.v1.Slot
+	0,   // 114: opd.v1.ExplainRequest.KwargsEntry.value:type_name -> opd.v1.Value
+	65,  // 115: opd.v1.Dispatcher.Session:input_type -> opd.v1.SessionRequest
+	3,   // 116: opd.v1.Dispatcher.Call:input_type -> opd.v1.CallRequest
+	5,   // 117: opd.v1.Dispatcher.Redispatch:input_type -> opd.v1.RedispatchRequest
+	6,   // 118: opd.v1.Dispatcher.Cancel:input_type -> opd.v1.CancelRequest
+	9,   // 119: opd.v1.Dispatcher.Put:input_type -> opd.v1.PutRequest
+	10,  // 120: opd.v1.Dispatcher.Allocate:input_type -> opd.v1.AllocateRequest
+	11,  // 121: opd.v1.Dispatcher.Get:input_type -> opd.v1.GetRequest
+	12,  // 122: opd.v1.Dispatcher.Write:input_type -> opd.v1.WriteRequest
+	13,  // 123: opd.v1.Dispatcher.Free:input_type -> opd.v1.FreeRequest
+	14,  // 124: opd.v1.Dispatcher.Attach:input_type -> opd.v1.AttachRequest
+	15,  // 125: opd.v1.Dispatcher.Detach:input_type -> opd.v1.DetachRequest
+	38,  // 126: opd.v1.Dispatcher.Seed:input_type -> opd.v1.SeedRequest
+	39,  // 127: opd.v1.Dispatcher.Reserve:input_type -> opd.v1.ReserveRequest
+	17,  // 128: opd.v1.Dispatcher.Define:input_type -> opd.v1.DefineRequest
+	18,  // 129: opd.v1.Dispatcher.Register:input_type -> opd.v1.RegisterRequest
+	19,  // 130: opd.v1.Dispatcher.Unregister:input_type -> opd.v1.UnregisterRequest
+	21,  // 131: opd.v1.Dispatcher.CreateKey:input_type -> opd.v1.CreateKeyRequest
+	22,  // 132: opd.v1.Dispatcher.NameBackend:input_type -> opd.v1.NameBackendRequest
+	23,  // 133: opd.v1.Dispatcher.CreateMode:input_type -> opd.v1.CreateModeRequest
+	24,  // 134: opd.v1.Dispatcher.CreateLevel:input_type -> opd.v1.CreateLevelRequest
+	25,  // 135: opd.v1.Dispatcher.Load:input_type -> opd.v1.LoadRequest
+	27,  // 136: opd.v1.Dispatcher.Unload:input_type -> opd.v1.UnloadRequest
+	28,  // 137: opd.v1.Dispatcher.Programs:input_type -> opd.v1.ProgramsRequest
+	31,  // 138: opd.v1.Dispatcher.Assemble:input_type -> opd.v1.AssembleRequest
+	33,  // 139: opd.v1.Dispatcher.Disassemble:input_type -> opd.v1.DisassembleRequest
+	35,  // 140: opd.v1.Dispatcher.CreateTrace:input_type -> opd.v1.CreateTraceRequest
+	36,  // 141: opd.v1.Dispatcher.EndTrace:input_type -> opd.v1.EndTraceRequest
+	41,  // 142: opd.v1.Dispatcher.Info:input_type -> opd.v1.InfoRequest
+	43,  // 143: opd.v1.Dispatcher.Stats:input_type -> opd.v1.StatsRequest
+	46,  // 144: opd.v1.Dispatcher.Ops:input_type -> opd.v1.OpsRequest
+	48,  // 145: opd.v1.Dispatcher.Schema:input_type -> opd.v1.SchemaRequest
+	50,  // 146: opd.v1.Dispatcher.Table:input_type -> opd.v1.TableRequest
+	53,  // 147: opd.v1.Dispatcher.Layers:input_type -> opd.v1.LayersRequest
+	57,  // 148: opd.v1.Dispatcher.Explain:input_type -> opd.v1.ExplainRequest
+	60,  // 149: opd.v1.Dispatcher.Watch:input_type -> opd.v1.WatchRequest
+	61,  // 150: opd.v1.Dispatcher.ReadWatch:input_type -> opd.v1.ReadWatchRequest
+	66,  // 151: opd.v1.Dispatcher.Session:output_type -> opd.v1.SessionResponse
+	8,   // 152: opd.v1.Dispatcher.Call:output_type -> opd.v1.CallResponse
+	8,   // 153: opd.v1.Dispatcher.Redispatch:output_type -> opd.v1.CallResponse
+	16,  // 154: opd.v1.Dispatcher.Cancel:output_type -> opd.v1.Done
+	2,   // 155: opd.v1.Dispatcher.Put:output_type -> opd.v1.Tensor
+	2,   // 156: opd.v1.Dispatcher.Allocate:output_type -> opd.v1.Tensor
+	2,   // 157: opd.v1.Dispatcher.Get:output_type -> opd.v1.Tensor
+	16,  // 158: opd.v1.Dispatcher.Write:output_type -> opd.v1.Done
+	16,  // 159: opd.v1.Dispatcher.Free:output_type -> opd.v1.Done
+	16,  // 160: opd.v1.Dispatcher.Attach:output_type -> opd.v1.Done
+	16,  // 161: opd.v1.Dispatcher.Detach:output_type -> opd.v1.Done
+	16,  // 162: opd.v1.Dispatcher.Seed:output_type -> opd.v1.Done
+	40,  // 163: opd.v1.Dispatcher.Reserve:output_type -> opd.v1.Series
+	20,  // 164: opd.v1.Dispatcher.Define:output_type -> opd.v1.Registration
+	20,  // 165: opd.v1.Dispatcher.Register:output_type -> opd.v1.Registration
+	16,  // 166: opd.v1.Dispatcher.Unregister:output_type -> opd.v1.Done
+	20,  // 167: opd.v1.Dispatcher.CreateKey:output_type -> opd.v1.Registration
+	20,  // 168: opd.v1.Dispatcher.NameBackend:output_type -> opd.v1.Registration
+	20,  // 169: opd.v1.Dispatcher.CreateMode:output_type -> opd.v1.Registration
+	20,  // 170: opd.v1.Dispatcher.CreateLevel:output_type -> opd.v1.Registration
+	26,  // 171: opd.v1.Dispatcher.Load:output_type -> opd.v1.Loaded
+	16,  // 172: opd.v1.Dispatcher.Unload:output_type -> opd.v1.Done
+	29,  // 173: opd.v1.Dispatcher.Programs:output_type -> opd.v1.ProgramsResponse
+	32,  // 174: opd.v1.Dispatcher.Assemble:output_type -> opd.v1.AssembleResponse
+	34,  // 175: opd.v1.Dispatcher.Disassemble:output_type -> opd.v1.DisassembleResponse
+	20,  // 176: opd.v1.Dispatcher.CreateTrace:output_type -> opd.v1.Registration
+	37,  // 177: opd.v1.Dispatcher.EndTrace:output_type -> opd.v1.Traced
+	42,  // 178: opd.v1.Dispatcher.Info:output_type -> opd.v1.InfoResponse
+	44,  // 179: opd.v1.Dispatcher.Stats:output_type -> opd.v1.StatsResponse
+	47,  // 180: opd.v1.Dispatcher.Ops:output_type -> opd.v1.OpsResponse
+	49,  // 181: opd.v1.Dispatcher.Schema:output_type -> opd.v1.SchemaResponse
+	51,  // 182: opd.v1.Dispatcher.Table:output_type -> opd.v1.TableResponse
+	54,  // 183: opd.v1.Dispatcher.Layers:output_type -> opd.v1.LayersResponse
+	58,  // 184: opd.v1.Dispatcher.Explain:output_type -> opd.v1.Explanation
+	20,  // 185: opd.v1.Dispatcher.Watch:output_type -> opd.v1.Registration
+	62,  // 186: opd.v1.Dispatcher.ReadWatch:output_type -> opd.v1.WatchedCalls
+	151, // [151:187] is the sub-list for method output_type
+	115, // [115:151] is the sub-list for method input_type
+	115, // [115:115] is the sub-list for extension type_name
+	115, // [115:115] is the sub-list for extension extendee
+	0,   // [0:115] is the sub-list for field type_name
 }
 
 func init() { file_opd_proto_init() }
@@ -7289,17 +7629,19 @@ func file_opd_proto_init() {
 	file_opd_proto_msgTypes[35].OneofWrappers = []any{}
 	file_opd_proto_msgTypes[36].OneofWrappers = []any{}
 	file_opd_proto_msgTypes[38].OneofWrappers = []any{}
-	file_opd_proto_msgTypes[40].OneofWrappers = []any{}
+	file_opd_proto_msgTypes[39].OneofWrappers = []any{}
+	file_opd_proto_msgTypes[41].OneofWrappers = []any{}
 	file_opd_proto_msgTypes[43].OneofWrappers = []any{}
-	file_opd_proto_msgTypes[45].OneofWrappers = []any{}
-	file_opd_proto_msgTypes[47].OneofWrappers = []any{}
-	file_opd_proto_msgTypes[49].OneofWrappers = []any{}
+	file_opd_proto_msgTypes[46].OneofWrappers = []any{}
+	file_opd_proto_msgTypes[48].OneofWrappers = []any{}
 	file_opd_proto_msgTypes[50].OneofWrappers = []any{}
-	file_opd_proto_msgTypes[54].OneofWrappers = []any{}
-	file_opd_proto_msgTypes[56].OneofWrappers = []any{}
+	file_opd_proto_msgTypes[52].OneofWrappers = []any{}
+	file_opd_proto_msgTypes[53].OneofWrappers = []any{}
 	file_opd_proto_msgTypes[57].OneofWrappers = []any{}
-	file_opd_proto_msgTypes[58].OneofWrappers = []any{}
-	file_opd_proto_msgTypes[62].OneofWrappers = []any{
+	file_opd_proto_msgTypes[59].OneofWrappers = []any{}
+	file_opd_proto_msgTypes[60].OneofWrappers = []any{}
+	file_opd_proto_msgTypes[61].OneofWrappers = []any{}
+	file_opd_proto_msgTypes[65].OneofWrappers = []any{
 		(*SessionRequest_Reply)(nil),
 		(*SessionRequest_Call)(nil),
 		(*SessionRequest_Redispatch)(nil),
@@ -7334,8 +7676,10 @@ func file_opd_proto_init() {
 		(*SessionRequest_Programs)(nil),
 		(*SessionRequest_Assemble)(nil),
 		(*SessionRequest_Disassemble)(nil),
+		(*SessionRequest_CreateTrace)(nil),
+		(*SessionRequest_EndTrace)(nil),
 	}
-	file_opd_proto_msgTypes[63].OneofWrappers = []any{
+	file_opd_proto_msgTypes[66].OneofWrappers = []any{
 		(*SessionResponse_Welcome)(nil),
 		(*SessionResponse_Invoke)(nil),
 		(*SessionResponse_Error)(nil),
@@ -7372,8 +7716,10 @@ func file_opd_proto_init() {
 		(*SessionResponse_Programs)(nil),
 		(*SessionResponse_Assemble)(nil),
 		(*SessionResponse_Disassemble)(nil),
+		(*SessionResponse_CreateTrace)(nil),
+		(*SessionResponse_EndTrace)(nil),
 	}
-	file_opd_proto_msgTypes[67].OneofWrappers = []any{
+	file_opd_proto_msgTypes[70].OneofWrappers = []any{
 		(*Reply_Results)(nil),
 		(*Reply_Redispatch)(nil),
 		(*Reply_Error)(nil),
@@ -7384,7 +7730,7 @@ func file_opd_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_opd_proto_rawDesc), len(file_opd_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   74,
+			NumMessages:   77,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -60,6 +60,8 @@ const (
 	Dispatcher_Programs_FullMethodName    = "/opd.v1.Dispatcher/Programs"
 	Dispatcher_Assemble_FullMethodName    = "/opd.v1.Dispatcher/Assemble"
 	Dispatcher_Disassemble_FullMethodName = "/opd.v1.Dispatcher/Disassemble"
+	Dispatcher_CreateTrace_FullMethodName = "/opd.v1.Dispatcher/CreateTrace"
+	Dispatcher_EndTrace_FullMethodName    = "/opd.v1.Dispatcher/EndTrace"
 	Dispatcher_Info_FullMethodName        = "/opd.v1.Dispatcher/Info"
 	Dispatcher_Stats_FullMethodName       = "/opd.v1.Dispatcher/Stats"
 	Dispatcher_Ops_FullMethodName         = "/opd.v1.Dispatcher/Ops"
@@ -133,6 +135,10 @@ type DispatcherClient interface {
 	Assemble(ctx context.Context, in *AssembleRequest, opts ...grpc.CallOption) (*AssembleResponse, error)
 	// Gives a loaded program's text.
 	Disassemble(ctx context.Context, in *DisassembleRequest, opts ...grpc.CallOption) (*DisassembleResponse, error)
+	// Begins to record the requests that name the trace.
+	CreateTrace(ctx context.Context, in *CreateTraceRequest, opts ...grpc.CallOption) (*Registration, error)
+	// Makes a program of them.
+	EndTrace(ctx context.Context, in *EndTraceRequest, opts ...grpc.CallOption) (*Traced, error)
 	// Gives the daemon's version and limits.
 	Info(ctx context.Context, in *InfoRequest, opts ...grpc.CallOption) (*InfoResponse, error)
 	// Counts what all clients hold.
@@ -414,6 +420,26 @@ func (c *dispatcherClient) Disassemble(ctx context.Context, in *DisassembleReque
 	return out, nil
 }
 
+func (c *dispatcherClient) CreateTrace(ctx context.Context, in *CreateTraceRequest, opts ...grpc.CallOption) (*Registration, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Registration)
+	err := c.cc.Invoke(ctx, Dispatcher_CreateTrace_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *dispatcherClient) EndTrace(ctx context.Context, in *EndTraceRequest, opts ...grpc.CallOption) (*Traced, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Traced)
+	err := c.cc.Invoke(ctx, Dispatcher_EndTrace_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *dispatcherClient) Info(ctx context.Context, in *InfoRequest, opts ...grpc.CallOption) (*InfoResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(InfoResponse)
@@ -566,6 +592,10 @@ type DispatcherServer interface {
 	Assemble(context.Context, *AssembleRequest) (*AssembleResponse, error)
 	// Gives a loaded program's text.
 	Disassemble(context.Context, *DisassembleRequest) (*DisassembleResponse, error)
+	// Begins to record the requests that name the trace.
+	CreateTrace(context.Context, *CreateTraceRequest) (*Registration, error)
+	// Makes a program of them.
+	EndTrace(context.Context, *EndTraceRequest) (*Traced, error)
 	// Gives the daemon's version and limits.
 	Info(context.Context, *InfoRequest) (*InfoResponse, error)
 	// Counts what all clients hold.
@@ -668,6 +698,12 @@ func (UnimplementedDispatcherServer) Assemble(context.Context, *AssembleRequest)
 }
 func (UnimplementedDispatcherServer) Disassemble(context.Context, *DisassembleRequest) (*DisassembleResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Disassemble not implemented")
+}
+func (UnimplementedDispatcherServer) CreateTrace(context.Context, *CreateTraceRequest) (*Registration, error) {
+	return nil, status.Error(codes.Unimplemented, "method CreateTrace not implemented")
+}
+func (UnimplementedDispatcherServer) EndTrace(context.Context, *EndTraceRequest) (*Traced, error) {
+	return nil, status.Error(codes.Unimplemented, "method EndTrace not implemented")
 }
 func (UnimplementedDispatcherServer) Info(context.Context, *InfoRequest) (*InfoResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Info not implemented")
@@ -1156,6 +1192,42 @@ func _Dispatcher_Disassemble_Handler(srv interface{}, ctx context.Context, dec f
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Dispatcher_CreateTrace_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(CreateTraceRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(DispatcherServer).CreateTrace(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Dispatcher_CreateTrace_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(DispatcherServer).CreateTrace(ctx, req.(*CreateTraceRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Dispatcher_EndTrace_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(EndTraceRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(DispatcherServer).EndTrace(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Dispatcher_EndTrace_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(DispatcherServer).EndTrace(ctx, req.(*EndTraceRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Dispatcher_Info_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(InfoRequest)
 	if err := dec(in); err != nil {
@@ -1420,6 +1492,14 @@ var Dispatcher_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Disassemble",
 			Handler:    _Dispatcher_Disassemble_Handler,
+		},
+		{
+			MethodName: "CreateTrace",
+			Handler:    _Dispatcher_CreateTrace_Handler,
+		},
+		{
+			MethodName: "EndTrace",
+			Handler:    _Dispatcher_EndTrace_Handler,
 		},
 		{
 			MethodName: "Info",

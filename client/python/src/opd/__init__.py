@@ -1,5 +1,6 @@
 """Call the operators of an opd daemon, and host kernels of your own."""
 
+from ._capture import Captured, capture
 from ._client import AsyncClient, Client, connect, start
 from ._errors import (
     Aborted,
@@ -37,6 +38,7 @@ __all__ = [
     "AlreadyExists",
     "AsyncClient",
     "Cancelled",
+    "Captured",
     "Client",
     "DataLoss",
     "DeadlineExceeded",
@@ -59,6 +61,7 @@ __all__ = [
     "Unimplemented",
     "Unknown",
     "Watch",
+    "capture",
     "connect",
     "current_frame",
     "export",

@@ -18,6 +18,7 @@ from ._wire import Descriptor, Fields
 
 if TYPE_CHECKING:
     from ._frame import Frame
+    from ._recording import Recording
 
 _GRACE_SECONDS = 1  # for the daemon's own report of a timeout, which says more
 
@@ -60,6 +61,8 @@ class Scope:
         descriptor: Descriptor | None = None,
     ) -> Reply:
         patience = None
+        if active := recording.get():
+            active.note(connection, self, method, fields)
         if self.frame and not self.frame._ended:  # a task may outlive the kernel that made it
             fields["parent"] = self.frame._id
         if self.stream is not None:
@@ -72,6 +75,8 @@ class Scope:
 
 PLAIN = Scope()
 _scopes: ContextVar[Mapping[Connection, Scope]] = ContextVar("opd", default=MappingProxyType({}))
+recording: ContextVar[Recording | None] = ContextVar("opd recording", default=None)
+"""For all connections, since a function that uses two can't be replayed on one."""
 
 
 def current(connection: Connection) -> Scope:

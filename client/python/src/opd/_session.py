@@ -85,6 +85,8 @@ class Session:
         kwargs: Mapping[str, Any],
     ) -> Steps[Any]:
         """Sends a `call` or a `redispatch`. Gives None, the one result or a tuple."""
+        if active := _scope.recording.get():
+            yield from active.before_call(fields.get("op", ""), args, kwargs)
         parcel = Parcel(self)
         fields["keep"] = True
         parcel.add_arguments(fields, args, kwargs)
@@ -110,7 +112,7 @@ class Session:
         self, op: str, parcel: Parcel, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> Steps[None]:
         """An array that is not shared is copied, so an operator would write only the copy."""
-        for place, name in (yield from self._written_arguments(op)):
+        for place, name in (yield from self.written_arguments(op)):
             value = args[place] if place is not None and place < len(args) else kwargs.get(name)
             items = value if isinstance(value, list | tuple) else [value]
             if not all(map(parcel.expose, items)):
@@ -120,7 +122,7 @@ class Session:
                     "any other array would be left unchanged"
                 )
 
-    def _written_arguments(self, op: str) -> Steps[list[_Written]]:
+    def written_arguments(self, op: str) -> Steps[list[_Written]]:
         """Those of every overload that `op` may mean."""
         if op in self._written:
             return self._written[op]

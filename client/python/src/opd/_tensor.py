@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import numpy as np
 
-from . import _arrays, _indexing, _printing
+from . import _arrays, _indexing, _printing, _scope
 from ._arrays import Array, Elements
 from ._errors import InvalidArgument, NotFound
 from ._keys import DEVICES
@@ -107,6 +107,7 @@ class Tensor:
         "_frame",
         "_id",
         "_level",
+        "_recording",
         "_session",
         "_shape",
         "_snapshot",
@@ -123,6 +124,9 @@ class Tensor:
         self._strides: list[int] | None = description.get("strides")
         self._snapshot: bytes | None = description.get("data")
         self._level: int | None = description.get("level")  # of the vmap that batched it
+        self._recording = _scope.recording.get()  # of the captured function that made it
+        if self._recording:
+            self._recording.adopt(self)
         if frame is None:
             session.connection.claims.claim(self._id, self)
 
@@ -133,6 +137,8 @@ class Tensor:
             )
         if not self._id:
             raise NotFound("the tensor has been freed")
+        if self._recording:
+            self._recording.check_context()
         if self._frame and self._frame._ended:
             raise NotFound(
                 f"the tensor was borrowed by a kernel of {self._frame.op}, which has returned; "
@@ -220,6 +226,8 @@ class Tensor:
 
     def free(self) -> None:
         """Lets go of the tensor before it is collected. Its views live on."""
+        if active := _scope.recording.get():
+            active.note_free(self)
         self._session.connection.claims.free(self._id)
         self._id = 0
 
