@@ -60,6 +60,19 @@ def check_sequence_layers(client: opd.Client, folder: Path) -> None:
         program(torch.tensor([[9]]))
 
 
+def check_grouped_queries(client: opd.Client, folder: Path) -> None:
+    def forward(self: Any, query: Tensor, cache: Tensor) -> Any:
+        each = cache[:, :, None].expand(-1, -1, 3, -1, -1).flatten(1, 2)
+        whole = cache[:, None].expand(-1, 3, -1, -1, -1).flatten(1, 2)  # which groups otherwise
+        return [functional.scaled_dot_product_attention(query, kv, kv) for kv in (each, whole)]
+
+    model, shapes = Of(forward), [None, {2: Dim("past")}]
+    args = randn(2, 6, 3, 4), randn(2, 2, 5, 4)
+    program = exported(client, folder, model, *args, dynamic_shapes=shapes)
+    assert calls(program).count("expand") == 1, calls(program)
+    agree(program, model, randn(2, 6, 3, 4), randn(2, 2, 9, 4))
+
+
 def check_recurrent_layers(client: opd.Client, folder: Path) -> None:
     model = Of(
         lambda self, x: self.gru(self.lstm(x)[0]),

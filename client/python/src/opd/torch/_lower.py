@@ -123,7 +123,7 @@ class Lowering:
     def _lower(self, node: Node) -> Any:
         text, args = self.text, self.operand(node.args)
         if opcode := _opcode(node):
-            return text.compute(opcode, *args, name=node.name)
+            return text.compute(opcode, *args)
         match node.target:
             case operator.getitem:
                 return args[0][args[1]]
@@ -132,25 +132,24 @@ class Lowering:
             case operator.pos:
                 return args[0]
             case operator.neg:
-                return text.compute("mul", args[0], -1, name=node.name)
+                return text.compute("mul", args[0], -1)
             case target if target in (abs, operator.abs):
                 return text.compute("max", args[0], text.compute("mul", args[0], -1))
             case torch.sym_sum:
                 total, *terms = args[0] if isinstance(args[0], list | tuple) else args
                 for term in terms:
-                    total = text.compute("add", total, term, name=node.name)
+                    total = text.compute("add", total, term)
                 return total
         return self._call(node)
 
     def _call(self, node: Node) -> Any:
         returns, examples = node.target._schema.returns, node.meta.get("val")
         args, kwargs = self.operand(node.args), self.operand(node.kwargs)
-        results: list[Any] = self.text.call(
-            node.target.name(), args, kwargs, [node.name] * len(returns)
-        )
+        name = node.target.overloadpacket.__name__.strip("_")
+        results: list[Any] = self.text.call(node.target.name(), args, kwargs, [name] * len(returns))
         for i, declared in enumerate(returns):
             if isinstance(declared.type, torch.ListType) and node.users:
-                items = [node.name] * len(examples if len(returns) == 1 else examples[i])
+                items = [name] * len(examples if len(returns) == 1 else examples[i])
                 results[i] = self.text.do("unpack", results[i], outputs=items)
         return results[0] if len(results) == 1 else results
 

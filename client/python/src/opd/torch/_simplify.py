@@ -47,6 +47,7 @@ def simplify(module: GraphModule) -> None:
     if not reads_strides(graph):
         _drop_copies(graph)
     _drop_identities(graph)
+    _group_queries(graph)
     _share_repeats(graph)
     _drop_dead(graph)
     module.recompile()
@@ -135,6 +136,11 @@ def _drop_copies(graph: Graph) -> None:
                 _become(node, aten.contiguous.default, source, memory_format=layout)
 
 
+def _has_shape(node: Node, *sizes: Any) -> bool:
+    shape = tuple(node.meta["val"].shape)
+    return len(shape) == len(sizes) and statically_known_true(sym_eq(shape, sizes))
+
+
 def _is_identity(node: Node) -> bool:
     match node.target:
         case aten.dropout.default:
@@ -142,8 +148,7 @@ def _is_identity(node: Node) -> bool:
         case aten.slice.Tensor if arguments_of(node)["step"] != 1:
             return False
         case aten.slice.Tensor | aten.expand.default | aten.view.default | aten.reshape.default:
-            before, after = tuple(node.args[0].meta["val"].shape), tuple(node.meta["val"].shape)
-            return len(before) == len(after) and statically_known_true(sym_eq(before, after))
+            return _has_shape(node, *node.args[0].meta["val"].shape)
     return node.target in _IDENTITIES
 
 
@@ -153,6 +158,36 @@ def _drop_identities(graph: Graph) -> None:
     for node in list(graph.nodes):
         if _is_identity(node):
             _replace(node, node.args[0])
+
+
+def _unrepeated(node: Node) -> Node | None:
+    """The keys or values that `node` copies, if it only repeats each of their heads."""
+    chain = [node]
+    for op in aten.reshape.default, aten.expand.default, aten.unsqueeze.default:
+        if chain[-1].target is not op:
+            return None
+        chain.append(chain[-1].args[0])
+    _, expanded, unsqueezed, source = chain
+    if source.meta["val"].dim() != 4 or unsqueezed.args[1] not in (2, -3):
+        return None
+    (batch, heads, *rest), times = source.meta["val"].shape, expanded.meta["val"].shape[2]
+    repeats = _has_shape(expanded, batch, heads, times, *rest)
+    return source if repeats and _has_shape(node, batch, heads * times, *rest) else None
+
+
+def _group_queries(graph: Graph) -> None:
+    """Attention shares a head among queries itself, so it needs no copies of a KV cache."""
+    aliases, op = Aliases(graph), aten.scaled_dot_product_attention.default
+    for node in [node for node in graph.nodes if node.target is op]:
+        query, key, value, *rest = node.args
+        keys, values = _unrepeated(key), _unrepeated(value)
+        if not keys or not values or aliases.may_change(keys) or aliases.may_change(values):
+            continue
+        if query.meta["val"].dim() != 4:
+            continue
+        heads = [each.meta["val"].shape[1] for each in (query, key, value, keys, values)]
+        if statically_known_true(sym_eq(heads[1:], [heads[0]] * 2 + [heads[3]] * 2)):
+            _become(node, op, query, keys, values, *rest, **{**node.kwargs, "enable_gqa": True})
 
 
 def _share_repeats(graph: Graph) -> None:
