@@ -167,8 +167,8 @@ void opd_trace_meet(opd_trace *trace, const opd_tensor *tensor, uint64_t serial)
   if (serial > trace->newest) opd_tape_spoil(tape, "it used a handle that was made outside it");
   value = opd_trace_note(trace, sizeof *value);
   if (!value) return;
-  value->reg = OPD_TAPE_ADD(tape, OPD_OP_ITEM, 1, opd_operand_register(0),
-                            {.literal = opd_value_int((int64_t)trace->noutside++)});
+  opd_operand position = {.literal = opd_value_int((int64_t)trace->noutside++)};
+  value->reg = OPD_TAPE_ADD(tape, OPD_OP_ITEM, 1, opd_operand_register(0), position);
   value->next = trace->outside;
   trace->outside = value;
   name_value(trace, value, tensor, serial);

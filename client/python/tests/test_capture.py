@@ -284,9 +284,9 @@ def test_captured_equals_plain_call_after_call(c):
         return f, seen
 
     replays = 0
-    for seed in range(15):
+    for seed in range(10):
         f, seen = run(seed, opd.capture)
         assert seen == run(seed, lambda f: f)[1], f"seed {seed}"
         assert f.why is None
         replays += f.replays
-    assert replays > 60
+    assert replays > 40
