@@ -99,6 +99,7 @@ func TestTheManualsExamplesPrintWhatTheySay(t *testing.T) {
 	}
 	p := newProject(t)
 	p.write("main.go", strings.Replace(program, `"fmt"`, `"errors"; "fmt"`, 1))
+	p.write("linear.safetensors", string(must(os.ReadFile(model))))
 	p.run(strings.Replace(blocks("sh")[0], "PATH/TO/opd", "'"+must(filepath.Abs("../.."))+"'", 1))
 	equal(t, p.run("go run ."), want)
 }

@@ -60,6 +60,11 @@ def test_the_layers_example_runs(make, environment):
     assert [output(make(source, "c"), env=environment)] == blocks("c.md", "text")
 
 
+def test_the_programs_example_runs(make, environment):
+    program = make(blocks("c.md", "c")[2], "c")
+    assert output(program, env=environment, cwd=ROOT / "tests/fixtures") == "1 0\n"
+
+
 def test_the_cpp_example_runs(make, environment):
     (source,) = blocks("c.md", "cpp")
     assert output(make(source, "c++"), env=environment) == "3\n"

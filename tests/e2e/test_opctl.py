@@ -19,6 +19,10 @@ COMMANDS = [
     "explain",
     "watch",
     "layers",
+    "load",
+    "run",
+    "programs",
+    "unload",
 ]
 
 

@@ -3,7 +3,7 @@ import assert from "node:assert/strict";
 import { copyFileSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
-import { PACKAGE, run, startClient, temporaryFolder } from "./support";
+import { MODEL, PACKAGE, run, startClient, temporaryFolder } from "./support";
 
 const CONSUMER = `import { connect, type Tensor } from "opd";
 export async function main(): Promise<Float32Array> {
@@ -45,6 +45,7 @@ test("the installed package", async (t) => {
     const promised = [...source.matchAll(/console\.log.*; \/\/ (.*\n)/g)].map((match) => match[1]);
     assert(promised.length > 5);
     writeFileSync(join(cwd, "manual.mjs"), source);
+    copyFileSync(MODEL, join(cwd, "linear.safetensors"));
     assert.equal(await node("manual.mjs"), promised.join(""));
   });
 

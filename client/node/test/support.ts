@@ -11,6 +11,8 @@ import { promisify } from "node:util";
 import { type Client, Code, OpdError, connect } from "../src";
 
 export const PACKAGE = resolve(__dirname, "../..");
+/** A model file that takes [a, b, c] to [a, b + c]. */
+export const MODEL = resolve(PACKAGE, "../../tests/fixtures/linear.safetensors");
 export const run = promisify(execFile);
 
 const cleanups: (() => void)[] = [];
