@@ -8,6 +8,7 @@ import torch
 import opd
 import zoo
 
+from .sentences import compare_examples
 from .support import agree, as_torch, exported
 
 
@@ -71,3 +72,5 @@ def check_minilm(client: opd.Client, folder: Path) -> None:
     agree(program, model, batch["input_ids"], batch["attention_mask"])
     for sizes in (1, 1), (1, 200), (8, 33):
         agree(program, model, *model.example(*sizes))
+    client.publish("minilm", folder / "model.safetensors")
+    compare_examples(model, client.socket)

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from huggingface_hub import hf_hub_download
 
-from .cases import MismatchError
+from ..cases import MismatchError
 
-CLIENTS = Path(__file__).parents[2] / "client"
+CLIENTS = Path(__file__).parents[3] / "client"
 EXAMPLES = {
     "Node.js": ["node", str(CLIENTS / "node/examples/similarity.mjs")],
     "Go": ["go", "-C", str(CLIENTS / "go"), "run", "./example/similarity"],
@@ -34,10 +34,10 @@ def similarities(model: Any, sentences: list[str]) -> torch.Tensor:
     return embeddings @ embeddings.T
 
 
-def check_examples(model: Any, socket: Path) -> None:
+def compare_examples(model: Any, socket: str) -> None:
     """The daemon at `socket` has the export of `model`, published as minilm."""
     vocabulary = hf_hub_download(model.repository, "vocab.txt")
-    environment = {**os.environ, "OPD_SOCKET": str(socket)}
+    environment = {**os.environ, "OPD_SOCKET": socket}
     for sentences in SENTENCES, TOO_LONG:
         want = similarities(model, sentences)
         for language, command in EXAMPLES.items():
