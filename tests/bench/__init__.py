@@ -7,6 +7,9 @@ those are made here.
 import ctypes
 import os
 import sys
+from pathlib import Path
+
+sys.path.append(str(Path(__file__).parents[2] / "client/python/src"))
 
 for _name in list(os.environ):
     if _name.startswith(("OPENBLAS_", "OMP_", "MKL_")):

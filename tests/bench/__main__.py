@@ -6,7 +6,7 @@ from pathlib import Path
 
 from harness import build_folder
 
-from . import calls, clients, kernels, layers, peaks, sweep
+from . import calls, clients, kernels, layers, models, peaks, sweep
 from .report import Report
 
 SUITES = {
@@ -16,6 +16,7 @@ SUITES = {
     "calls": calls,
     "clients": clients,
     "layers": layers,
+    "models": models,
 }
 
 

@@ -3,7 +3,6 @@
 import argparse
 import contextlib
 import itertools
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import Any
 
 import torch
 
+import opd
 from conformance.pytorch import Operator
 from harness import Daemon
 
@@ -18,9 +18,6 @@ from . import contest
 from .remote import RepeatedCall
 from .report import Report, duration
 from .timing import Turn, interleave, median_time
-
-sys.path.append(str(Path(__file__).parents[2] / "client/python/src"))
-import opd
 
 IDLE_LAYERS, MOST_OF_NONE = 10, 1.03
 MOST_OF_CPU = 1.2

@@ -37,9 +37,12 @@ def program_figure(*command: object) -> float:
     return figure
 
 
-def process_bytes(pid: int, line: str) -> int:
-    """A process's memory: "VmRSS" for what is resident, or "VmHWM" for the peak of that."""
-    words = Path(f"/proc/{pid}/status").read_text().split()
+def process_bytes(pid: int, line: str, file: str = "status") -> int:
+    """A process's memory: "VmRSS" for what is resident, or "VmHWM" for the peak of that.
+
+    "Pss" of "smaps_rollup" divides each page among the processes that share it.
+    """
+    words = Path(f"/proc/{pid}/{file}").read_text().split()
     return 1024 * int(words[words.index(f"{line}:") + 1])
 
 
