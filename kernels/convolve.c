@@ -2,6 +2,7 @@
  * by the loops of cpu/convolution.h, or by columns. */
 #include "convolve.h"
 
+#include "constant.h"
 #include "convolve_panels.h"
 #include "convolve_plan.h"
 #include "iter.h"
@@ -171,7 +172,8 @@ opd_status opd_convolve_and_finish(opd_ctx *cx, const opd_conv *conv, const opd_
            {{image->dtype, conv->axis[1], conv->axis[2], weight->size[1],
              weight->size[0] / conv->groups, .finish = finish},
             image->size[0],
-            conv->groups}};
+            conv->groups,
+            opd_is_constant(weight)}};
   opd_conv2d *c = &j.plan.conv;
   opd_tensor flat_image = opd_conv_as_plane(image);
   opd_tensor flat_weight = opd_conv_as_plane(weight);

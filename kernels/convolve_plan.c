@@ -11,11 +11,12 @@ enum {
   WINOGRAD_CHANNELS = 24, /* with fewer, the image's and the grid's transforms eat the gain */
   WINOGRAD_SQUARES = 6,   /* times the stride; with fewer, the larger weights eat the gain */
   SHARING_BLOCKS = 3,
-  FEW_PER_THREAD = 8,
-  POINTWISE_CHANNELS = 12,   /* of the grid, that pay for packing the pixels */
-  POINTWISE_VECTORS = 8,     /* in a plane, so that its last wastes little */
-  LEAST_PIXELS = 128,        /* that pay for reading the weights */
-  MOVE_COST = 10,            /* of a vector into the window, and one out of the sums */
+  FEW_PER_THREAD = 16,
+  POINTWISE_CHANNELS = 32,   /* of the grid, that pay for packing the pixels */
+  POINTWISE_PIXELS = 48,     /* in a plane, that pay for reading the weights */
+  POINTWISE_DEPTH = 3 << 10, /* channels of the image, past which a piece has too few of the grid */
+  BLOCK_PIXELS = 80, /* where reading the weights again costs as much as packing pixels again */
+  MOVE_COST = 10,    /* of a vector into the window, and one out of the sums */
   DEPTHWISE_AREA = 24 << 10, /* keeps the window and the sums in the second-level cache */
 };
 
@@ -81,6 +82,7 @@ static method choose_method(opd_conv_plan *p) {
     int64_t points = opd_conv_winograd_points(c);
     m.cost = c->ins * points / 4;
     m.unit = 2;
+    if (p->weight_is_constant) m.channels_per_position = 2;
     m.most_positions = OPD_CONV_WINOGRAD_ROWS / points * 4;
     m.most_area = OPD_CONV_WINOGRAD_SUMS / points * 4;
   } else {
@@ -149,10 +151,10 @@ static void cut_blocks(opd_conv_plan *p, const method *m, int64_t area) {
 static int64_t block_positions(const opd_conv_plan *p) { return p->n.side * p->y.side * p->x.side; }
 
 /* Where many blocks would transform the same pixels, that is better done once for them all. Then
- * nothing speaks against narrow blocks, which spread the weights' transform over more positions. */
+ * narrow blocks spread the weights' transform, if there is one, over more positions. */
 static void consider_sharing(opd_conv_plan *p, method m, int64_t area, int threads) {
   opd_conv_plan shared = *p;
-  m.channels_per_position = 0;
+  m.channels_per_position = p->weight_is_constant ? 0.5 : 0;
   if (p->c.count < SHARING_BLOCKS) return;
   cut_blocks(&shared, &m, area);
   shared.points_size = opd_divide_up(p->conv.ins, m.chunk) *
@@ -204,8 +206,8 @@ bool opd_conv_suits_pointwise(const opd_conv_plan *p) {
   const opd_conv2d *c = &p->conv;
   return c->dtype == OPD_F32 && c->y.taps * c->x.taps == 1 && c->y.padding == 0 &&
          c->x.padding == 0 && p->groups == 1 && !c->image.channels_last && !c->grid.channels_last &&
-         c->ins <= MOST_DEPTH && c->outs >= POINTWISE_CHANNELS &&
-         c->y.grid * c->x.grid >= POINTWISE_VECTORS * opd_cpu_convolution->lanes;
+         c->ins <= POINTWISE_DEPTH && c->outs >= POINTWISE_CHANNELS &&
+         c->y.grid * c->x.grid >= POINTWISE_PIXELS;
 }
 
 /* Each block packs its pixels, so it takes many channels of the grid and few pixels. */
@@ -219,7 +221,7 @@ static void plan_pointwise(opd_conv_plan *p, int threads) {
   p->loop = opd_cpu_convolution->pointwise;
   p->n = cut(p->batch, 1, 1);
   p->y = cut(1, 1, 1);
-  p->x = cut(c->x.grid, opd_min(most, opd_max(area / c->outs, LEAST_PIXELS)), panel);
+  p->x = cut(c->x.grid, opd_min(most, opd_max(area / c->outs, BLOCK_PIXELS)), panel);
   p->c = cut(c->outs, area / p->x.side, OPD_GEMM_TILE_ROWS);
   p->channels_outermost = true;
   even_out(p, p->c.count > 1 ? &p->c : &p->x, threads);

@@ -15,6 +15,7 @@ typedef struct {
 typedef struct {
   opd_conv2d conv;
   int64_t batch, groups;
+  bool weight_is_constant; /* so its panels are likely to be ready */
 
   opd_conv_loop *loop;
   opd_conv_cut n, c, y, x; /* `c` is of one group, unless the loop is depthwise */
@@ -24,7 +25,7 @@ typedef struct {
   int64_t points_size;
 } opd_conv_plan;
 
-/* Completes a plan that has its first three members.
+/* Completes a plan that has its first four members.
  * False if no loop suits it. */
 bool opd_conv_plan_blocks(opd_conv_plan *plan, int threads);
 

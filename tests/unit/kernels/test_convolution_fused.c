@@ -12,7 +12,7 @@ static const layer layers[] = {
     {2, 1, 5, 19, 9, 11, 3, 1},    /* direct */
     {1, 1, 2, 3, 3, 1700, 3, 1},   /* blocks shorter than a line */
     {3, 1, 30, 21, 3, 4, 1, 2},    /* planes smaller than a vector */
-    {2, 1, 261, 14, 13, 11, 1, 1}, /* pointwise, in chunks, or with channels last a product */
+    {2, 1, 517, 34, 13, 11, 1, 1}, /* pointwise, in chunks, or with channels last a product */
     {1, 1, 3, 2, 170, 161, 1, 1},  /* a product, finished in several blocks */
     {2, 2, 25, 26, 7, 5, 3, 1},    /* Winograd */
     {2, 35, 1, 1, 6, 17, 3, 2},    /* depthwise */
