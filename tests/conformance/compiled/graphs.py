@@ -4,6 +4,7 @@
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
 
 import opd
 
@@ -147,6 +148,32 @@ def random_numbers_are_those_of_eager_mode(c: opd.Client) -> None:
         torch.manual_seed(7)
         runs.append([each(x), each(x), torch.rand(1)])
     same(*runs)
+
+
+@check
+def the_transformer_layer_of_pytorch_runs_in_the_daemon(c: opd.Client) -> None:
+    x, padding = torch.randn(2, 5, 8), torch.arange(5) > torch.tensor([[4], [2]])
+    for training, norm_first in (False, False), (False, True), (True, False):
+        layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True, norm_first=norm_first)
+        results = []
+        for model in twins(layer.train(training)):
+            torch.manual_seed(3)
+            with torch.set_grad_enabled(training):
+                results.append(model(x, src_key_padding_mask=padding))
+        same(*results)
+
+
+@check
+def a_checkpoint_draws_the_same_mask_again(c: opd.Client) -> None:
+    def function(x: Tensor) -> Tensor:
+        return checkpoint(lambda x: functional.dropout(x.sin()).cos(), x, use_reentrant=False)
+
+    x, grads = torch.randn(30, requires_grad=True), []
+    with hearing():
+        for model in compiled(function), function:
+            torch.manual_seed(3)
+            grads.append(torch.autograd.grad(model(x).sum(), x))
+    same(*grads)
 
 
 @check

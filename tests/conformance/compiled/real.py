@@ -13,7 +13,8 @@ from .rig import check, compiled, is_shared, requests, same
 
 def settled(model: Any, fast: Any, *inputs: Any) -> Any:
     """The result of a call that takes one round trip, with every weight shared."""
-    fast(*inputs)
+    for _ in range(2):  # the second moves any weight that had other users
+        fast(*inputs)
     with requests() as methods:
         result = fast(*inputs)
     assert methods == ["call"], methods

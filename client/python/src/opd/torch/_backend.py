@@ -11,12 +11,13 @@ import torch
 from torch._dynamo.backends.common import aot_autograd
 from torch._export.utils import _special_op_to_preserve_cia
 from torch._guards import TracingContext
+from torch._prims.rng_prims import run_with_rng_state
 from torch.export.exported_program import _override_composite_implicit_decomp
-from torch.fx import GraphModule, Node
+from torch.fx import GraphModule, Node, map_arg
 from torch.fx.experimental.symbolic_shapes import has_free_symbols
 from torch.utils._pytree import tree_leaves
 
-from . import _link, _training
+from . import _link, _recipes
 from ._decompose import decompositions
 from ._simplify import simplify
 from ._split import Split
@@ -60,7 +61,7 @@ def _decompositions(ops: frozenset[str]) -> dict[Any, Callable[..., Any]]:
     """Those of random operators would draw other numbers than eager mode does."""
     seeded = torch.Tag.nondeterministic_seeded
     table = {op: function for op, function in decompositions(ops).items() if seeded not in op.tags}
-    return table | _training.DECOMPOSITIONS
+    return table | _recipes.DECOMPOSITIONS
 
 
 def _records_gradients(module: GraphModule) -> bool:
@@ -86,6 +87,11 @@ def _tidy(module: GraphModule) -> None:
     graph = module.graph
     for node in graph.find_nodes(op="call_function", target=aten.copy_.default):
         node.replace_all_uses_with(node.args[0])
+    for node in graph.nodes:
+        if node.target is run_with_rng_state:  # which checkpointing leaves with no fake value
+            args, kwargs = map_arg((node.args[2:], node.kwargs), lambda each: each.meta["val"])
+            with TracingContext.get().fake_mode:
+                node.meta["val"] = node.args[1](*args, **kwargs)
     output = graph.output_node()
     before = list(output.args[0])
     simplify(module)

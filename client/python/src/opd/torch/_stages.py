@@ -11,7 +11,7 @@ import operator
 from collections.abc import Set
 
 import torch
-from torch._ops import OpOverload
+from torch._ops import HigherOrderOperator, OpOverload
 from torch.fx import Graph, Node
 from torch.utils._pytree import tree_leaves
 
@@ -23,7 +23,6 @@ aten = torch.ops.aten
 
 # Only PyTorch has the storage around a tensor, and is sure to have the strides that were traced.
 _BY_ADDRESS = (aten.as_strided.default, aten.as_strided_scatter.default)
-_BLANKS = (aten.empty_strided.default, aten.empty.memory_format)
 
 
 def is_random(node: Node) -> bool:
@@ -63,7 +62,7 @@ class Stages:
                 in_daemon = latest % 2 == 1 and node.args[0] in weights and self._is_remote(node)
                 self.of[node] = stage = last_write = _next(latest, in_daemon)
             elif not self._is_remote(node):
-                has_effect = node.is_impure()
+                has_effect = node.is_impure() or isinstance(node.target, HigherOrderOperator)
                 stage = _next(max(stage, last_write, last_effect * has_effect), False)
                 self.of[node] = stage
                 last_effect = stage if has_effect else last_effect
@@ -79,7 +78,7 @@ class Stages:
         leaves = [leaf for leaf in tree_leaves(value) if leaf is not None]
         if isinstance(value, NUMBER) or node.target in _BY_ADDRESS or is_random(node):
             return False
-        if node.target in _BLANKS and all(map(is_random, node.users)):
+        if node.target is aten.empty.memory_format and all(map(is_random, node.users)):
             return False
         if isinstance(node.target, OpOverload) and node.target.namespace == "aten" and not leaves:
             return False  # an assertion
