@@ -7,6 +7,10 @@ static const struct {
 } fusers[] = {
     {"aten::convolution", opd_fuse_convolution},
     {"aten::conv2d", opd_fuse_convolution, "aten::convolution"},
+    {"aten::linear", opd_fuse_product},
+    {"aten::addmm", opd_fuse_product},
+    {"aten::mm", opd_fuse_product},
+    {"aten::matmul", opd_fuse_product},
     {0},
 };
 

@@ -18,6 +18,20 @@ typedef struct {
   size_t chained; /* which of them stands for the result before, and is None. Not in the first. */
 } opd_stage;
 
+static inline bool opd_stage_calls(const opd_stage *stage, const char *op) {
+  return strcmp(stage->op, op) == 0;
+}
+
+/* The argument at `index`, or NULL if it is no tensor. */
+static inline const opd_tensor *opd_stage_tensor(const opd_stage *stage, size_t index) {
+  return stage->args[index].kind == OPD_VALUE_TENSOR ? stage->args[index].tensor : NULL;
+}
+
+static inline bool opd_stage_is_one(const opd_stage *stage, size_t index) {
+  opd_value v = stage->args[index];
+  return v.kind == OPD_VALUE_INT ? v.integer == 1 : v.kind == OPD_VALUE_FLOAT && v.real == 1;
+}
+
 /* Does the first `*taken` of `count` stages, and gives the last one's result, with the dtype, shape
  * and strides that it would have had. It leaves `*taken` at 0 for whatever it doesn't suit, wrong
  * arguments above all: the calls then run one by one, and report those. `*out` starts as NULL, and
@@ -25,7 +39,7 @@ typedef struct {
 typedef opd_status opd_fuser(opd_ctx *cx, const opd_stage *stages, size_t count, size_t *taken,
                              opd_tensor **out);
 
-opd_fuser opd_fuse_convolution;
+opd_fuser opd_fuse_convolution, opd_fuse_product;
 
 /* The fuser for chains that start with `op`, or NULL. */
 opd_fuser *opd_fuser_for(const char *op);

@@ -1,7 +1,7 @@
 #include "product.h"
 
 #include "pages.h"
-#include "product_plan.h"
+#include "product_panels.h"
 
 /* One round of a product. See Note [Rounds and slabs]. */
 typedef struct {
@@ -35,6 +35,21 @@ static void seek_matrix(const opd_product *p, int64_t matrix, opd_gemm_block *bl
   }
 }
 
+/* Runs the product's steps on a finished block, which starts `at` elements into the result. */
+static void run_steps(const opd_product *p, int64_t at, int64_t rows, int64_t cols) {
+  if (cols == p->n) cols *= rows, rows = 1;
+  int64_t size = size_of(p->dtype);
+  for (const opd_product_step *s = p->steps; s < p->steps + p->step_count; s++) {
+    for (int64_t i = 0; i < rows; i++) {
+      int64_t offset = (at + i * p->n) * size;
+      opd_run own = {p->out + offset, -1};
+      opd_run in[OPD_MAX_INPUTS] = {own, own, own};
+      if (s->other) in[!s->other_is_first].at = s->other + offset;
+      s->loop(cols, p->out + offset, in, s->params);
+    }
+  }
+}
+
 /* Blocks are numbered along a row first, so that a's block stays in the cache. */
 static void run_block(const job *j, int64_t index, char *scratch) {
   const opd_product *p = j->product;
@@ -53,6 +68,7 @@ static void run_block(const job *j, int64_t index, char *scratch) {
       .m = opd_min(plan->m, p->m - row),
       .n = opd_min(plan->n, p->n - col),
       .k = has_chunk ? opd_min(plan->k, p->k - depth) : 0,
+      .run = plan->run,
       .a = plan->packs_a_first ? opd_matrix_at(j->packed_a, row, 0)
                                : opd_matrix_at(p->a, row, depth),
       .a_is_packed = plan->packs_a_first,
@@ -69,6 +85,7 @@ static void run_block(const job *j, int64_t index, char *scratch) {
   };
   seek_matrix(p, index, &block);
   plan->loop(&block, scratch);
+  if (j->is_last && p->step_count) run_steps(p, at, block.m, block.n);
 }
 
 static void run_blocks(void *arg, int64_t begin, int64_t end, void *scratch) {
@@ -93,7 +110,7 @@ static opd_status run_round(opd_ctx *cx, job *j) {
   return opd_parallel(cx, blocks, j->plan.grain, run_blocks, j);
 }
 
-/* Adds every slab into the first, in a wider type where there is one. */
+/* Adds every slab into the first, in a wider type if they are many. */
 static void add_slabs(void *arg, int64_t begin, int64_t end, void *scratch) {
   const job *j = arg;
   /* NOLINTBEGIN(bugprone-macro-parentheses): the arguments are types. */
@@ -107,7 +124,12 @@ static void add_slabs(void *arg, int64_t begin, int64_t end, void *scratch) {
   }
   /* NOLINTEND(bugprone-macro-parentheses) */
   switch (opd_gemm_sum_type(j->product->dtype)) {
-    case OPD_F32: ADD_SLABS(float, double) break;
+    case OPD_F32:
+      if (opd_product_plan_adds_in_order(&j->plan))
+        ADD_SLABS(float, float)
+      else
+        ADD_SLABS(float, double)
+      break;
     case OPD_F64: ADD_SLABS(double, double) break;
     default: ADD_SLABS(uint64_t, uint64_t)
   }
@@ -176,6 +198,7 @@ static void normalise(opd_product *p) {
       opd_product_dim dim = p->batch[d];
       p->batch[d] = (opd_product_dim){dim.size, dim.b, dim.a, dim.bias};
     }
+    p->b_source = NULL;
     fold_batch(p);
   }
   if (p->k == 1) p->a.col = p->b.row = size_of(p->dtype);
@@ -198,6 +221,7 @@ opd_status opd_product_run(opd_ctx *cx, opd_product *product) {
   normalise(product);
   j.matrices = j.results / (product->m * product->n);
   j.plan = opd_product_plan_make(product, j.matrices, cx->threads);
+  if (j.matrices == 1) OPD_TRY(opd_product_find_panels(cx, product, &j.plan));
 
   opd_dtype sum = opd_gemm_sum_type(product->dtype);
   opd_storage *room = NULL;

@@ -23,6 +23,7 @@ enum {
   SMALL_RESULT = 32 << 10, /* in elements. See Note [Rounds and slabs]. */
   ALL_SLABS = 512 << 10,
   MOST_SLABS = 16 << 10,
+  FEW_CHUNKS = 32,
 };
 
 /* What the choice of a loop implies for the blocks. */
@@ -163,8 +164,7 @@ static int64_t block_cols(const opd_product *p, method how, int64_t m, int64_t k
   return even_side(p->n, n, how.n_unit);
 }
 
-opd_product_plan opd_product_plan_make(const opd_product *p, int64_t matrices, int threads) {
-  method how = choose_method(p, matrices);
+static opd_product_plan plan_by(const opd_product *p, method how, int64_t matrices, int threads) {
   opd_product_plan plan = {.loop = how.loop, .packs_a_first = how.packs_a_first};
   plan.b_is_far =
       (double)matrices * (double)p->n * (double)p->k * (double)opd_dtype_size(p->dtype) >
@@ -188,4 +188,36 @@ opd_product_plan opd_product_plan_make(const opd_product *p, int64_t matrices, i
       return plan;
     plan.m = even_side(p->m, plan.m - 1, how.m_unit);
   }
+}
+
+opd_product_plan opd_product_plan_make(const opd_product *p, int64_t matrices, int threads) {
+  return plan_by(p, choose_method(p, matrices), matrices, threads);
+}
+
+bool opd_product_plan_adds_in_order(const opd_product_plan *plan) {
+  return plan->chunks <= FEW_CHUNKS && (plan->slabs == 1 || plan->slabs == plan->chunks);
+}
+
+/* `dots` has another order of sums, and streams b well where it lies. A tile of pairs
+ * has another too. The narrowest vectors may have no quick way to widen float16. */
+bool opd_product_plan_suits_panels(const opd_product *p, const opd_product_plan *plan) {
+  const struct opd_cpu_gemm *cpu = opd_cpu_gemm;
+  if (opd_gemm_sum_type(p->dtype) != OPD_F32 || (p->dtype == OPD_BF16 && cpu->pairs_bf16))
+    return false;
+  if (p->dtype == OPD_F16 && cpu->vector_bytes == 16) return false;
+  if (p->k == 0 || p->n < 2 * (int64_t)cpu->panel_cols || !opd_product_plan_adds_in_order(plan))
+    return false;
+  return plan->loop == cpu->tiles || plan->loop == cpu->rows;
+}
+
+opd_product_plan opd_product_plan_for_panels(const opd_product *p, const opd_product_plan *plan,
+                                             int threads) {
+  int64_t width = opd_cpu_gemm->panel_cols;
+  bool is_widened = p->dtype != OPD_F32 || p->a.col != sum_size(p);
+  method how = {
+      opd_cpu_gemm->panels, OPD_GEMM_TILE_ROWS, width, OPD_GEMM_BAND_BYTES / sum_size(p), p->k,
+      OPD_GEMM_MAX_OUT,     is_widened};
+  opd_product_plan whole = plan_by(p, how, 1, threads);
+  whole.run = plan->k;
+  return whole;
 }

@@ -7,7 +7,11 @@
  * Note [Streams]: the loops that read b in place read several of its lines at once. They take lines
  * that lie far apart, and follow each with its neighbour, so that every one is part of a long
  * stream. A CPU fetches ahead for one stream in a page: short neighbouring lines, read side by
- * side, come from memory at half the speed. */
+ * side, come from memory at half the speed.
+ *
+ * Note [Panels]: a constant b may be kept as panels, each as wide as a tile and as long as k, one
+ * after the other, with zeros past its last column. They keep b's dtype. Seen as an opd_matrix,
+ * they have the right address for every column that starts a panel. */
 #ifndef OPD_CPU_GEMM_H
 #define OPD_CPU_GEMM_H
 
@@ -25,8 +29,9 @@ typedef struct {
 typedef struct {
   opd_dtype dtype; /* of a, b and bias */
   int64_t m, n, k; /* only k may be 0 */
+  int64_t run;     /* `panels` cuts k into chunks of this length itself */
   opd_matrix a, b;
-  bool a_is_packed;  /* by `pack`, for `tiles` */
+  bool a_is_packed;  /* by `pack`, for `tiles` or `panels` */
   int64_t n_ahead;   /* columns of b past n that this thread is likely to need next */
   bool b_is_far;     /* too large to be in this core's cache, so worth fetching ahead */
   opd_matrix bias;   /* left out if it has no data */
@@ -71,15 +76,17 @@ typedef void opd_gemm_loop(const opd_gemm_block *block, char *scratch);
 
 /* Each takes any strides unless it says otherwise. */
 OPD_CPU_FAMILY(gemm) {
-  opd_gemm_loop *tiles; /* for floats: repacks b, and keeps tiles of the result in registers */
-  opd_gemm_loop *rows;  /* for floats, where b's rows are contiguous: adds up multiples of them */
-  opd_gemm_loop *dots;  /* dot products, best where a's rows and b's columns are contiguous */
-  opd_gemm_loop *dot;   /* the same where m and n are 1 */
+  opd_gemm_loop *tiles;  /* for floats: repacks b, and keeps tiles of the result in registers */
+  opd_gemm_loop *panels; /* the same for float32 sums and no carry, where b is panels already */
+  opd_gemm_loop *rows;   /* for floats, where b's rows are contiguous: adds up multiples of them */
+  opd_gemm_loop *dots;   /* dot products, best where a's rows and b's columns are contiguous */
+  opd_gemm_loop *dot;    /* the same where m and n are 1 */
   /* Brings a float matrix into rows of the sum type that are `pitch` bytes apart. It may scribble
    * on further rows and columns, up to multiples of OPD_GEMM_PACK_SIDE. */
   void (*pack)(opd_dtype dtype, opd_matrix from, int64_t rows, int64_t cols, char *to,
                int64_t pitch);
   int vector_bytes;
+  int panel_cols;
   bool pairs_bf16; /* a step of `tiles` covers two bfloat16 products */
 };
 

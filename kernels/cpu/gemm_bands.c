@@ -32,13 +32,6 @@ static opd_fetch_list list_lines(const opd_gemm_block *b, int64_t j, int64_t col
   return ahead;
 }
 
-/* Whether a tile can write results itself, which it can with one addend and no scaling. */
-static bool tiles_finish(const opd_gemm_block *b) {
-  if (b->out_dtype != opd_gemm_sum_type(b->dtype) || b->alpha.real != 1) return false;
-  return !b->bias.data ||
-         (!b->carry && b->beta.real == 1 && b->bias.col == opd_lanes_size(b->dtype));
-}
-
 /* A block, with `a` and a band of b in the form that the tiles read. */
 typedef struct {
   const opd_gemm_block *block;
@@ -76,7 +69,7 @@ static void multiply_band(const operands *o, int64_t j, int64_t cols, opd_fetch_
   int64_t size = opd_lanes_size(opd_gemm_sum_type(b->dtype));
   int64_t width = VECTORS * opd_lanes_count(b->dtype);
   opd_lanes sums[ROWS][BAND_BYTES / OPD_VEC_BYTES];
-  bool direct = tiles_finish(b);
+  bool direct = opd_tiles_finish(b);
   opd_matrix addend = b->carry ? (opd_matrix){b->carry, b->pitch * size, size} : b->bias;
   opd_tile t = {.steps = o->steps,
                 .a_step = size,
@@ -131,10 +124,12 @@ static void pack(opd_dtype dtype, opd_matrix from, int64_t rows, int64_t cols, c
 
 OPD_CPU_EXPORT(gemm) = {
     .tiles = tiles,
+    .panels = opd_gemm_panels,
     .rows = opd_gemm_rows,
     .dots = opd_gemm_dots,
     .dot = opd_gemm_dot,
     .pack = pack,
     .vector_bytes = OPD_VEC_BYTES,
+    .panel_cols = OPD_TILE_COLS,
     .pairs_bf16 = OPD_VEC_HAS_DOT_PAIRS,
 };

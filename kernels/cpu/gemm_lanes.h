@@ -77,6 +77,14 @@ OPD_INLINE opd_lanes opd_lanes_of_pairs(opd_lanes pairs, bool second) {
   return (opd_lanes)(second ? (opd_vu32)pairs & 0xffff0000U : (opd_vu32)pairs << 16);
 }
 
+/* Puts in order two vectors that hold the even columns and the odd ones. */
+OPD_INLINE void opd_lanes_zip(opd_lanes v[2]) {
+#define OPD_ZIP(lane, half) ((lane) % 2 * OPD_VF32_LANES + ((lane) + (half)*OPD_VF32_LANES) / 2)
+  opd_lanes first = __builtin_shufflevector(v[0], v[1], OPD_EACH_LANE(OPD_ZIP, 0));
+  v[1] = __builtin_shufflevector(v[0], v[1], OPD_EACH_LANE(OPD_ZIP, 1));
+  v[0] = first;
+}
+
 /* opd_lanes_madd for a sum that lives in a register. */
 OPD_INLINE opd_lanes opd_lanes_accumulate(opd_dtype dtype, opd_lanes a, opd_lanes b,
                                           opd_lanes sum) {
@@ -90,6 +98,25 @@ OPD_INLINE opd_lanes opd_lanes_accumulate(opd_dtype dtype, opd_lanes a, opd_lane
   if (dtype != OPD_BF16) return opd_vf32_accumulate(a, b, sum);
   sum = opd_vf32_accumulate(opd_lanes_of_pairs(a, false), opd_lanes_of_pairs(b, false), sum);
   return opd_vf32_accumulate(opd_lanes_of_pairs(a, true), opd_lanes_of_pairs(b, true), sum);
+}
+
+/* opd_vf32_accumulate for sum `index`, a constant under 12, of a tile that fills 16 registers. It
+ * names the register, or GCC would move the sums from one to another in an unrolled loop. */
+OPD_INLINE opd_lanes opd_lanes_accumulate_at(int index, opd_lanes a, opd_lanes b, opd_lanes sum) {
+#if OPD_VEC_BYTES == 32
+#define OPD_IN_REGISTER(number)                                               \
+  if (index == 15 - (number)) {                                               \
+    register opd_lanes held __asm__("ymm" #number) = sum;                     \
+    __asm__ volatile("vfmadd231ps %2, %1, %0" : "+x"(held) : "x"(a), "x"(b)); \
+    return held;                                                              \
+  }
+#define OPD_IN_REGISTERS(w, x, y, z) \
+  OPD_IN_REGISTER(w) OPD_IN_REGISTER(x) OPD_IN_REGISTER(y) OPD_IN_REGISTER(z)
+  OPD_IN_REGISTERS(4, 5, 6, 7)
+  OPD_IN_REGISTERS(8, 9, 10, 11) OPD_IN_REGISTERS(12, 13, 14, 15)
+#endif
+      (void) index;
+  return opd_vf32_accumulate(a, b, sum);
 }
 
 /* Which neighbours of a bfloat16 matrix share a lane, in place of being widened. */
@@ -108,10 +135,11 @@ void opd_gemm_pack(opd_dtype dtype, opd_pairing pairing, opd_matrix from, int64_
 void opd_gemm_finish(const opd_gemm_block *block, int64_t i, int64_t j, int64_t rows, int64_t cols,
                      opd_matrix sums);
 
+#define opd_gemm_panels OPD_CAP_NAME(opd_gemm_panels)
 #define opd_gemm_rows OPD_CAP_NAME(opd_gemm_rows)
 #define opd_gemm_dots OPD_CAP_NAME(opd_gemm_dots)
 #define opd_gemm_dot OPD_CAP_NAME(opd_gemm_dot)
-opd_gemm_loop opd_gemm_rows, opd_gemm_dots, opd_gemm_dot;
+opd_gemm_loop opd_gemm_panels, opd_gemm_rows, opd_gemm_dots, opd_gemm_dot;
 
 /* How the scratch is divided: a packed a, with its padding; a packed part of b; and the rest. */
 enum { OPD_SCRATCH_B = 2 << 20, OPD_SCRATCH_SUMS = 3 << 20 };

@@ -22,7 +22,7 @@ typedef struct {
   char *room;   /* for DEPTH sums for each row of `a` */
   const char *b;
   int64_t b_row;
-  int64_t ahead; /* how far past each row is the one to fetch, or 0 */
+  opd_matrix ahead; /* where to fetch for each row and column; nowhere if it has no data */
   char *sums;
   int64_t pitch;
   bool is_first;
@@ -41,14 +41,10 @@ OPD_INLINE opd_lanes load_vector(opd_dtype dtype, int vectors, const char *row, 
 }
 
 static void interleave(const pass *o) {
-#define ZIP(lane, half) ((lane) % 2 * OPD_VF32_LANES + ((lane) + (half)*OPD_VF32_LANES) / 2)
   for (int64_t i = 0; i < o->m; i++) {
     opd_lanes *v = (opd_lanes *)(o->sums + i * o->pitch);
-    for (int64_t left = o->n / VECTORS / OPD_VF32_LANES; left > 0; left--, v += VECTORS) {
-      opd_lanes first = __builtin_shufflevector(v[0], v[1], OPD_EACH_LANE(ZIP, 0));
-      v[1] = __builtin_shufflevector(v[0], v[1], OPD_EACH_LANE(ZIP, 1));
-      v[0] = first;
-    }
+    for (int64_t left = o->n / VECTORS / OPD_VF32_LANES; left > 0; left--, v += VECTORS)
+      opd_lanes_zip(v);
   }
 }
 
@@ -107,12 +103,17 @@ OPD_INLINE opd_matrix gather_factors(form f, pass o) {
   return (opd_matrix){o.room, DEPTH * size, size};
 }
 
+/* How many columns go between one fetch and the next. */
+OPD_INLINE int64_t stretch_of(opd_dtype dtype) {
+  return opd_max(VECTORS * opd_lanes_count(dtype), OPD_CACHE_LINE / opd_lanes_size(dtype));
+}
+
 OPD_INLINE void add_rows(form f, pass o) {
   if (!f.is_single && f.depth > 1) o.a = gather_factors(f, o);
   int64_t lanes = opd_lanes_count(f.dtype);
   int64_t size = opd_lanes_size(f.dtype);
   int64_t width = VECTORS * lanes;
-  int64_t stretch = opd_max(width, OPD_CACHE_LINE / size);
+  int64_t stretch = stretch_of(f.dtype);
   opd_lanes factors[DEPTH];
   OPD_UNROLL for (int d = 0; d < f.depth; d++) {
     factors[d] = opd_lanes_splat(opd_gemm_sum_type(f.dtype), opd_matrix_at(o.a, 0, d).data);
@@ -121,7 +122,7 @@ OPD_INLINE void add_rows(form f, pass o) {
   for (; j + stretch <= o.n; j += stretch) {
     OPD_UNROLL for (int d = 0; d < f.depth; d++) {
       OPD_UNROLL for (int64_t at = 0; at < stretch * size; at += OPD_CACHE_LINE) {
-        if (o.ahead) opd_lanes_fetch(o.b + d * o.b_row + j * size + o.ahead + at);
+        if (o.ahead.data) opd_lanes_fetch(opd_matrix_at(o.ahead, d, j).data + at);
       }
     }
     OPD_UNROLL for (int64_t at = 0; at < stretch; at += width) {
@@ -159,22 +160,25 @@ void opd_gemm_rows(const opd_gemm_block *b, char *scratch) {
     a = (opd_matrix){scratch, opd_lanes_pitch(sum, b->k), size};
     opd_gemm_pack(b->dtype, OPD_UNPAIRED, b->a, b->m, b->k, scratch, a.row);
   }
-  int64_t spread = b->k / DEPTH;
+  int64_t deep = b->k / DEPTH * DEPTH;
   pass o = {b->m,
             b->n,
-            {NULL, a.row, spread * size},
+            {NULL, a.row, size},
             .room = scratch + OPD_SCRATCH_B,
-            .b_row = spread * b->b.row,
+            .b_row = b->b.row,
             .sums = scratch + OPD_SCRATCH_SUMS,
             .pitch = opd_lanes_pitch(sum, b->n),
             .is_first = true};
+  /* Rows with no gaps between them are fetched as one stream. See Note [Streams]. */
+  bool is_dense = b->b.row == b->n * b->b.col;
+  o.ahead = is_dense ? (opd_matrix){NULL, stretch_of(b->dtype) * b->b.col, DEPTH * b->b.col} : b->b;
   if (b->k == 0) memset(o.sums, 0, (size_t)(b->m * o.pitch));
-  /* A deep pass takes a row from each stream, and a shallow one a row that is left over. */
-  for (int64_t p = 0; p < b->k; p = p + 1 == spread ? spread * DEPTH : p + 1) {
+  /* A shallow pass takes a row that is left over. Rows are added in order, as a tile adds them. */
+  for (int64_t p = 0; p < b->k; p += p < deep ? DEPTH : 1) {
     o.a.data = a.data + p * size;
     o.b = b->b.data + p * b->b.row;
-    o.ahead = b->b_is_far && p + 1 < spread ? b->b.row : 0;
-    (p >= spread ? loops.shallow : b->m == 1 ? loops.single : loops.deep)(&o);
+    o.ahead.data = b->b_is_far && p + 2 * DEPTH <= b->k ? o.b + DEPTH * o.b_row : NULL;
+    (p >= deep ? loops.shallow : b->m == 1 ? loops.single : loops.deep)(&o);
     o.is_first = false;
   }
   if (b->dtype == OPD_BF16) interleave(&o);

@@ -26,7 +26,8 @@ OPD_INLINE void step(form f, const char *const a[ROWS], int64_t at, const char *
   OPD_UNROLL for (int r = 0; r < f.rows; r++) {
     opd_lanes x = opd_lanes_splat(f.type, a[r] + at);
     OPD_UNROLL for (int v = 0; v < f.vectors; v++) {
-      sums[r][v] = opd_lanes_accumulate(f.type, x, y[v], sums[r][v]);
+      sums[r][v] = f.type == OPD_F32 ? opd_lanes_accumulate_at(r * VECTORS + v, x, y[v], sums[r][v])
+                                     : opd_lanes_accumulate(f.type, x, y[v], sums[r][v]);
     }
   }
 }

@@ -69,4 +69,11 @@ OPD_INLINE int64_t opd_tile_next_rows(int64_t left) {
   return left == 7 || left == 8 ? 4 : opd_min(OPD_TILE_ROWS, left);
 }
 
+/* Whether a tile can write results itself, which it can with one addend and no scaling. */
+OPD_INLINE bool opd_tiles_finish(const opd_gemm_block *b) {
+  if (b->out_dtype != opd_gemm_sum_type(b->dtype) || b->alpha.real != 1) return false;
+  return !b->bias.data ||
+         (!b->carry && b->beta.real == 1 && b->bias.col == opd_lanes_size(b->dtype));
+}
+
 #endif

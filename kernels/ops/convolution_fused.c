@@ -13,21 +13,15 @@ typedef struct {
   bool rectifies;
 } chain;
 
-static const opd_tensor *tensor_or_null(opd_value v) {
-  return v.kind == OPD_VALUE_TENSOR ? v.tensor : NULL;
-}
-
-static bool calls(const opd_stage *stage, const char *op) { return strcmp(stage->op, op) == 0; }
-
 static bool take_convolution(chain *c, const opd_stage *stage) {
   const opd_value *a = stage->args;
   opd_conv_options options =
-      calls(stage, "aten::conv2d")
+      opd_stage_calls(stage, "aten::conv2d")
           ? (opd_conv_options){a[3].ints, a[4].ints,   a[5].ints, {(const int64_t[]){0}, 1},
                                false,     a[6].integer}
           : (opd_conv_options){a[3].ints, a[4].ints,    a[5].ints,
                                a[7].ints, a[6].boolean, a[8].integer};
-  *c = (chain){a[0].tensor, a[1].tensor, tensor_or_null(a[2])};
+  *c = (chain){a[0].tensor, a[1].tensor, opd_stage_tensor(stage, 2)};
   if (options.transposed || c->input->dtype != OPD_F32 || c->input->ndim != 4 ||
       c->input->numel == 0)
     return false;
@@ -41,29 +35,28 @@ static bool take_convolution(chain *c, const opd_stage *stage) {
 
 static bool take_norm(chain *c, const opd_stage *stage) {
   const opd_value *a = stage->args;
-  bool may_train = calls(stage, "aten::batch_norm");
-  if (may_train ? a[5].boolean : !calls(stage, "aten::_native_batch_norm_legit_no_training"))
+  bool may_train = opd_stage_calls(stage, "aten::batch_norm");
+  if (may_train ? a[5].boolean
+                : !opd_stage_calls(stage, "aten::_native_batch_norm_legit_no_training"))
     return false;
   for (int i = 1; i <= 4; i++) {
-    const opd_tensor *t = tensor_or_null(a[i]);
+    const opd_tensor *t = opd_stage_tensor(stage, i);
     if (t && (t->dtype != OPD_F32 || t->numel != c->outline.size[1])) return false;
   }
-  opd_running_norm norm = {tensor_or_null(a[1]), tensor_or_null(a[2]), tensor_or_null(a[3]),
-                           tensor_or_null(a[4]), a[may_train ? 7 : 6].real};
+  opd_running_norm norm = {opd_stage_tensor(stage, 1), opd_stage_tensor(stage, 2),
+                           opd_stage_tensor(stage, 3), opd_stage_tensor(stage, 4),
+                           a[may_train ? 7 : 6].real};
   if (stage->chained != 0 || !norm.mean || !norm.variance) return false;
   c->norm = norm;
   return true;
 }
 
-static bool is_one(opd_value v) {
-  return v.kind == OPD_VALUE_INT ? v.integer == 1 : v.kind == OPD_VALUE_FLOAT && v.real == 1;
-}
-
 static bool take_residual(chain *c, const opd_stage *stage) {
-  if (!calls(stage, "aten::add.Tensor") && !calls(stage, "aten::add_.Tensor")) return false;
-  const opd_tensor *other = tensor_or_null(stage->args[stage->chained == 0]);
+  if (!opd_stage_calls(stage, "aten::add.Tensor") && !opd_stage_calls(stage, "aten::add_.Tensor"))
+    return false;
+  const opd_tensor *other = opd_stage_tensor(stage, stage->chained == 0);
   opd_format format = c->outline.channels_last ? OPD_CHANNELS_LAST : OPD_CONTIGUOUS_FORMAT;
-  if (!other || !is_one(stage->args[2]) || other->dtype != OPD_F32 || other->ndim != 4 ||
+  if (!other || !opd_stage_is_one(stage, 2) || other->dtype != OPD_F32 || other->ndim != 4 ||
       memcmp(other->size, c->outline.size, 4 * sizeof *other->size) != 0 ||
       !opd_layout_is_in_format(other, format))
     return false;
@@ -72,7 +65,8 @@ static bool take_residual(chain *c, const opd_stage *stage) {
 }
 
 static bool take_relu(chain *c, const opd_stage *stage) {
-  return c->rectifies = calls(stage, "aten::relu") || calls(stage, "aten::relu_");
+  return c->rectifies =
+             opd_stage_calls(stage, "aten::relu") || opd_stage_calls(stage, "aten::relu_");
 }
 
 static opd_status compute(opd_ctx *cx, const chain *c, opd_tensor **out) {

@@ -4,9 +4,9 @@
 
 #include "kernels.h"
 #include "ops/forms.h"
+#include "ops/matmul_steps.h"
 #include "ops/matrices.h"
 #include "overlap.h"
-#include "product.h"
 
 typedef struct {
   const char *name;
@@ -19,6 +19,8 @@ typedef struct {
   argument bias; /* may have no tensor */
   bool transposes_b;
   const opd_value *alpha, *beta; /* NULL for 1 */
+  const opd_product_step *steps;
+  size_t step_count;
 } formula;
 
 typedef struct {
@@ -95,6 +97,9 @@ static opd_status describe_factors(const formula *f, opd_product *p, opd_error *
 
 static opd_status describe(const formula *f, opd_product *p, shape *result, opd_error *err) {
   p->dtype = f->a.tensor->dtype;
+  p->b_source = f->b.tensor;
+  p->steps = f->steps;
+  p->step_count = f->step_count;
   p->bias = (opd_matrix){0};
   p->alpha = p->beta = (opd_scalar){1, 1};
   OPD_TRY(describe_matrices(f, p, err));
@@ -240,6 +245,44 @@ static opd_status matmul(opd_ctx *cx, const opd_tensor *self, const opd_tensor *
   return evaluate_any_rank(cx, &(formula){{"self", self}, {"other", other}}, to);
 }
 OPD_FORMS(matmul, Tensor, Tensor);
+
+/* The formula of a chain's first call. False if its ranks are wrong. */
+static bool formula_of(const opd_stage *stage, formula *f) {
+  const opd_value *args = stage->args;
+  if (opd_stage_calls(stage, "aten::addmm")) {
+    *f = (formula){{"mat1", args[1].tensor},
+                   {"mat2", args[2].tensor},
+                   {"self", args[0].tensor},
+                   .alpha = &args[4],
+                   .beta = &args[3]};
+  } else {
+    *f = (formula){{"self", args[0].tensor}, {"other", args[1].tensor}};
+  }
+  if (opd_stage_calls(stage, "aten::linear")) {
+    f->transposes_b = true;
+    f->bias = (argument){"bias", opd_stage_tensor(stage, 2)};
+  } else if (!opd_stage_calls(stage, "aten::matmul")) {
+    return f->a.tensor->ndim == 2 && f->b.tensor->ndim == 2;
+  }
+  return f->a.tensor->ndim > 0 && f->b.tensor->ndim == 2;
+}
+
+opd_status opd_fuse_product(opd_ctx *cx, const opd_stage *stages, size_t count, size_t *taken,
+                            opd_tensor **out) {
+  formula f;
+  opd_product p;
+  shape s;
+  opd_error ignored;
+  if (!formula_of(stages, &f) || describe(&f, &p, &s, &ignored) != OPD_OK) return OPD_OK;
+  opd_product_step steps[OPD_MAX_STAGES];
+  f.steps = steps;
+  while (f.step_count + 1 < count && opd_product_step_of(&stages[f.step_count + 1], p.dtype, s.ndim,
+                                                         s.size, &steps[f.step_count]))
+    f.step_count++;
+  if (f.step_count == 0) return OPD_OK;
+  *taken = f.step_count + 1;
+  return evaluate(cx, &f, opd_to_new(out));
+}
 
 #define PRODUCT_ROWS(name, rest) \
   OPD_NEW_ROW(name, #name, "", rest), OPD_OUT_ROW(name, #name, ".out", rest ", *")

@@ -1,5 +1,6 @@
 #include <math.h>
 
+#include "constant.h"
 #include "support.h"
 
 static const opd_dtype dtypes[] = {OPD_F32, OPD_F16, OPD_BF16, OPD_F64, OPD_U8,
@@ -137,6 +138,53 @@ static void products_match_their_definition_across_blocks_rounds_and_slabs(void 
   }
 }
 
+/* A kept constant with the elements and the strides of `t`. */
+static const opd_tensor *frozen(opd_ctx *cx, const opd_tensor *t) {
+  opd_tensor *constant = NULL;
+  assert_int_equal(opd_tensor_view(t, 2, t->size, t->stride, 0, &constant, cx->err), OPD_OK);
+  assert_int_equal(opd_constant_freeze(&constant, cx->err), OPD_OK);
+  return test_keep(cx, constant);
+}
+
+static void a_constant_gives_the_same_bits_as_a_plain_matrix(void **state) {
+  opd_ctx *cx = *state;
+  uint64_t seed = 4;
+  for (int round = 0; round < 240; round++) {
+    int64_t m = PICK(&seed, 1, 1, 2, 3, 5, 7, 8, 9, 13, 25, 32, 50, 200);
+    int64_t n = PICK(&seed, 17, 32, 33, 49, 64, 65, 128, 130, 200, 300);
+    int64_t k = PICK(&seed, 1, 3, 4, 7, 33, 64, 130, 513, 1100);
+    if (round % 40 == 0)
+      m = PICK(&seed, 1, 2, 7), n = 130, k = PICK(&seed, 2500, 4100, 16384, 17000);
+    formula plain = random_formula(cx, &seed, dtypes[round % 7 % FLOAT_DTYPES], m, n, k);
+    formula packed = plain;
+    packed.b = frozen(cx, plain.b);
+    FOR_EACH_CAPABILITY() {
+      opd_tensor *want = addmm(cx, plain);
+      assert_memory_equal(addmm(cx, packed)->data, want->data, opd_tensor_bytes(want));
+      int threads = cx->threads;
+      cx->threads = 1;
+      assert_memory_equal(addmm(cx, packed)->data, want->data, opd_tensor_bytes(want));
+      cx->threads = threads;
+    }
+    test_release_all(cx);
+  }
+}
+
+/* A write behind the constant's back shows whether a call reads it or a copy. */
+static void a_constant_is_packed_once_and_only_where_that_pays(void **state) {
+  opd_ctx *cx = *state;
+  for (int64_t rows = 1; rows <= 40; rows += 39) {
+    opd_tensor *input = test_random(cx, OPD_F32, DIMS(rows, 130), NULL);
+    opd_tensor *weight = test_random(cx, OPD_F32, DIMS(130, 130), NULL);
+    const opd_tensor *constant = frozen(cx, weight);
+    double by_mm = test_get(call2(cx, "aten::mm", input, constant), 0);
+    double by_linear = test_get(linear(cx, input, constant, input), 0);
+    test_set(weight, 0, 100);
+    assert_true(test_get(call2(cx, "aten::mm", input, constant), 0) == by_mm);
+    assert_int_equal(test_get(linear(cx, input, constant, input), 0) == by_linear, rows > 1);
+  }
+}
+
 static void matmul_broadcasts_batches_of_any_layout(void **state) {
   opd_ctx *cx = *state;
   uint64_t seed = 3;
@@ -267,6 +315,8 @@ int main(void) {
   const struct CMUnitTest tests[] = {
       KERNEL_TEST(products_match_their_definition_around_the_borders_of_tiles),
       KERNEL_TEST(products_match_their_definition_across_blocks_rounds_and_slabs),
+      KERNEL_TEST(a_constant_gives_the_same_bits_as_a_plain_matrix),
+      KERNEL_TEST(a_constant_is_packed_once_and_only_where_that_pays),
       KERNEL_TEST(matmul_broadcasts_batches_of_any_layout),
       KERNEL_TEST(linear_adds_its_bias_to_every_row_of_a_scattered_batch),
       KERNEL_TEST(long_sums_do_not_drift),
