@@ -19,6 +19,7 @@ from torch.utils._pytree import tree_leaves
 
 from . import _link, _recipes
 from ._decompose import decompositions
+from ._sharing import holds_of_autograd
 from ._simplify import simplify
 from ._split import Split
 from ._stages import Stages
@@ -45,7 +46,7 @@ def backend(module: GraphModule, inputs: Sequence[Any], **settings: Any) -> Call
     ops = _link.find().ops
     compiler = aot_autograd(
         inference_compiler=functools.partial(_compile, ops=ops, holds=0),
-        fw_compiler=functools.partial(_compile, ops=ops, holds=1),  # by its autograd.Function
+        fw_compiler=functools.partial(_compile, ops=ops, holds=holds_of_autograd()),
         bw_compiler=functools.partial(_compile, ops=ops, holds=None),
         decompositions=_decompositions(ops),
         keep_inference_input_mutations=True,

@@ -91,7 +91,7 @@ def _encoder_layer(*args: Any) -> Tensor:
     mask, mask_type = (*args[18:], None, None)[:2]
 
     def attend(x: Tensor) -> Tensor:
-        rest = (*projections, mask, False, False, mask_type)
+        rest: tuple[Any, ...] = (*projections, mask, False, False, mask_type)
         return _multi_head_attention(x, x, x, width, heads, *rest)[0]
 
     def feed(x: Tensor) -> Tensor:

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import collections
 import ctypes
+import functools
 import gc
 import weakref
 from collections.abc import Iterable, Sequence
@@ -66,6 +67,19 @@ def move(weights: Sequence[Tensor], *, holds: int, search: bool) -> bool:
             ctypes.memmove(block.address, storage.data_ptr(), storage.nbytes())
             storage._swap_data_ptr_(torch.frombuffer(block, dtype=torch.uint8).untyped_storage())
     return bool(moving)
+
+
+@functools.cache
+def holds_of_autograd() -> int:
+    """How many references an autograd.Function has to each argument. Versions of PyTorch differ."""
+
+    class Probe(torch.autograd.Function):  # type: ignore[misc]
+        @staticmethod
+        def forward(_: object, anchor: Tensor, tensor: Tensor) -> int:
+            return int(tensor._use_count()) - 1
+
+    with torch.inference_mode(False):
+        return int(Probe.apply(torch.zeros(1, requires_grad=True), torch.zeros(1)))
 
 
 def _users(storage: UntypedStorage) -> int:
