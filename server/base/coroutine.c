@@ -2,6 +2,7 @@
  * leaves the signal mask alone. Its header is C++, so the two functions are declared here. */
 #include "coroutine.h"
 
+#include <stdint.h>
 #include <sys/mman.h>
 
 #include "asan.h"
@@ -21,8 +22,8 @@ typedef struct {
 transfer jump_fcontext(void *to, void *data);
 void *make_fcontext(void *top, size_t size, void (*start)(transfer));
 
-/* Pages cost nothing until they are touched. There is room for --max-depth kernels at its most. */
-enum { STACK_SIZE = 2 << 20, GUARD_SIZE = 64 << 10 };
+/* Pages cost nothing until they are touched. The reserve holds the deepest that one kernel goes. */
+enum { STACK_SIZE = 3 << 20, RESERVE_SIZE = 1 << 20, GUARD_SIZE = 64 << 10 };
 
 /* The thread's own stack, as AddressSanitizer reports it. */
 static const void *home_bottom;
@@ -51,6 +52,10 @@ void opd_coroutine_destroy(opd_coroutine *co) {
   /* The frames that never returned. */
   ASAN_UNPOISON_MEMORY_REGION(co->stack + STACK_SIZE - GUARD_SIZE, GUARD_SIZE);
   munmap(co->stack, STACK_SIZE);
+}
+
+bool opd_coroutine_is_deep(const opd_coroutine *co) {
+  return (uintptr_t)__builtin_frame_address(0) - (uintptr_t)co->stack < RESERVE_SIZE;
 }
 
 void opd_coroutine_enter(opd_coroutine *co) {

@@ -3,6 +3,7 @@
 #ifndef OPD_COROUTINE_H
 #define OPD_COROUTINE_H
 
+#include <stdbool.h>
 #include <stddef.h>
 
 typedef struct {
@@ -17,5 +18,8 @@ void opd_coroutine_destroy(opd_coroutine *co);
 
 void opd_coroutine_enter(opd_coroutine *co); /* returns when it leaves */
 void opd_coroutine_leave(opd_coroutine *co); /* returns when it is next entered */
+
+/* From inside it: whether only the reserve of its stack is left. */
+bool opd_coroutine_is_deep(const opd_coroutine *co);
 
 #endif

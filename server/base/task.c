@@ -117,6 +117,8 @@ void opd_task_wait(void) {
   opd_coroutine_leave(&current->coroutine);
 }
 
+bool opd_task_is_deep(void) { return current && opd_coroutine_is_deep(&current->coroutine); }
+
 void opd_task_give_way(void) {
   if (!current || !slice_is_over()) return;
   TAILQ_INSERT_TAIL(&gave_way, current, link);

@@ -26,6 +26,7 @@ void opd_task_wake(opd_task *task);
 opd_task *opd_task_current(void);
 void opd_task_wait(void);
 void opd_task_give_way(void); /* lets others run, if the slice is over and this is a task */
+bool opd_task_is_deep(void);  /* its stack has no room for more nested calls */
 
 /* From the loop */
 void opd_tasks_begin_slice(void); /* before input is handled */
