@@ -21,6 +21,7 @@ struct opd_arena {
   char *next;
   size_t left;
   size_t block_size;
+  size_t added; /* bytes in `blocks` */
   block *blocks;
   deferred *deferred;
 };
@@ -48,6 +49,7 @@ static char *add_block(opd_arena *arena, size_t size) {
   if (!added) return NULL;
   added->older = arena->blocks;
   arena->blocks = added;
+  arena->added += size;
   return (char *)(added + 1);
 }
 
@@ -67,6 +69,8 @@ void *opd_arena_alloc(opd_arena *arena, size_t count, size_t size) {
   arena->left -= size;
   return items;
 }
+
+size_t opd_arena_size(const opd_arena *arena) { return FIRST_BLOCK + arena->added; }
 
 char *opd_arena_string(opd_arena *arena, const char *text, size_t len) {
   char *copy = opd_arena_alloc(arena, len + 1, 1);

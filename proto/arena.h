@@ -12,6 +12,8 @@ void opd_arena_free(opd_arena *arena); /* NULL is fine */
 /* Room for `count` uninitialised items, aligned to 8 bytes. NULL if memory ran out. */
 void *opd_arena_alloc(opd_arena *arena, size_t count, size_t size);
 
+size_t opd_arena_size(const opd_arena *arena); /* the bytes that it has taken */
+
 /* A copy of `len` bytes with a NUL after them. NULL if memory ran out. */
 char *opd_arena_string(opd_arena *arena, const char *text, size_t len);
 

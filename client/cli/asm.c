@@ -12,8 +12,8 @@ static opd_status assemble(opctl_session *session, opctl_input *in, opd_bytes *o
   if (opd_code_file_kind(in->bytes) != OPD_TEXT_FILE)
     return opd_invalid(session->err,
                        "it is not text; for a program's bytes or a model, see disasm");
-  OPD_TRY(opd_code_assemble(session->arena, in->bytes, &code, session->err));
-  return opd_code_encode(session->arena, &code, out, session->err);
+  OPD_TRY(opd_code_assemble(session->arena, in->bytes, NULL, &code, session->err));
+  return opd_code_encode(session->arena, &code, NULL, out, session->err);
 }
 
 opd_status opctl_asm(opctl_session *session) {
@@ -48,8 +48,8 @@ static opd_status disassemble(opctl_session *session, opctl_input *in, opd_bytes
     return opd_invalid(session->err, "it is %s, not a program's bytes or a model file",
                        in->bytes.len ? "text" : "empty");
   if (kind == OPD_MODEL_FILE) OPD_TRY(find_in_model(session, &in->bytes));
-  OPD_TRY(opd_code_decode(session->arena, in->bytes, &code, session->err));
-  return opd_code_disassemble(session->arena, &code, out, session->err);
+  OPD_TRY(opd_code_decode(session->arena, in->bytes, NULL, &code, session->err));
+  return opd_code_disassemble(session->arena, &code, NULL, out, session->err);
 }
 
 opd_status opctl_disasm(opctl_session *session) {

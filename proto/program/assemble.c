@@ -21,7 +21,9 @@ typedef struct {
 
 typedef struct {
   opd_line line;
+  opd_pacer *pacer;
   size_t number; /* of the line */
+  size_t width;  /* its operands so far */
   const char *signature;
   bool returned;
   opd_arena *scratch;
@@ -125,6 +127,7 @@ static opd_status read_list(assembler *a, char closer, int depth, const opd_oper
     if (*count && !opd_line_accept(&a->line, ','))
       return opd_line_fail(&a->line, closer == ']' ? "',' or ']'" : closer ? "',' or ')'" : "','");
     if (*count && closes(&a->line, closer)) break;
+    if (++a->width > OPD_MAX_WIDTH) return opd_code_too_wide(a->line.err);
     opd_operand operand;
     OPD_TRY(read_operand(a, depth, &operand));
     OPD_TRY(push(a, &a->operands, &operand, sizeof operand));
@@ -141,7 +144,7 @@ static opd_status read_outputs(assembler *a, opd_instruction *in) {
     opd_bytes name;
     OPD_TRY(read_register_name(a, &name));
     OPD_TRY(set_register(a, name));
-    in->noutputs++;
+    if (++in->noutputs > OPD_MAX_WIDTH) return opd_code_too_wide(a->line.err);
     if (!opd_line_accept(&a->line, ',')) break;
   }
   return !in->noutputs || opd_line_accept(&a->line, '=') ? OPD_OK : opd_line_fail(&a->line, "'='");
@@ -177,6 +180,7 @@ static opd_status read_instruction(assembler *a) {
   opd_line *line = &a->line;
   if (a->returned) return opd_line_fail(line, "nothing after 'return'");
   opd_instruction in = {0};
+  a->width = 0;
   OPD_TRY(read_outputs(a, &in));
   OPD_TRY(read_opcode(a, &in));
   if (in.opcode == OPD_OP_CALL) {
@@ -235,6 +239,11 @@ static opd_status read_line(assembler *a, opd_bytes text) {
   return a->signature ? read_instruction(a) : read_signature(a);
 }
 
+static size_t bytes_held(const assembler *a) {
+  return opd_arena_size(a->line.arena) + opd_arena_size(a->scratch) + a->names.capacity +
+         a->instructions.capacity + a->operands.capacity;
+}
+
 static opd_status read_text(assembler *a, opd_bytes text, opd_code *out) {
   opd_error *err = a->line.err;
   char *at = a->scratch ? opd_arena_string(a->scratch, text.at, text.len) : NULL;
@@ -252,6 +261,7 @@ static opd_status read_text(assembler *a, opd_bytes text, opd_code *out) {
     at += ending;
     a->number++;
     OPD_TRY_AT(read_line(a, line), err, "line %zu", a->number);
+    OPD_TRY(opd_code_pause(a->pacer, bytes_held(a)));
   }
   if (!a->signature) return opd_invalid(err, "the text is empty; it must start with 'program('");
   if (!a->returned)
@@ -264,9 +274,10 @@ static opd_status read_text(assembler *a, opd_bytes text, opd_code *out) {
   return out->registers && out->instructions ? OPD_OK : opd_no_memory(err);
 }
 
-opd_status opd_code_assemble(opd_arena *arena, opd_bytes text, opd_code *out, opd_error *err) {
+opd_status opd_code_assemble(opd_arena *arena, opd_bytes text, opd_pacer *pacer, opd_code *out,
+                             opd_error *err) {
   if (text.len > OPD_MAX_CODE_SIZE) return opd_code_too_large(err);
-  assembler a = {.line = {.arena = arena, .err = err}, .scratch = opd_arena_new()};
+  assembler a = {.line = {.arena = arena, .err = err}, .pacer = pacer, .scratch = opd_arena_new()};
   opd_status status = read_text(&a, text, out);
   free(a.names.at);
   free(a.instructions.at);

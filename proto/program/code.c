@@ -86,6 +86,14 @@ static bool is_c_string(const opd_operand *operand) {
          strlen(operand->literal.string.at) == operand->literal.string.len;
 }
 
+static size_t width_of(const opd_operand *operands, size_t count) {
+  size_t width = count;
+  for (size_t i = 0; i < count; i++)
+    if (operands[i].kind == OPD_OPERAND_LIST)
+      width += width_of(operands[i].list.at, operands[i].list.len);
+  return width;
+}
+
 opd_status opd_code_check_instruction(const opd_instruction *in, opd_error *err) {
   if ((unsigned)in->opcode >= OPD_OPCODE_END || !opd_opcodes[in->opcode].name)
     return opd_invalid(err, "unknown opcode %d", (int)in->opcode);
@@ -104,6 +112,8 @@ opd_status opd_code_check_instruction(const opd_instruction *in, opd_error *err)
       return opd_invalid(err, "a positional argument follows the keyword '%s'",
                          in->operands[i - 1].keyword);
   }
+  if (in->noutputs > OPD_MAX_WIDTH || width_of(in->operands, in->noperands) > OPD_MAX_WIDTH)
+    return opd_code_too_wide(err);
   return opd_code_check_string(opd_value_string(in->source).string, "the source", err);
 }
 
@@ -116,12 +126,14 @@ static opd_status add_register(opd_map *seen, opd_map_node *node, const char *na
   return OPD_OK;
 }
 
-static opd_status check_registers(const opd_code *code, opd_error *err) {
+static opd_status check_registers(const opd_code *code, opd_pacer *pacer, opd_error *err) {
   opd_map seen = {0};
   opd_map_node *nodes = calloc(code->nregisters + 1, sizeof *nodes);
   opd_status status = nodes ? OPD_OK : opd_no_memory(err);
-  for (size_t i = 0; status == OPD_OK && i < code->nregisters; i++)
-    status = add_register(&seen, &nodes[i], code->registers[i], err);
+  for (size_t i = 0; status == OPD_OK && i < code->nregisters; i++) {
+    status = opd_code_pause(pacer, code->nregisters * sizeof *nodes);
+    if (status == OPD_OK) status = add_register(&seen, &nodes[i], code->registers[i], err);
+  }
   opd_map_clear(&seen);
   free(nodes);
   return status;
@@ -140,13 +152,14 @@ static opd_status check_arguments(const opd_code *code, size_t *count, opd_error
   return status;
 }
 
-opd_status opd_code_check(const opd_code *code, opd_error *err) {
+opd_status opd_code_check(const opd_code *code, opd_pacer *pacer, opd_error *err) {
   size_t set;
-  OPD_TRY(check_registers(code, err));
+  OPD_TRY(check_registers(code, pacer, err));
   OPD_TRY(check_arguments(code, &set, err));
   bool returned = false;
   for (size_t i = 0; i < code->ninstructions; i++) {
     const opd_instruction *in = &code->instructions[i];
+    OPD_TRY(opd_code_pause(pacer, 0));
     if (returned) return opd_invalid(err, "instruction %zu comes after 'return'", i);
     if (in->output != set || in->noutputs > code->nregisters - set)
       return opd_invalid(err, "instruction %zu sets a register that the program lacks", i);

@@ -68,6 +68,7 @@ extern const opd_opcode_row opd_opcodes[OPD_OPCODE_END];
 /* Past these a program is refused with OPD_RESOURCE_EXHAUSTED. */
 enum {
   OPD_MAX_CODE_SIZE = 32 << 20, /* as text, and as bytes */
+  OPD_MAX_WIDTH = 65536, /* of one instruction: its operands with their items, and its outputs */
   OPD_MAX_OPERAND_DEPTH = 8,
   OPD_MAX_OPERAND_STRING = 4096, /* and a name or a source */
 };
@@ -102,21 +103,29 @@ typedef struct {
   size_t ninstructions;
 } opd_code;
 
+/* Lets long work give way, or stops it by failing. It hears about how many bytes the work holds.
+ * Any function that takes one accepts NULL. */
+typedef struct opd_pacer {
+  opd_status (*pause)(struct opd_pacer *pacer, size_t held);
+} opd_pacer;
+
 /* Note [Well-formed code]: the signature parses; each instruction has as many operands and outputs
  * as its row says, with keywords only last in a call or a super, and within the limits above;
  * `weight` and `const` have no register; a register is set before it is read; and the last
  * instruction alone is a `return`. The readers below give nothing else. What they make is in
  * `arena`, and borrows nothing. */
-opd_status opd_code_check(const opd_code *code, opd_error *err);
+opd_status opd_code_check(const opd_code *code, opd_pacer *pacer, opd_error *err);
 
-opd_status opd_code_assemble(opd_arena *arena, opd_bytes text, opd_code *out, opd_error *err);
-opd_status opd_code_disassemble(opd_arena *arena, const opd_code *code, opd_bytes *text,
-                                opd_error *err); /* with a NUL after it */
+opd_status opd_code_assemble(opd_arena *arena, opd_bytes text, opd_pacer *pacer, opd_code *out,
+                             opd_error *err);
+opd_status opd_code_disassemble(opd_arena *arena, const opd_code *code, opd_pacer *pacer,
+                                opd_bytes *text, opd_error *err); /* with a NUL after it */
 
 /* From and to a Program of program.proto. A newer version is refused with FAILED_PRECONDITION. */
-opd_status opd_code_decode(opd_arena *arena, opd_bytes bytes, opd_code *out, opd_error *err);
-opd_status opd_code_encode(opd_arena *arena, const opd_code *code, opd_bytes *bytes,
+opd_status opd_code_decode(opd_arena *arena, opd_bytes bytes, opd_pacer *pacer, opd_code *out,
                            opd_error *err);
+opd_status opd_code_encode(opd_arena *arena, const opd_code *code, opd_pacer *pacer,
+                           opd_bytes *bytes, opd_error *err);
 
 /* What a file is meant to be, by its first bytes. Whatever is neither text nor a Program counts as
  * a model file, whose reader can say what is wrong with it. */

@@ -27,6 +27,16 @@ static inline opd_status opd_code_too_deep(opd_error *err) {
                   OPD_MAX_OPERAND_DEPTH);
 }
 
+static inline opd_status opd_code_too_wide(opd_error *err) {
+  return opd_fail(err, OPD_RESOURCE_EXHAUSTED,
+                  "the instruction is past the limit of %d operands, or as many outputs",
+                  OPD_MAX_WIDTH);
+}
+
+static inline opd_status opd_code_pause(opd_pacer *pacer, size_t held) {
+  return pacer ? pacer->pause(pacer, held) : OPD_OK;
+}
+
 /* The caller frees the schema, whose name stands for nothing. */
 opd_status opd_code_parse_signature(opd_bytes signature, opd_schema **out, opd_error *err);
 

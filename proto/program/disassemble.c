@@ -90,22 +90,25 @@ static void print_instruction(FILE *out, const opd_code *code, size_t index) {
   fputc('\n', out);
 }
 
-static opd_status print_code(FILE *out, const opd_code *code, opd_error *err) {
+static opd_status print_code(FILE *out, const opd_code *code, opd_pacer *pacer, opd_error *err) {
   opd_schema *schema;
   OPD_TRY(opd_code_parse_signature(opd_value_string(code->signature).string, &schema, err));
   fprintf(out, "program%s\n", opd_code_signature_of(schema));
   opd_schema_free(schema);
-  for (size_t i = 0; i < code->ninstructions && !is_full(out); i++) print_instruction(out, code, i);
+  for (size_t i = 0; i < code->ninstructions && !is_full(out); i++) {
+    print_instruction(out, code, i);
+    OPD_TRY(opd_code_pause(pacer, (size_t)ftell(out)));
+  }
   if (is_full(out)) return opd_code_too_large(err);
   return ferror(out) ? opd_no_memory(err) : OPD_OK;
 }
 
-opd_status opd_code_disassemble(opd_arena *arena, const opd_code *code, opd_bytes *text,
-                                opd_error *err) {
+opd_status opd_code_disassemble(opd_arena *arena, const opd_code *code, opd_pacer *pacer,
+                                opd_bytes *text, opd_error *err) {
   char *printed = NULL;
   FILE *out = open_memstream(&printed, &text->len);
   if (!out) return opd_no_memory(err);
-  opd_status status = print_code(out, code, err);
+  opd_status status = print_code(out, code, pacer, err);
   bool whole = fclose(out) == 0 && printed && status == OPD_OK;
   text->at = whole ? opd_arena_string(arena, printed, text->len) : NULL;
   free(printed);

@@ -9,6 +9,8 @@
 #include "transcode.h"
 
 enum { VERSION = 1 };
+/* An operand is at most a map of two pairs, and a list. So this holds the widest instruction. */
+enum { MAX_PART_VALUES = 8 * OPD_MAX_WIDTH };
 enum { FIELD_VERSION = 1, FIELD_SIGNATURE, FIELD_REGISTERS, FIELD_INSTRUCTIONS };
 
 /* The field of an Operand that holds each kind of literal. */
@@ -23,6 +25,7 @@ typedef struct {
   opd_arena *arena;
   opd_error *err;
   opd_code *code;
+  opd_pacer *pacer;
   const char **registers;
   opd_instruction *instructions;
 } reader;
@@ -121,15 +124,18 @@ static opd_status survey(reader *r, opd_bytes rest) {
 }
 
 static opd_status read_program(reader *r, opd_bytes rest) {
+  size_t size = rest.len;
   OPD_TRY(survey(r, rest));
   *r->code = (opd_code){"", r->registers, 0, r->instructions, 0};
   const opd_pb_type *type = opd_pb_find_type("opd.v1.Program");
   opd_pb_record record;
   for (const char *at = rest.at; opd_pb_take_record(&rest, &record); at = rest.at) {
-    opd_pb_decoder decoder = {opd_arena_new(), SIZE_MAX, r->err};
+    OPD_TRY(opd_code_pause(r->pacer, size + opd_arena_size(r->arena)));
+    opd_pb_decoder decoder = {opd_arena_new(), MAX_PART_VALUES, r->err};
     if (!decoder.arena) return opd_no_memory(r->err);
     opd_value part;
     opd_status status = opd_pb_decode(&decoder, type, (opd_bytes){at, rest.at - at}, &part);
+    if (decoder.values > MAX_PART_VALUES) status = opd_code_too_wide(r->err);
     if (status == OPD_OK) status = read_part(r, &part);
     opd_arena_free(decoder.arena);
     OPD_TRY(status);
@@ -151,18 +157,19 @@ static opd_status number_outputs(reader *r) {
   return OPD_OK;
 }
 
-opd_status opd_code_decode(opd_arena *arena, opd_bytes bytes, opd_code *out, opd_error *err) {
+opd_status opd_code_decode(opd_arena *arena, opd_bytes bytes, opd_pacer *pacer, opd_code *out,
+                           opd_error *err) {
   if (bytes.len > OPD_MAX_CODE_SIZE) return opd_code_too_large(err);
   OPD_TRY(opd_pb_load(err));
   /* The bytes are read twice, and may be in memory that a client can still write. */
   opd_arena *scratch = opd_arena_new();
   bytes.at = scratch ? opd_arena_string(scratch, bytes.at, bytes.len) : NULL;
-  reader r = {arena, err, out};
+  reader r = {arena, err, out, pacer};
   opd_status status = bytes.at ? read_program(&r, bytes) : opd_no_memory(err);
   opd_arena_free(scratch);
   OPD_TRY(status);
   OPD_TRY(number_outputs(&r));
-  return opd_code_check(out, err);
+  return opd_code_check(out, pacer, err);
 }
 
 /* Encoding */
@@ -223,15 +230,19 @@ static opd_status put_instruction(opd_outbox *outbox, const opd_instruction *in,
   return status;
 }
 
-static opd_status put_program(opd_outbox *outbox, const opd_code *code, opd_error *err) {
+static opd_status put_program(opd_outbox *outbox, const opd_code *code, opd_pacer *pacer,
+                              opd_error *err) {
   OPD_TRY(put_field(outbox, "version", opd_value_int(VERSION), err));
   OPD_TRY(put_field(outbox, "signature", opd_value_string(code->signature), err));
   for (size_t i = 0; i < code->nregisters; i++) {
     opd_value name = opd_value_string(code->registers[i]);
     OPD_TRY(put_field(outbox, "registers", opd_value_list(&name, 1), err));
+    OPD_TRY(opd_code_pause(pacer, outbox->size));
   }
-  for (size_t i = 0; i < code->ninstructions; i++)
+  for (size_t i = 0; i < code->ninstructions; i++) {
     OPD_TRY(put_instruction(outbox, &code->instructions[i], err));
+    OPD_TRY(opd_code_pause(pacer, outbox->size));
+  }
   return OPD_OK;
 }
 
@@ -246,11 +257,11 @@ static opd_status drain(opd_outbox *outbox, opd_arena *arena, opd_bytes *out, op
   return OPD_OK;
 }
 
-opd_status opd_code_encode(opd_arena *arena, const opd_code *code, opd_bytes *bytes,
-                           opd_error *err) {
+opd_status opd_code_encode(opd_arena *arena, const opd_code *code, opd_pacer *pacer,
+                           opd_bytes *bytes, opd_error *err) {
   OPD_TRY(opd_pb_load(err));
   opd_outbox outbox = {0};
-  opd_status status = put_program(&outbox, code, err);
+  opd_status status = put_program(&outbox, code, pacer, err);
   if (status == OPD_OK) status = drain(&outbox, arena, bytes, err);
   opd_outbox_clear(&outbox);
   return status;

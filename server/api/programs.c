@@ -5,6 +5,7 @@
 #include "batched.h"
 #include "constant.h"
 #include "kernels.h"
+#include "meter.h"
 #include "method.h"
 #include "shelf.h"
 #include "source.h"
@@ -155,7 +156,11 @@ static opd_status assemble(opd_request *request, opd_context *context, opd_value
   opd_program *program;
   OPD_TRY_AT(make(request, &context->cx, &source, &program), err, "assemble");
   result->kind = OPD_VALUE_BYTES;
-  return opd_code_encode(request->message.arena, opd_program_code(program), &result->string, err);
+  opd_meter meter = opd_meter_make(&context->cx);
+  opd_status status = opd_code_encode(request->message.arena, opd_program_code(program),
+                                      &meter.pacer, &result->string, err);
+  opd_meter_clear(&meter.charge);
+  return status;
 }
 
 static opd_status disassemble(opd_request *request, opd_context *context, opd_value *result) {
@@ -163,8 +168,13 @@ static opd_status disassemble(opd_request *request, opd_context *context, opd_va
   opd_program *program;
   OPD_TRY(opd_shelf_find(request->field[0]->string.at, &program, err));
   result->kind = OPD_VALUE_STRING;
-  return opd_code_disassemble(request->message.arena, opd_program_code(program), &result->string,
-                              err);
+  opd_program_retain(program); /* it may be unloaded meanwhile */
+  opd_meter meter = opd_meter_make(&context->cx);
+  opd_status status = opd_code_disassemble(request->message.arena, opd_program_code(program),
+                                           &meter.pacer, &result->string, err);
+  opd_meter_clear(&meter.charge);
+  opd_program_release(program);
+  return status;
 }
 
 /* clang-format off */

@@ -34,6 +34,8 @@
     "definitions and registrations of one client") \
   X(max_program, "max-program", "BYTES", 16 * OPD_MIB, UINT32_MAX, \
     "bytes in the text or code of one program") \
+  X(max_program_memory, "max-program-memory", "BYTES", 1024 * OPD_MIB, INT64_MAX, \
+    "memory for the code of all programs, and the registers of their runs") \
   X(max_pending,  "max-pending", "N", 65536, INT32_MAX, \
     "pending requests of one client") \
   X(max_pending_memory, "max-pending-memory", "BYTES", 1024 * OPD_MIB, INT64_MAX, \

@@ -117,7 +117,7 @@ opd_status opd_tape_end(opd_tape *tape, const char *signature, opd_code **out, o
   *out = room_for(tape, 1, sizeof **out);
   OPD_TRY(opd_tape_check(tape, err));
   **out = (opd_code){signature, names, tape->nregisters, tape->instructions, tape->ninstructions};
-  return opd_code_check(*out, err);
+  return opd_code_check(*out, NULL, err);
 }
 
 opd_status opd_tape_find_weight(opd_ctx *cx, void *tape, const char *name, opd_tensor **out) {

@@ -9,6 +9,8 @@ static opd_status bind(opd_run *run, const opd_value *given, const opd_type *typ
   if (!run->scratch && !(run->scratch = opd_arena_new())) return opd_no_memory(err);
   size_t count = 0;
   OPD_TRY(opd_count_values(given, &count, err));
+  /* One copy as it was given, and one as it is bound. */
+  OPD_TRY(opd_meter_add(&run->step_charge, 2 * count * sizeof *given, err));
   return opd_bind_value(&(opd_binder){run->cx, run->scratch}, type, given, out);
 }
 
@@ -25,49 +27,34 @@ opd_status opd_run_fill(opd_run *run, const opd_step *step, bool in_chain, opd_v
   return OPD_OK;
 }
 
-/* Whose memory a tensor is */
-
-static const opd_storage *storage_of(const opd_tensor *tensor) {
-  return opd_batched_core(tensor)->storage;
-}
-
-static bool lies_in(const opd_storage *storage, const opd_value *values, size_t count) {
-  for (const opd_value *value = values; value < values + count; value++) {
-    if (value->kind == OPD_VALUE_TENSOR && storage_of(value->tensor) == storage) return true;
-    if (value->kind == OPD_VALUE_LIST && lies_in(storage, value->list.at, value->list.len))
-      return true;
-  }
-  return false;
-}
-
-opd_status opd_run_check_write(const opd_run *run, const opd_value *value) {
+opd_status opd_run_check_write(opd_run *run, const opd_value *value) {
   for (size_t i = 0; value->kind == OPD_VALUE_LIST && i < value->list.len; i++)
     OPD_TRY(opd_run_check_write(run, &value->list.at[i]));
   if (value->kind != OPD_VALUE_TENSOR) return OPD_OK;
-  const opd_schema *schema = opd_call_of(run->cx)->schema;
-  const char *reader = NULL;
-  for (size_t i = 0; i < schema->nargs; i++) {
-    if (!lies_in(storage_of(value->tensor), &run->args[i], 1)) continue;
-    if (opd_schema_writes(schema, i, run->args)) return OPD_OK;
-    reader = run->program->schema->args[i].name;
-  }
-  if (!reader) return OPD_OK;
+  OPD_TRY(opd_run_find_claims(run));
+  const opd_claim *claim = opd_claim_on(&run->claims, value->tensor);
+  if (!claim || claim->written) return OPD_OK;
   return opd_fail(run->cx->err, OPD_PERMISSION_DENIED,
                   "it would write the program's argument '%s', which has no `!` in its type",
-                  reader);
+                  run->program->schema->args[claim->argument].name);
 }
 
 /* Results */
 
-/* Copies each tensor of an owned value that is an argument's, a weight's or a literal's. */
-static opd_status make_fresh(const opd_run *run, opd_value *value) {
+/* Copies each tensor of an owned value that is an argument's, a weight's or a literal's. With
+ * `may_view`, it spares those of an argument that has an alias annotation. */
+static opd_status make_fresh(opd_run *run, opd_value *value, bool may_view) {
   for (size_t i = 0; value->kind == OPD_VALUE_LIST && i < value->list.len; i++)
-    OPD_TRY(make_fresh(run, &value->list.at[i]));
-  if (value->kind != OPD_VALUE_TENSOR || value->tensor->is_number) return OPD_OK;
-  const opd_storage *storage = storage_of(value->tensor);
-  bool is_borrowed = storage->read_only || lies_in(storage, run->args, run->cx->nargs) ||
-                     lies_in(storage, run->program->weights, run->program->nweights);
-  return is_borrowed ? OPD_CALL(run->cx, "aten::clone", &value->tensor, *value) : OPD_OK;
+    OPD_TRY(make_fresh(run, &value->list.at[i], may_view));
+  if (value->kind != OPD_VALUE_TENSOR) return OPD_OK;
+  OPD_TRY(opd_run_find_claims(run));
+  const opd_tensor *t = value->tensor;
+  const opd_claim *claim = opd_claim_on(&run->claims, t);
+  if (may_view && claim && claim->aliased) return OPD_OK;
+  if (!claim && !t->is_number && !t->storage->read_only && !opd_claim_on(&run->program->claims, t))
+    return OPD_OK;
+  OPD_TRY(opd_context_pause(run->cx));
+  return OPD_CALL(run->cx, "aten::clone", &value->tensor, *value);
 }
 
 static bool is_same(const opd_value *a, const opd_value *b) {
@@ -80,10 +67,16 @@ static bool is_same(const opd_value *a, const opd_value *b) {
 /* See Note [Geometry never changes]. */
 static bool is_resized(const opd_schema *schema, int index, const opd_value *argument,
                        const opd_value *result) {
-  bool may = schema->args[index].keyword_only || strcmp(schema->name, "aten::resize_") == 0;
-  return may && argument->kind == OPD_VALUE_TENSOR && result->kind == OPD_VALUE_TENSOR &&
-         result->tensor->dtype == argument->tensor->dtype &&
-         result->tensor->device == argument->tensor->device && !result->tensor->is_number;
+  if (argument->kind != OPD_VALUE_TENSOR || result->kind != OPD_VALUE_TENSOR) return false;
+  const opd_tensor *was = argument->tensor;
+  const opd_tensor *now = result->tensor;
+  if (now->dtype != was->dtype || now->device != was->device || opd_batched_of(was) ||
+      opd_batched_of(now))
+    return false;
+  if (strcmp(schema->name, "aten::resize_") == 0) return true;
+  return schema->args[index].keyword_only &&
+         (now->ndim != was->ndim ||
+          memcmp(now->size, was->size, (size_t)was->ndim * sizeof *was->size) != 0);
 }
 
 static opd_status give(opd_run *run, const opd_value *given, const opd_argument *slot,
@@ -92,10 +85,14 @@ static opd_status give(opd_run *run, const opd_value *given, const opd_argument 
   opd_value bound;
   OPD_TRY(bind(run, given, slot->type, &bound));
   OPD_TRY(opd_value_copy(&bound, result, run->cx->err));
-  if (!slot->written || slot->aliases < 0) return slot->aliased ? OPD_OK : make_fresh(run, result);
+  if (!slot->written || slot->aliases < 0) {
+    /* Only an operator's callers take a view to be of their own argument. */
+    bool by_name = opd_call_of(run->cx)->chosen.key == OPD_KEY_Program;
+    return slot->aliased && by_name ? OPD_OK : make_fresh(run, result, slot->aliased);
+  }
   const opd_value *argument = &run->args[slot->aliases];
   if (is_same(argument, result)) return OPD_OK;
-  if (is_resized(schema, slot->aliases, argument, result)) return make_fresh(run, result);
+  if (is_resized(schema, slot->aliases, argument, result)) return make_fresh(run, result, false);
   return opd_invalid(run->cx->err, "expected the argument '%s', which the operator writes",
                      schema->args[slot->aliases].name);
 }

@@ -154,6 +154,7 @@ typedef struct opd_saved {
 opd_status opd_run_save(opd_run *run, const opd_value *tensor) {
   opd_ctx *cx = run->cx;
   OPD_TRY(opd_run_check_write(run, tensor));
+  OPD_TRY(opd_meter_add(&run->charge, sizeof(saved), cx->err));
   saved *s = malloc(sizeof *s);
   if (!s) return opd_no_memory(cx->err);
   *s = (saved){run->saved, .generator = *opd_call_of(cx)->scope.generator};

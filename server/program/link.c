@@ -5,8 +5,6 @@
 #include "bind.h"
 #include "steps.h"
 
-enum { INSTRUCTIONS_PER_PAUSE = 64 };
-
 typedef struct {
   opd_ctx *cx;
   opd_program *program;
@@ -249,14 +247,16 @@ static opd_status link_all(linker *l) {
   l->is_known = opd_arena_alloc(l->scratch, code->nregisters, sizeof *l->is_known);
   if (!p->first_values || !p->steps || !p->weights || !l->kinds || !l->is_known)
     return opd_no_memory(l->cx->err);
+  OPD_TRY(opd_program_charge(p, l->cx->err));
   memset(p->first_values, 0, code->nregisters * sizeof *p->first_values);
   memset(l->is_known, 0, code->nregisters * sizeof *l->is_known);
   OPD_TRY(link_signature(l));
   for (size_t i = 0; i < code->ninstructions; i++) {
-    if (i % INSTRUCTIONS_PER_PAUSE == 0) OPD_TRY(opd_context_pause(l->cx));
+    OPD_TRY(opd_context_pause(l->cx));
     opd_status status = link_instruction(l, &code->instructions[i]);
     if (status != OPD_OK) opd_blame(p, &code->instructions[i], l->cx->err);
     OPD_TRY(status);
+    OPD_TRY(opd_program_charge(p, l->cx->err));
   }
   return OPD_OK;
 }

@@ -2,31 +2,49 @@
 
 #include "steps.h"
 
-static void destroy(opd_shared_kernel *shared) { opd_arena_free(((opd_program *)shared)->arena); }
+static void destroy(opd_shared_kernel *shared) {
+  opd_program *program = (opd_program *)shared;
+  opd_meter_clear(&program->charge);
+  opd_arena_free(program->arena);
+}
+
+opd_program *opd_program_retain(opd_program *program) {
+  program->shared.refs++;
+  return program;
+}
 
 void opd_program_release(opd_program *program) {
   if (program) opd_shared_kernel_release(&program->shared);
 }
 
+opd_status opd_program_charge(opd_program *program, opd_error *err) {
+  return opd_meter_add(&program->charge, opd_arena_size(program->arena) - program->charge, err);
+}
+
 static opd_status prepare(opd_ctx *cx, opd_program *program, opd_weight_finder *find, void *arg) {
   OPD_TRY(opd_program_link(cx, program, find, arg));
+  OPD_TRY(opd_program_find_claims(program, cx->err));
   size_t *reads = calloc(program->code.nregisters + 1, sizeof *reads);
   opd_status status =
       reads ? opd_program_find_lifetimes(program, reads, cx->err) : opd_no_memory(cx->err);
   if (status == OPD_OK) opd_program_find_chains(program, reads);
   free(reads);
-  return status;
+  return status == OPD_OK ? opd_program_charge(program, cx->err) : status;
 }
 
 opd_status opd_program_new(opd_ctx *cx, opd_arena *arena, const opd_code *code,
                            opd_weight_finder *find, void *arg, opd_program **out) {
   opd_program *program = opd_arena_alloc(arena, 1, sizeof *program);
-  if (program) *program = (opd_program){{{opd_program_run}, 1, destroy}, arena, *code};
-  opd_status status = program ? prepare(cx, program, find, arg) : opd_no_memory(cx->err);
+  if (!program) {
+    opd_arena_free(arena);
+    return opd_no_memory(cx->err);
+  }
+  *program = (opd_program){{{opd_program_run}, 1, destroy}, arena, *code};
+  opd_status status = prepare(cx, program, find, arg);
   if (status == OPD_OK)
     *out = program;
   else
-    opd_arena_free(arena);
+    opd_program_release(program);
   return status;
 }
 

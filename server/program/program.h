@@ -14,6 +14,7 @@ typedef opd_status opd_weight_finder(opd_ctx *cx, void *arg, const char *name, o
  * only verifies, and the program must not run. */
 opd_status opd_program_new(opd_ctx *cx, opd_arena *arena, const opd_code *code,
                            opd_weight_finder *find, void *arg, opd_program **out);
+opd_program *opd_program_retain(opd_program *program);
 void opd_program_release(opd_program *program); /* NULL is fine */
 
 const opd_code *opd_program_code(const opd_program *program);

@@ -90,7 +90,9 @@ static opd_status run_step(opd_run *run, const opd_step *step, opd_value *args, 
 static void end_steps(opd_run *run, const opd_step *step, const opd_step *end) {
   for (; step < end; step++)
     for (size_t i = 0; i < step->nending; i++) opd_value_clear(run->registers + step->ending[i], 1);
-  if (run->scratch) opd_arena_free(run->scratch);
+  if (!run->scratch) return;
+  opd_arena_free(run->scratch);
+  opd_meter_clear(&run->step_charge);
   run->scratch = NULL;
 }
 
@@ -115,14 +117,23 @@ static opd_status run_steps(opd_run *run, opd_value *args, opd_value *results) {
   return OPD_OK;
 }
 
-opd_status opd_program_run(opd_ctx *cx, const opd_value *args, opd_value *results) {
-  const opd_program *p = opd_program_of(opd_call_of(cx)->chosen.registration);
+static opd_status fill_and_run(opd_run *run, opd_value *results) {
+  const opd_program *p = run->program;
   size_t count = p->code.nregisters;
-  opd_run run = {p, cx, args, malloc((count + p->most_args + 1) * sizeof(opd_value))};
-  if (!run.registers) return opd_no_memory(cx->err);
-  memcpy(run.registers, p->first_values, count * sizeof(opd_value));
-  for (size_t i = 0; i < cx->nargs; i++) run.registers[i] = args[i];
-  opd_status status = run_steps(&run, run.registers + count, results);
+  size_t size = (count + p->most_args + 1) * sizeof(opd_value);
+  OPD_TRY(opd_meter_add(&run->charge, size, run->cx->err));
+  run->registers = malloc(size);
+  if (!run->registers) return opd_no_memory(run->cx->err);
+  memcpy(run->registers, p->first_values, count * sizeof(opd_value));
+  for (size_t i = 0; i < run->cx->nargs; i++) run->registers[i] = run->args[i];
+  return run_steps(run, run->registers + count, results);
+}
+
+opd_status opd_program_run(opd_ctx *cx, const opd_value *args, opd_value *results) {
+  opd_run run = {opd_program_of(opd_call_of(cx)->chosen.registration), cx, args};
+  opd_status status = fill_and_run(&run, results);
   free(run.registers);
+  free(run.claims.at);
+  opd_meter_clear(&run.charge);
   return opd_run_settle(&run, status);
 }

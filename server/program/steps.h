@@ -9,7 +9,20 @@
 
 #include "call.h"
 #include "fusion.h"
+#include "meter.h"
 #include "program.h"
+
+/* A storage that is an argument's or a weight's. */
+typedef struct {
+  const opd_storage *storage;
+  int argument;          /* one that lies in it */
+  bool written, aliased; /* by the schema, of any that does */
+} opd_claim;
+
+typedef struct {
+  opd_claim *at;
+  size_t len;
+} opd_claims;
 
 /* An argument that is known only in a run. */
 typedef struct {
@@ -46,6 +59,8 @@ struct opd_program {
   size_t most_args;
   opd_value *weights;
   size_t nweights;
+  opd_claims claims;  /* of the weights */
+  size_t charge;      /* for the arena */
   bool rebinds_super; /* a super has operands */
 };
 
@@ -57,6 +72,8 @@ typedef struct {
   opd_value *registers;
   opd_arena *scratch; /* of the current step, if it has needed any */
   size_t listed;      /* values that it has copied into lists */
+  size_t charge, step_charge;
+  opd_claims claims; /* of the arguments, once they are needed */
   struct opd_saved *saved;
 } opd_run;
 
@@ -64,6 +81,14 @@ typedef struct {
 opd_status opd_program_link(opd_ctx *cx, opd_program *program, opd_weight_finder *find, void *arg);
 opd_status opd_program_find_lifetimes(opd_program *program, size_t *reads, opd_error *err);
 void opd_program_find_chains(opd_program *program, const size_t *reads);
+/* Brings the program's charge up to the size of its arena. */
+opd_status opd_program_charge(opd_program *program, opd_error *err);
+
+/* claims.c */
+
+opd_status opd_program_find_claims(opd_program *program, opd_error *err);
+opd_status opd_run_find_claims(opd_run *run);
+const opd_claim *opd_claim_on(const opd_claims *claims, const opd_tensor *tensor); /* or NULL */
 
 /* operand.c */
 
@@ -86,7 +111,7 @@ void opd_blame(const opd_program *program, const opd_instruction *code, opd_erro
 /* Leaves the argument `chained` None if `in_chain`. */
 opd_status opd_run_fill(opd_run *run, const opd_step *step, bool in_chain, opd_value *args);
 /* Refuses a tensor, or any in a list, that lies in an argument which the program only reads. */
-opd_status opd_run_check_write(const opd_run *run, const opd_value *value);
+opd_status opd_run_check_write(opd_run *run, const opd_value *value);
 opd_status opd_run_return(opd_run *run, const opd_step *step, opd_value *results);
 
 /* run.c, and what it hands on */

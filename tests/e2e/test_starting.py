@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from harness import Code, Peer
-from support import begin, define, refused, send_endless_call, values
+from support import ROOT, begin, define, refused, send_endless_call, values
 
 
 @pytest.fixture
@@ -204,3 +204,41 @@ def test_the_daemon_never_speaks_first(daemon):
         silent.half_close()
         silent.socket.settimeout(20)
         assert silent.socket.recv(1) == b""
+
+
+MODEL = ROOT / "tests/fixtures/version1.safetensors"
+
+
+def test_a_model_is_published_at_start_up(start, tmp_path):
+    (tmp_path / "a=b").write_bytes(MODEL.read_bytes())
+    peer = start("--model", f"one={MODEL}", "--model", f"two={tmp_path}/a=b").connect()
+    listed = [(program["name"], program["published"]) for program in peer.ask("programs")]
+    assert listed == [("one", True), ("two", True)]
+    assert peer.ask("disassemble", name="two") == MODEL.with_suffix(".txt").read_text()
+    for name in ("one", "two"):
+        peer.ask("unload", name=name)
+
+
+@pytest.mark.parametrize(
+    ("flag", "cause"),
+    [
+        ("m={}/missing", "No such file"),
+        ("m={}/cut", "cut short"),
+        ("m={}/empty", "too short"),
+        ("m={}", "not a regular file"),
+        ("m={}/pipe", "not a regular file"),
+        ("my-model={}/missing", "expected a name"),
+        ("={}/good", "expected a name"),
+        ("first={}/good", "already called 'first'"),
+        ("{}/good", "NAME=PATH"),
+    ],
+)
+def test_a_model_that_cannot_be_published_stops_start_up(run, folder, tmp_path, flag, cause):
+    whole = MODEL.read_bytes()
+    for name, content in {"good": whole, "cut": whole[:-1], "empty": b""}.items():
+        (tmp_path / name).write_bytes(content)
+    os.mkfifo(tmp_path / "pipe")
+    flag = flag.format(tmp_path)
+    process = run("--socket", folder / "s", "--model", f"first={MODEL}", "--model", flag)
+    assert_fails(process, flag, cause)
+    assert not (folder / "s").exists()

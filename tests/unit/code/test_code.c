@@ -27,26 +27,26 @@ static void succeed(opd_status status) {
 
 static opd_code assembled(const char *text) {
   opd_code code;
-  succeed(opd_code_assemble(arena, opd_value_string(text).string, &code, &err));
-  succeed(opd_code_check(&code, &err));
+  succeed(opd_code_assemble(arena, opd_value_string(text).string, NULL, &code, &err));
+  succeed(opd_code_check(&code, NULL, &err));
   return code;
 }
 
 static opd_bytes encoded(opd_code code) {
   opd_bytes bytes;
-  succeed(opd_code_encode(arena, &code, &bytes, &err));
+  succeed(opd_code_encode(arena, &code, NULL, &bytes, &err));
   return bytes;
 }
 
 static opd_code decoded(opd_bytes bytes) {
   opd_code code;
-  succeed(opd_code_decode(arena, bytes, &code, &err));
+  succeed(opd_code_decode(arena, bytes, NULL, &code, &err));
   return code;
 }
 
 static const char *printed(opd_code code) {
   opd_bytes text;
-  succeed(opd_code_disassemble(arena, &code, &text, &err));
+  succeed(opd_code_disassemble(arena, &code, NULL, &text, &err));
   return text.at;
 }
 
@@ -120,7 +120,8 @@ static void a_mistake_is_named_with_its_line(void **state) {
     snprintf(text, sizeof text, HEAD "%s", cases[i][0]);
     snprintf(wanted, sizeof wanted, "line 2: %s", cases[i][1]);
     assert_int_not_equal(
-        opd_code_assemble(arena, opd_value_string(text).string, &(opd_code){0}, &err), OPD_OK);
+        opd_code_assemble(arena, opd_value_string(text).string, NULL, &(opd_code){0}, &err),
+        OPD_OK);
     assert_string_equal(err.message, wanted);
   }
 }
@@ -141,7 +142,7 @@ static void a_file_that_is_no_program_is_named(void **state) {
       {BYTES(HEAD "return %x\nsave"), "line 3: expected nothing after 'return', got 'save'"},
   };
   for (size_t i = 0; i < COUNT(cases); i++) {
-    assert_int_equal(opd_code_assemble(arena, cases[i].text, &(opd_code){0}, &err),
+    assert_int_equal(opd_code_assemble(arena, cases[i].text, NULL, &(opd_code){0}, &err),
                      OPD_INVALID_ARGUMENT);
     assert_string_equal(err.message, cases[i].message);
   }
@@ -206,7 +207,7 @@ static void escapes_are_those_of_json_and_python(void **state) {
 /* Bytes */
 
 static void refuse(opd_bytes bytes, opd_status status, const char *message) {
-  assert_int_equal(opd_code_decode(arena, bytes, &(opd_code){0}, &err), status);
+  assert_int_equal(opd_code_decode(arena, bytes, NULL, &(opd_code){0}, &err), status);
   assert_string_equal(err.message, message);
 }
 
@@ -245,12 +246,13 @@ static void a_name_that_would_break_out_of_the_text_is_refused(void **state) {
 static void bytes_that_are_cut_short_are_refused(void **state) {
   (void)state;
   for (opd_bytes bytes = encoded(assembled(sample)); bytes.len--;)
-    assert_int_equal(opd_code_decode(arena, bytes, &(opd_code){0}, &err), OPD_INVALID_ARGUMENT);
+    assert_int_equal(opd_code_decode(arena, bytes, NULL, &(opd_code){0}, &err),
+                     OPD_INVALID_ARGUMENT);
 }
 
 /* Whatever is accepted must be a program that both forms can say. */
-static void damage(opd_bytes whole,
-                   opd_status (*read)(opd_arena *, opd_bytes, opd_code *, opd_error *)) {
+static void damage(opd_bytes whole, opd_status (*read)(opd_arena *, opd_bytes, opd_pacer *,
+                                                       opd_code *, opd_error *)) {
   enum { ROUNDS = 5000 };
   uint64_t seed = 3;
   int accepted = 0;
@@ -263,7 +265,7 @@ static void damage(opd_bytes whole,
       copy[unit_random(&seed) % whole.len] = (char)(r % 2 ? r >> 8 : whole.at[r % whole.len] + 0U);
     }
     opd_code code;
-    if (read(arena, (opd_bytes){copy, whole.len}, &code, &err) != OPD_OK) continue;
+    if (read(arena, (opd_bytes){copy, whole.len}, NULL, &code, &err) != OPD_OK) continue;
     accepted++;
     assert_string_equal(printed(by_bytes_and_text(code)), printed(code));
   }
@@ -292,14 +294,14 @@ static void the_deepest_list_fits_in_the_bytes(void **state) {
 static void short_bytes_cannot_print_as_endless_text(void **state) {
   (void)state;
   static char name[OPD_MAX_OPERAND_STRING + 1];
-  static opd_operand uses[100000];
+  static opd_operand uses[OPD_MAX_WIDTH];
   memset(name, 'a', OPD_MAX_OPERAND_STRING);
   for (size_t i = 0; i < COUNT(uses); i++) uses[i].kind = OPD_REGISTER;
   opd_instruction lines[] = {{OPD_OP_LIST, .noutputs = 1, .source = ""},
                              {OPD_OP_RETURN, NULL, uses, COUNT(uses), 1, 0, ""}};
   opd_code code = {"() -> ()", (const char *[]){name}, 1, lines, 2};
-  succeed(opd_code_check(&code, &err));
-  assert_int_equal(opd_code_disassemble(arena, &code, &(opd_bytes){0}, &err),
+  succeed(opd_code_check(&code, NULL, &err));
+  assert_int_equal(opd_code_disassemble(arena, &code, NULL, &(opd_bytes){0}, &err),
                    OPD_RESOURCE_EXHAUSTED);
   assert_string_equal(err.message, "the program is past the limit of 32 MiB");
 }
