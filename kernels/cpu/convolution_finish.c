@@ -36,7 +36,8 @@ OPD_INLINE opd_vf32 finished(form is, const opd_conv_finish *f, const float *gri
   if (is.normalises && is.channels_last) t = terms_of_channels(f, r.channel + i, count);
   if (is.normalises) x = opd_vf32_fma(x - t.centre, t.scale, t.shift);
   if (is.adds) x += opd_vf32_load_as(OPD_F32, f->residual, r.first + i, count);
-  return (opd_vf32)((opd_vi32)x & ~(x < opd_vf32_splat(f->rectifies ? 0 : -INFINITY)));
+  opd_vf32 least = opd_vf32_splat(f->rectifies ? 0 : -INFINITY);
+  return opd_vf32_max(least, x); /* in this order it keeps NaN and -0, as relu does */
 }
 
 /* A run ends with a whole vector that overlaps the one before, and so is computed first. */
