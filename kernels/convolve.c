@@ -80,7 +80,7 @@ static bool is_product(const opd_conv_plan *p, bool has_bias) {
          (!has_bias || c->ins > SHORT_SUM);
 }
 
-static opd_status multiply(opd_ctx *cx, const opd_conv_plan *plan) {
+static opd_status multiply(opd_ctx *cx, const opd_conv_plan *plan, const opd_tensor *weights) {
   const opd_conv2d *c = &plan->conv;
   int64_t size = (int64_t)opd_dtype_size(c->dtype);
   opd_matrix weight = {c->weight.data, c->weight.n, size};
@@ -103,6 +103,7 @@ static opd_status multiply(opd_ctx *cx, const opd_conv_plan *plan) {
     p.n = c->outs;
     p.a = opd_matrix_transposed(image);
     p.b = opd_matrix_transposed(weight);
+    p.b_source = weight.data == weights->data ? weights : NULL;
     p.bias = opd_matrix_transposed(bias);
     p.batch[0] = (opd_product_dim){plan->batch, .a = c->image.n};
   }
@@ -144,7 +145,7 @@ static opd_status compute(job *j, const opd_tensor *image, const opd_tensor *wei
   char *biases = bias ? bias->data : NULL;
   if (bias && !opd_tensor_is_contiguous(bias)) OPD_TRY(copy_as(j, bias, false, &biases));
   c->bias = biases;
-  if (!j->plan.loop) return multiply(j->cx, &j->plan);
+  if (!j->plan.loop) return multiply(j->cx, &j->plan, weight);
   OPD_TRY(opd_conv_find_panels(j->cx, weight, &j->plan));
   if (j->plan.points_size) return compute_with_shared_points(j);
   return opd_parallel(j->cx, j->plan.blocks, j->plan.grain, compute_blocks, j);

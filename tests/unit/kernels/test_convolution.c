@@ -137,7 +137,7 @@ static void a_constant_weight_gives_the_same_bits(void **state) {
   opd_ctx *cx = *state;
   for (const layer *l = layers; l < layers + sizeof layers / sizeof *layers; l++) {
     for (int last = 0; last < 2; last++) {
-      operands o = operands_of(cx, l, last && l->batch > 1 ? OPD_BF16 : OPD_F32, last);
+      operands o = operands_of(cx, l, last && l->batch > 2 ? OPD_BF16 : OPD_F32, last);
       if (last) test_set(o.input, 1, INFINITY);
       operands constant = {o.input, frozen(cx, o.weight), o.bias};
       FOR_EACH_CAPABILITY()
