@@ -31,7 +31,7 @@ opd_status opctl_asm(opctl_session *session) {
 
 static opd_status find_in_model(opctl_session *session, opd_bytes *bytes) {
   opd_safetensors file;
-  OPD_TRY(opd_safetensors_read(session->arena, *bytes, &file, session->err));
+  OPD_TRY(opd_safetensors_read(session->arena, *bytes, NULL, &file, session->err));
   const opd_stored *program = opd_safetensors_find(&file, OPD_PROGRAM_TENSOR);
   if (!program || program->dtype != OPD_U8)
     return opd_invalid(session->err, "it has weights, but no program: no U8 tensor is named '%s'",

@@ -6,9 +6,12 @@
 #include <jansson.h>
 #include <stdlib.h>
 
+#include "code_parts.h"
 #include "schema_scan.h"
 
 enum { LENGTH_SIZE = 8, MAX_JSON_DEPTH = 32 };
+/* Enough for a header of the largest size that is full of ordinary tensors. */
+enum { MAX_PARSED_SIZE = 20 * OPD_MAX_SAFETENSORS_HEADER };
 
 static const char *const dtype_names[OPD_DTYPE_END] = {
     [OPD_BOOL] = "BOOL", [OPD_U8] = "U8",   [OPD_I8] = "I8",   [OPD_I16] = "I16",
@@ -135,30 +138,52 @@ static opd_status read_header(opd_arena *arena, json_t *header, opd_bytes data,
   return OPD_OK;
 }
 
-/* Jansson would recurse 2048 levels deep, which is more than a small stack has room for. */
-static bool is_shallow(const char *json, size_t len) {
-  bool quoted = false;
-  int depth = 0;
-  for (size_t i = 0; i < len && depth <= MAX_JSON_DEPTH; i++) {
-    char c = json[i];
-    if (c == '"') quoted = !quoted;
-    if (quoted)
-      i += c == '\\';
-    else
-      depth += (c == '[' || c == '{') - (c == ']' || c == '}');
-  }
-  return depth <= MAX_JSON_DEPTH;
+/* The header on its way to Jansson, which would recurse deeper than a small stack allows, and takes
+ * up to a hundred times the size of the text. */
+typedef struct {
+  opd_bytes rest;
+  opd_pacer *pacer;
+  opd_error *err;
+  opd_status status;
+  bool quoted, escaped;
+  int depth;
+  size_t held; /* about what Jansson has taken */
+} feed;
+
+static opd_status look_at(feed *f, char c) {
+  bool is_text = f->quoted;
+  f->quoted ^= c == '"' && !f->escaped;
+  f->escaped = is_text && !f->escaped && c == '\\';
+  f->held++;
+  if (is_text) return OPD_OK;
+  f->held += c == '{' ? 256 : c == '[' ? 128 : c == ',' ? 64 : 0;
+  f->depth += (c == '[' || c == '{') - (c == ']' || c == '}');
+  if (f->depth > MAX_JSON_DEPTH)
+    return opd_invalid(f->err, "the safetensors header is not valid: it is nested too deeply");
+  if (f->held <= MAX_PARSED_SIZE) return OPD_OK;
+  return opd_fail(f->err, OPD_RESOURCE_EXHAUSTED, "the safetensors header has too many values");
 }
 
-static opd_status parse_header(opd_bytes text, json_t **out, opd_error *err) {
-  char *copy = malloc(text.len + 1); /* a client may still be able to write the file */
-  if (!copy) return opd_no_memory(err);
-  memcpy(copy, text.at, text.len);
-  json_error_t why = {.text = "it is nested too deeply"};
-  *out = is_shallow(copy, text.len)
-             ? json_loadb(copy, text.len, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &why)
-             : NULL;
-  free(copy);
+/* It looks at the copy, since a client may still be able to write the file. */
+static size_t feed_more(void *buffer, size_t room, void *arg) {
+  feed *f = arg;
+  size_t len = room < f->rest.len ? room : f->rest.len;
+  memcpy(buffer, f->rest.at, len);
+  f->rest = (opd_bytes){f->rest.at + len, f->rest.len - len};
+  for (size_t i = 0; f->status == OPD_OK && i < len; i++)
+    f->status = look_at(f, ((char *)buffer)[i]);
+  if (f->status == OPD_OK) f->status = opd_code_pause(f->pacer, f->held);
+  return f->status == OPD_OK ? len : (size_t)-1;
+}
+
+static opd_status parse_header(opd_bytes text, opd_pacer *pacer, json_t **out, opd_error *err) {
+  feed f = {text, pacer, err};
+  json_error_t why;
+  *out = json_load_callback(feed_more, &f, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &why);
+  if (f.status != OPD_OK) {
+    json_decref(*out);
+    return f.status;
+  }
   return *out ? OPD_OK : opd_invalid(err, "the safetensors header is not valid: %s", why.text);
 }
 
@@ -175,8 +200,8 @@ static opd_status refuse_other(opd_bytes file, opd_error *err) {
   return opd_invalid(err, "not a safetensors file: %s", cause);
 }
 
-opd_status opd_safetensors_read(opd_arena *arena, opd_bytes file, opd_safetensors *out,
-                                opd_error *err) {
+opd_status opd_safetensors_read(opd_arena *arena, opd_bytes file, opd_pacer *pacer,
+                                opd_safetensors *out, opd_error *err) {
   if (file.len < LENGTH_SIZE + 2) return refuse_other(file, err);
   uint64_t len = 0;
   for (int i = 0; i < LENGTH_SIZE; i++) len |= (uint64_t)(unsigned char)file.at[i] << 8 * i;
@@ -190,7 +215,7 @@ opd_status opd_safetensors_read(opd_arena *arena, opd_bytes file, opd_safetensor
     return opd_invalid(err, "the file is cut short: it has %zu of its header's %" PRIu64 " bytes",
                        rest.len, len);
   json_t *header;
-  OPD_TRY(parse_header((opd_bytes){rest.at, len}, &header, err));
+  OPD_TRY(parse_header((opd_bytes){rest.at, len}, pacer, &header, err));
   opd_status status =
       read_header(arena, header, (opd_bytes){rest.at + len, rest.len - len}, out, err);
   json_decref(header);

@@ -2,7 +2,7 @@
 #ifndef OPD_SAFETENSORS_H
 #define OPD_SAFETENSORS_H
 
-#include "arena.h"
+#include "code.h"
 
 #define OPD_PROGRAM_TENSOR "opd.program" /* what makes one a model file */
 
@@ -22,8 +22,8 @@ typedef struct {
 } opd_safetensors;
 
 /* Checks the whole header, which it reads once, and none of the data. The result is in `arena`. */
-opd_status opd_safetensors_read(opd_arena *arena, opd_bytes file, opd_safetensors *out,
-                                opd_error *err);
+opd_status opd_safetensors_read(opd_arena *arena, opd_bytes file, opd_pacer *pacer,
+                                opd_safetensors *out, opd_error *err);
 
 const opd_stored *opd_safetensors_find(const opd_safetensors *file, const char *name); /* or NULL */
 

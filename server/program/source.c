@@ -55,10 +55,12 @@ static opd_status read_code(const loading *l, opd_arena *arena, opd_meter *meter
 static opd_status read_all(opd_ctx *cx, loading *l, opd_arena *arena, opd_code *out) {
   opd_error *err = cx->err;
   if (!l->scratch || !arena) return opd_no_memory(err);
-  if (l->source->file) OPD_TRY(opd_safetensors_read(l->scratch, *l->source->file, &l->stored, err));
-  OPD_TRY(opd_meter_add(&l->charge, opd_arena_size(l->scratch), err));
   opd_meter meter = opd_meter_make(cx);
-  opd_status status = read_code(l, arena, &meter, out);
+  const opd_bytes *file = l->source->file;
+  opd_status status =
+      file ? opd_safetensors_read(l->scratch, *file, &meter.pacer, &l->stored, err) : OPD_OK;
+  if (status == OPD_OK) status = opd_meter_add(&l->charge, opd_arena_size(l->scratch), err);
+  if (status == OPD_OK) status = read_code(l, arena, &meter, out);
   opd_meter_clear(&meter.charge);
   return status;
 }

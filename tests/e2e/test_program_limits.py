@@ -33,6 +33,18 @@ def test_reading_and_writing_code_give_way(peer):
     assert shown.split() == LONG.split()
 
 
+@pytest.mark.parametrize(
+    ("count", "code", "cause"),
+    [(100_000, Code.INVALID_ARGUMENT, "tensor 'a'"), (1_100_000, Code.RESOURCE_EXHAUSTED, "many")],
+)
+def test_reading_a_header_gives_way_and_has_a_limit(peer, count, code, cause):
+    header = b'{"a":[' + b"{}," * count + b"{}]}"
+    file = len(header).to_bytes(8, "little") + header
+    peer.ask("put", id=1, tensor={"dtype": "uint8", "shape": [len(file)], "data": file})
+    with refused(code, cause):
+        peer.result(overtaken(peer, ("load", {"weights": {"id": 1}}), ("info", {})))
+
+
 def test_a_client_may_leave_during_a_load(daemon, peer):
     for fields in ({}, {"name": "m"}):
         with daemon.connect() as hasty:
@@ -52,6 +64,11 @@ def test_an_instruction_has_a_limit_on_its_width(peer):
     for line in (wide(WIDEST + 1)[0], outputs):
         with refused(Code.RESOURCE_EXHAUSTED, "line 2", str(WIDEST)):
             load(peer, "() -> ()", line, "return")
+    for count in (WIDEST + 1, 20 * WIDEST):
+        body = b"\x08\x03" + b"\x1a\x00" * count  # return None, None, ...
+        size = bytes(len(body) >> shift & 0x7F | 0x80 * (shift < 21) for shift in (0, 7, 14, 21))
+        with refused(Code.RESOURCE_EXHAUSTED, str(WIDEST)):
+            peer.ask("load", program=b"\x08\x01\x12\x08() -> ()\x22" + size + body)
 
 
 def test_many_results_are_checked_against_many_arguments(peer):

@@ -27,7 +27,7 @@ static opd_bytes file_of(const char *header, size_t data) {
 }
 
 static opd_status read_file(opd_bytes file) {
-  return opd_safetensors_read(arena, file, &found, &err);
+  return opd_safetensors_read(arena, file, NULL, &found, &err);
 }
 
 static void tensors_are_found_by_name_in_any_order(void **state) {
