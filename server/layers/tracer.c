@@ -195,7 +195,9 @@ static opd_traced *next_result(opd_trace *trace) {
 
 void opd_trace_put(opd_trace *trace, opd_ctx *cx, const opd_tensor *tensor) {
   if (tensor->is_number) opd_tape_spoil(&trace->tape, "it put a bare number");
-  opd_trace_add_result(trace, opd_trace_source(trace, cx, tensor), tensor);
+  size_t reg = opd_trace_source(trace, cx, tensor);
+  if (tensor->handle) opd_trace_expect(trace, reg, tensor); /* so the tape's limit bounds notes */
+  opd_trace_add_result(trace, reg, tensor);
 }
 
 void opd_trace_bind(opd_trace *trace, const opd_tensor *tensor, uint64_t serial) {

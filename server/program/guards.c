@@ -5,7 +5,9 @@
 #include <stdlib.h>
 
 #include "batched.h"
+#include "geometry.h"
 #include "kernels.h"
+#include "overlap.h"
 #include "steps.h"
 #include "temporary.h"
 
@@ -147,27 +149,56 @@ opd_status opd_run_expect(opd_run *run, const opd_instruction *code, const opd_v
 
 typedef struct opd_saved {
   struct opd_saved *older;
+  opd_map_node by_view;
   opd_tensor *tensor, *elements; /* both NULL for the generator */
   opd_generator generator;
 } saved;
 
+static opd_status add_saved(opd_run *run) {
+  OPD_TRY(opd_meter_add(&run->charge, sizeof(saved), run->cx->err));
+  saved *s = malloc(sizeof *s);
+  if (!s) return opd_no_memory(run->cx->err);
+  *s = (saved){run->saved, .generator = *opd_call_of(run->cx)->scope.generator};
+  run->saved = s;
+  return OPD_OK;
+}
+
+/* A copy refuses to write where a stride of 0 repeats elements, though a fill does not. */
+static opd_status without_repeats(opd_ctx *cx, const opd_tensor *t, opd_tensor **out) {
+  opd_geometry g = opd_geometry_of(t);
+  for (int d = 0; d < g.ndim; d++)
+    if (g.stride[d] == 0 && g.size[d] > 1) g.size[d] = 1;
+  return opd_view_as(cx, t, &g, out);
+}
+
+static bool is_same_view(const opd_tensor *a, const opd_tensor *b) {
+  return a->ndim == b->ndim && memcmp(a->size, b->size, (size_t)a->ndim * sizeof *a->size) == 0 &&
+         opd_overlap_between(a, b) == OPD_SAME_ELEMENTS;
+}
+
+/* The oldest copy of a view is put back last, so a later one would only take memory. */
 opd_status opd_run_save(opd_run *run, const opd_value *tensor) {
   opd_ctx *cx = run->cx;
   OPD_TRY(opd_run_check_write(run, tensor));
-  OPD_TRY(opd_meter_add(&run->charge, sizeof(saved), cx->err));
-  saved *s = malloc(sizeof *s);
-  if (!s) return opd_no_memory(cx->err);
-  *s = (saved){run->saved, .generator = *opd_call_of(cx)->scope.generator};
-  run->saved = s;
-  if (tensor->kind != OPD_VALUE_TENSOR) return OPD_OK;
-  s->tensor = opd_tensor_retain(opd_batched_core(tensor->tensor));
-  if (s->tensor->storage->read_only)
+  if (tensor->kind != OPD_VALUE_TENSOR) return add_saved(run);
+  OPD_TEMPORARY opd_tensor *view = NULL;
+  OPD_TRY(without_repeats(cx, opd_batched_core(tensor->tensor), &view));
+  if (view->storage->read_only)
     return opd_fail(cx->err, OPD_PERMISSION_DENIED, "the tensor is read-only");
-  return opd_clone(cx, s->tensor, s->tensor->device, &s->elements);
+  int64_t key = (intptr_t)view->data ^ (int64_t)((uint64_t)view->numel << 32);
+  opd_map_node *alike = opd_map_find(&run->saved_views, key);
+  const opd_tensor *older = alike ? OPD_CONTAINER(alike, saved, by_view)->tensor : NULL;
+  if (older && is_same_view(older, view)) return OPD_OK;
+  OPD_TRY(add_saved(run));
+  saved *s = run->saved;
+  s->tensor = opd_tensor_retain(view);
+  if (!alike) opd_map_add(&run->saved_views, &s->by_view, key);
+  return opd_clone(cx, view, view->device, &s->elements);
 }
 
 opd_status opd_run_settle(opd_run *run, opd_status status) {
   bool undoes = status != OPD_OK && opd_call_of(run->cx)->scope.stop->code == OPD_OK;
+  if (run->saved) opd_map_clear(&run->saved_views);
   for (saved *s; (s = run->saved);) {
     if (undoes && !s->tensor) *opd_call_of(run->cx)->scope.generator = s->generator;
     if (undoes && s->elements && opd_copy(run->cx, s->tensor, s->elements) != OPD_OK)

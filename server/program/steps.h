@@ -9,6 +9,7 @@
 
 #include "call.h"
 #include "fusion.h"
+#include "map.h"
 #include "meter.h"
 #include "program.h"
 
@@ -75,6 +76,7 @@ typedef struct {
   size_t charge, step_charge;
   opd_claims claims; /* of the arguments, once they are needed */
   struct opd_saved *saved;
+  opd_map saved_views;
 } opd_run;
 
 /* link.c, lifetime.c and chain.c fill in a program, in that order. */

@@ -91,6 +91,15 @@ def test_a_spoiled_trace_still_serves_its_calls(peer, trace, why, spoil):
     assert peer.ask("stats")["registrations"] == 0
 
 
+@pytest.mark.msgpack_only
+def test_naming_a_tensor_again_and_again_counts_toward_the_limit(peer, trace):
+    peer.call("view", X, [2] + [1] * 15, keep=[2], trace=trace)
+    for number in range(10, 15000):
+        peer.notify("put", id=number, tensor=Y, trace=trace)
+    with refused(Code.FAILED_PRECONDITION, "too long"):
+        peer.ask("end_trace", trace=trace)
+
+
 def test_only_its_own_client_names_a_trace_and_only_with_handles(peer, host, trace):
     with refused(Code.NOT_FOUND, "field 'trace'"):
         host.call("neg", 1, trace=trace)
