@@ -63,7 +63,7 @@ def test_an_argument_is_told_apart_from_the_same_tensor_reached_otherwise(c):
     held = {"w": c.tensor([2.0])}
     a, b = c.tensor([3.0]), c.tensor([5.0])
     f = opd.capture(lambda x: x * held["w"])
-    assert (f(held["w"]).item(), f(a).item(), counts(f)) == (4, 6, (1, 1))
+    assert (f(held["w"]).item(), f(a).item(), f(b).item(), counts(f)) == (4, 6, 10, (2, 1))
     g = opd.capture(lambda x, y: x - y + (x is y) + 10 * (x is b))
     assert [g(*pair).item() for pair in [(a, a), (b, a), (a, b), (b, b)] * 2] == [1, 12, -2, 11] * 2
 
@@ -138,6 +138,30 @@ def test_a_replay_that_fails_leaves_no_write_and_no_draw(c):
     f = opd.capture(step)
     assert run(f) == run(step)
     assert counts(f) == (2, 2)
+
+
+def test_a_replay_that_fails_undoes_a_write_through_an_expanded_view(c):
+    @opd.capture
+    def f(x):
+        before = x.clone()
+        x.expand(2, 1).fill_(0)
+        return before + (1 if before > 0 else -1)
+
+    assert [f(c.tensor([v])).item() for v in (1.0, -5.0)] == [2, -6]
+
+
+@pytest.mark.flags("--max-memory=2M")
+def test_a_replay_keeps_one_copy_of_what_it_writes_again_and_again(c):
+    @opd.capture
+    def f(x):
+        for _ in range(20):
+            x += 1
+            x[:-1].mul_(1)
+        return bool(x[0] < 50)
+
+    x = c.ops.aten.zeros([1 << 16])
+    assert ([f(x) for _ in range(3)], x[0].item(), x[-1].item()) == ([True, True, False], 60, 60)
+    assert counts(f) == (2, 1)
 
 
 def test_the_callers_layers_apply(c):
@@ -276,7 +300,7 @@ def test_captured_equals_plain_call_after_call(c):
         c.manual_seed(seed)
         pool = [c.tensor(np.reshape(chance.choices(range(5), k=4), (2, 2))) for _ in range(3)]
         pool += [pool[0].alias(), pool[1].T]
-        f, seen = wrap(random_function(chance, c, pool)), []
+        f, seen = wrap(random_function(chance, c, pool[:1])), []
         for _ in range(12):
             results = f(chance.choice(pool), chance.choice(pool))
             results[0].add_(1)  # shows what it shares memory with

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import functools
 import threading
 import types
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from typing import Any, Generic, ParamSpec, TypeVar, cast, overload
 
 from . import _nests, _scope
@@ -16,6 +15,7 @@ from ._errors import Cancelled, DeadlineExceeded, Error, ResourceExhausted
 from ._nests import Arguments, Same, Substitution, Unsupported
 from ._recording import Recording
 from ._session import Session
+from ._surroundings import Surroundings
 from ._tensor import Tensor
 
 P = ParamSpec("P")
@@ -81,7 +81,6 @@ class Captured(Generic[P, R]):
         self._function, self._client = function, client
         body = getattr(function, "__func__", function)
         self._body = body if isinstance(body, types.FunctionType) else None
-        self._names = sorted(set(_nests.names_in(body.__code__))) if self._body else []
         # A bound method's object, or an object that is called, counts as an argument.
         self._self = getattr(function, "__self__", None if self._body else function)
         self._lock = threading.Lock()
@@ -103,23 +102,16 @@ class Captured(Generic[P, R]):
         if self._rest > 0:
             self._rest -= 1
             return self._function(*args, **kwargs)
-        around = list(self._surroundings())
-        try:
-            arguments = self._arguments(args, kwargs, around)
-        except Unsupported as error:
-            self.why = f"an argument has a value of type {error}, which could change unseen"
-            arguments = None
-        session = arguments and self._session(arguments, around)
-        if not arguments or not session:
+        call = self._examine(args, kwargs)
+        if not call:
             return self._function(*args, **kwargs)
+        session, arguments, around = call
 
         scope = _scope.current(session.connection)
         layers = scope.include, scope.exclude, scope.modes, scope.autocast
         key = hash(arguments.key), arguments.key, layers, Same(session)
-        surroundings = [_nests.fingerprint(value) for value in around]
-        del around  # so that it keeps alive no tensor that the function lets go of
         for variant in self._variants:
-            if variant.key == key and variant.surroundings == surroundings:
+            if variant.key == key and variant.surroundings == around.state:
                 result: R = variant.replay(session, arguments.inputs)
                 if result is not _MISS:
                     self._note_replay(variant)
@@ -127,23 +119,28 @@ class Captured(Generic[P, R]):
         self._misses += 1
         if self._misses > _PATIENCE:
             self._rest = min(2 * (self._misses - _PATIENCE) ** 2, _LONGEST_REST)
-        return self._record(session, _Variant(key), arguments, args, kwargs)
+        variant = _Variant(key, surroundings=around.state)
+        return self._record(session, variant, arguments, around, args, kwargs)
 
     # What a call depends on
 
-    def _surroundings(self) -> Iterator[object]:
-        """The values of the function's defaults, free variables and globals."""
-        if body := self._body:
-            yield from body.__defaults__ or ()
-            yield from (body.__kwdefaults__ or {}).values()
-            for cell in body.__closure__ or ():
-                with contextlib.suppress(ValueError):  # it has no value yet
-                    yield cell.cell_contents
-            yield from map(body.__globals__.get, self._names)
+    def _surroundings(self, arguments: Arguments) -> Surroundings:
+        return Surroundings([self._body, *arguments.definitions])
 
-    def _arguments(self, args: Any, kwargs: Any, around: list[object]) -> Arguments:
-        fixed = [value for value in around if isinstance(value, Tensor)]
-        return Arguments((args, kwargs, self._self), fixed)
+    def _examine(self, args: Any, kwargs: Any) -> tuple[Session, Arguments, Surroundings] | None:
+        """Or sets `why`."""
+        where = "an argument has"
+        try:
+            arguments = Arguments((args, kwargs, self._self))
+            where = "it can reach"
+            around = self._surroundings(arguments)
+        except Unsupported as error:
+            self.why = f"{where} a value of type {error}, which could change unseen"
+            return None
+        held = [x.get() for x in around.held]
+        arguments.settle(held)
+        session = self._session(arguments, held)
+        return (session, arguments, around) if session else None
 
     def _session(self, arguments: Arguments, around: list[object]) -> Session | None:
         """The one to record on, if this call can be recorded."""
@@ -164,16 +161,26 @@ class Captured(Generic[P, R]):
     # Recording
 
     def _record(
-        self, session: Session, variant: _Variant, arguments: Arguments, args: Any, kwargs: Any
+        self,
+        session: Session,
+        variant: _Variant,
+        arguments: Arguments,
+        around: Surroundings,
+        args: Any,
+        kwargs: Any,
     ) -> R:
-        recording = Recording(session)
+        recording, draws = Recording(session), around.draws()
         try:
             recording.begin(arguments.inputs)
             result = self._run(recording, variant, arguments, args, kwargs)
         finally:
             recording.close()
-        self.why = recording.why
-        if not self.why:
+        try:
+            why = recording.why or self._surroundings(arguments).doubt(around, draws)
+        except Unsupported as error:
+            why = f"it kept a value of type {error}"
+        self.why = why
+        if not why:
             self._keep(variant)
         return result
 
@@ -182,20 +189,15 @@ class Captured(Generic[P, R]):
     ) -> R:
         substitution = Substitution([(x.original, x) for x in recording.stand_ins])
         given, named = substitution.apply(args), substitution.apply(kwargs)
-        held = [Same(x) for x in self._surroundings() if isinstance(x, Tensor)]
         token = _scope.recording.set(recording)
         try:
             result: R = self._function(*given, **named)
         finally:
             _scope.recording.reset(token)
             substitution.write_back()
-        around = list(self._surroundings())
-        if held != [Same(x) for x in around if isinstance(x, Tensor)]:
-            recording.stop("it assigned a tensor to a variable outside it")
         try:
-            if self._arguments(args, kwargs, around).form != arguments.form:
+            if not Arguments((args, kwargs, self._self)).is_same(arguments):
                 recording.stop("it changed an argument")
-            variant.surroundings = [_nests.fingerprint(value) for value in around]
             self._finish(recording, variant, result)
         except Unsupported as error:
             recording.stop(f"it gave back a value of type {error}")
@@ -245,9 +247,9 @@ def capture(*, client: Client | None = None) -> Callable[[Callable[P, R]], Captu
 def capture(function: Any = None, /, *, client: Client | None = None) -> Any:
     """Makes a function take one round trip, by replaying the calls that it made before.
 
-    It runs again, and is recorded again, whenever its arguments or a value that it read differ. A
-    replay runs none of its Python. `client` is needed only if the function has no Tensor among its
-    arguments, and names neither a Tensor nor a Client.
+    It runs again, and is recorded again, whenever its arguments, the Python state that it can reach
+    or a value that it read differ. A replay runs none of its Python. `client` is needed only if the
+    function can reach neither a Tensor nor a Client.
     """
     if function is None:
         return functools.partial(capture, client=client)

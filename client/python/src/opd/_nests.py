@@ -6,7 +6,7 @@ import enum
 import struct
 import types
 import weakref
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from ._ops import Namespace, Operator, Ops
 from ._tensor import Tensor
 
 _DEEPEST = 32
-_MOST_VALUES = 1 << 14
+MOST_VALUES = 1 << 14
 
 _PLAIN = (type(None), bool, int, str, bytes, range, type(...))
 _BY_IDENTITY = (
@@ -58,7 +58,7 @@ def _is_sequence(value: object) -> bool:
     return named or type(value) in (tuple, list)
 
 
-def _scalar(value: Any) -> tuple[Any, Any] | None:
+def scalar(value: Any) -> tuple[Any, Any] | None:
     """For what can't change. 1, 1.0 and True differ, and so do 0.0 and -0.0."""
     if type(value) in _PLAIN:
         return type(value), value
@@ -69,36 +69,40 @@ def _scalar(value: Any) -> tuple[Any, Any] | None:
     return (np.dtype, value) if isinstance(value, np.dtype) else None
 
 
-def fingerprint(value: object) -> Hashable:
-    """Equal for two values that are one object, or that can't change and are alike."""
-    return _scalar(value) or Same(value)
-
-
 class Arguments:
     """Of one call. Tensors in its tuples, lists and dicts are `inputs`, which any others like them
     may replace. Those that the function is seen to have by another way are `fixed`."""
 
-    def __init__(self, nest: object, fixed: list[Tensor]) -> None:
-        self.fixed = list(fixed)
+    def __init__(self, nest: object) -> None:
+        self.fixed: list[Tensor] = []
+        self.definitions: list[object] = []  # its functions, modules and classes
         self._count = 0
         self._numbers: dict[int, int] = {}  # of the tensors and containers, as they were met
         self._tensors: list[Tensor] = []
-        shape = self._describe(nest, 0, inside_object=False)
+        self.form = self._describe(nest, 0, inside_object=False)
+
+    def settle(self, around: list[object]) -> None:
+        """Finds the inputs and the key, given what else the function can reach."""
+        self.fixed += [x for x in around if isinstance(x, Tensor)]
         known = {id(tensor) for tensor in self.fixed}
         self.inputs = [x for x in self._tensors if id(x) not in known]
-        self.form = shape, tuple(Same(x) if id(x) in known else None for x in self._tensors)
-        self.key: Hashable = self.form, tuple(map(_geometry, self.inputs))
+        which = tuple(Same(x) if id(x) in known else None for x in self._tensors)
+        self.key: Hashable = self.form, which, tuple(map(geometry, self._tensors + self.fixed))
+
+    def is_same(self, other: Arguments) -> bool:
+        return self.form == other.form and _has_same_items(self._tensors, other._tensors)
 
     def _describe(self, value: Any, depth: int, inside_object: bool) -> Hashable:
         self._count += 1
-        if depth > _DEEPEST or self._count > _MOST_VALUES:
+        if depth > _DEEPEST or self._count > MOST_VALUES:
             raise Unsupported(value)
-        if (scalar := _scalar(value)) is not None:
-            return scalar
+        if (plain := scalar(value)) is not None:
+            return plain
         if isinstance(value, Tensor) and inside_object:
             self.fixed.append(value)
             return Same(value)
         if isinstance(value, _BY_IDENTITY):
+            self.definitions.append(value)
             return Same(value)
         if not isinstance(value, tuple):
             if id(value) in self._numbers:
@@ -116,17 +120,18 @@ class Arguments:
                 (self._describe(k, depth + 1, True), self._describe(x, depth + 1, inside_object))
                 for k, x in value.items()
             ]
-        if not _has_only_attributes(value):
+        if not has_only_attributes(value):
             raise Unsupported(value)
+        self.definitions.append(type(value))
         return Same(value), self._describe(vars(value), depth + 1, inside_object=True)
 
 
-def _geometry(x: Tensor) -> Hashable:
-    """Only to spare replays that are sure to fail: the program has guards of its own."""
+def geometry(x: Tensor) -> Hashable:
+    """What the function can learn of it with no request."""
     return x._dtype, x._device, x._shape, tuple(x._strides or ())
 
 
-def _has_only_attributes(value: object) -> bool:
+def has_only_attributes(value: object) -> bool:
     """Whether vars() has all of its state, which is so if its classes are written in Python."""
     if type(value) is types.SimpleNamespace:
         return True
@@ -203,18 +208,10 @@ def rebuilt(result: Any, replace: Callable[[Any], Any], depth: int = 0) -> Any:
     """A result with new containers, and what `replace` gives for each value that can change."""
     if depth > _DEEPEST:
         raise Unsupported(result)
-    if _scalar(result) is not None:
+    if scalar(result) is not None:
         return result
     if _is_sequence(result):
         return _like(result, [rebuilt(x, replace, depth + 1) for x in result])
-    if type(result) is dict and all(_scalar(k) is not None for k in result):
+    if type(result) is dict and all(scalar(k) is not None for k in result):
         return {k: rebuilt(x, replace, depth + 1) for k, x in result.items()}
     return replace(result)
-
-
-def names_in(code: types.CodeType) -> Iterator[str]:
-    """Those that may be globals, here or in a function inside."""
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from names_in(constant)
