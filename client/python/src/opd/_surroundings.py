@@ -20,7 +20,7 @@ import threading
 import types
 import weakref
 from collections.abc import Hashable, Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -41,6 +41,7 @@ _UNREPEATABLE = {
 }
 _SOURCES = {name: what for what, names in _UNREPEATABLE.items() for name in names.split()}
 
+_COMMON = frozenset({dict, list, Tensor, types.FunctionType})
 _COLLECTIONS = (list, tuple, set, frozenset, collections.deque)
 _INERT = (
     *(enum.Enum, logging.Logger, type(threading.Lock()), type(threading.RLock())),
@@ -94,12 +95,16 @@ class Surroundings:
         return next((f"it may use {what}" for x, what in _SOURCES.items() if x in used), None)
 
     def _describe(self, value: Any) -> Hashable:
-        if (plain := scalar(value)) is not None:
-            return plain
+        kind: Any = type(value)
+        if kind is str or value is None:
+            return cast(Hashable, value)
         if id(value) in self._numbers:
             return self._numbers[id(value)]
+        if kind not in _COMMON and (plain := scalar(value)) is not None:
+            return plain
         self._numbers[id(value)] = len(self._numbers)
-        kind: Any = type(value)
+        if kind is dict or kind is list:
+            return self._enter_collection(value)
         if isinstance(value, Tensor):
             self.held.append(Same(value))
             return self.held[-1], value._id, geometry(value)
@@ -136,7 +141,7 @@ class Surroundings:
             raise Unsupported(value)
         items = [*value, *value.values()] if isinstance(value, dict) else [*value]
         self._queue += items
-        if not _is_library(type(value)):
+        if type(value) not in _COMMON and not _is_library(type(value)):
             self._queue += type(value), getattr(value, "__dict__", None)
         return Same(type(value)), len(items)
 
