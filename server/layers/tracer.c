@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "batched.h"
+#include "meter.h"
 #include "tracer_state.h"
 
 /* Its life */
@@ -11,6 +12,15 @@ static void release_notes(opd_trace *trace) {
   opd_map_clear(&trace->origins);
   opd_arena_free(trace->notes);
   opd_arena_free(trace->tape.arena);
+  trace->notes = trace->tape.arena = NULL;
+  opd_meter_clear(&trace->charge);
+}
+
+static void charge(opd_trace *trace) {
+  opd_error err;
+  size_t size = opd_arena_size(trace->notes) + opd_arena_size(trace->tape.arena);
+  if (opd_meter_add(&trace->charge, size - trace->charge, &err) != OPD_OK)
+    opd_tape_spoil(&trace->tape, "it is past --max-program-memory");
 }
 
 static void end(opd_registration *held) {
@@ -54,7 +64,8 @@ bool opd_trace_enter(opd_trace *trace) {
 
 void opd_trace_leave(opd_trace *trace) {
   trace->busy = false;
-  if (!trace->held.owner) release_notes(trace);
+  if (!trace->tape.fault) charge(trace);
+  if (trace->tape.fault) release_notes(trace); /* none can enter again; an end is a fault too */
   opd_registration_release(&trace->held);
 }
 

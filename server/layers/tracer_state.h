@@ -24,6 +24,7 @@ struct opd_trace {
   opd_registration held;
   opd_tape tape;
   opd_arena *notes; /* holds what the rest points to */
+  size_t charge;    /* for that and the tape */
   uint64_t newest;
   opd_map values, origins;
   opd_traced *outside; /* newest first */

@@ -100,6 +100,21 @@ def test_naming_a_tensor_again_and_again_counts_toward_the_limit(peer, trace):
         peer.ask("end_trace", trace=trace)
 
 
+@pytest.mark.flags("--max-program-memory=1M")
+def test_open_traces_count_as_programs_memory(peer, trace):
+    peer.call("expand", X, [100, 2], keep=[2])
+    traces = [peer.ask("create_trace") for _ in range(8)]
+    for each in traces:
+        peer.call("unbind", Y, trace=each)
+    with refused(Code.FAILED_PRECONDITION, "--max-program-memory"):
+        peer.ask("end_trace", trace=traces[-1])
+    for each in traces[:-1]:
+        peer.ask("unregister", registration=each)
+    peer.call("neg", X, keep=[4], trace=trace)
+    made = peer.ask("end_trace", trace=trace, results=[{"id": 4}])
+    assert replay(peer, made, W) == [-3, -1]
+
+
 def test_only_its_own_client_names_a_trace_and_only_with_handles(peer, host, trace):
     with refused(Code.NOT_FOUND, "field 'trace'"):
         host.call("neg", 1, trace=trace)
