@@ -117,22 +117,20 @@ static opd_status run_steps(opd_run *run, opd_value *args, opd_value *results) {
   return OPD_OK;
 }
 
-static opd_status fill_and_run(opd_run *run, opd_value *results) {
-  const opd_program *p = run->program;
+opd_status opd_program_run(opd_ctx *cx, const opd_value *args, opd_value *results) {
+  const opd_program *p = opd_program_of(opd_call_of(cx)->chosen.registration);
   size_t count = p->code.nregisters;
   size_t size = (count + p->most_args + 1) * sizeof(opd_value);
-  OPD_TRY(opd_meter_add(&run->charge, size, run->cx->err));
-  run->registers = malloc(size);
-  if (!run->registers) return opd_no_memory(run->cx->err);
-  memcpy(run->registers, p->first_values, count * sizeof(opd_value));
-  for (size_t i = 0; i < run->cx->nargs; i++) run->registers[i] = run->args[i];
-  return run_steps(run, run->registers + count, results);
-}
-
-opd_status opd_program_run(opd_ctx *cx, const opd_value *args, opd_value *results) {
-  opd_run run = {opd_program_of(opd_call_of(cx)->chosen.registration), cx, args};
-  opd_status status = fill_and_run(&run, results);
-  free(run.registers);
+  opd_run run = {p, cx, args};
+  OPD_TRY(opd_meter_add(&run.charge, size, cx->err));
+  opd_value *registers = run.registers = malloc(size);
+  opd_status status = registers ? OPD_OK : opd_no_memory(cx->err);
+  if (registers) {
+    memcpy(registers, p->first_values, count * sizeof(opd_value));
+    for (size_t i = 0; i < cx->nargs; i++) registers[i] = args[i];
+    status = run_steps(&run, registers + count, results);
+  }
+  free(registers);
   free(run.claims.at);
   opd_meter_clear(&run.charge);
   return opd_run_settle(&run, status);
