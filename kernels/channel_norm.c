@@ -56,15 +56,15 @@ opd_status opd_rescale_by(opd_ctx *cx, opd_channel_norm j, opd_statistics *s) {
   OPD_TEMPORARY opd_tensor *exact = NULL;
   OPD_TEMPORARY opd_tensor *terms = NULL;
   int64_t count = j.channels.channels * (j.channels.per_sample ? j.channels.samples : 1);
-  OPD_TRY(opd_stage(cx, j.weight, OPD_F64, NULL, &weight));
-  OPD_TRY(opd_stage(cx, j.bias, OPD_F64, NULL, &bias));
+  OPD_TRY(opd_stage_input(cx, j.weight, OPD_F64, NULL, &weight));
+  OPD_TRY(opd_stage_input(cx, j.bias, OPD_F64, NULL, &bias));
   OPD_TRY(opd_tensor_new(cx, OPD_F64, (size_t)s->mean->ndim, s->mean->size, &s->rstd));
   OPD_TRY(opd_tensor_new(cx, OPD_F64, 2, (int64_t[]){3, count}, &exact));
   derivation d = {
       &j,    s,          opd_data_or_null(weight), opd_data_or_null(bias), count / s->mean->numel,
       count, exact->data};
   OPD_TRY(opd_parallel(cx, count, OPD_STATISTICS_GRAIN, derive_terms, &d));
-  OPD_TRY(opd_stage(cx, exact, opd_parameter_dtype(j.in->dtype), NULL, &terms));
+  OPD_TRY(opd_stage_input(cx, exact, opd_parameter_dtype(j.in->dtype), NULL, &terms));
   size_t third = opd_tensor_bytes(terms) / 3;
   j.channels.centre = terms->data;
   j.channels.scale = (const char *)terms->data + third;

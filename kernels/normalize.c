@@ -247,8 +247,8 @@ opd_status opd_stage_result(opd_ctx *cx, const opd_tensor *t, opd_dtype dtype,
   return OPD_OK;
 }
 
-opd_status opd_stage(opd_ctx *cx, const opd_tensor *t, opd_dtype dtype, const int64_t *stride,
-                     opd_tensor **staged) {
+opd_status opd_stage_input(opd_ctx *cx, const opd_tensor *t, opd_dtype dtype, const int64_t *stride,
+                           opd_tensor **staged) {
   OPD_TRY(opd_stage_result(cx, t, dtype, stride, staged));
   return opd_stage_copy(cx, *staged, t);
 }

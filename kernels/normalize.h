@@ -39,8 +39,8 @@ opd_status opd_rescale_channels(opd_ctx *cx, opd_dtype dtype, opd_channels chann
 
 /* Gives a reference to `t` if it has this dtype and these strides, and else a copy that has. With
  * no `stride` it is contiguous. NULL gives NULL. */
-opd_status opd_stage(opd_ctx *cx, const opd_tensor *t, opd_dtype dtype, const int64_t *stride,
-                     opd_tensor **staged);
+opd_status opd_stage_input(opd_ctx *cx, const opd_tensor *t, opd_dtype dtype, const int64_t *stride,
+                           opd_tensor **staged);
 
 /* The same with no elements copied, for a result that opd_stage_copy then brings home. */
 opd_status opd_stage_result(opd_ctx *cx, const opd_tensor *t, opd_dtype dtype,

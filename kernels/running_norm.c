@@ -22,10 +22,10 @@ opd_status opd_running_norm_terms(opd_ctx *cx, const opd_running_norm *norm, opd
   int64_t channels = norm->mean->numel;
   OPD_TEMPORARY opd_tensor *weight = NULL;
   OPD_TEMPORARY opd_tensor *variance = NULL;
-  OPD_TRY(opd_stage(cx, norm->weight, dtype, NULL, &weight));
-  OPD_TRY(opd_stage(cx, norm->variance, dtype, NULL, &variance));
-  OPD_TRY(opd_stage(cx, norm->mean, dtype, NULL, &terms->centre));
-  OPD_TRY(norm->bias ? opd_stage(cx, norm->bias, dtype, NULL, &terms->shift)
+  OPD_TRY(opd_stage_input(cx, norm->weight, dtype, NULL, &weight));
+  OPD_TRY(opd_stage_input(cx, norm->variance, dtype, NULL, &variance));
+  OPD_TRY(opd_stage_input(cx, norm->mean, dtype, NULL, &terms->centre));
+  OPD_TRY(norm->bias ? opd_stage_input(cx, norm->bias, dtype, NULL, &terms->shift)
                      : opd_zeros(cx, dtype, 1, &channels, &terms->shift));
   OPD_TRY(opd_tensor_new(cx, dtype, 1, &channels, &terms->scale));
   return opd_parallel(cx, channels, OPD_STATISTICS_GRAIN, derive_scales,

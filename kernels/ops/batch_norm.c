@@ -114,7 +114,7 @@ static opd_status run_batch(opd_ctx *cx, batch b, opd_tensor **out, opd_tensor *
   if (cx->device == OPD_META || input->numel == 0) return OPD_OK;
 
   OPD_TEMPORARY opd_tensor *in = NULL;
-  OPD_TRY(opd_stage(cx, input, input->dtype, (*out)->stride, &in));
+  OPD_TRY(opd_stage_input(cx, input, input->dtype, (*out)->stride, &in));
   opd_channel_norm j = {in,     b.weight,
                         b.bias, opd_channels_of(in, *out, in->size[0], in->size[1]),
                         b.eps,  .zero_for_constants = true};

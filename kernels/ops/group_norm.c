@@ -47,7 +47,7 @@ static opd_status native_group_norm(opd_ctx *cx, const opd_tensor *input, const 
 
   OPD_TEMPORARY opd_tensor *in = NULL;
   OPD_STATISTICS s = {0};
-  OPD_TRY(opd_stage(cx, input, input->dtype, (*out)->stride, &in));
+  OPD_TRY(opd_stage_input(cx, input, input->dtype, (*out)->stride, &in));
   opd_channel_norm j = {in, weight, bias, opd_channels_of(in, *out, samples, channels), eps};
   j.channels.per_sample = true;
   OPD_TRY(find_group_moments(cx, &j, groups, &s));

@@ -59,10 +59,10 @@ static opd_status of_rows(opd_ctx *cx, const gradients *g) {
   OPD_TEMPORARY opd_tensor *mean = NULL;
   OPD_TEMPORARY opd_tensor *rstd = NULL;
   OPD_TEMPORARY opd_tensor *work = NULL;
-  OPD_TRY(opd_stage(cx, g->grad_out, dtype, NULL, &grad));
-  OPD_TRY(opd_stage(cx, g->input, dtype, NULL, &in));
-  OPD_TRY(opd_stage(cx, g->mean, dtype, NULL, &mean));
-  OPD_TRY(opd_stage(cx, g->rstd, dtype, NULL, &rstd));
+  OPD_TRY(opd_stage_input(cx, g->grad_out, dtype, NULL, &grad));
+  OPD_TRY(opd_stage_input(cx, g->input, dtype, NULL, &in));
+  OPD_TRY(opd_stage_input(cx, g->mean, dtype, NULL, &mean));
+  OPD_TRY(opd_stage_input(cx, g->rstd, dtype, NULL, &rstd));
   OPD_TRY(g->of[0] ? opd_stage_result(cx, g->of[0], dtype, NULL, &work)
                    : opd_tensor_new(cx, dtype, 1, &in->numel, &work));
   opd_rows rows = {
@@ -75,7 +75,7 @@ static opd_status of_rows(opd_ctx *cx, const gradients *g) {
   }
   if (!g->of[0]) return OPD_OK;
   OPD_TEMPORARY opd_tensor *weight = NULL;
-  OPD_TRY(opd_stage(cx, g->weight, dtype, NULL, &weight));
+  OPD_TRY(opd_stage_input(cx, g->weight, dtype, NULL, &weight));
   rows.weight = opd_data_or_null(weight);
   OPD_TRY(opd_normalize_dense(cx, &opd_cpu_norm_gradients->layer_norm[dtype], dtype, rows));
   return opd_stage_copy(cx, g->of[0], work);
@@ -128,7 +128,7 @@ static opd_status view_groups(opd_ctx *cx, const opd_tensor *t, const int64_t si
   int64_t stride[OPD_MAX_DIMS];
   OPD_TEMPORARY opd_tensor *staged = NULL;
   OPD_TRY(opd_layout_of_format(format, t->ndim, t->size, stride, cx->err));
-  OPD_TRY(opd_stage(cx, t, opd_parameter_dtype(t->dtype), stride, &staged));
+  OPD_TRY(opd_stage_input(cx, t, opd_parameter_dtype(t->dtype), stride, &staged));
   return opd_tensor_view(staged, 4, size, format == OPD_CONTIGUOUS_FORMAT ? NULL : last,
                          staged->offset, view, cx->err);
 }
@@ -181,7 +181,7 @@ static opd_status of_groups(opd_ctx *cx, const gradients *g, int64_t groups) {
   OPD_TEMPORARY opd_tensor *work = NULL;
   OPD_TRY(view_groups(cx, g->input, size, &in));
   OPD_TRY(view_groups(cx, g->grad_out, size, &grad_out));
-  OPD_TRY(opd_stage(cx, grad_out, dtype, in->stride, &grad));
+  OPD_TRY(opd_stage_input(cx, grad_out, dtype, in->stride, &grad));
   OPD_TRY(view_groups(cx, g->mean, by_group, &mean));
   OPD_TRY(view_groups(cx, g->rstd, by_group, &rstd));
   OPD_TRY(per_channel(cx, mean, 1, size, &centre));

@@ -15,8 +15,8 @@ static opd_status normalize(opd_ctx *cx, const opd_norm *by_dtype, const opd_ten
   if (cx->device == OPD_META || input->numel == 0) return OPD_OK;
   OPD_TEMPORARY opd_tensor *w = NULL;
   OPD_TEMPORARY opd_tensor *b = NULL;
-  OPD_TRY(opd_stage(cx, weight, opd_parameter_dtype(input->dtype), NULL, &w));
-  OPD_TRY(opd_stage(cx, bias, opd_parameter_dtype(input->dtype), NULL, &b));
+  OPD_TRY(opd_stage_input(cx, weight, opd_parameter_dtype(input->dtype), NULL, &w));
+  OPD_TRY(opd_stage_input(cx, bias, opd_parameter_dtype(input->dtype), NULL, &b));
   rows.weight = opd_data_or_null(w);
   rows.bias = opd_data_or_null(b);
   rows.length = 1;

@@ -54,8 +54,8 @@ static opd_status log_softmax_backward(opd_ctx *cx, const opd_tensor *grad_outpu
   OPD_TEMPORARY opd_tensor *grad = NULL;
   OPD_TEMPORARY opd_tensor *in = NULL;
   OPD_TEMPORARY opd_tensor *result = NULL;
-  OPD_TRY(opd_stage(cx, grad_output, dtype, stride, &grad));
-  OPD_TRY(opd_stage(cx, output, dtype, stride, &in));
+  OPD_TRY(opd_stage_input(cx, grad_output, dtype, stride, &grad));
+  OPD_TRY(opd_stage_input(cx, output, dtype, stride, &in));
   OPD_TRY(opd_stage_result(cx, *out, dtype, stride, &result));
   int64_t length = in->ndim ? in->size[d] : 1;
   opd_rows rows = {result->data, in->data, in->numel / length, length, .grad = grad->data};
