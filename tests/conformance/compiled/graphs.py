@@ -136,6 +136,29 @@ def what_the_daemon_lacks_runs_in_pytorch_and_is_named_once(c: opd.Client) -> No
     assert len(heard) == len({*heard}) and {"exp", "sin", "cos"} <= {*ops}
 
 
+@torch.library.custom_op("conformance::in_memory_order", mutates_args=())
+def in_memory_order(x: Tensor) -> Tensor:
+    return x.as_strided([x.numel()], [1]).clone()
+
+
+in_memory_order.register_fake(lambda x: x.new_empty(x.numel()))
+
+
+@check
+def what_runs_in_pytorch_gets_the_strides_of_eager_mode(c: opd.Client) -> None:
+    def function(x: Tensor) -> list[Tensor]:
+        return [
+            in_memory_order(x.T.contiguous().view(3, 4, 1)),
+            in_memory_order(x[:, ::2].clone()),
+            torch.view_as_complex(x[:, 1:].clone()).abs(),
+            torch.rand_like(x.T.contiguous().view(3, 4, 1)) * 0,
+        ]
+
+    x = torch.randn(4, 3)
+    with hearing():
+        same(compiled(function)(x), function(x))
+
+
 @check
 def random_numbers_are_those_of_eager_mode(c: opd.Client) -> None:
     def function(x: Tensor) -> Tensor:

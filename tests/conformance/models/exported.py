@@ -176,6 +176,12 @@ def check_a_branch_on_a_size_is_guarded(client: opd.Client, folder: Path) -> Non
         with refused(opd.FailedPrecondition, "the model was traced for", "x.shape[0]"):
             program(randn(shape))
 
+    model = Of(lambda self, x, n: x + n if n > 1 else x)
+    program = exported(client, folder, model, randn(2), 4, dynamic_shapes=[None, Dim.DYNAMIC])
+    agree(program, model, randn(2), 2)
+    with refused(opd.FailedPrecondition, "n must be at least 2"):
+        program(randn(2), 1)
+
 
 def check_a_model_that_reads_strides(client: opd.Client, folder: Path) -> None:
     model = Of(
@@ -186,19 +192,28 @@ def check_a_model_that_reads_strides(client: opd.Client, folder: Path) -> None:
     with refused(opd.FailedPrecondition, "x.stride(0) must equal 3"):
         program(client.tensor(randn(3, 2)).t())
 
+    def forward(self: Any, x: Tensor) -> Any:
+        normed = functional.group_norm(x.permute(0, 3, 1, 2), 2)  # whose strides the daemon picks
+        return normed.unfold(3, 2, 1), self.part.as_strided([2], [1], 3) + 1
+
+    model, x = Of(forward, part=randn(9)[2:]), randn(2, 3, 3, 4)
+    program = exported(client, folder, model, x, dynamic_shapes=[{0: Dim("n")}])
+    agree(program, model, randn(3, 3, 3, 4), tolerance=1e-4)
+
 
 def check_written_inputs(client: opd.Client, folder: Path) -> None:
     def forward(self: Any, cache: Tensor, total: Tensor, at: Tensor, new: Tensor) -> Any:
         before = total.clone()
         cache.index_copy_(0, at, new)
         total[1:] += cache.sum(0)[1:]
-        return before, cache * 2
+        return before, cache * 2, new.reshape(-1) + cache.reshape(-1)[:3]
 
     model, args = Of(forward), [randn(4, 3), randn(3), torch.tensor([2]), randn(1, 3)]
     program = exported(client, folder, model, *(each.clone() for each in args))
     assert program.schema.count("!") == 2, program.schema
     assert "index_copy_" in calls(program), "the cache is not copied whole"
     handles = [client.tensor(each) for each in args]
+    handles[0] = client.tensor(args[0].T.contiguous()).t()  # not the strides that were traced
     for _ in range(2):
         got, want = [*program(*handles), *handles], [*model(*args), *args]
         torch.testing.assert_close([as_torch(each) for each in got], want)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
@@ -50,9 +50,12 @@ class Aliases:
                 if is_written:
                     self._written |= self._bases[argument]
             self._bases[node] = bases or {node}
-        returned = graph.output_node().all_input_nodes
-        self._returned = {base for node in returned for base in self._bases[node]}
+        self._returned = self.bases_read_by([graph.output_node()])
         self._writes_input = any(base.op == "placeholder" for base in self._written)
+
+    def bases_read_by(self, nodes: Iterable[Node]) -> set[Node]:
+        given = (each for node in nodes for each in node.all_input_nodes)
+        return {base for each in given for base in self._bases[each]}
 
     def is_written(self, node: Node) -> bool:
         return not self._written.isdisjoint(self._bases[node])

@@ -18,11 +18,11 @@ from torch.fx.experimental.symbolic_shapes import has_free_symbols
 from torch.utils._pytree import tree_leaves
 
 from . import _link, _recipes
-from ._decompose import decompositions
+from ._decompose import decompositions, obstacle
 from ._sharing import holds_of_autograd
 from ._simplify import simplify
 from ._split import Split
-from ._stages import Stages
+from ._stages import Stages, is_random
 from ._symbols import Symbols
 
 aten = torch.ops.aten
@@ -84,7 +84,7 @@ def _weights_of(module: GraphModule) -> set[Node]:
     }
 
 
-def _tidy(module: GraphModule) -> None:
+def _tidy(module: GraphModule, ops: Set[str]) -> None:
     graph = module.graph
     for node in graph.find_nodes(op="call_function", target=aten.copy_.default):
         node.replace_all_uses_with(node.args[0])
@@ -95,7 +95,8 @@ def _tidy(module: GraphModule) -> None:
                 node.meta["val"] = node.args[1](*args, **kwargs)
     output = graph.output_node()
     before = list(output.args[0])
-    simplify(module)
+    # What runs in PyTorch may count on eager's strides, as a custom kernel often does.
+    simplify(module, needs_strides=lambda node: bool(obstacle(node, ops)) or is_random(node))
     # Autograd tells results apart by identity, so none may have become another or an input.
     with graph.inserting_before(output):
         after = [
@@ -118,7 +119,7 @@ def _compile(
 ) -> Callable[..., Any]:
     """A backward graph has no `holds`, and no weights: it finds them already shared."""
     weights = set() if holds is None else _weights_of(module)
-    _tidy(module)
+    _tidy(module, ops)
     symbols = Symbols(module.graph)
     stages = Stages(module.graph, ops, symbols, weights)
     for name in sorted(stages.missing - _named):

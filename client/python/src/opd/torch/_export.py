@@ -20,6 +20,7 @@ from ._decompose import decompositions, foreign_trait, unsupported
 from ._guards import add_guards, fixed_shape
 from ._lower import Lowering, kind_of, source_of
 from ._simplify import reads_strides, simplify
+from ._strides import keep_layouts
 from ._text import Names
 from ._weights import PROGRAM_TENSOR, Weights
 
@@ -130,6 +131,7 @@ def _convert(
         if not isinstance(spec.arg, ConstantArgument)
     }
     _restore_writes(exported, ops)
+    keep_layouts(graph)
     add_guards(exported, inputs, dynamic_shapes)
     simplify(module)
     _refuse_unsupported(exported, ops)

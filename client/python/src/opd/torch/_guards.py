@@ -57,7 +57,7 @@ class _Guards:
     def knows(self, expression: Any) -> bool:
         return bool(expression.free_symbols <= self._values.keys())
 
-    def match(self, what: str, value: Proxy, expression: Any) -> None:
+    def match(self, what: str, value: Proxy, expression: Any, is_size: bool) -> None:
         """Requires that `value` is `expression`, which may bring one new symbol."""
         if self.knows(expression):
             wanted = self._evaluate(expression)
@@ -81,7 +81,7 @@ class _Guards:
             value = value // int(step)
         self._values[symbol], self._words[symbol] = value, words
         bounds = self._ranges[symbol]
-        if bounds.lower.is_Integer and bounds.lower not in self._idle_bounds:
+        if bounds.lower.is_Integer and not (is_size and bounds.lower in self._idle_bounds):
             least = self._describe(expression.subs(symbol, bounds.lower))
             self._check(value >= int(bounds.lower), f"{what} must be at least {least}")
         if bounds.upper.is_Integer and bounds.upper < 2**63 - 2:
@@ -118,7 +118,7 @@ def add_guards(exported: ExportedProgram, inputs: Mapping[Node, str], dynamic_sh
                     strides.append((f"{name}.stride({dim})", value, stride))
         sizes.sort(key=lambda each: not _expression(each[2]).is_Symbol)
         for what, value, size in sizes + strides:
-            guards.match(what, value, _expression(size))
+            guards.match(what, value, _expression(size), is_size=value.node not in inputs)
         symbolic = [size for *_, size in sizes if isinstance(size, torch.SymInt)]
         for condition in _assumptions(symbolic[0].node.shape_env) if symbolic else ():
             if guards.knows(condition):

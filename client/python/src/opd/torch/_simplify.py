@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch._ops import OpOverload
+from torch._ops import HigherOrderOperator, OpOverload
 from torch.fx import Graph, GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 
@@ -22,8 +23,9 @@ _TRACING_NOTES = (
 _IDENTITIES = (aten.alias.default, aten.detach.default, aten.lift_fresh.default)
 _COPIES = (aten.clone.default, aten.lift_fresh_copy.default)
 _RESHAPES = (aten.view.default, aten._unsafe_view.default, aten.reshape.default)
-_STRIDE_READERS = (
+STRIDE_READERS = (
     aten.as_strided.default,
+    aten.as_strided_scatter.default,
     aten.sym_stride.int,
     aten.sym_storage_offset.default,
     aten.sym_is_contiguous.default,
@@ -31,11 +33,12 @@ _STRIDE_READERS = (
 
 
 def reads_strides(graph: Graph) -> bool:
-    return any(node.target in _STRIDE_READERS for node in graph.nodes)
+    return any(node.target in STRIDE_READERS for node in graph.nodes)
 
 
-def simplify(module: GraphModule) -> None:
-    """Changes the graph in place. Its inputs, outputs and writes stay as they are."""
+def simplify(module: GraphModule, needs_strides: Callable[[Node], bool] = lambda _: False) -> None:
+    """Changes the graph in place. Its inputs, outputs and writes stay as they are, and so does any
+    copy that is read by a node which `needs_strides` to be as they were traced."""
     graph = module.graph
     for node in list(graph.nodes):
         if node.target in _TRACING_NOTES and not node.users:
@@ -45,7 +48,7 @@ def simplify(module: GraphModule) -> None:
         if isinstance(node.target, OpOverload):
             _recompose(node)
     if not reads_strides(graph):
-        _drop_copies(graph)
+        _drop_copies(graph, needs_strides)
     _drop_identities(graph)
     _group_queries(graph)
     _share_repeats(graph)
@@ -113,21 +116,20 @@ def _is_copy(node: Node) -> bool:
     return all(getattr(before, key) == getattr(after, key) for key in ("dtype", "device", "layout"))
 
 
-def _drop_copies(graph: Graph) -> None:
+def _drop_copies(graph: Graph, needs_strides: Callable[[Node], bool]) -> None:
     """Where nothing writes, a view is as good as a copy. Each `view` there becomes a `reshape`, so
-    that the program takes inputs with other strides than those that it was traced with."""
+    that the program takes inputs with other strides than those that it was traced with. That
+    holds because a functional graph writes only its inputs, and reads no older view afterwards."""
     aliases = Aliases(graph)
-    nodes = [node for node in graph.nodes if node.target in _RESHAPES or _is_copy(node)]
-    if any(node.target is aten.view.default and aliases.may_change(node) for node in nodes):
-        return  # that view must go on finding the strides that it was traced with
-    steady = [n for n in nodes if not aliases.may_change(n) and not aliases.may_change(n.args[0])]
-    for node in steady:
-        source = node.args[0]
+    kept = aliases.bases_read_by([graph.output_node(), *filter(needs_strides, graph.nodes)])
+    for node in list(graph.nodes):
         if node.target in _RESHAPES:
+            source = node.args[0]
             while source.target is aten.reshape.default:
                 source = source.args[0]
             _become(node, aten.reshape.default, source, arguments_of(node).popitem()[1])
-        elif not aliases.is_returned(node):
+        elif _is_copy(node) and node not in kept and not aliases.may_change(node.args[0]):
+            source = node.args[0]
             layout = arguments_of(node).get("memory_format")
             only_reshaped = all(user.target in _RESHAPES for user in node.users)
             if layout in (None, torch.preserve_format) or only_reshaped:
@@ -199,6 +201,8 @@ def _share_repeats(graph: Graph) -> None:
         is_ours = not isinstance(node.target, OpOverload) or node.target.namespace == "aten"
         if node.op != "call_function" or node.is_impure() or not is_ours:
             continue
+        if isinstance(node.target, HigherOrderOperator):
+            continue  # whose body may draw random numbers
         if aliases.is_returned(node) or any(map(aliases.may_change, [node, *node.all_input_nodes])):
             continue
         # As text, 1 differs from 1.0 and True, and 0.0 from -0.0.
