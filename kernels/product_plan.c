@@ -112,7 +112,7 @@ static method choose_method(const opd_product *p, int64_t matrices) {
     return by_rows(p);
   if (!is_float || is_narrow || p->m == 1 ||
       (is_long && p->b.row == size && p->m <= most_rows_in_place(p, true)))
-    return (method){cpu->dots, 4, 4, 32, run, OPD_GEMM_MAX_OUT};
+    return (method){cpu->dots, cpu->vector_bytes == 32 ? 6 : 4, 4, 32, run, OPD_GEMM_MAX_OUT};
   return by_tiles(p, matrices);
 }
 
@@ -212,7 +212,7 @@ bool opd_product_plan_suits_panels(const opd_product *p, const opd_product_plan 
 
 opd_product_plan opd_product_plan_for_panels(const opd_product *p, const opd_product_plan *plan,
                                              int threads) {
-  int64_t width = opd_cpu_gemm->panel_cols;
+  int64_t width = (int64_t)opd_cpu_gemm->panel_cols * (p->m == 1 ? OPD_GEMM_PANEL_STREAMS : 1);
   bool is_widened = p->dtype != OPD_F32 || p->a.col != sum_size(p);
   method how = {
       opd_cpu_gemm->panels, OPD_GEMM_TILE_ROWS, width, OPD_GEMM_BAND_BYTES / sum_size(p), p->k,

@@ -66,6 +66,7 @@ enum {
   OPD_GEMM_BAND_BYTES = 256, /* of a row of sums: how much of b `tiles` packs at once */
   OPD_GEMM_RUN = 512, /* the most steps that a lane adds up in a row, so that sums don't drift */
   OPD_GEMM_DOT_CHAINS = 4,
+  OPD_GEMM_PANEL_STREAMS = 4, /* the panels that a lone row takes at once. See Note [Streams]. */
   OPD_GEMM_PACK_SIDE = 16,
   /* What a block may ask of the scratch, in bytes of the sum type. */
   OPD_GEMM_MAX_A = 1 << 20,   /* m by k */

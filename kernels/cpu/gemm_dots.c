@@ -4,7 +4,7 @@
 
 #include "cpu/gemm_lanes.h"
 
-enum { ROWS = OPD_VEC_REGISTERS / 8, COLS = 4, CHAINS = OPD_GEMM_DOT_CHAINS };
+enum { MOST_ROWS = 4, COLS = 4, CHAINS = OPD_GEMM_DOT_CHAINS };
 
 /* Shorter columns are too little work to pay for storing their totals one by one. */
 enum { LEAST_SPREAD_BYTES = 256 };
@@ -29,6 +29,16 @@ OPD_INLINE vectors vectors_from(vectors v, int64_t index) {
 
 /* Widening float16 is dear, so `a`, which is read again and again, is widened beforehand. */
 OPD_INLINE opd_dtype type_of_a(opd_dtype type) { return type == OPD_F16 ? OPD_F32 : type; }
+
+/* So is bfloat16, unless the CPU multiplies pairs. Each step of it becomes two vectors: the first
+ * of each pair, and the second. */
+OPD_INLINE bool splits_a(opd_dtype type) { return type == OPD_BF16 && !OPD_VEC_HAS_DOT_PAIRS; }
+
+/* The rows of a tile. Three fit in 16 registers only if nothing needs a spare one. */
+OPD_INLINE int rows_of(opd_dtype type) {
+  if (OPD_VEC_BYTES == 32 && (type == OPD_F32 || type == OPD_BF16)) return 3;
+  return OPD_VEC_REGISTERS / 8;
+}
 
 /* How many elements a step takes. */
 OPD_INLINE int64_t step_length(opd_dtype type) {
@@ -100,9 +110,32 @@ OPD_INLINE void store_totals(opd_dtype type, const opd_lanes sums[COLS], char *t
   OPD_UNROLL for (int c = 0; c < COLS; c++) * (float *)(to + c * apart) = totals[c];
 }
 
-OPD_INLINE void step(opd_dtype type, int rows, const char *const a[ROWS], const char *const b[COLS],
-                     int64_t at, int64_t count, opd_lanes sums[ROWS][COLS]) {
-  opd_lanes x[ROWS];
+/* Adds the products of the first or the second of each pair. */
+OPD_INLINE void half_step(bool second, int rows, const char *const a[MOST_ROWS],
+                          const char *const b[COLS], int64_t at, int64_t count,
+                          opd_lanes sums[MOST_ROWS][COLS]) {
+  __asm__ volatile("" ::: "memory"); /* so that b is loaded again, since no register can keep it */
+  opd_lanes x[MOST_ROWS];
+  OPD_UNROLL for (int r = 0; r < rows; r++) {
+    x[r] = opd_vf32_settle(load(OPD_F32, a[r], at + (second ? OPD_VF32_LANES : 0), OPD_VF32_LANES));
+  }
+  OPD_UNROLL for (int c = 0; c < COLS; c++) {
+    opd_lanes y = opd_vf32_settle(opd_lanes_of_pairs(load(OPD_BF16, b[c], at, count), second));
+    OPD_UNROLL for (int r = 0; r < rows; r++) {
+      sums[r][c] = opd_lanes_accumulate_at(r * COLS + c, x[r], y, sums[r][c]);
+    }
+  }
+}
+
+OPD_INLINE void step(opd_dtype type, int rows, const char *const a[MOST_ROWS],
+                     const char *const b[COLS], int64_t at, int64_t count,
+                     opd_lanes sums[MOST_ROWS][COLS]) {
+  if (splits_a(type)) {
+    half_step(false, rows, a, b, at, count, sums);
+    half_step(true, rows, a, b, at, count, sums);
+    return;
+  }
+  opd_lanes x[MOST_ROWS];
   OPD_UNROLL for (int r = 0; r < rows; r++) {
     x[r] = opd_vf32_settle(load(type_of_a(type), a[r], at, count));
   }
@@ -111,7 +144,8 @@ OPD_INLINE void step(opd_dtype type, int rows, const char *const a[ROWS], const 
   OPD_UNROLL for (int c = 0; c < COLS; c++) {
     opd_lanes y = widens_together(type) ? ys[c] : opd_vf32_settle(load(type, b[c], at, count));
     OPD_UNROLL for (int r = 0; r < rows; r++) {
-      sums[r][c] = opd_lanes_accumulate(type, x[r], y, sums[r][c]);
+      sums[r][c] = type == OPD_F32 ? opd_lanes_accumulate_at(r * COLS + c, x[r], y, sums[r][c])
+                                   : opd_lanes_accumulate(type, x[r], y, sums[r][c]);
     }
   }
 }
@@ -126,8 +160,8 @@ typedef struct {
 } tile;
 
 OPD_INLINE void dot_tile(opd_dtype type, int rows, const tile *t) {
-  opd_lanes sums[ROWS][COLS];
-  const char *a[ROWS];
+  opd_lanes sums[MOST_ROWS][COLS];
+  const char *a[MOST_ROWS];
   const char *b[COLS];
   OPD_UNROLL for (int c = 0; c < COLS; c++) b[c] = vector_at(t->bs, c);
   OPD_UNROLL for (int r = 0; r < rows; r++) {
@@ -159,8 +193,8 @@ typedef void tile_loop(const tile *t);
 #define DEFINE_TILES(type)                                              \
   static void one_##type(const tile *t) { dot_tile(OPD_##type, 1, t); } \
   static void two_##type(const tile *t) { dot_tile(OPD_##type, 2, t); } \
-  static void most_##type(const tile *t) { dot_tile(OPD_##type, ROWS, t); }
-#define TILES(type) [OPD_##type] = {one_##type, ROWS > 2 ? two_##type : most_##type, most_##type}
+  static void most_##type(const tile *t) { dot_tile(OPD_##type, rows_of(OPD_##type), t); }
+#define TILES(type) [OPD_##type] = {one_##type, two_##type, most_##type}
 DEFINE_TILES(F16)
 DEFINE_TILES(BF16)
 DEFINE_TILES(F32)
@@ -186,16 +220,34 @@ OPD_INLINE vectors rows_as(opd_dtype type, const opd_gemm_block *b, opd_matrix f
   return (vectors){room, pitch, count};
 }
 
+/* The block's `a`, as `splits_a` describes it, padded with zeros. */
+static vectors split_rows(const opd_gemm_block *b, char *room) {
+  int64_t length = step_length(OPD_BF16);
+  int64_t pitch = opd_lanes_pitch(OPD_F32, opd_round_up(b->k, length));
+  for (int64_t i = 0; i < b->m; i++) {
+    const char *row = b->a.data + i * b->a.row;
+    opd_lanes *to = (opd_lanes *)(room + i * pitch);
+    for (int64_t at = 0, left = b->k; left > 0; at += length, left -= length) {
+      opd_lanes pairs =
+          left >= length ? load(OPD_BF16, row, at, length) : load(OPD_BF16, row, at, left);
+      *to++ = opd_lanes_of_pairs(pairs, false);
+      *to++ = opd_lanes_of_pairs(pairs, true);
+    }
+  }
+  return (vectors){room, pitch, b->m};
+}
+
 /* Multiplies all of `as` by the tile's `bs`. The tiles share the fetching of `next`, so that memory
  * is never idle, and after that they fetch `as` if it is not in the cache yet. */
 OPD_INLINE void dot_columns(opd_dtype type, tile *t, vectors as, vectors next, bool as_are_new) {
-  int64_t share = as.count <= ROWS ? COLS : as.count <= 3 * (int64_t)ROWS ? COLS / 2 : 1;
-  for (int64_t i = 0; i < as.count; i += ROWS, t->to += ROWS * t->to_row) {
+  int64_t rows = rows_of(type);
+  int64_t share = as.count <= rows ? COLS : as.count <= 3 * rows ? COLS / 2 : 1;
+  for (int64_t i = 0; i < as.count; i += rows, t->to += rows * t->to_row) {
     t->as = vectors_from(as, i);
     t->ahead = (vectors){next.data, next.stride, opd_min(share, next.count)};
     if (next.count > 0) next = vectors_from(next, t->ahead.count);
-    if (as_are_new && t->ahead.count == 0 && t->as.count >= 2 * (int64_t)ROWS)
-      t->ahead = (vectors){vector_at(t->as, ROWS), as.stride, ROWS};
+    if (as_are_new && t->ahead.count == 0 && t->as.count >= 2 * rows)
+      t->ahead = (vectors){vector_at(t->as, rows), as.stride, rows};
     tile_loops[type][opd_min(t->as.count, 3) - 1](t);
   }
 }
@@ -205,12 +257,13 @@ void opd_gemm_dots(const opd_gemm_block *b, char *scratch) {
   int64_t sum_size = opd_lanes_size(opd_gemm_sum_type(type));
   opd_matrix sums = {scratch + OPD_SCRATCH_SUMS, opd_lanes_pitch(type, b->n + COLS), sum_size};
   opd_matrix columns = opd_matrix_transposed(b->b);
-  vectors as = rows_as(type_of_a(type), b, b->a, b->m, scratch);
+  vectors as =
+      splits_a(type) ? split_rows(b, scratch) : rows_as(type_of_a(type), b, b->a, b->m, scratch);
   bool in_place = type == b->dtype && columns.col == opd_lanes_size(type);
   int64_t groups = opd_divide_up(b->n, COLS);
   int64_t spread = in_place && b->k * columns.col >= LEAST_SPREAD_BYTES ? groups : 1;
-  bool fetches_near =
-      OPD_VEC_BYTES < 64 && b->m <= ROWS && spread > 1 && columns.row == b->k * columns.col;
+  bool fetches_near = OPD_VEC_BYTES < 64 && b->m <= rows_of(type) && spread > 1 &&
+                      columns.row == b->k * columns.col;
   tile t = {.k = b->k, .to_row = sums.row, .to_col = spread * sum_size};
   for (int64_t group = 0; group < groups; group++) {
     int64_t j = spread > 1 ? group : group * COLS;

@@ -11,8 +11,7 @@ enum {
   SUM = sizeof(float)
 };
 
-/* A lone row takes several panels at once. See Note [Streams]. */
-enum { STREAMS = 4, UNROLL = 4 };
+enum { STREAMS = OPD_GEMM_PANEL_STREAMS, UNROLL = 4 };
 
 /* How far fetching leads a lone strip, shared among its panels. */
 enum { LEAD_BYTES = 1536 };
