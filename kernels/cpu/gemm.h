@@ -7,7 +7,8 @@
  * Note [Streams]: the loops that read b in place read several of its lines at once. They take lines
  * that lie far apart, and follow each with its neighbour, so that every one is part of a long
  * stream. A CPU fetches ahead for one stream in a page: short neighbouring lines, read side by
- * side, come from memory at half the speed.
+ * side, come from memory at half the speed. `rows` alone takes neighbours, since it must add in the
+ * order of panels, and so it fetches short ones as a single stream.
  *
  * Note [Panels]: a constant b may be kept as panels, each as wide as a tile and as long as k, one
  * after the other, with zeros past its last column. They keep b's dtype. Seen as an opd_matrix,
