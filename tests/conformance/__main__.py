@@ -20,7 +20,7 @@ import torch
 
 from harness import Daemon, Peer, RpcError, build_folder
 
-from . import compiled, layers, models, modes, remote
+from . import layers, models, modes, remote
 from .cases import MismatchError
 from .compare import check_cpu, check_meta, expect, expect_same
 from .hint import Values
@@ -36,6 +36,7 @@ LAYERS = {
     "autocast": (layers.check_autocast, 10),
     "modes": (modes.check_modes, 40),
 }
+SLOW = ["smollm2", "compiled_distilgpt2", "compiled_resnet50", "compiled_smollm2"]
 PARTS = ["kernels", *LAYERS, "models"]
 
 
@@ -56,7 +57,7 @@ def parse_options() -> argparse.Namespace:
     add("--opd", type=Path, default=build_folder() / "opd", help="the daemon to test")
     add("--only", action="append", metavar="NAME", help="as in add.out, 'sum*', minilm; repeatable")
     add("--part", action="append", choices=PARTS, help="default: all")
-    add("--slow", action="store_true", help="compile all the real models, and not only one")
+    add("--quick", action="store_true", help="leave out the slowest checks of real models")
     add("--seed", type=int, default=0)
     add("--cases", type=int, default=80, metavar="N", help="per operator (default: %(default)s)")
     add("--case", type=int, metavar="INDEX", help="run this case alone")
@@ -202,7 +203,9 @@ def main() -> int:
         tasks += [partial(check_share, options, job) for job in range(options.jobs)]
     if "models" in options.part:
         names = [name for name in models.checks() if is_selected(name, options.only)]
-        names = [name for name in names if options.slow or name not in compiled.SLOW]
+        if options.quick:
+            print("left out by --quick:", *SLOW, flush=True)
+            names = [name for name in names if name not in SLOW]
         tasks += [partial(models.run, options.opd, options.seed, name) for name in names]
     with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("fork")) as pool:
         counts = [future.result() for future in [pool.submit(task) for task in tasks]]

@@ -15,8 +15,6 @@ import opd
 from . import graphs, process, real, weights  # noqa: F401 (they fill CHECKS)
 from .rig import CHECKS, Check
 
-SLOW = {f"compiled_{name}" for name in ("distilgpt2", "resnet50", "smollm2")}
-
 
 def _run(check: Check, client: opd.Client, folder: Path) -> None:
     torch.compiler.reset()

@@ -1,6 +1,8 @@
 """What a graph may hold, and what comes out of it."""
 
 # mypy: disable-error-code="misc, untyped-decorator"
+import warnings
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -77,9 +79,13 @@ def inputs_and_buffers_may_be_written(c: opd.Client) -> None:
     model, eager = twins(Counter())
     ours = torch.randn(4, 4)
     theirs = ours.clone()
-    for other in slice(2, 4), slice(0, 2):  # the second overlaps the first argument
-        torch.compiler.reset()  # PyTorch has no guard against that
-        same(model(ours[:2, ::2], ours[other]), eager(theirs[:2, ::2], theirs[other]))
+    apart, overlapping = slice(2, 4), slice(0, 2)
+    for turn, other in enumerate([apart, overlapping, overlapping]):
+        if turn == 2:  # until now, it had been compiled for inputs that lie apart
+            torch.compiler.reset()
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            same(model(ours[:2, ::2], ours[other]), eager(theirs[:2, ::2], theirs[other]))
+        assert any("overlap" in str(each.message) for each in caught) == (turn == 1)
         same((ours, model.total), (theirs, eager.total))
 
 

@@ -19,6 +19,7 @@ from torch.utils._pytree import tree_leaves
 
 from . import _link, _recipes
 from ._decompose import decompositions, obstacle
+from ._overlaps import guard_overlaps
 from ._sharing import holds_of_autograd
 from ._simplify import simplify
 from ._split import Split
@@ -44,9 +45,15 @@ def backend(module: GraphModule, inputs: Sequence[Any], **settings: Any) -> Call
     if settings:
         warnings.warn(f"opd: the backend ignores {' and '.join(settings)}", stacklevel=1)
     ops = _link.find().ops
+    writes: list[bool] = []
+
+    def forward(graph: GraphModule, examples: Sequence[Any], holds: int) -> Callable[..., Any]:
+        writes.extend(each.mutates_data for each in TracingContext.get().fw_metadata.input_info)
+        return _compile(graph, examples, ops=ops, holds=holds)
+
     compiler = aot_autograd(
-        inference_compiler=functools.partial(_compile, ops=ops, holds=0),
-        fw_compiler=functools.partial(_compile, ops=ops, holds=holds_of_autograd()),
+        inference_compiler=functools.partial(forward, holds=0),
+        fw_compiler=functools.partial(forward, holds=holds_of_autograd()),
         bw_compiler=functools.partial(_compile, ops=ops, holds=None),
         decompositions=_decompositions(ops),
         keep_inference_input_mutations=True,
@@ -54,7 +61,7 @@ def backend(module: GraphModule, inputs: Sequence[Any], **settings: Any) -> Call
     whole = () if _records_gradients(module) else _WHOLE
     with _override_composite_implicit_decomp(dict.fromkeys(whole, _special_op_to_preserve_cia)):
         compiled: Callable[..., Any] = compiler(module, inputs)
-    return compiled
+    return guard_overlaps(compiled, module, inputs) if any(writes) else compiled
 
 
 @functools.lru_cache(1)
