@@ -24,6 +24,7 @@ enum {
   ALL_SLABS = 512 << 10,
   MOST_SLABS = 16 << 10,
   FEW_CHUNKS = 32,
+  MOST_PACKED_A = 1 << 20, /* in elements; past that, each block of panels packs its own rows */
 };
 
 /* What the choice of a loop implies for the blocks. */
@@ -213,10 +214,11 @@ bool opd_product_plan_suits_panels(const opd_product *p, const opd_product_plan 
 opd_product_plan opd_product_plan_for_panels(const opd_product *p, const opd_product_plan *plan,
                                              int threads) {
   int64_t width = (int64_t)opd_cpu_gemm->panel_cols * (p->m == 1 ? OPD_GEMM_PANEL_STREAMS : 1);
-  bool is_widened = p->dtype != OPD_F32 || p->a.col != sum_size(p);
+  bool packs_a_first =
+      (p->dtype != OPD_F32 || p->a.col != sum_size(p)) && p->m <= MOST_PACKED_A / p->k;
   method how = {
       opd_cpu_gemm->panels, OPD_GEMM_TILE_ROWS, width, OPD_GEMM_BAND_BYTES / sum_size(p), p->k,
-      OPD_GEMM_MAX_OUT,     is_widened};
+      OPD_GEMM_MAX_OUT,     packs_a_first};
   opd_product_plan whole = plan_by(p, how, 1, threads);
   whole.run = plan->k;
   return whole;

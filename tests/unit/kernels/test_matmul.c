@@ -170,6 +170,15 @@ static void a_constant_gives_the_same_bits_as_a_plain_matrix(void **state) {
   }
 }
 
+static void a_constant_takes_an_input_too_large_to_widen_at_once(void **state) {
+  opd_ctx *cx = *state;
+  opd_tensor *input = test_random(cx, OPD_BF16, DIMS(70, 16384), NULL);
+  opd_tensor *weight = test_random(cx, OPD_BF16, DIMS(16384, 130), NULL);
+  opd_tensor *want = call2(cx, "aten::mm", input, weight);
+  opd_tensor *got = call2(cx, "aten::mm", input, frozen(cx, weight));
+  assert_memory_equal(got->data, want->data, opd_tensor_bytes(want));
+}
+
 /* A write behind the constant's back shows whether a call reads it or a copy. */
 static void a_constant_is_packed_once_and_only_where_that_pays(void **state) {
   opd_ctx *cx = *state;
@@ -316,6 +325,7 @@ int main(void) {
       KERNEL_TEST(products_match_their_definition_around_the_borders_of_tiles),
       KERNEL_TEST(products_match_their_definition_across_blocks_rounds_and_slabs),
       KERNEL_TEST(a_constant_gives_the_same_bits_as_a_plain_matrix),
+      KERNEL_TEST(a_constant_takes_an_input_too_large_to_widen_at_once),
       KERNEL_TEST(a_constant_is_packed_once_and_only_where_that_pays),
       KERNEL_TEST(matmul_broadcasts_batches_of_any_layout),
       KERNEL_TEST(linear_adds_its_bias_to_every_row_of_a_scattered_batch),
