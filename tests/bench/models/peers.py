@@ -7,14 +7,17 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import onnx.parser
 import onnxruntime
 import torch
-from onnxruntime.capi.onnxruntime_pybind11_state import InvalidGraph, NotImplemented
+from onnxruntime.capi import onnxruntime_pybind11_state as onnx_errors
 from torch import Tensor
 
 from .cases import PAST, THREADS, Call, Case, first, prepared
 
 INDUCTOR = {"freezing": True, "compile_threads": 1}
+PROVIDERS = ["CPUExecutionProvider"]
+ONNX_TYPES = {torch.float32: "float", torch.bfloat16: "bfloat16"}
 
 
 class Unsupported(Exception):
@@ -74,17 +77,25 @@ def onnx_runtime(case: Case, inputs: tuple[Tensor, ...]) -> list[Call]:
         optimize_for_ort(exported().model)
         exported().save(path)
 
+    need_product(ONNX_TYPES[case.model.dtype])
     texts = sources(case, "onnxscript")
     plain = session_call(prepared(f"{case.row}.onnx", texts, lambda p: exported().save(p)), inputs)
     return [plain, session_call(prepared(f"{case.row} fused.onnx", texts, make_fused), inputs)]
 
 
+def need_product(element: str) -> None:
+    """Asks the runtime before minutes go into an export that it would refuse."""
+    graph = f"product ({element}[4, 4] x) => ({element}[4, 4] y) {{ y = MatMul(x, x) }}"
+    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 20]> {graph}')
+    try:
+        onnxruntime.InferenceSession(model.SerializeToString(), providers=PROVIDERS)
+    except onnx_errors.NotImplemented as error:
+        raise Unsupported(f"it has no product in {element} ({error})") from None
+
+
 def session_call(path: Path, inputs: tuple[Tensor, ...]) -> Call:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = THREADS
-    try:
-        session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
-    except (InvalidGraph, NotImplemented) as error:
-        raise Unsupported(str(error)) from None
+    session = onnxruntime.InferenceSession(path, options, PROVIDERS)
     feed = {about.name: t.numpy() for about, t in zip(session.get_inputs(), inputs, strict=True)}
     return lambda: torch.from_numpy(session.run(None, feed)[0])
