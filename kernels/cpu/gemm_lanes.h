@@ -112,11 +112,11 @@ OPD_INLINE opd_lanes opd_lanes_accumulate_at(int index, opd_lanes a, opd_lanes b
   }
 #define OPD_IN_REGISTERS(w, x, y, z) \
   OPD_IN_REGISTER(w) OPD_IN_REGISTER(x) OPD_IN_REGISTER(y) OPD_IN_REGISTER(z)
-  OPD_IN_REGISTERS(4, 5, 6, 7)
-  OPD_IN_REGISTERS(8, 9, 10, 11)
-  OPD_IN_REGISTERS(12, 13, 14, 15)
+  OPD_IN_REGISTERS(4, 5, 6, 7);
+  OPD_IN_REGISTERS(8, 9, 10, 11);
+  OPD_IN_REGISTERS(12, 13, 14, 15);
 #endif
-      (void) index;
+  (void)index;
   return opd_vf32_accumulate(a, b, sum);
 }
 
