@@ -2,6 +2,7 @@
 
 import argparse
 import ctypes
+from collections.abc import Callable
 from ctypes import c_float, c_void_p
 from functools import partial
 from pathlib import Path
@@ -53,11 +54,17 @@ def gemm(dtype: str, threads: int, daemon: Daemon, options: argparse.Namespace) 
     return {name: workload.flop / seconds for name, seconds in times.items()}
 
 
-def gemv(dtype: str, threads: int, daemon: Daemon, options: argparse.Namespace) -> dict[str, float]:
+def gemv(
+    product: Callable[..., rows.Workload],
+    dtype: str,
+    threads: int,
+    daemon: Daemon,
+    options: argparse.Namespace,
+) -> dict[str, float]:
     """Bytes a second."""
     height = GEMV_BYTES // GEMV_WIDTH // rows.DTYPES[dtype].itemsize
     read = partial(program_figure, options.build / "bench_bandwidth", threads, GEMV_BYTES)
-    with contest.both_sides(rows.linear(1, GEMV_WIDTH, height, dtype), daemon, options) as sides:
+    with contest.both_sides(product(1, GEMV_WIDTH, height, dtype), daemon, options) as sides:
         turns: dict[str, Turn] = {
             "opd": lambda: GEMV_BYTES / median_time(sides[1].blocking),
             "the memory": read,
@@ -78,7 +85,7 @@ def attention_scratch(daemon: Daemon, options: argparse.Namespace) -> int:
 def run(options: argparse.Namespace, report: Report) -> None:
     for threads, label, daemon in contest.daemons(options):
         headings = "Work", "opd", "Against", "Ratio"
-        report.table(contest.title(label, daemon), *headings, first_width=44)
+        report.table(contest.title(label, daemon), *headings, first_width=50)
         if report.wants("attention"):
             scratch = attention_scratch(daemon, options)
             report.row(f"attention at length {ATTENTION[2]}: scratch", megabytes(scratch), "", "")
@@ -86,7 +93,11 @@ def run(options: argparse.Namespace, report: Report) -> None:
             report.target(wanted, megabytes(scratch), met=scratch < MOST_SCRATCH)
         least = {"the peak": LEAST_OF_PEAK, "the memory": LEAST_OF_BANDWIDTH}
         works = [(f"GEMM {dtype}", "GFLOP/s", partial(gemm, dtype)) for dtype in ("fp32", "bf16")]
-        works += [(f"GEMV {dtype}", "GB/s", partial(gemv, dtype)) for dtype in rows.DTYPES]
+        works += [
+            (f"GEMV {dtype} by {product.__name__}", "GB/s", partial(gemv, product, dtype))
+            for product in (rows.linear, rows.mm)
+            for dtype in rows.DTYPES
+        ]
         for work, unit, measure in works:
             if not report.wants(work):
                 continue
