@@ -242,8 +242,10 @@ void opd_registry_drop(opd_registration *registration) {
 static void drop_from(opd_stack *stack) {
   opd_registration *top = LIST_FIRST(stack);
   if (!top || top->built_in) return;
-  for (opd_registration *at; (at = LIST_NEXT(top, in_stack)) && !at->built_in;)
+  for (opd_registration *at = LIST_NEXT(top, in_stack), *next; at && !at->built_in; at = next) {
+    next = LIST_NEXT(at, in_stack);
     opd_registry_drop(at);
+  }
   opd_registry_drop(top);
 }
 

@@ -64,7 +64,7 @@ static void text_comes_back_from_its_bytes(void **state) {
 static void text_as_users_save_it_is_the_same_program(void **state) {
   (void)state;
   static const char *const texts[] = {
-      "\xef\xbb\xbf" HEAD "%y = call f(%x, [1], k=\"a\")\nreturn %y\n",
+      "\xef\xbb\xbfprogram(Tensor x) -> Tensor\n%y = call f(%x, [1], k=\"a\")\nreturn %y\n",
       "program(Tensor x) -> Tensor\r\n%y = call f(%x, [1], k=\"a\")\r\nreturn %y\r\n\r\n",
       "program(Tensor x) -> Tensor\r%y = call f(%x, [1], k=\"a\")\rreturn %y",
       " program ( Tensor x )->Tensor \n\t%y\t=\tcall\tf ( %x , [ +1 ] , k = 'a' ) \nreturn %y\t ",
