@@ -33,6 +33,7 @@ static opd_value list_masked(opd_answer *a, const opd_scope *scope, const opd_op
   opd_keyset allowed = opd_keyset_difference(all, scope->exclude);
   opd_key members[OPD_SLOT_COUNT];
   opd_value masked = OPD_EMPTY_LIST;
+  if (op->body) return masked; /* a program runs whatever the keys */
   for (size_t i = opd_keyset_members(all, members); i-- > 0;) {
     opd_key key = members[i];
     opd_device device = opd_key_device(key);

@@ -312,3 +312,8 @@ def test_bytes_and_text_load_alike_up_to_the_limit(peer):
     assert peer.ask("assemble", text=peer.ask("disassemble", name=op)) == code
     with refused(Code.RESOURCE_EXHAUSTED, "--max-program"):
         load(peer, UNARY, "#" * 1024, "return %x")
+
+
+def test_explain_says_that_no_key_has_a_part_in_calling_a_program(peer):
+    told = peer.ask("explain", op=load(peer, UNARY, "return %x"), args=[[1]])
+    assert ([step["key"] for step in told["kernels"]], told["masked"]) == (["Program"], [])
