@@ -5,6 +5,7 @@
 #include "layout.h"
 #include "overlap.h"
 #include "promote.h"
+#include "temporary.h"
 #include "walk.h"
 
 typedef struct {
@@ -82,18 +83,6 @@ static opd_status take_snapshot(opd_ctx *cx, const opd_tensor *t, opd_tensor **s
   return opd_copy_fresh(cx, *snapshot, t);
 }
 
-typedef struct {
-  const char *a, *b;
-  bool differ;
-} comparison;
-
-static void compare_bytes(void *arg, int64_t begin, int64_t end, void *scratch) {
-  (void)scratch;
-  comparison *c = arg;
-  if (memcmp(c->a + begin, c->b + begin, (size_t)(end - begin)) != 0)
-    __atomic_store_n(&c->differ, true, __ATOMIC_RELAXED);
-}
-
 /* Refuses contiguous `values` that would not read back from a tensor with the strides of `out`. */
 static opd_status rehearse(opd_ctx *cx, const char *name, const opd_tensor *out,
                            const opd_tensor *values) {
@@ -103,12 +92,11 @@ static opd_status rehearse(opd_ctx *cx, const char *name, const opd_tensor *out,
   if (status == OPD_OK) status = new_like(cx, out, NULL, &read_back);
   if (status == OPD_OK) status = opd_copy_fresh(cx, trial, values);
   if (status == OPD_OK) status = opd_copy_fresh(cx, read_back, trial);
-  comparison c = {values->data, read_back ? read_back->data : NULL};
-  if (status == OPD_OK)
-    status = opd_parallel(cx, (int64_t)opd_tensor_bytes(out), 1 << 17, compare_bytes, &c);
+  bool same = false;
+  if (status == OPD_OK) status = opd_same_bytes(cx, values, read_back, &same);
   opd_tensor_release(trial);
   opd_tensor_release(read_back);
-  if (status != OPD_OK || !c.differ) return status;
+  if (status != OPD_OK || same) return status;
   return opd_bad_argument(cx->err, name,
                           "elements that share memory (shape %s, strides %s) would get "
                           "different values: clone it first",

@@ -16,6 +16,25 @@ opd_status opd_zeros(opd_ctx *cx, opd_dtype dtype, size_t ndim, const int64_t *s
 }
 
 typedef struct {
+  const char *a, *b;
+  bool differ;
+} comparison;
+
+static void compare_bytes(void *arg, int64_t begin, int64_t end, void *scratch) {
+  (void)scratch;
+  comparison *c = arg;
+  if (memcmp(c->a + begin, c->b + begin, (size_t)(end - begin)) != 0)
+    __atomic_store_n(&c->differ, true, __ATOMIC_RELAXED);
+}
+
+opd_status opd_same_bytes(opd_ctx *cx, const opd_tensor *a, const opd_tensor *b, bool *same) {
+  comparison c = {a->data, b->data};
+  OPD_TRY(opd_parallel(cx, (int64_t)opd_tensor_bytes(a), 1 << 17, compare_bytes, &c));
+  *same = !c.differ;
+  return OPD_OK;
+}
+
+typedef struct {
   opd_work *work;
   void *arg;
   int64_t start;

@@ -1,6 +1,5 @@
 /* The instructions that stop a run whose premises don't hold, and undo what it has done. */
 #include <inttypes.h>
-#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -50,17 +49,6 @@ static shown show(const opd_value *x) {
 
 /* Comparing */
 
-typedef struct {
-  const char *a, *b;
-  atomic_bool differ;
-} comparison;
-
-static void compare_bytes(void *arg, int64_t begin, int64_t end, void *scratch) {
-  (void)scratch;
-  comparison *c = arg;
-  if (memcmp(c->a + begin, c->b + begin, (size_t)(end - begin)) != 0) c->differ = true;
-}
-
 static opd_status packed(opd_ctx *cx, const opd_tensor *t, opd_tensor **out) {
   if (!opd_tensor_is_contiguous(t)) return opd_packed_copy(cx, t, t->dtype, out);
   *out = opd_tensor_retain(t);
@@ -70,7 +58,6 @@ static opd_status packed(opd_ctx *cx, const opd_tensor *t, opd_tensor **out) {
 /* A batched tensor has no one value, so it equals nothing. */
 static opd_status compare_tensors(opd_ctx *cx, const opd_tensor *a, const opd_tensor *b,
                                   bool *same) {
-  enum { PIECE = 256 << 10 };
   *same = a->dtype == b->dtype && a->ndim == b->ndim && !opd_batched_of(a) && !opd_batched_of(b) &&
           (a->device == OPD_META) == (b->device == OPD_META) &&
           memcmp(a->size, b->size, (size_t)a->ndim * sizeof *a->size) == 0;
@@ -80,10 +67,7 @@ static opd_status compare_tensors(opd_ctx *cx, const opd_tensor *a, const opd_te
   OPD_TEMPORARY opd_tensor *y = NULL;
   OPD_TRY(packed(&host.cx, a, &x));
   OPD_TRY(packed(&host.cx, b, &y));
-  comparison c = {x->data, y->data};
-  OPD_TRY(opd_parallel(cx, (int64_t)opd_tensor_bytes(x), PIECE, compare_bytes, &c));
-  *same = !c.differ;
-  return OPD_OK;
+  return opd_same_bytes(cx, x, y, same);
 }
 
 /* Two floats must agree in every bit, so that NaN is itself and -0.0 is not 0.0. With `open`, None
