@@ -35,7 +35,7 @@ static opd_status publish(const char *flag, opd_error *err) {
 }
 
 static opd_status serve(const opd_options *options, opd_error *err) {
-  OPD_TRY(opd_runtime_start(options->threads, err));
+  OPD_TRY(opd_runtime_start((int)options->threads, err));
   OPD_TRY(opd_builtins_register(opd_builtin_families, err));
   OPD_TRY(opd_layers_register(err));
   for (int i = 0; i < options->library_count; i++)

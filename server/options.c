@@ -14,27 +14,6 @@
 #include "spin.h"
 
 enum { MAX_THREADS = 1024, SPARE_DESCRIPTORS = 32 };
-enum { SOCKET = 256, THREADS, CAPABILITY, POLL, LOAD, MODEL, VERSION, FIRST_LIMIT, HELP = 'h' };
-
-static void print_help(const opd_options *defaults) {
-  printf(
-      "usage: opd [OPTION]...\n"
-      "Runs PyTorch's operators for other processes, until SIGTERM or SIGINT.\n\n"
-      "  --socket PATH                default: $OPD_SOCKET, else $XDG_RUNTIME_DIR/opd.sock,\n"
-      "                               else opd-UID/opd.sock in the temporary directory\n"
-      "  --threads N                  threads for large operators (%d)\n"
-      "  --cpu-capability NAME        portable; avx2, avx512 or avx512_bf16 on x86-64; neon on\n"
-      "                               64-bit Arm (the best one here)\n"
-      "  --poll-us N                  microseconds to poll before sleeping; 0 for none (%zu)\n"
-      "  --load FILE                  register the kernels of a library; repeatable\n"
-      "  --model NAME=PATH            publish a model file; repeatable\n"
-      "  --help, --version\n\n"
-      "Limits. BYTES may end in K, M, G or T, which are powers of 1024.\n",
-      defaults->threads, defaults->poll_us);
-  for (const opd_limit_row *row = opd_limit_rows; row < opd_limit_rows + OPD_LIMIT_COUNT; row++)
-    printf("  --%s %-*s%s (%zu)\n", row->flag, 26 - (int)strlen(row->flag), row->unit, row->what,
-           *row->value);
-}
 
 /* The power of two that a suffix such as "G" or "GiB" stands for, or -1. */
 static int scale_of(const char *suffix) {
@@ -45,51 +24,118 @@ static int scale_of(const char *suffix) {
   return 10 * (int)(letter - letters + 1);
 }
 
-static opd_status read_number(const char *flag, const char *text, bool bytes, size_t least,
-                              size_t most, size_t *out, opd_error *err) {
+static opd_status read_number(const char *text, bool bytes, size_t least, size_t most, size_t *out,
+                              opd_error *err) {
   char *end;
   errno = 0;
   unsigned long long number = strtoull(text, &end, 10);
   int scale = bytes || !*end ? scale_of(end) : -1;
   if (!isdigit((unsigned char)*text) || errno || scale < 0 || number < least ||
       number > most >> scale)
-    return opd_invalid(err, "--%s: expected a whole number from %zu to %zu%s, got '%s'", flag,
-                       least, most, bytes ? ", which may end in K, M, G or T" : "", text);
+    return opd_invalid(err, "expected a whole number from %zu to %zu%s, got '%s'", least, most,
+                       bytes ? ", which may end in K, M, G or T" : "", text);
   *out = (size_t)number << scale;
   return OPD_OK;
 }
 
-static opd_status apply(int option, const char *value, opd_options *out, opd_error *err) {
-  size_t threads;
-  switch (option) {
-    case SOCKET: out->socket = value; return OPD_OK;
-    case CAPABILITY: out->cpu_capability = value; return OPD_OK;
-    case THREADS:
-      OPD_TRY(read_number("threads", value, false, 1, MAX_THREADS, &threads, err));
-      out->threads = (int)threads;
-      return OPD_OK;
-    case POLL: return read_number("poll-us", value, false, 0, OPD_SPIN_MAX_US, &out->poll_us, err);
-    case LOAD:
-      if (out->library_count == OPD_MAX_LIBRARIES)
-        return opd_invalid(err, "--load: past the limit of %d libraries", OPD_MAX_LIBRARIES);
-      out->libraries[out->library_count++] = value;
-      return OPD_OK;
-    case MODEL:
-      if (!strchr(value, '='))
-        return opd_invalid(err, "--model: expected NAME=PATH, got '%s'", value);
-      if (out->model_count == OPD_MAX_MODELS)
-        return opd_invalid(err, "--model: past the limit of %d models", OPD_MAX_MODELS);
-      out->models[out->model_count++] = value;
-      return OPD_OK;
-    case HELP: print_help(out); break;
-    case VERSION: puts("opd " OPD_VERSION); break;
-    default: {
-      const opd_limit_row *row = &opd_limit_rows[option - FIRST_LIMIT];
-      return read_number(row->flag, value, strcmp(row->unit, "BYTES") == 0, 1, row->most,
-                         row->value, err);
-    }
+/* Flags other than limits */
+
+#define READER(name) static opd_status name(const char *value, opd_options *out, opd_error *err)
+
+READER(read_socket) {
+  (void)err;
+  out->socket = value;
+  return OPD_OK;
+}
+
+READER(read_capability) {
+  (void)err;
+  out->cpu_capability = value;
+  return OPD_OK;
+}
+
+READER(read_threads) { return read_number(value, false, 1, MAX_THREADS, &out->threads, err); }
+READER(read_poll) { return read_number(value, false, 0, OPD_SPIN_MAX_US, &out->poll_us, err); }
+
+READER(read_library) {
+  if (out->library_count == OPD_MAX_LIBRARIES)
+    return opd_invalid(err, "past the limit of %d libraries", OPD_MAX_LIBRARIES);
+  out->libraries[out->library_count++] = value;
+  return OPD_OK;
+}
+
+READER(read_model) {
+  if (!strchr(value, '=')) return opd_invalid(err, "expected NAME=PATH, got '%s'", value);
+  if (out->model_count == OPD_MAX_MODELS)
+    return opd_invalid(err, "past the limit of %d models", OPD_MAX_MODELS);
+  out->models[out->model_count++] = value;
+  return OPD_OK;
+}
+
+_Static_assert(OPD_SPIN_DEFAULT_US == 200, "the help states it");
+
+/* clang-format off */
+static const struct {
+  const char *name;
+  const char *unit;
+  opd_status (*read)(const char *value, opd_options *out, opd_error *err);
+  const char *help; /* a newline starts another line of it */
+} flags[] = {
+    {"socket", "PATH", read_socket,
+     "default: $OPD_SOCKET, else $XDG_RUNTIME_DIR/opd.sock,\n"
+     "else opd-UID/opd.sock in the temporary directory"},
+    {"threads", "N", read_threads, "threads for large operators (one for each CPU)"},
+    {"cpu-capability", "NAME", read_capability,
+     "portable; avx2, avx512 or avx512_bf16 on x86-64; neon on\n"
+     "64-bit Arm (the best one here)"},
+    {"poll-us", "N", read_poll,
+     "microseconds to poll before sleeping; 0 for none (200)"},
+    {"load", "FILE", read_library, "register the kernels of a library; repeatable"},
+    {"model", "NAME=PATH", read_model, "publish a model file; repeatable"},
+};
+/* clang-format on */
+
+enum { FLAG_COUNT = sizeof flags / sizeof *flags };
+enum { HELP = 'h', VERSION = 256, FIRST_FLAG, FIRST_LIMIT = FIRST_FLAG + FLAG_COUNT };
+
+static void print_flag(const char *name, const char *unit, const char *help) {
+  enum { COLUMN = 31 };
+  printf("  --%s %-*s", name, COLUMN - 5 - (int)strlen(name), unit);
+  for (const char *end; (end = strchr(help, '\n')); help = end + 1)
+    printf("%.*s\n%*s", (int)(end - help), help, COLUMN, "");
+  (void)fputs(help, stdout);
+}
+
+static void print_help(void) {
+  puts(
+      "usage: opd [OPTION]...\n"
+      "Runs PyTorch's operators for other processes, until SIGTERM or SIGINT.\n");
+  for (int i = 0; i < FLAG_COUNT; i++) {
+    print_flag(flags[i].name, flags[i].unit, flags[i].help);
+    putchar('\n');
   }
-  out->answered = true;
+  puts("  --help, --version\n\nLimits. BYTES may end in K, M, G or T, which are powers of 1024.");
+  for (const opd_limit_row *row = opd_limit_rows; row < opd_limit_rows + OPD_LIMIT_COUNT; row++) {
+    print_flag(row->flag, row->unit, row->what);
+    printf(" (%zu)\n", *row->value);
+  }
+}
+
+static opd_status apply(int option, const char *value, opd_options *out, opd_error *err) {
+  if (option >= FIRST_LIMIT) {
+    const opd_limit_row *row = &opd_limit_rows[option - FIRST_LIMIT];
+    bool bytes = strcmp(row->unit, "BYTES") == 0;
+    OPD_TRY_AT(read_number(value, bytes, 1, row->most, row->value, err), err, "--%s", row->flag);
+  } else if (option >= FIRST_FLAG) {
+    int i = option - FIRST_FLAG;
+    OPD_TRY_AT(flags[i].read(value, out, err), err, "--%s", flags[i].name);
+  } else {
+    if (option == HELP)
+      print_help();
+    else
+      puts("opd " OPD_VERSION);
+    out->answered = true;
+  }
   return OPD_OK;
 }
 
@@ -106,26 +152,19 @@ static void fit_descriptors(void) {
 opd_status opd_options_read(int argc, char **argv, opd_options *out, opd_error *err) {
   opd_machine machine = opd_machine_probe();
   opd_machine_apply_cgroups(&machine, "");
-  *out = (opd_options){.threads = machine.cpus < MAX_THREADS ? machine.cpus : MAX_THREADS,
+  *out = (opd_options){.threads = machine.cpus < MAX_THREADS ? (size_t)machine.cpus : MAX_THREADS,
                        .poll_us = OPD_SPIN_DEFAULT_US};
   opd_limit.max_memory = machine.memory / 2;
   opd_limit.max_snapshot_memory = machine.memory / 4;
   opd_limit.max_segment_memory = machine.memory / 4; /* even reading a hole fills it */
 
-  enum { PLAIN = 8 };
-  struct option options[PLAIN + OPD_LIMIT_COUNT + 1] = {
-      {"socket", required_argument, NULL, SOCKET},
-      {"threads", required_argument, NULL, THREADS},
-      {"cpu-capability", required_argument, NULL, CAPABILITY},
-      {"poll-us", required_argument, NULL, POLL},
-      {"load", required_argument, NULL, LOAD},
-      {"model", required_argument, NULL, MODEL},
-      {"help", no_argument, NULL, HELP},
-      {"version", no_argument, NULL, VERSION},
-  };
+  struct option options[2 + FLAG_COUNT + OPD_LIMIT_COUNT + 1] = {
+      {"help", no_argument, NULL, HELP}, {"version", no_argument, NULL, VERSION}};
+  struct option *next = options + 2;
+  for (int i = 0; i < FLAG_COUNT; i++)
+    *next++ = (struct option){flags[i].name, required_argument, NULL, FIRST_FLAG + i};
   for (int i = 0; i < OPD_LIMIT_COUNT; i++)
-    options[PLAIN + i] =
-        (struct option){opd_limit_rows[i].flag, required_argument, NULL, FIRST_LIMIT + i};
+    *next++ = (struct option){opd_limit_rows[i].flag, required_argument, NULL, FIRST_LIMIT + i};
 
   for (int option;
        !out->answered && (option = getopt_long(argc, argv, ":h", options, NULL)) != -1;) {

@@ -16,7 +16,7 @@ typedef struct {
   int library_count;
   const char *models[OPD_MAX_MODELS]; /* each NAME=PATH */
   int model_count;
-  int threads;
+  size_t threads;
   size_t poll_us;
   bool answered; /* --help or --version has been printed, and there is nothing more to do */
 } opd_options;
