@@ -10,6 +10,7 @@
 #include <sys/queue.h>
 
 #include "asan.h"
+#include "limit.h"
 #include "pages.h"
 
 enum { RED_ZONE = OPD_ASAN ? 64 : 0 };
@@ -42,7 +43,7 @@ typedef struct block {
 
 struct opd_allocator {
   size_t limit;
-  const char *flag;
+  const opd_limit_row *row;
   size_t used;
   size_t cached; /* the lengths of the blocks in `by_age`, and `dying_length` */
   size_t mappings;
@@ -140,11 +141,13 @@ static block *take_fresh(opd_allocator *a, size_t size, size_t size_class, size_
 
 opd_status opd_allocator_take(opd_allocator *allocator, size_t size, opd_storage **out,
                               opd_error *err) {
-  if (size > allocator->limit - allocator->used)
-    return opd_fail(err, OPD_RESOURCE_EXHAUSTED,
-                    "out of memory: %zu bytes more, with %zu in use, would pass the limit of %zu "
-                    "bytes (%s)",
-                    size, allocator->used, allocator->limit, allocator->flag);
+  if (size > allocator->limit - allocator->used) {
+    opd_limit_refuse(
+        err, allocator->row, OPD_RESOURCE_EXHAUSTED,
+        "out of memory: %zu bytes more, with %zu in use, would pass the limit of %zu bytes", size,
+        allocator->used, allocator->limit);
+    return OPD_RESOURCE_EXHAUSTED;
+  }
   if (size > INT64_MAX / 2) return opd_no_memory(err);
   size_t capacity;
   size_t size_class = classify(size + RED_ZONE, &capacity);
@@ -182,7 +185,7 @@ opd_allocator *opd_allocator_new(size_t limit, const char *flag) {
   opd_allocator *allocator = calloc(1, sizeof *allocator);
   if (!allocator) return NULL;
   allocator->limit = limit;
-  allocator->flag = flag;
+  allocator->row = opd_limit_find(flag);
   TAILQ_INIT(&allocator->by_age);
   return allocator;
 }

@@ -8,7 +8,7 @@
 
 typedef struct opd_allocator opd_allocator;
 
-/* Live and cached bytes together stay within `limit`. A refusal names `flag`, which is borrowed.
+/* Live and cached bytes together stay within `limit`. A refusal names `flag`, a limit's.
  * NULL if memory ran out. */
 opd_allocator *opd_allocator_new(size_t limit, const char *flag);
 void opd_allocator_free(opd_allocator *allocator); /* after all its storages; NULL is fine */

@@ -3,6 +3,7 @@
 #define OPD_MESSAGE_H
 
 #include "arena.h"
+#include "limit.h"
 
 /* What `info` reports as `protocol`. */
 enum { OPD_PROTOCOL = 1 };
@@ -25,20 +26,21 @@ typedef struct {
 enum { OPD_MAX_NESTING = 32 }; /* as in msgpack-c's own reader */
 
 static inline opd_status opd_message_too_large(size_t max_bytes, opd_error *err) {
-  return opd_fail(err, OPD_RESOURCE_EXHAUSTED,
-                  "the message is past the limit of %zu bytes (--max-message)", max_bytes);
+  return opd_refuse(err, max_message, OPD_RESOURCE_EXHAUSTED,
+                    "the message is past the limit of %zu bytes", max_bytes);
 }
 
 static inline opd_status opd_message_too_many(size_t max_values, opd_error *err) {
-  return opd_fail(err, OPD_RESOURCE_EXHAUSTED,
-                  "the message is past the limit of %zu values (--max-values); send a large "
-                  "tensor as binary data",
-                  max_values);
+  return opd_refuse(err, max_values, OPD_RESOURCE_EXHAUSTED,
+                    "the message is past the limit of %zu values; send a large "
+                    "tensor as binary data",
+                    max_values);
 }
 
 static inline opd_status opd_message_too_deep(opd_error *err) {
-  return opd_fail(err, OPD_RESOURCE_EXHAUSTED,
-                  "the message is past the limit of %d levels of nesting", OPD_MAX_NESTING);
+  return opd_refuse(err, max_nesting, OPD_RESOURCE_EXHAUSTED,
+                    "the message is past the limit of %zu levels of nesting",
+                    opd_limit.max_nesting);
 }
 
 #endif

@@ -49,7 +49,7 @@ static opd_status refuse_size(const opd_rpc_reader *reader, opd_error *err) {
 static inline bool nest(opd_rpc_reader *reader, uint64_t outer) {
   uint8_t depth = reader->at.depth;
   while (depth && reader->closes_at[depth - 1] > outer) depth--;
-  if (depth == OPD_MAX_NESTING) return false;
+  if (depth == opd_limit.max_nesting) return false;
   reader->closes_at[depth] = outer;
   reader->at.depth = depth + 1;
   return true;
@@ -253,7 +253,7 @@ static size_t least(size_t a, size_t b) { return a < b ? a : b; }
 /* Gives the arena of the message that `input` starts with, if that is short, whole and within the
  * limits. Else NULL. An object takes a byte at least, which bounds what an attempt can waste. */
 static opd_arena *unpack_short(const opd_rpc_reader *reader, opd_bytes input, opd_unpacked *out) {
-  if (reader->at.size) return NULL;
+  if (reader->at.size || opd_limit.max_nesting < OPD_MAX_NESTING) return NULL;
   size_t len = least(least(input.len, reader->max_bytes), SHORT_MESSAGE);
   opd_arena *arena = opd_arena_new();
   char *bytes = arena ? opd_arena_string(arena, input.at, len) : NULL;

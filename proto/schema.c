@@ -2,6 +2,7 @@
 #include <locale.h>
 #include <stdlib.h>
 
+#include "limit.h"
 #include "schema_parts.h"
 
 /* The arguments or the returns, while they are read. */
@@ -50,8 +51,8 @@ static opd_status parse_default(opd_schema_parser *p, argument_list *list, opd_a
 
 static opd_status parse_argument(opd_schema_parser *p, argument_list *list) {
   if (list->count == OPD_MAX_ARGUMENTS)
-    return opd_fail(p->err, OPD_RESOURCE_EXHAUSTED, "more than the limit of %d %s",
-                    OPD_MAX_ARGUMENTS, list->returns ? "returns" : "arguments");
+    return opd_refuse(p->err, max_arguments, OPD_RESOURCE_EXHAUSTED, "more than the limit of %d %s",
+                      OPD_MAX_ARGUMENTS, list->returns ? "returns" : "arguments");
   opd_aliasing *aliasing = &list->aliasing[list->count];
   opd_argument *arg = &list->items[list->count++];
   *aliasing = (opd_aliasing){0};
@@ -157,8 +158,8 @@ static opd_status parse_schema(opd_schema_parser *p, argument_list lists[2], opd
 
 opd_status opd_schema_parse(const char *text, size_t len, opd_schema **out, opd_error *err) {
   if (len > OPD_MAX_SCHEMA_SIZE)
-    return opd_fail(err, OPD_RESOURCE_EXHAUSTED, "a schema of %zu bytes is over the limit of %d",
-                    len, OPD_MAX_SCHEMA_SIZE);
+    return opd_refuse(err, max_schema, OPD_RESOURCE_EXHAUSTED,
+                      "a schema of %zu bytes is over the limit of %d", len, OPD_MAX_SCHEMA_SIZE);
   opd_schema_parser p = {.arena = opd_arena_new(), .err = err};
   argument_list *lists = malloc(2 * sizeof *lists);
   /* libopd's host program may have chosen a locale that writes 0.5 as 0,5. */

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "limit.h"
 #include "schema_parts.h"
 
 opd_status opd_schema_format(opd_schema_parser *p, const char **out, const char *format, ...) {
@@ -118,8 +119,8 @@ opd_status opd_schema_print(opd_schema *schema, opd_error *err) {
   if (fclose(out) == 0 && whole && text) schema->text = opd_arena_string(schema->arena, text, len);
   free(text);
   if (len > OPD_MAX_SCHEMA_SIZE)
-    return opd_fail(err, OPD_RESOURCE_EXHAUSTED,
-                    "a schema that prints as %zu bytes is over the limit of %d", len,
-                    OPD_MAX_SCHEMA_SIZE);
+    return opd_refuse(err, max_schema, OPD_RESOURCE_EXHAUSTED,
+                      "a schema that prints as %zu bytes is over the limit of %d", len,
+                      OPD_MAX_SCHEMA_SIZE);
   return schema->text ? OPD_OK : opd_no_memory(err);
 }

@@ -1,4 +1,5 @@
 /* The schema of a batching rule, in which each tensor is followed by its batch dimension. */
+#include "limit.h"
 #include "schema_parts.h"
 
 static const opd_type dim = {OPD_TYPE_INT, .text = "int", .annotation = ""};
@@ -37,9 +38,9 @@ static opd_status pair_up(opd_schema_parser *p, const opd_schema *schema,
     if (*item->name) OPD_TRY(opd_schema_format(p, &bdim->name, "%s_bdim", item->name));
   }
   if (len > OPD_MAX_ARGUMENTS)
-    return opd_fail(p->err, OPD_RESOURCE_EXHAUSTED,
-                    "a batching rule would be past the limit of %d arguments or returns",
-                    OPD_MAX_ARGUMENTS);
+    return opd_refuse(p->err, max_arguments, OPD_RESOURCE_EXHAUSTED,
+                      "a batching rule would be past the limit of %d arguments or returns",
+                      OPD_MAX_ARGUMENTS);
   *items = pairs;
   *count = len;
   return OPD_OK;

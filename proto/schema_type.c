@@ -1,6 +1,7 @@
 /* Types, as in `Tensor(a!)?[]`, and their alias annotations. */
 #include <stdlib.h>
 
+#include "limit.h"
 #include "schema_parts.h"
 
 static const opd_type nothing = {OPD_TYPE_OPAQUE, NULL, 0, "NoneType", ""};
@@ -38,8 +39,8 @@ static opd_status add_set(opd_alias_sets *sets, opd_bytes name, opd_error *err) 
   while (at < sets->count && compare_sets(sets->names[at], name) < 0) at++;
   if (at < sets->count && compare_sets(sets->names[at], name) == 0) return OPD_OK;
   if (sets->count == OPD_MAX_ALIAS_SETS)
-    return opd_fail(err, OPD_RESOURCE_EXHAUSTED, "a type has more than the limit of %d alias sets",
-                    OPD_MAX_ALIAS_SETS);
+    return opd_refuse(err, max_alias_sets, OPD_RESOURCE_EXHAUSTED,
+                      "a type has more than the limit of %d alias sets", OPD_MAX_ALIAS_SETS);
   memmove(&sets->names[at + 1], &sets->names[at], (sets->count++ - at) * sizeof name);
   sets->names[at] = name;
   return OPD_OK;
@@ -106,8 +107,8 @@ static opd_status parse_annotation(opd_schema_parser *p, opd_aliasing *aliasing,
 static opd_status new_type(opd_schema_parser *p, int depth, opd_type_kind kind,
                            const opd_type *element, opd_type **out) {
   if (depth > OPD_MAX_TYPE_DEPTH)
-    return opd_fail(p->err, OPD_RESOURCE_EXHAUSTED, "a type nests deeper than the limit of %d",
-                    OPD_MAX_TYPE_DEPTH);
+    return opd_refuse(p->err, max_type_depth, OPD_RESOURCE_EXHAUSTED,
+                      "a type nests deeper than the limit of %d", OPD_MAX_TYPE_DEPTH);
   *out = opd_arena_alloc(p->arena, 1, sizeof **out);
   if (!*out) return opd_no_memory(p->err);
   **out = (opd_type){.kind = kind, .element = element, .text = "", .annotation = ""};
@@ -193,8 +194,8 @@ static opd_status parse_size(opd_schema_parser *p, int *size) {
     if (digit < 0 || digit > 9) return opd_scan_fail(&p->scan, "a whole number");
     *size = *size * 10 + digit;
     if (*size > OPD_MAX_FIXED_SIZE)
-      return opd_fail(p->err, OPD_RESOURCE_EXHAUSTED, "a list's size is over the limit of %d",
-                      OPD_MAX_FIXED_SIZE);
+      return opd_refuse(p->err, max_list_size, OPD_RESOURCE_EXHAUSTED,
+                        "a list's size is over the limit of %d", OPD_MAX_FIXED_SIZE);
   }
   opd_scan_next(&p->scan);
   return OPD_OK;

@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "keyset.h"
+#include "limit.h"
 #include "opd/kernel.h"
 #include "spare.h"
 
@@ -95,8 +96,9 @@ static opd_status describe(opd_dtype dtype, opd_device device, size_t ndim, cons
   if (dtype <= OPD_NO_DTYPE || dtype >= OPD_DTYPE_END) return opd_invalid(err, "unknown dtype");
   if (device <= OPD_NO_DEVICE || device >= OPD_DEVICE_END)
     return opd_invalid(err, "unknown device");
-  if (ndim > OPD_MAX_DIMS)
-    return opd_invalid(err, "%zu dimensions are past the limit of %d", ndim, OPD_MAX_DIMS);
+  if (ndim > opd_limit.max_rank)
+    return opd_refuse(err, max_rank, OPD_INVALID_ARGUMENT,
+                      "%zu dimensions are past the limit of %zu", ndim, opd_limit.max_rank);
   if (offset < 0) return opd_invalid(err, "negative offset %" PRId64, offset);
   opd_tensor *t = opd_spare_take(sizeof *t);
   if (!t) return opd_no_memory(err);

@@ -5,6 +5,7 @@
 #include "coerce.h"
 #include "element.h"
 #include "keyset.h"
+#include "limit.h"
 
 /* Inline tensors */
 
@@ -38,8 +39,9 @@ typedef struct {
 static opd_status read_dims(const opd_value *value, int64_t *dims, size_t *ndim, opd_error *err) {
   if (value->kind != OPD_VALUE_LIST) return opd_coerce_refuse("a list of ints", value, err);
   *ndim = value->list.len;
-  if (*ndim > OPD_MAX_DIMS)
-    return opd_invalid(err, "%zu dimensions are past the limit of %d", *ndim, OPD_MAX_DIMS);
+  if (*ndim > opd_limit.max_rank)
+    return opd_refuse(err, max_rank, OPD_INVALID_ARGUMENT,
+                      "%zu dimensions are past the limit of %zu", *ndim, opd_limit.max_rank);
   for (size_t d = 0; d < *ndim; d++)
     if (!opd_coerce_int(&value->list.at[d], &dims[d]))
       return opd_coerce_refuse("an int", &value->list.at[d], err);
@@ -203,8 +205,9 @@ static opd_status read_nested(opd_ctx *cx, const opd_value *value, const header 
   header *h = &n.shape;
   for (const opd_value *at = value; at && at->kind == OPD_VALUE_LIST;
        at = at->list.len ? at->list.at : NULL) {
-    if (h->ndim == OPD_MAX_DIMS)
-      return opd_invalid(cx->err, "the lists nest past the limit of %d dimensions", OPD_MAX_DIMS);
+    if ((size_t)h->ndim == opd_limit.max_rank)
+      return opd_refuse(cx->err, max_rank, OPD_INVALID_ARGUMENT,
+                        "the lists nest past the limit of %zu dimensions", opd_limit.max_rank);
     h->size[h->ndim++] = (int64_t)at->list.len;
   }
   OPD_TRY(visit(&n, value, 0, cx->err));

@@ -98,12 +98,30 @@ static const struct {
 enum { FLAG_COUNT = sizeof flags / sizeof *flags };
 enum { HELP = 'h', VERSION = 256, FIRST_FLAG, FIRST_LIMIT = FIRST_FLAG + FLAG_COUNT };
 
+enum { COLUMN = 31 };
+
 static void print_flag(const char *name, const char *unit, const char *help) {
-  enum { COLUMN = 31 };
   printf("  --%s %-*s", name, COLUMN - 5 - (int)strlen(name), unit);
   for (const char *end; (end = strchr(help, '\n')); help = end + 1)
     printf("%.*s\n%*s", (int)(end - help), help, COLUMN, "");
   (void)fputs(help, stdout);
+}
+
+static void print_default(const opd_limit_row *row) {
+  static const char *const suffixes[] = {"", "K", "M", "G"};
+  size_t number = row->usual;
+  if (number == OPD_MOST_OF_MAX_MEMORY) {
+    puts(" (7/8 of --max-memory)");
+  } else if (number > row->most) {
+    size_t sixteenths = SIZE_MAX - number;
+    int common = __builtin_ctzll(sixteenths);
+    printf(" (%zu/%d of the memory)\n", sixteenths >> common, 16 >> common);
+  } else {
+    int scale = 0;
+    for (; strcmp(row->unit, "BYTES") == 0 && scale < 3 && number % 1024 == 0; scale++)
+      number /= 1024;
+    printf(" (%zu%s)\n", number, suffixes[scale]);
+  }
 }
 
 static void print_help(void) {
@@ -115,9 +133,15 @@ static void print_help(void) {
     putchar('\n');
   }
   puts("  --help, --version\n\nLimits. BYTES may end in K, M, G or T, which are powers of 1024.");
-  for (const opd_limit_row *row = opd_limit_rows; row < opd_limit_rows + OPD_LIMIT_COUNT; row++) {
+  const opd_limit_row *row = opd_limit_rows;
+  for (; row->flag; row++) {
     print_flag(row->flag, row->unit, row->what);
-    printf(" (%zu)\n", *row->value);
+    print_default(row);
+  }
+  puts("\nFixed limits.");
+  for (; row < opd_limit_rows + OPD_LIMIT_COUNT; row++) {
+    printf("  %-*s%s", COLUMN - 2, row->name, row->what);
+    print_default(row);
   }
 }
 
@@ -154,16 +178,13 @@ opd_status opd_options_read(int argc, char **argv, opd_options *out, opd_error *
   opd_machine_apply_cgroups(&machine, "");
   *out = (opd_options){.threads = machine.cpus < MAX_THREADS ? (size_t)machine.cpus : MAX_THREADS,
                        .poll_us = OPD_SPIN_DEFAULT_US};
-  opd_limit.max_memory = machine.memory / 2;
-  opd_limit.max_snapshot_memory = machine.memory / 4;
-  opd_limit.max_segment_memory = machine.memory / 4; /* even reading a hole fills it */
 
   struct option options[2 + FLAG_COUNT + OPD_LIMIT_COUNT + 1] = {
       {"help", no_argument, NULL, HELP}, {"version", no_argument, NULL, VERSION}};
   struct option *next = options + 2;
   for (int i = 0; i < FLAG_COUNT; i++)
     *next++ = (struct option){flags[i].name, required_argument, NULL, FIRST_FLAG + i};
-  for (int i = 0; i < OPD_LIMIT_COUNT; i++)
+  for (int i = 0; opd_limit_rows[i].flag; i++)
     *next++ = (struct option){opd_limit_rows[i].flag, required_argument, NULL, FIRST_LIMIT + i};
 
   for (int option;
@@ -175,6 +196,7 @@ opd_status opd_options_read(int argc, char **argv, opd_options *out, opd_error *
   }
   if (!out->answered && optind < argc)
     return opd_invalid(err, "unexpected argument '%s'; see opd --help", argv[optind]);
+  opd_limits_fit(machine.memory);
   fit_descriptors();
   return OPD_OK;
 }

@@ -4,6 +4,8 @@
 #include <inttypes.h>
 #include <math.h>
 
+#include "limit.h"
+
 opd_status opd_wrap_dim(const char *name, int64_t dim, int ndim, int *out, opd_error *err) {
   int rank = ndim > 0 ? ndim : 1;
   if (dim < -rank || dim >= rank)
@@ -14,8 +16,12 @@ opd_status opd_wrap_dim(const char *name, int64_t dim, int ndim, int *out, opd_e
 }
 
 opd_status opd_expect_rank_fits(const char *name, size_t ndim, opd_error *err) {
-  if (ndim <= OPD_MAX_DIMS) return OPD_OK;
-  return opd_bad_argument(err, name, "%zu dimensions are past the limit of %d", ndim, OPD_MAX_DIMS);
+  if (ndim <= opd_limit.max_rank) return OPD_OK;
+  opd_status status =
+      opd_refuse(err, max_rank, OPD_INVALID_ARGUMENT, "%zu dimensions are past the limit of %zu",
+                 ndim, opd_limit.max_rank);
+  opd_error_prefix(err, "argument '%s'", name);
+  return status;
 }
 
 opd_status opd_expect_ndim(const char *name, const opd_tensor *t, int ndim, opd_error *err) {

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "geometry.h"
+#include "limit.h"
 #include "opd/box.h"
 #include "ops/checks.h"
 #include "sizes.h"
@@ -85,10 +86,10 @@ OPD_BOX(diagonal, Tensor, Int, Int, Int, RetTensor);
 
 /* An expanded tensor could ask for any number of views, and they count against no memory limit. */
 static opd_status new_parts(opd_ctx *cx, const char *name, int64_t count, opd_value *out) {
-  enum { MOST_PARTS = 1 << 16 };
-  if (count > MOST_PARTS)
-    return opd_bad_argument(cx->err, name, "%" PRId64 " parts are past the limit of %d", count,
-                            MOST_PARTS);
+  if (count > OPD_MAX_PARTS)
+    OPD_TRY_AT(opd_refuse(cx->err, max_parts, OPD_INVALID_ARGUMENT,
+                          "%" PRId64 " parts are past the limit of %d", count, OPD_MAX_PARTS),
+               cx->err, "argument '%s'", name);
   return opd_value_new_list((size_t)count, out, cx->err);
 }
 

@@ -123,7 +123,7 @@ static opd_status append(opd_pb_decoder *d, const opd_pb_field *field, opd_pb_re
 }
 
 static opd_status descend(opd_pb_decoder *d) {
-  return ++d->depth > OPD_MAX_NESTING ? opd_message_too_deep(d->err) : OPD_OK;
+  return (size_t)++d->depth > opd_limit.max_nesting ? opd_message_too_deep(d->err) : OPD_OK;
 }
 
 static opd_status gather(opd_pb_decoder *d, const opd_pb_field *field, opd_bytes rest, slot *own) {

@@ -3,9 +3,7 @@
 #include <math.h>
 
 #include "element.h"
-
-/* Finding a float's shortest decimal takes microseconds, and nothing else runs meanwhile. */
-enum { MAX_ITEMS = 16384 };
+#include "limit.h"
 
 typedef struct {
   opd_arena *arena;
@@ -34,11 +32,11 @@ static opd_status nest(speller *s, const opd_tensor *tensor, int dim, int64_t *n
                        opd_value *out) {
   if (dim == tensor->ndim) return spell(s, opd_element_load(tensor, (*next)++), out);
   int64_t len = tensor->size[dim];
-  if (len > MAX_ITEMS - s->items)
-    return opd_fail(s->err, OPD_RESOURCE_EXHAUSTED,
-                    "field 'as_values': the result is past the limit of %d elements and rows; "
-                    "take it as 'data'",
-                    MAX_ITEMS);
+  if (len > OPD_MAX_READABLE - s->items)
+    return opd_refuse(s->err, max_as_values, OPD_RESOURCE_EXHAUSTED,
+                      "field 'as_values': the result is past the limit of %d elements and rows; "
+                      "take it as 'data'",
+                      OPD_MAX_READABLE);
   s->items += len;
   *out = opd_value_list(opd_arena_alloc(s->arena, (size_t)len, sizeof *out), (size_t)len);
   if (!out->list.at) return opd_no_memory(s->err);

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "code_parts.h"
+#include "limit.h"
 #include "map.h"
 #include "utf8.h"
 
@@ -31,8 +32,9 @@ opd_status opd_code_parse_signature(opd_bytes signature, opd_schema **out, opd_e
 
 opd_status opd_code_check_string(opd_bytes text, const char *what, opd_error *err) {
   if (text.len > OPD_MAX_OPERAND_STRING)
-    return opd_fail(err, OPD_RESOURCE_EXHAUSTED, "%s of %zu bytes is past the limit of %d", what,
-                    text.len, OPD_MAX_OPERAND_STRING);
+    return opd_refuse(err, max_operand_string, OPD_RESOURCE_EXHAUSTED,
+                      "%s of %zu bytes is past the limit of %d", what, text.len,
+                      OPD_MAX_OPERAND_STRING);
   if (opd_utf8_valid(text.at, text.len) < text.len)
     return opd_invalid(err, "%s is not UTF-8", what);
   return OPD_OK;

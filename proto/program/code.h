@@ -6,6 +6,7 @@
 #define OPD_CODE_H
 
 #include "arena.h"
+#include "limit_fixed.h"
 
 /* Of each operand, and of the output: a Tensor, Number, Integer, List, String, or Any value. A
  * capital is required, a small letter may be left off, and `*` stands for any number of any kind.
@@ -65,14 +66,6 @@ typedef struct {
 } opd_opcode_row;
 extern const opd_opcode_row opd_opcodes[OPD_OPCODE_END];
 
-/* Past these a program is refused with OPD_RESOURCE_EXHAUSTED. */
-enum {
-  OPD_MAX_CODE_SIZE = 32 << 20, /* as text, and as bytes */
-  OPD_MAX_WIDTH = 65536, /* of one instruction: its operands with their items, and its outputs */
-  OPD_MAX_OPERAND_DEPTH = 8,
-  OPD_MAX_OPERAND_STRING = 4096, /* and a name or a source */
-};
-
 typedef struct opd_operand {
   enum { OPD_LITERAL, OPD_REGISTER, OPD_OPERAND_LIST } kind;
   const char *keyword; /* in a call or a super, or NULL */
@@ -110,7 +103,7 @@ typedef struct opd_pacer {
 } opd_pacer;
 
 /* Note [Well-formed code]: the signature parses; each instruction has as many operands and outputs
- * as its row says, with keywords only last in a call or a super, and within the limits above;
+ * as its row says, with keywords only last in a call or a super, and within the fixed limits;
  * `weight` and `const` have no register; a register is set before it is read; and the last
  * instruction alone is a `return`. The readers below give nothing else. What they make is in
  * `arena`, and borrows nothing. */

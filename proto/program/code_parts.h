@@ -3,6 +3,7 @@
 #define OPD_CODE_PARTS_H
 
 #include "code.h"
+#include "limit.h"
 #include "schema.h"
 
 /* Each of these is a set of characters, for strspn. */
@@ -18,19 +19,19 @@ static inline bool opd_code_is_call(opd_opcode opcode) {
 }
 
 static inline opd_status opd_code_too_large(opd_error *err) {
-  return opd_fail(err, OPD_RESOURCE_EXHAUSTED, "the program is past the limit of %d MiB",
-                  OPD_MAX_CODE_SIZE >> 20);
+  return opd_refuse(err, max_code, OPD_RESOURCE_EXHAUSTED,
+                    "the program is past the limit of %d MiB", OPD_MAX_CODE_SIZE >> 20);
 }
 
 static inline opd_status opd_code_too_deep(opd_error *err) {
-  return opd_fail(err, OPD_RESOURCE_EXHAUSTED, "lists are nested past the limit of %d levels",
-                  OPD_MAX_OPERAND_DEPTH);
+  return opd_refuse(err, max_operand_depth, OPD_RESOURCE_EXHAUSTED,
+                    "lists are nested past the limit of %d levels", OPD_MAX_OPERAND_DEPTH);
 }
 
 static inline opd_status opd_code_too_wide(opd_error *err) {
-  return opd_fail(err, OPD_RESOURCE_EXHAUSTED,
-                  "the instruction is past the limit of %d operands, or as many outputs",
-                  OPD_MAX_WIDTH);
+  return opd_refuse(err, max_width, OPD_RESOURCE_EXHAUSTED,
+                    "the instruction is past the limit of %d operands, or as many outputs",
+                    OPD_MAX_WIDTH);
 }
 
 static inline opd_status opd_code_pause(opd_pacer *pacer, size_t held) {

@@ -7,11 +7,10 @@
 #include <stdlib.h>
 
 #include "code_parts.h"
+#include "limit.h"
 #include "schema_scan.h"
 
-enum { LENGTH_SIZE = 8, MAX_JSON_DEPTH = 32 };
-/* Enough for a header of the largest size that is full of ordinary tensors. */
-enum { MAX_PARSED_SIZE = 20 * OPD_MAX_SAFETENSORS_HEADER };
+enum { LENGTH_SIZE = 8 };
 
 static const char *const dtype_names[OPD_DTYPE_END] = {
     [OPD_BOOL] = "BOOL", [OPD_U8] = "U8",   [OPD_I8] = "I8",   [OPD_I16] = "I16",
@@ -40,8 +39,9 @@ static opd_status read_shape(opd_arena *arena, const json_t *shape, opd_stored *
                              opd_error *err) {
   if (!is_array_of_counts(shape)) return opd_invalid(err, "'shape' must be a list of sizes");
   out->ndim = json_array_size(shape);
-  if (out->ndim > OPD_MAX_DIMS)
-    return opd_invalid(err, "%zu dimensions are past the limit of %d", out->ndim, OPD_MAX_DIMS);
+  if (out->ndim > opd_limit.max_rank)
+    return opd_refuse(err, max_rank, OPD_INVALID_ARGUMENT,
+                      "%zu dimensions are past the limit of %zu", out->ndim, opd_limit.max_rank);
   int64_t *size = opd_arena_alloc(arena, out->ndim, sizeof *size);
   if (!size) return opd_no_memory(err);
   out->size = size;
@@ -158,10 +158,12 @@ static opd_status look_at(feed *f, char c) {
   if (is_text) return OPD_OK;
   f->held += c == '{' ? 256 : c == '[' ? 128 : c == ',' ? 64 : 0;
   f->depth += (c == '[' || c == '{') - (c == ']' || c == '}');
-  if (f->depth > MAX_JSON_DEPTH)
-    return opd_invalid(f->err, "the safetensors header is not valid: it is nested too deeply");
-  if (f->held <= MAX_PARSED_SIZE) return OPD_OK;
-  return opd_fail(f->err, OPD_RESOURCE_EXHAUSTED, "the safetensors header has too many values");
+  if (f->depth > OPD_MAX_JSON_DEPTH)
+    return opd_refuse(f->err, max_header_depth, OPD_INVALID_ARGUMENT,
+                      "the safetensors header is not valid: it is nested too deeply");
+  if (f->held <= OPD_MAX_PARSED_HEADER) return OPD_OK;
+  return opd_refuse(f->err, max_header_memory, OPD_RESOURCE_EXHAUSTED,
+                    "the safetensors header has too many values");
 }
 
 /* It looks at the copy, since a client may still be able to write the file. */
@@ -208,9 +210,9 @@ opd_status opd_safetensors_read(opd_arena *arena, opd_bytes file, opd_pacer *pac
   opd_bytes rest = {file.at + LENGTH_SIZE, file.len - LENGTH_SIZE};
   if (len > rest.len && rest.at[0] != '{') return refuse_other(file, err);
   if (len > OPD_MAX_SAFETENSORS_HEADER)
-    return opd_fail(err, OPD_RESOURCE_EXHAUSTED,
-                    "a safetensors header of %" PRIu64 " bytes is past the limit of %d MiB", len,
-                    OPD_MAX_SAFETENSORS_HEADER >> 20);
+    return opd_refuse(err, max_header, OPD_RESOURCE_EXHAUSTED,
+                      "a safetensors header of %" PRIu64 " bytes is past the limit of %d MiB", len,
+                      OPD_MAX_SAFETENSORS_HEADER >> 20);
   if (len > rest.len)
     return opd_invalid(err, "the file is cut short: it has %zu of its header's %" PRIu64 " bytes",
                        rest.len, len);

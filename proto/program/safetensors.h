@@ -6,8 +6,6 @@
 
 #define OPD_PROGRAM_TENSOR "opd.program" /* what makes one a model file */
 
-enum { OPD_MAX_SAFETENSORS_HEADER = 16 << 20 };
-
 typedef struct {
   const char *name;
   opd_dtype dtype;

@@ -29,7 +29,7 @@ static opd_status info(opd_request *request, opd_context *context, opd_value *re
   opd_value limits[2 * OPD_LIMIT_COUNT];
   for (size_t i = 0; i < OPD_LIMIT_COUNT; i++) {
     limits[2 * i] = opd_value_string(opd_limit_rows[i].name);
-    limits[2 * i + 1] = count(*opd_limit_rows[i].value);
+    limits[2 * i + 1] = count(opd_limit_value(&opd_limit_rows[i]));
   }
   /* clang-format off */
   opd_value pairs[] = {

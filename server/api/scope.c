@@ -35,8 +35,8 @@ static opd_status push_levels(opd_request *request, opd_list ids, opd_scope *sco
   size_t count = ids.len;
   for (const opd_layer_stack *link = scope->levels; link; link = link->next) count++;
   if (count > OPD_MAX_LEVELS)
-    return opd_fail(err, OPD_RESOURCE_EXHAUSTED, "past the limit of %d nested vmap levels",
-                    OPD_MAX_LEVELS);
+    return opd_refuse(err, max_levels, OPD_RESOURCE_EXHAUSTED,
+                      "past the limit of %d nested vmap levels", OPD_MAX_LEVELS);
   for (size_t i = 0; i < ids.len; i++) {
     opd_registration *level;
     OPD_TRY(opd_level_find(&request->client->owner, ids.at[i].integer, &level, err));

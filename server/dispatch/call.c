@@ -52,8 +52,8 @@ static opd_status check_and_run(opd_call *call, const opd_value *args, opd_value
   if (call->scope.depth > opd_limit.max_depth) return opd_past_limit(err, max_depth);
   /* A program can recurse through kernels of any size, so the count alone is no bound. */
   if (opd_task_is_deep())
-    return opd_fail(err, OPD_RESOURCE_EXHAUSTED,
-                    "%zu nested kernels fill the stack, short of --max-depth", call->scope.depth);
+    return opd_refuse(err, max_depth, OPD_RESOURCE_EXHAUSTED,
+                      "%zu nested kernels fill the stack, short of the limit", call->scope.depth);
   OPD_TRY(opd_scope_check(&call->scope, err));
   bool sees_batches = opd_key_sees_batches(call->chosen.key);
   if (!sees_batches) call->scope.levels = NULL; /* if it got here, FuncTorchBatched was left out */

@@ -5,10 +5,11 @@
 #ifndef OPD_JOURNAL_H
 #define OPD_JOURNAL_H
 
+#include "limit_fixed.h"
 #include "registry.h"
 #include "runtime.h"
 
-enum { OPD_JOURNAL_SIZE = 16384, OPD_ENTRY_TENSORS = 8, OPD_ENTRY_SIZES = 32 };
+enum { OPD_ENTRY_TENSORS = 8, OPD_ENTRY_SIZES = 32 };
 
 typedef struct opd_entry {
   int64_t id;

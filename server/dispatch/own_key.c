@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 
+#include "limit.h"
 #include "runtime.h"
 
 typedef struct {
@@ -20,7 +21,10 @@ size_t opd_own_key_count(void) { return count; }
 opd_status opd_check_layer_name(const char *name, opd_error *err) {
   size_t len = 0;
   while (isalnum((unsigned char)name[len]) || (name[len] && strchr("_.-", name[len]))) len++;
-  if (isalpha((unsigned char)*name) && !name[len] && len <= OPD_MAX_LAYER_NAME) return OPD_OK;
+  if (len > OPD_MAX_LAYER_NAME)
+    return opd_refuse(err, max_layer_name, OPD_INVALID_ARGUMENT,
+                      "expected a name of up to %d bytes, got '%.100s'", OPD_MAX_LAYER_NAME, name);
+  if (isalpha((unsigned char)*name) && !name[len]) return OPD_OK;
   return opd_invalid(err,
                      "expected a name of up to %d letters, digits, '_', '.' and '-' that starts "
                      "with a letter, got '%.100s'",
@@ -61,9 +65,7 @@ opd_status opd_own_key_create(opd_owner *owner, const char *name, opd_key above,
     return opd_invalid(err, "%s has no priority; name a runtime key, such as Python",
                        opd_key_name(above));
   opd_key key;
-  if (!opd_key_create(name, above, &key))
-    return opd_fail(err, OPD_RESOURCE_EXHAUSTED, "past the limit of %d keys that clients create",
-                    OPD_MAX_OWN_KEYS);
+  if (!opd_key_create(name, above, &key)) return opd_past_limit(err, max_all_keys);
   opd_status status = hold(owner, key, out, err);
   if (status == OPD_OK)
     opd_scope_include_by_default(key, for_everyone);

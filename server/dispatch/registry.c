@@ -129,8 +129,9 @@ static bool add_selector(opd_operator *op) {
 static opd_status list_operator(opd_family *family, opd_schema *schema, opd_operator **out,
                                 opd_error *err) {
   if (family && family->count == OPD_MAX_OVERLOADS)
-    return opd_fail(err, OPD_RESOURCE_EXHAUSTED, "%s: past the limit of %d overloads of one name",
-                    schema->name, OPD_MAX_OVERLOADS);
+    return opd_refuse(err, max_overloads, OPD_RESOURCE_EXHAUSTED,
+                      "%s: past the limit of %d overloads of one name", schema->name,
+                      OPD_MAX_OVERLOADS);
   opd_operator *op = malloc(sizeof *op);
   if (!op) return opd_no_memory(err);
   *op = (opd_operator){.refs = 1, .schema = schema};

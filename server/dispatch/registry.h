@@ -15,8 +15,6 @@
 #include "process.h"
 #include "schema.h"
 
-enum { OPD_MAX_OVERLOADS = 128 }; /* of one name: a call may try each */
-
 typedef struct opd_operator opd_operator;
 typedef struct opd_registration opd_registration;
 typedef LIST_HEAD(opd_stack, opd_registration) opd_stack; /* newest first */

@@ -5,9 +5,6 @@
 #include "registry.h"
 #include "runtime.h"
 
-/* Around one call. A rule may recurse through each, on one coroutine's stack. */
-enum { OPD_MAX_LEVELS = 64 };
-
 typedef enum { OPD_RANDOM_ERROR, OPD_RANDOM_DIFFERENT, OPD_RANDOM_SAME } opd_randomness;
 
 typedef struct {

@@ -26,15 +26,21 @@ static void *grow(opd_tape *tape, void *array, size_t len, size_t size) {
   return grown && len ? memcpy(grown, array, len * size) : grown;
 }
 
+static void pass_limit(opd_tape *tape, int row, const char *why) {
+  if (!tape->fault) tape->passed = &opd_limit_rows[row];
+  opd_tape_spoil(tape, why);
+}
+
 static bool count_operands(opd_tape *tape, size_t count) {
   tape->operands += count;
-  if (tape->operands > OPD_MAX_TAPE_OPERANDS) opd_tape_spoil(tape, "it is too long");
+  if (tape->operands > OPD_MAX_TAPE_OPERANDS)
+    pass_limit(tape, OPD_LIMIT_max_trace_operands, "it is too long");
   return !tape->fault;
 }
 
 static bool count_bytes(opd_tape *tape, size_t count) {
   if (count > OPD_MAX_TAPE_BYTES - tape->bytes)
-    opd_tape_spoil(tape, "it sent or read too much data");
+    pass_limit(tape, OPD_LIMIT_max_trace_data, "it sent or read too much data");
   else
     tape->bytes += count;
   return !tape->fault;
@@ -107,7 +113,12 @@ opd_tensor *opd_tape_weight(opd_tape *tape, const opd_ctx *cx, const opd_tensor 
 
 opd_status opd_tape_check(const opd_tape *tape, opd_error *err) {
   if (!tape->fault) return OPD_OK;
-  return opd_fail(err, OPD_FAILED_PRECONDITION, "the trace cannot be replayed: %s", tape->fault);
+  if (tape->passed)
+    opd_limit_refuse(err, tape->passed, OPD_FAILED_PRECONDITION, "%s", tape->fault);
+  else
+    opd_error_set(err, OPD_FAILED_PRECONDITION, "%s", tape->fault);
+  opd_error_prefix(err, "the trace cannot be replayed");
+  return OPD_FAILED_PRECONDITION;
 }
 
 opd_status opd_tape_end(opd_tape *tape, const char *signature, opd_code **out, opd_error *err) {

@@ -7,12 +7,8 @@
 #define OPD_TRACER_TAPE_H
 
 #include "code.h"
+#include "limit.h"
 #include "opd/kernel.h"
-
-enum {
-  OPD_MAX_TAPE_OPERANDS = 1 << 19, /* an instruction counts as one too */
-  OPD_MAX_TAPE_BYTES = 16 << 20,   /* in its tensors and strings */
-};
 
 /* Its first register is the program's one argument. */
 typedef struct {
@@ -22,7 +18,8 @@ typedef struct {
   opd_tensor **weights; /* each is named by its position */
   size_t nweights;
   size_t operands, bytes;
-  const char *fault; /* why the code would not do what the client did, or NULL */
+  const char *fault;           /* why the code would not do what the client did, or NULL */
+  const opd_limit_row *passed; /* the limit that is the cause of that, or NULL */
 } opd_tape;
 
 opd_status opd_tape_begin(opd_tape *tape, opd_error *err);

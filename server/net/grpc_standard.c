@@ -1,6 +1,7 @@
 /* gRPC's standard services: health, and reflection under both its names. */
 #include "coerce.h"
 #include "grpc.h"
+#include "limit.h"
 
 enum { MAX_VALUES = 64, MAX_ITEMS = 16 };
 
@@ -105,10 +106,9 @@ static void look_up(const opd_value *request, finding *f) {
 
 static opd_status reflect(opd_grpc_call *call, const opd_value *request, opd_error *err) {
   /* A short request has a long answer, so flow control alone would let much pile up. */
-  enum { MAX_UNREAD = 4 << 20 };
-  if (opd_grpc_tally(call) > MAX_UNREAD)
-    return opd_fail(err, OPD_RESOURCE_EXHAUSTED, "past the limit of %d bytes of unread answers",
-                    MAX_UNREAD);
+  if (opd_grpc_tally(call) > OPD_MAX_UNREAD_REFLECTION)
+    return opd_refuse(err, max_unread_reflection, OPD_RESOURCE_EXHAUSTED,
+                      "past the limit of %d bytes of unread answers", OPD_MAX_UNREAD_REFLECTION);
   finding f;
   look_up(request, &f);
   const opd_value *host = opd_value_get(request, "host");

@@ -4,8 +4,6 @@
 #include "limit.h"
 #include "steps.h"
 
-enum { MAX_NESTING = 2 * OPD_MAX_OPERAND_DEPTH };
-
 opd_status opd_operand_value(const opd_operand *operand, const opd_value *registers,
                              opd_arena **arena, opd_value *out, opd_error *err) {
   if (operand->kind != OPD_OPERAND_LIST) {
@@ -70,8 +68,8 @@ void opd_blame(const opd_program *program, const opd_instruction *code, opd_erro
 
 static opd_status count_within(const opd_value *value, size_t *count, int depth, opd_error *err) {
   if (depth < 0)
-    return opd_fail(err, OPD_RESOURCE_EXHAUSTED, "past the limit of %d lists inside one another",
-                    MAX_NESTING);
+    return opd_refuse(err, max_value_depth, OPD_RESOURCE_EXHAUSTED,
+                      "past the limit of %d lists inside one another", OPD_MAX_VALUE_DEPTH);
   if (value->kind == OPD_VALUE_STRING) *count += value->string.len / sizeof *value;
   if (value->kind == OPD_VALUE_LIST || value->kind == OPD_VALUE_INTS)
     *count += opd_list_length(value);
@@ -82,5 +80,5 @@ static opd_status count_within(const opd_value *value, size_t *count, int depth,
 }
 
 opd_status opd_count_values(const opd_value *value, size_t *count, opd_error *err) {
-  return count_within(value, count, MAX_NESTING, err);
+  return count_within(value, count, OPD_MAX_VALUE_DEPTH, err);
 }

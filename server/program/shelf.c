@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { MAX_NAME = 100 };
+#include "limit.h"
 
 static opd_owner published = {TAILQ_HEAD_INITIALIZER(published.registrations)};
 
@@ -23,7 +23,7 @@ bool opd_shelf_is_published(const opd_operator *op) {
 static opd_status find(const char *name, opd_operator **out, opd_error *err) {
   size_t skipped = strlen(OPD_PROGRAM_NAMESPACE);
   if (strncmp(name, OPD_PROGRAM_NAMESPACE, skipped) == 0) name += skipped;
-  char full[sizeof OPD_PROGRAM_NAMESPACE + MAX_NAME + 1];
+  char full[sizeof OPD_PROGRAM_NAMESPACE + OPD_MAX_PROGRAM_NAME + 1];
   (void)snprintf(full, sizeof full, OPD_PROGRAM_NAMESPACE "%s", name);
   if (opd_registry_find(full, out, err) == OPD_OK) return OPD_OK;
   return opd_fail(err, OPD_NOT_FOUND, "unknown program '%.200s'", name);
@@ -39,11 +39,15 @@ opd_status opd_shelf_find(const char *name, opd_program **out, opd_error *err) {
 opd_status opd_shelf_check_name(const char *name, bool replace, opd_error *err) {
   size_t len = 0;
   while (isalnum((unsigned char)name[len]) || name[len] == '_') len++;
-  if (!isalpha((unsigned char)*name) || name[len] || len > MAX_NAME)
+  if (len > OPD_MAX_PROGRAM_NAME)
+    return opd_refuse(err, max_program_name, OPD_INVALID_ARGUMENT,
+                      "expected a name of up to %d bytes, got '%.200s'", OPD_MAX_PROGRAM_NAME,
+                      name);
+  if (!isalpha((unsigned char)*name) || name[len])
     return opd_invalid(err,
                        "expected a name of up to %d letters, digits and '_' that starts with a "
                        "letter, got '%.200s'",
-                       MAX_NAME, name);
+                       OPD_MAX_PROGRAM_NAME, name);
   opd_operator *op;
   if (find(name, &op, err) != OPD_OK || (replace && opd_shelf_is_published(op))) return OPD_OK;
   return opd_fail(

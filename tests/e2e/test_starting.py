@@ -169,8 +169,8 @@ def test_info_reports_the_flags(start):
 
 def test_help_and_info_agree_on_the_limits_and_the_version(peer, run):
     info = peer.ask("info")
-    flags = set(re.findall(r"--([a-z-]+)", run("--help").stdout))
-    assert {name.replace("_", "-") for name in info["limits"]} <= flags
+    names = re.findall(r"^  (?:--)?([a-z_-]+)", run("--help").stdout, re.MULTILINE)
+    assert set(info["limits"]) <= {name.replace("-", "_") for name in names}
     assert info["version"] in run("--version").stdout
     assert "protocol" in info
 

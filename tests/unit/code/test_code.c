@@ -105,7 +105,8 @@ static void a_mistake_is_named_with_its_line(void **state) {
       {"%y = const -1e999", "-1e999 does not fit in 64 bits"},
       {"%y = const 0x10",
        "expected a %register, None, True, False, a number, a string or a list, got '0x10'"},
-      {"%y = const [[[[[[[[[]]]]]]]]]", "lists are nested past the limit of 8 levels"},
+      {"%y = const [[[[[[[[[]]]]]]]]]",
+       "lists are nested past the limit of 8 levels (max_operand_depth, fixed)"},
       {"save @ “a”", "expected a string, got U+201C, a smart quote; use a plain \""},
       {"save @ \"a”", "a string is not closed; a smart quote does not close one"},
       {"save @ \"a\\", "a string is not closed"},
@@ -303,7 +304,7 @@ static void short_bytes_cannot_print_as_endless_text(void **state) {
   succeed(opd_code_check(&code, NULL, &err));
   assert_int_equal(opd_code_disassemble(arena, &code, NULL, &(opd_bytes){0}, &err),
                    OPD_RESOURCE_EXHAUSTED);
-  assert_string_equal(err.message, "the program is past the limit of 32 MiB");
+  assert_string_equal(err.message, "the program is past the limit of 32 MiB (max_code, fixed)");
 }
 
 int main(void) {

@@ -65,12 +65,12 @@ static void a_corrupt_header_is_refused_by_name(void **state) {
       {"{'a':1,'a':1}", 0,
        "the safetensors header is not valid: duplicate object key near '\"a\"'"},
       {"[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[", 0,
-       "the safetensors header is not valid: it is nested too deeply"},
+       "the safetensors header is not valid: it is nested too deeply (max_header_depth, fixed)"},
       {"{" ENTRY("a", "U16", "", "0,2") "}", 2, "tensor 'a': opd does not support the dtype U16"},
       {"{" ENTRY("a", "U8", "-1", "0,1") "}", 1, "tensor 'a': 'shape' must be a list of sizes"},
       {"{" ENTRY("a", "U8", "1.0", "0,1") "}", 1, "tensor 'a': 'shape' must be a list of sizes"},
       {"{" ENTRY("a", "U8", "1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1", "0,1") "}", 1,
-       "tensor 'a': 17 dimensions are past the limit of 16"},
+       "tensor 'a': 17 dimensions are past the limit of 16 (--max-rank)"},
       {"{" ENTRY("a", "U8", "4294967296,4294967296", "0,0") "}", 0,
        "tensor 'a': the size of its shape overflows"},
       {"{" ENTRY("a", "U8", "", "1,0") "}", 1, "tensor 'a': 'data_offsets' must be [begin, end]"},
@@ -98,7 +98,8 @@ static void another_kind_of_file_is_named(void **state) {
       {"PK\3\4 and more", "not a safetensors file: it is a zip archive, as torch.save writes"},
       {"<!DOCTYPE html>", "not a safetensors file: it has no JSON header"},
       {"\xff\xff\xff\xff\xff\xff\xff\xff{}",
-       "a safetensors header of 18446744073709551615 bytes is past the limit of 16 MiB"},
+       "a safetensors header of 18446744073709551615 bytes is past the limit of 16 MiB "
+       "(max_header, fixed)"},
   };
   for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
     assert_int_not_equal(read_file(opd_value_string(cases[i][0]).string), OPD_OK);

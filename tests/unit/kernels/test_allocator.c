@@ -13,7 +13,7 @@ static opd_storage *take(opd_allocator *allocator, size_t size) {
 static void storages_are_aligned_counted_and_apart(void **state) {
   (void)state;
   enum { SLOTS = 32 };
-  opd_allocator *allocator = opd_allocator_new(SIZE_MAX, "--limit");
+  opd_allocator *allocator = opd_allocator_new(SIZE_MAX, "--max-memory");
   opd_storage *live[SLOTS] = {0};
   size_t used = 0;
   uint64_t seed = 1;
@@ -41,7 +41,7 @@ static void storages_are_aligned_counted_and_apart(void **state) {
 
 static void a_released_block_serves_the_next_take_of_a_like_size(void **state) {
   (void)state;
-  opd_allocator *allocator = opd_allocator_new(64 * MB, "--limit");
+  opd_allocator *allocator = opd_allocator_new(64 * MB, "--max-memory");
   for (size_t size = 1000; size <= 10000000; size *= 100) {
     opd_storage *first = take(allocator, size);
     void *data = first->data;
@@ -55,7 +55,7 @@ static void a_released_block_serves_the_next_take_of_a_like_size(void **state) {
 
 static void a_take_past_the_limit_names_the_limit_and_its_flag(void **state) {
   (void)state;
-  opd_allocator *allocator = opd_allocator_new(1000, "--limit");
+  opd_allocator *allocator = opd_allocator_new(1000, "--max-memory");
   opd_storage *most = take(allocator, 900);
   opd_storage *refused = NULL;
   opd_error err;
@@ -63,7 +63,7 @@ static void a_take_past_the_limit_names_the_limit_and_its_flag(void **state) {
   assert_int_equal(opd_allocator_take(allocator, 101, &refused, &err), OPD_RESOURCE_EXHAUSTED);
   assert_string_equal(err.message,
                       "out of memory: 101 bytes more, with 900 in use, would pass the limit of "
-                      "1000 bytes (--limit)");
+                      "1000 bytes (--max-memory)");
   opd_storage_release(take(allocator, 100));
   opd_storage_release(most);
   opd_allocator_free(allocator);
@@ -71,7 +71,7 @@ static void a_take_past_the_limit_names_the_limit_and_its_flag(void **state) {
 
 static void a_take_that_the_system_refuses_is_an_error(void **state) {
   (void)state;
-  opd_allocator *allocator = opd_allocator_new(SIZE_MAX, "--limit");
+  opd_allocator *allocator = opd_allocator_new(SIZE_MAX, "--max-memory");
   opd_storage *refused = NULL;
   opd_error err;
   for (size_t size = SIZE_MAX; size > SIZE_MAX / 32; size /= 2)
@@ -82,7 +82,7 @@ static void a_take_that_the_system_refuses_is_an_error(void **state) {
 
 static void the_cache_makes_way_for_live_storage(void **state) {
   (void)state;
-  opd_allocator *allocator = opd_allocator_new(64 * MB, "--limit");
+  opd_allocator *allocator = opd_allocator_new(64 * MB, "--max-memory");
   for (size_t size = MB / 2; size <= 64 * MB; size *= 2) {
     opd_storage *storage = take(allocator, size);
     assert_true(size + opd_allocator_cached(allocator) <= 64 * MB);
@@ -93,7 +93,7 @@ static void the_cache_makes_way_for_live_storage(void **state) {
 
 static void ever_new_sizes_do_not_grow_the_cache_without_bound(void **state) {
   (void)state;
-  opd_allocator *allocator = opd_allocator_new(SIZE_MAX, "--limit");
+  opd_allocator *allocator = opd_allocator_new(SIZE_MAX, "--max-memory");
   for (size_t size = MB; size < 200 * MB; size += size / 8) {
     opd_storage *storage = take(allocator, size);
     assert_true(opd_allocator_cached(allocator) <= 256 * MB);
@@ -104,7 +104,7 @@ static void ever_new_sizes_do_not_grow_the_cache_without_bound(void **state) {
 
 static void trimming_empties_the_cache_in_slices(void **state) {
   (void)state;
-  opd_allocator *allocator = opd_allocator_new(SIZE_MAX, "--limit");
+  opd_allocator *allocator = opd_allocator_new(SIZE_MAX, "--max-memory");
   opd_storage_release(take(allocator, 100));
   opd_storage_release(take(allocator, 100 * MB));
   for (bool more = true; more;) {

@@ -108,7 +108,7 @@ static void sizes_that_overflow_are_refused(void **state) {
   assert_refused(CALL("ones", INTS(2, -1), NONE, NONE, NONE, NONE),
                  "argument 'size': negative size in shape [2, -1]");
   assert_refused(CALL("ones", opd_value_ints((int64_t[17]){0}, 17), NONE, NONE, NONE, NONE),
-                 "argument 'size': 17 dimensions are past the limit of 16");
+                 "argument 'size': 17 dimensions are past the limit of 16 (--max-rank)");
 }
 
 static void empty_gives_zeros_in_reused_memory(void **state) {

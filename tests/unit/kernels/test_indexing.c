@@ -123,9 +123,9 @@ static void shapes_past_the_limits_are_refused(void **state) {
                  "the indexed shape [1099511627776, 1099511627776] has too many elements");
   opd_tensor *deep = random_indices(cx, DIMS(1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1), 1);
   assert_refused(CALL("index.Tensor", TENSOR(wide), LIST(TENSOR(deep))),
-                 "argument 'indices': 17 dimensions are past the limit of 16");
+                 "argument 'indices': 17 dimensions are past the limit of 16 (--max-rank)");
   assert_refused(CALL("embedding", TENSOR(wide), TENSOR(deep), INT(-1), NO, NO),
-                 "argument 'indices': 17 dimensions are past the limit of 16");
+                 "argument 'indices': 17 dimensions are past the limit of 16 (--max-rank)");
 }
 
 static void the_weight_of_a_lone_class_must_be_a_vector(void **state) {

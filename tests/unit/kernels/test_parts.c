@@ -50,8 +50,9 @@ static void sizes_that_overflow_are_refused(void **state) {
   assert_true(test_get(CALL("tril", x, INT(INT64_MIN)), 3) == 0);
   assert_true(test_get(CALL("triu", x, INT(INT64_MAX)), 2) == 0);
   opd_value endless = TENSOR(test_view(cx, x.tensor, DIMS(1LL << 40), STRIDES(0), 0));
-  assert_refused(CALL("unbind.int", endless, INT(0)),
-                 "argument 'self': 1099511627776 parts are past the limit of 65536");
+  assert_refused(
+      CALL("unbind.int", endless, INT(0)),
+      "argument 'self': 1099511627776 parts are past the limit of 65536 (max_parts, fixed)");
   assert_non_null(CALL("zero_", endless));
 }
 

@@ -86,7 +86,7 @@ static void extreme_integers_give_a_view_or_an_error(void **state) {
   opd_value deepest =
       TENSOR(CALL("view", x, INTS(24, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1)));
   assert_refused(CALL("unsqueeze", deepest, INT(0)),
-                 "argument 'self': 17 dimensions are past the limit of 16");
+                 "argument 'self': 17 dimensions are past the limit of 16 (--max-rank)");
 }
 
 static void a_refusal_names_the_argument_and_the_cause(void **state) {

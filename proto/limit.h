@@ -1,25 +1,34 @@
-/* limit.h: the one table of limits, which also feeds the flags, `opd --help` and `info`. */
+/* limit.h: the one table of limits, which also feeds the flags, `opd --help`, `info` and
+ * docs/limits.md. Each row needs a test in tests/e2e that is marked `edge`. */
 #ifndef OPD_LIMIT_H
 #define OPD_LIMIT_H
 
 #include <stddef.h>
 #include <stdint.h>
 
+#include "limit_fixed.h"
 #include "opd/status.h"
 
 #define OPD_MIB ((size_t)1 << 20)
 
-/* A default of 0 comes from the machine. */
+/* Defaults that opd_limits_fit works out. Until then they are as good as no limit. */
+#define OPD_SIXTEENTHS(n) (SIZE_MAX - (n)) /* of the machine's memory */
+#define OPD_MOST_OF_MAX_MEMORY SIZE_MAX
+
 /* clang-format off */
 #define OPD_LIMITS(X) /* field, flag, unit, default, most, what it bounds */ \
-  X(max_memory, "max-memory", "BYTES", 0, INT64_MAX, \
+  X(max_memory, "max-memory", "BYTES", OPD_SIXTEENTHS(8), INT64_MAX, \
     "memory for tensors") \
-  X(max_snapshot_memory, "max-snapshot-memory", "BYTES", 0, INT64_MAX, \
+  X(max_snapshot_memory, "max-snapshot-memory", "BYTES", OPD_SIXTEENTHS(1), INT64_MAX, \
     "memory for copies of tensors on their way to clients") \
   X(max_message, "max-message", "BYTES", 512 * OPD_MIB, UINT32_MAX, \
     "bytes in one message") \
   X(max_values, "max-values", "N", 1 << 22, INT32_MAX, \
     "values in one message") \
+  X(max_nesting, "max-nesting", "N", OPD_MAX_NESTING, OPD_MAX_NESTING, \
+    "nesting of a message") \
+  X(max_rank, "max-rank", "N", OPD_MAX_DIMS, OPD_MAX_DIMS, \
+    "dimensions of a tensor") \
   X(max_connections, "max-connections", "N", 8192, 1 << 20, \
     "connections") \
   X(max_handles, "max-handles", "N", 1 << 20, INT32_MAX, \
@@ -28,7 +37,7 @@
     "mapped segments of one client") \
   X(max_all_segments, "max-all-segments", "N", 16384, INT32_MAX, \
     "mapped segments of all clients") \
-  X(max_segment_memory, "max-segment-memory", "BYTES", 0, INT64_MAX, \
+  X(max_segment_memory, "max-segment-memory", "BYTES", OPD_SIXTEENTHS(2), INT64_MAX, \
     "bytes in the mapped segments of all clients") \
   X(max_registrations, "max-registrations", "N", 65536, INT32_MAX, \
     "definitions and registrations of one client") \
@@ -63,21 +72,38 @@ typedef struct {
 extern opd_limits opd_limit;
 
 typedef struct {
-  size_t *value; /* in opd_limit */
+  size_t *value; /* in opd_limit; NULL if it is fixed */
   const char *name;
-  const char *flag;
+  const char *flag; /* NULL if it is fixed */
   const char *unit;
+  size_t usual;
   size_t most;
   const char *what;
 } opd_limit_row;
 
+/* The rows with a flag come first. */
 #define OPD_LIMIT_INDEX(field, ...) OPD_LIMIT_##field,
-enum { OPD_LIMITS(OPD_LIMIT_INDEX) OPD_LIMIT_COUNT };
+enum { OPD_LIMITS(OPD_LIMIT_INDEX) OPD_FIXED_LIMITS(OPD_LIMIT_INDEX) OPD_LIMIT_COUNT };
 extern const opd_limit_row opd_limit_rows[OPD_LIMIT_COUNT];
 
-/* Fails with a message that names the limit and its flag. */
-#define opd_past_limit(err, field) \
-  (opd_limit_describe(err, &opd_limit_rows[OPD_LIMIT_##field]), OPD_RESOURCE_EXHAUSTED)
-void opd_limit_describe(opd_error *err, const opd_limit_row *row);
+static inline size_t opd_limit_value(const opd_limit_row *row) {
+  return row->value ? *row->value : row->usual;
+}
+
+/* The row of a flag such as "--max-memory", which must exist. */
+const opd_limit_row *opd_limit_find(const char *flag);
+
+/* Works out the defaults that no flag has replaced, for a machine with this much memory. */
+void opd_limits_fit(size_t memory);
+
+/* Every refusal passes through here. The message ends with the limit's flag, or its name if it has
+ * none. `format` may be NULL, for the row's own words. */
+void opd_limit_refuse(opd_error *err, const opd_limit_row *row, opd_status code, const char *format,
+                      ...) OPD_PRINTF(4);
+
+/* Like opd_fail, for a limit. */
+#define opd_refuse(err, field, code, ...) \
+  (opd_limit_refuse(err, &opd_limit_rows[OPD_LIMIT_##field], code, __VA_ARGS__), (code))
+#define opd_past_limit(err, field) opd_refuse(err, field, OPD_RESOURCE_EXHAUSTED, NULL)
 
 #endif

@@ -1,0 +1,51 @@
+#include "limit.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "descriptors.h"
+#include "keyset.h"
+#include "message.h"
+#include "ring.h"
+#include "schema.h"
+
+#define DEFAULT(field, flag, unit, usual, most, what) .field = (usual),
+opd_limits opd_limit = {OPD_LIMITS(DEFAULT)};
+
+#define ROW(field, flag, unit, usual, most, what) \
+  {&opd_limit.field, #field, flag, unit, usual, most, what},
+#define FIXED_ROW(name, unit, value, what) {NULL, #name, NULL, unit, value, value, what},
+const opd_limit_row opd_limit_rows[] = {OPD_LIMITS(ROW) OPD_FIXED_LIMITS(FIXED_ROW)};
+
+const opd_limit_row *opd_limit_find(const char *flag) {
+  const opd_limit_row *row = opd_limit_rows;
+  while (strcmp(row->flag, flag + strlen("--")) != 0) row++;
+  return row;
+}
+
+void opd_limits_fit(size_t memory) {
+  for (const opd_limit_row *row = opd_limit_rows; row->flag; row++) {
+    if (*row->value == OPD_MOST_OF_MAX_MEMORY) /* whose row is the first */
+      *row->value = opd_limit.max_memory - opd_limit.max_memory / 8;
+    else if (*row->value > row->most)
+      *row->value = memory / 16 * (SIZE_MAX - *row->value);
+  }
+}
+
+void opd_limit_refuse(opd_error *err, const opd_limit_row *row, opd_status code, const char *format,
+                      ...) {
+  char cause[OPD_MESSAGE_SIZE / 4];
+  if (format) {
+    va_list args;
+    va_start(args, format);
+    (void)vsnprintf(cause, sizeof cause, format, args);
+    va_end(args);
+  } else {
+    (void)snprintf(cause, sizeof cause, "past the limit of %zu for %s", opd_limit_value(row),
+                   row->what);
+  }
+  if (row->flag)
+    opd_error_set(err, code, "%s (--%s)", cause, row->flag);
+  else
+    opd_error_set(err, code, "%s (%s, fixed)", cause, row->name);
+}
