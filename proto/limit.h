@@ -60,7 +60,9 @@
   X(max_depth, "max-depth", "N", 256, 1024, \
     "kernels nested in one call") \
   X(kernel_timeout, "kernel-timeout", "MS", 30000, INT32_MAX, \
-    "time for a remote kernel to answer")
+    "time for a remote kernel to answer") \
+  X(stop_timeout, "stop-timeout", "MS", 10000, INT32_MAX, \
+    "time for running requests to finish after SIGTERM")
 /* clang-format on */
 
 #define OPD_LIMIT_FIELD(field, ...) size_t field;

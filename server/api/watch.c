@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "answer.h"
+#include "drain.h"
 #include "journal.h"
 #include "method.h"
 
@@ -145,6 +146,7 @@ static opd_status read_watch(opd_request *request, opd_context *context, opd_val
     if (!held || held->end != end_watch || held->owner != &request->client->owner)
       return opd_fail(err, OPD_NOT_FOUND, "watch %" PRId64 " is unknown or has ended", id);
     lost = take(&a, (watcher *)held, &calls);
+    if (wait_ms && !lost && !calls.list.len) OPD_TRY_AT(opd_drain_check(err), err, "read_watch");
   } while (!lost && !calls.list.len && (opd_journal_now() - began) / 1000000 < (uint64_t)wait_ms);
   *result = OPD_RECORD(&a, {"calls", calls}, {"lost", opd_value_int((int64_t)lost)});
   return opd_answer_check(&a, err);

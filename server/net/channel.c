@@ -4,6 +4,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "linger.h"
+
 /* A descriptor is looked for behind more wake-ups than a socket holds, but not behind a flood. */
 enum { HEAR_SIZE = 4096, MAX_HEARINGS = 16 };
 
@@ -41,7 +43,7 @@ void opd_channel_close(opd_channel *channel) {
   opd_lookout_forget(&channel->watched);
   opd_segment_unmap(&channel->memory);
   opd_descriptors_clear(&channel->passed);
-  close(channel->socket);
+  opd_linger_close(channel->socket);
 }
 
 static ssize_t receive_from_socket(opd_channel *channel, char *buffer, size_t size) {

@@ -40,7 +40,6 @@ typedef struct connection {
 static LIST_HEAD(, connection) all;
 static LIST_HEAD(, connection) dirty;
 static size_t connection_count;
-static bool stopping;
 static unsigned quiet_turns;
 static opd_spin spin; /* for the next event on any connection */
 
@@ -96,6 +95,8 @@ static void hear_first(connection *c, opd_bytes *input) {
   else if (input->at[0] == OPD_RING_HELLO &&
            opd_channel_open_ring(&c->channel, input, &err) != OPD_OK)
     opd_msgpack_refuse_ring(c->speaker, &err);
+  if (c->speaker && opd_stopping_phase() == OPD_DRAINING)
+    c->protocol->stop(c->speaker, OPD_DRAINING);
 }
 
 /* Gives the number of bytes read. */
@@ -200,7 +201,8 @@ void opd_connections_flush(void) {
     transmit(c); /* still marked, since it sees to whatever changes meanwhile */
     c->dirty = false;
     if (c->speaker && !c->protocol->settle(c->speaker)) close_speaker(c);
-    if (c->channel.broken || (!c->speaker && (!c->link.output.size || stopping)))
+    if (c->channel.broken ||
+        (!c->speaker && (!c->link.output.size || opd_stopping_phase() == OPD_CUT)))
       close_connection(c);
     else
       watch(c);
@@ -223,14 +225,26 @@ void opd_connections_serve_rings(void) {
   opd_lookout_sweep();
 }
 
+/* A client can't be warned until its first byte has said in which protocol. */
 void opd_connections_stop(void) {
-  stopping = true;
+  opd_phase phase = opd_stopping_phase();
   connection *c;
   LIST_FOREACH (c, &all, in_all) {
-    if (c->speaker) c->protocol->stop(c->speaker);
+    if (c->speaker && (c->heard || phase != OPD_DRAINING)) c->protocol->stop(c->speaker, phase);
     mark_dirty(c);
   }
 }
+
+bool opd_connections_have_work(void) {
+  const connection *c;
+  LIST_FOREACH (c, &all, in_all)
+    if (c->speaker &&
+        (c->heard ? c->protocol->has_work(c->speaker) : opd_stopping_has_just_begun()))
+      return true;
+  return false;
+}
+
+bool opd_connections_exist(void) { return !LIST_EMPTY(&all); }
 
 void opd_connection_accept(int fd) {
   connection *c = malloc(sizeof *c);

@@ -22,7 +22,9 @@ void opd_connections_poll_for(int64_t microseconds);
  * the client of any ring will wake it. */
 bool opd_connections_expect_more(void);
 
-/* Fails every request. Each connection closes once its work has stopped. */
+/* Tells every connection of the phase that the daemon has entered; see stopping.h. */
 void opd_connections_stop(void);
+bool opd_connections_have_work(void);
+bool opd_connections_exist(void);
 
 #endif

@@ -87,14 +87,33 @@ void opd_grpc_close(opd_grpc_call *call) {
   free(call);
 }
 
-void opd_grpc_stop(opd_grpc_channel *channel) {
-  channel->stopping = true;
+/* A call whose one request has come, and whose answers go on for ever. */
+static bool is_subscription(const opd_grpc_call *call) {
+  return call->service && call->state && call->method->output_streams &&
+         !call->method->input_streams;
+}
+
+void opd_grpc_stop(opd_grpc_channel *channel, opd_phase phase) {
   opd_grpc_call *call;
   LIST_FOREACH (call, &channel->calls, in_channel) {
     const opd_grpc_service *service = call->service;
-    if (!call->finished && !(service && service->stop && service->stop(call)))
-      abort_for(call, opd_daemon_stopping);
+    if (call->finished || (phase == OPD_DRAINING && !is_subscription(call))) continue;
+    if (!(service && service->stop && service->stop(call))) abort_for(call, opd_daemon_stopping);
   }
+}
+
+bool opd_grpc_has_work(const opd_grpc_channel *channel) {
+  const opd_grpc_call *call;
+  LIST_FOREACH (call, &channel->calls, in_channel) {
+    if (call->finished) continue;
+    if (!call->method || !call->method->input_streams) return true;
+    if (call->service && call->service->has_work && call->service->has_work(call)) return true;
+  }
+  return false;
+}
+
+bool opd_grpc_is_too_late(const opd_grpc_call *call) {
+  return opd_stopping_phase() != OPD_SERVING && call->method && call->method->input_streams;
 }
 
 opd_grpc_call *opd_grpc_tend_next(opd_grpc_channel *channel) {
@@ -158,8 +177,6 @@ void opd_grpc_header(opd_grpc_call *call, opd_bytes name, opd_bytes value) {
 }
 
 static opd_status begin(opd_grpc_call *call, opd_error *err) {
-  if (call->channel->stopping)
-    return opd_fail(err, opd_daemon_stopping.code, "%s", opd_daemon_stopping.why);
   if (!call->is_post || !call->is_grpc || !call->method)
     return opd_invalid(err, "expected a POST of application/grpc to a method");
   call->service = opd_grpc_find_service(call->method->service);

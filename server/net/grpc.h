@@ -26,7 +26,8 @@ typedef struct {
   bool (*is_ahead)(const opd_grpc_call *call);
   /* The daemon is stopping. True if the service will finish the call, once its work has stopped. */
   bool (*stop)(opd_grpc_call *call);
-  void (*close)(opd_grpc_call *call); /* cancels its work and forgets it */
+  void (*close)(opd_grpc_call *call);          /* cancels its work and forgets it */
+  bool (*has_work)(const opd_grpc_call *call); /* of a stream of requests */
 } opd_grpc_service;
 
 /* The last is NULL. */
@@ -44,7 +45,6 @@ typedef struct {
   size_t held;    /* bytes of messages that have not come whole */
   size_t tallied; /* see opd_grpc_tally */
   bool aborted;   /* a call was cut short since the connection was last read */
-  bool stopping;
 } opd_grpc_channel;
 
 enum { OPD_GRPC_TOKEN_SIZE = 32 };
@@ -113,6 +113,10 @@ bool opd_grpc_is_ahead(const opd_grpc_channel *channel, const opd_grpc_call *las
 
 /* Tends a call that was touched, and gives it. NULL if there is none. */
 opd_grpc_call *opd_grpc_tend_next(opd_grpc_channel *channel);
-void opd_grpc_stop(opd_grpc_channel *channel);
+
+/* While the daemon stops. A call that is too late must be refused rather than begun. */
+void opd_grpc_stop(opd_grpc_channel *channel, opd_phase phase);
+bool opd_grpc_has_work(const opd_grpc_channel *channel);
+bool opd_grpc_is_too_late(const opd_grpc_call *call);
 
 #endif

@@ -253,6 +253,11 @@ static bool is_ahead(const opd_grpc_call *call) {
   return m && opd_client_is_ahead(m->session->client);
 }
 
+static bool has_work(const opd_grpc_call *call) {
+  const member *m = call->state;
+  return m && m->session->client->pending;
+}
+
 static bool stop(opd_grpc_call *call) {
   const member *m = call->state;
   if (m && m == m->session->owner) {
@@ -263,5 +268,6 @@ static bool stop(opd_grpc_call *call) {
   return m != NULL;
 }
 
-const opd_grpc_service opd_grpc_dispatcher = {
-    "opd.v1.Dispatcher", begin, receive, refuse, end_input, tend, is_ahead, stop, close_call};
+const opd_grpc_service opd_grpc_dispatcher = {"opd.v1.Dispatcher", begin,   receive,  refuse,
+                                              end_input,           tend,    is_ahead, stop,
+                                              close_call,          has_work};

@@ -1,5 +1,6 @@
 /* gRPC's standard services: health, and reflection under both its names. */
 #include "coerce.h"
+#include "drain.h"
 #include "grpc.h"
 #include "limit.h"
 
@@ -26,15 +27,19 @@ static opd_status respond(opd_grpc_call *call, opd_value response, opd_error *er
 
 enum { SERVING = 1, NOT_SERVING = 2, SERVICE_UNKNOWN = 3 };
 
+static char told_serving, told_unknown; /* the states of a Watch */
+
 static opd_status check(opd_grpc_call *call, const opd_value *service, opd_error *err) {
   const char *name = opd_coerce_name(service);
   bool known = service->kind == OPD_VALUE_NONE || (name && opd_grpc_find_service(name));
+  int status = !known ? SERVICE_UNKNOWN : opd_is_draining() ? NOT_SERVING : SERVING;
   if (call->method->output_streams) {
-    call->state = known ? call : NULL;
-    return respond(call, opd_value_int(known ? SERVING : SERVICE_UNKNOWN), err);
+    call->state = known ? &told_serving : &told_unknown;
+    OPD_TRY(respond(call, opd_value_int(status), err));
+    return opd_drain_check(err);
   }
   if (!known) return opd_fail(err, OPD_NOT_FOUND, "unknown service '%.100s'", service->string.at);
-  OPD_TRY(respond(call, opd_value_int(SERVING), err));
+  OPD_TRY(respond(call, opd_value_int(status), err));
   opd_grpc_finish(call, NULL);
   return OPD_OK;
 }
@@ -44,10 +49,9 @@ static opd_status receive_health(opd_grpc_call *call, opd_arena *arena, opd_byte
   return serve(check, call, arena, bytes, err);
 }
 
-/* A call has a state if it is a Watch that was told SERVING. */
 static bool stop_health(opd_grpc_call *call) {
   opd_error err;
-  if (call->state) (void)respond(call, opd_value_int(NOT_SERVING), &err);
+  if (call->state == &told_serving) (void)respond(call, opd_value_int(NOT_SERVING), &err);
   return false;
 }
 

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "goaway.h"
 #include "grpc.h"
 #include "limit.h"
 
@@ -17,6 +18,7 @@ enum {
 typedef struct {
   opd_grpc_channel channel;
   nghttp2_session *session;
+  opd_goaway goaway;
   int32_t last_fed; /* the stream */
   bool broken;      /* nothing more can be read or written */
 } speaker;
@@ -36,8 +38,16 @@ static bool ends_stream(const nghttp2_frame *frame) {
 
 /* Reading */
 
+/* Tells the peer that nothing was done, so that it may try elsewhere. */
+static int refuse_stream(nghttp2_session *session, int32_t stream) {
+  return nghttp2_submit_rst_stream(session, NGHTTP2_FLAG_NONE, stream, NGHTTP2_REFUSED_STREAM);
+}
+
 static int on_begin_headers(nghttp2_session *session, const nghttp2_frame *frame, void *self) {
   if (!is_request(frame)) return 0;
+  /* nghttp2 ignores new streams only once the GOAWAY has left. */
+  if (((speaker *)self)->goaway.state == OPD_GOAWAY_FINAL)
+    return refuse_stream(session, frame->hd.stream_id);
   opd_grpc_call *call = opd_grpc_open(&((speaker *)self)->channel, frame->hd.stream_id);
   if (!call) return NGHTTP2_ERR_TEMPORAL_CALLBACK_FAILURE;
   return nghttp2_session_set_stream_user_data(session, call->stream, call);
@@ -55,9 +65,10 @@ static int on_header(nghttp2_session *session, const nghttp2_frame *frame, const
 }
 
 static int on_frame(nghttp2_session *session, const nghttp2_frame *frame, void *self) {
-  (void)session;
+  opd_goaway_received(&((speaker *)self)->goaway, frame);
   opd_grpc_call *call = call_of(self, frame->hd.stream_id);
   if (call && is_request(frame)) {
+    if (opd_grpc_is_too_late(call)) return refuse_stream(session, call->stream);
     call->phase = OPD_GRPC_SILENT;
     opd_grpc_begin(call);
   }
@@ -179,7 +190,7 @@ static ssize_t on_send(nghttp2_session *session, const uint8_t *bytes, size_t le
 
 /* Once a call has ended, a peer that is still sending is asked to stop. */
 static int on_frame_sent(nghttp2_session *session, const nghttp2_frame *frame, void *self) {
-  (void)self;
+  opd_goaway_sent(&((speaker *)self)->goaway, frame);
   int32_t stream = frame->hd.stream_id;
   if (!ends_stream(frame) || nghttp2_session_get_stream_remote_close(session, stream)) return 0;
   return nghttp2_submit_rst_stream(session, NGHTTP2_FLAG_NONE, stream, NGHTTP2_NO_ERROR);
@@ -221,20 +232,27 @@ static void fill(void *self) {
 
 static bool settle(void *self) {
   const speaker *s = self;
-  if (s->broken || (s->channel.stopping && !s->channel.unfinished)) return false;
+  if (s->broken || (opd_stopping_phase() == OPD_CUT && !s->channel.unfinished)) return false;
   return nghttp2_session_want_read(s->session) || nghttp2_session_want_write(s->session);
 }
 
-static void stop(void *self) {
+static void stop(void *self, opd_phase phase) {
   speaker *s = self;
-  opd_grpc_stop(&s->channel);
-  nghttp2_submit_goaway(s->session, NGHTTP2_FLAG_NONE,
-                        nghttp2_session_get_last_proc_stream_id(s->session), NGHTTP2_NO_ERROR, NULL,
-                        0);
+  opd_grpc_stop(&s->channel, phase);
+  if (phase == OPD_DRAINING)
+    opd_goaway_warn(&s->goaway);
+  else
+    opd_goaway_finish(&s->goaway);
+}
+
+static bool has_work(const void *self) {
+  const speaker *s = self;
+  return s->goaway.state != OPD_GOAWAY_FINAL || opd_grpc_has_work(&s->channel);
 }
 
 static void close_speaker(void *self) {
   speaker *s = self;
+  opd_goaway_clear(&s->goaway);
   nghttp2_session_del(s->session);
   while (!LIST_EMPTY(&s->channel.calls)) opd_grpc_close(LIST_FIRST(&s->channel.calls));
   free(s);
@@ -268,6 +286,7 @@ static bool start_session(speaker *s) {
   nghttp2_option_del(options);
   if (!made) return false;
   s->session = session;
+  s->goaway = (opd_goaway){session, s->channel.link};
   nghttp2_settings_entry settings[] = {
       {NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS, (uint32_t)opd_limit.max_streams},
       {NGHTTP2_SETTINGS_INITIAL_WINDOW_SIZE, STREAM_WINDOW},
@@ -290,5 +309,5 @@ static void *open_speaker(opd_link *link) {
   return NULL;
 }
 
-const opd_protocol opd_protocol_http2 = {open_speaker, appetite, feed, end_input,
-                                         fill,         settle,   stop, close_speaker};
+const opd_protocol opd_protocol_http2 = {open_speaker, appetite, feed,     end_input,    fill,
+                                         settle,       stop,     has_work, close_speaker};

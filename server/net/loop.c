@@ -10,6 +10,7 @@
 #include "kernels.h"
 #include "listener.h"
 #include "runtime.h"
+#include "stopping.h"
 #include "task.h"
 
 enum { ACCEPTS_PER_TURN = 32, ACCEPT_RETRY_MS = 100, REST_AFTER_MS = 2000 };
@@ -23,7 +24,6 @@ static uv_check_t after_poll;
 static uv_idle_t awake; /* while it is active, the poll does not sleep */
 static uv_timer_t rest; /* active from the first turn after a rest until the next rest */
 static uint64_t turns_since_rest;
-static bool stopping;
 
 /* Accepting */
 
@@ -34,10 +34,8 @@ static void on_retry(uv_timer_t *timer) {
   uv_poll_start(&accepting, UV_READABLE, on_acceptable);
 }
 
-static void on_acceptable(uv_poll_t *poll, int status, int events) {
-  (void)status;
-  (void)events;
-  for (int i = 0; i < ACCEPTS_PER_TURN; i++) {
+static void accept_some(uv_poll_t *poll, int most) {
+  for (int i = 0; i < most; i++) {
     int fd = accept4(listener.fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
     if (fd >= 0) {
       opd_connection_accept(fd);
@@ -49,6 +47,12 @@ static void on_acceptable(uv_poll_t *poll, int status, int events) {
       return;
     }
   }
+}
+
+static void on_acceptable(uv_poll_t *poll, int status, int events) {
+  (void)status;
+  (void)events;
+  accept_some(poll, ACCEPTS_PER_TURN);
 }
 
 /* Turns */
@@ -76,7 +80,7 @@ static void on_before_poll(uv_prepare_t *prepare) {
     uv_idle_start(&awake, do_nothing);
   else
     uv_idle_stop(&awake);
-  if (stopping && !opd_tasks_exist()) uv_stop(uv_default_loop());
+  if (opd_stopping_is_over()) uv_stop(uv_default_loop());
 }
 
 static void on_after_poll(uv_check_t *check) {
@@ -91,15 +95,20 @@ static void on_after_poll(uv_check_t *check) {
 
 /* Starting and stopping */
 
-static void on_signal(uv_signal_t *handle, int number) {
-  (void)handle;
-  (void)number;
-  if (stopping) return;
-  stopping = true;
+/* Those in the queue take themselves for connected, and closing it would reset them. */
+static void stop_accepting(void) {
+  shutdown(listener.fd, SHUT_RD); /* no more can join it */
+  accept_some(&accepting, SOMAXCONN + 1);
   uv_timer_stop(&retry);
   uv_close((uv_handle_t *)&accepting, NULL);
   opd_listener_close(&listener);
-  opd_connections_stop();
+}
+
+static void on_signal(uv_signal_t *handle, int number) {
+  (void)handle;
+  (void)number;
+  if (opd_stopping_phase() == OPD_SERVING) stop_accepting();
+  opd_stopping_signal();
 }
 
 static void close_handle(uv_handle_t *handle, void *arg) {

@@ -86,7 +86,22 @@ static bool settle(void *self) {
   return !opd_client_is_done(s->client);
 }
 
-static void stop(void *self) { opd_client_stop(((speaker *)self)->client, opd_daemon_stopping); }
+static void stop(void *self, opd_phase phase) {
+  speaker *s = self;
+  if (phase != OPD_DRAINING) {
+    opd_client_stop(s->client, opd_daemon_stopping);
+    return;
+  }
+  opd_value pairs[] = {opd_value_string("timeout_ms"),
+                       opd_value_int((int64_t)opd_stopping_time_left())};
+  opd_message notice = {.type = OPD_NOTIFICATION,
+                        .method = opd_value_string("stopping").string,
+                        .body = OPD_VALUE_PAIRS(pairs)};
+  opd_error err;
+  (void)queue_message(&s->wire, &notice, &err); /* its next request would tell it too */
+}
+
+static bool has_work(const void *self) { return ((const speaker *)self)->client->pending > 0; }
 
 static void close_speaker(void *self) {
   speaker *s = self;
@@ -95,5 +110,5 @@ static void close_speaker(void *self) {
   free(s);
 }
 
-const opd_protocol opd_protocol_msgpack = {open_speaker, appetite, feed, end_input,
-                                           NULL,         settle,   stop, close_speaker};
+const opd_protocol opd_protocol_msgpack = {open_speaker, appetite, feed,     end_input,    NULL,
+                                           settle,       stop,     has_work, close_speaker};

@@ -6,6 +6,7 @@
 #include "opd/value.h"
 #include "outbox.h"
 #include "process.h"
+#include "stopping.h"
 
 /* What a protocol sees of its connection. */
 typedef struct opd_link {
@@ -34,7 +35,8 @@ typedef struct {
   void (*fill)(void *self);
   /* Follows each round of writing. False once it will add no more output. */
   bool (*settle)(void *self);
-  void (*stop)(void *self); /* the daemon is stopping */
+  void (*stop)(void *self, opd_phase phase); /* as the daemon enters one; some may be skipped */
+  bool (*has_work)(const void *self);        /* that a stopping daemon should wait for */
   void (*close)(void *self);
 } opd_protocol;
 

@@ -148,7 +148,8 @@ def test_cancelling_a_queued_call_keeps_it_from_running(peer, host):
     assert held(peer, 1) == [1]
 
 
-def test_stopping_fails_calls_and_sessions_and_tells_watchers(daemon, peer, host):
+@pytest.mark.flags("--stop-timeout", 20)
+def test_stopping_fails_late_calls_and_sessions_and_tells_watchers(daemon, peer, host):
     watch = health_pb2_grpc.HealthStub(peer.channel).Watch(health_pb2.HealthCheckRequest())
     assert next(watch).status == health_pb2.HealthCheckResponse.SERVING
     define(host, UNARY)

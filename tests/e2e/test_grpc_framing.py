@@ -243,12 +243,6 @@ def test_reflection_is_refused_while_a_connection_has_much_of_it_unread(http2):
     assert http2.status(ask(1)) == 0
 
 
-def test_stopping_says_goaway(daemon, http2):
-    daemon.stop()
-    http2.receive()
-    assert h2.events.ConnectionTerminated in http2.events
-
-
 def test_damaged_conversations_leave_the_daemon_serving(daemon, peer):
     define(peer, "t::f(Tensor x) -> Tensor", key="Meta")
     recorder = Http2(daemon.socket)

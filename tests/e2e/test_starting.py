@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from harness import Code, Peer
-from support import ROOT, begin, define, refused, send_endless_call, values
+from harness import Peer
+from support import ROOT, begin, define, send_endless_call, values
 
 
 @pytest.fixture
@@ -42,7 +42,7 @@ def mode(path):
 
 @pytest.mark.parametrize("by", [signal.SIGTERM, signal.SIGINT])
 def test_a_signal_ends_a_busy_daemon_with_status_0_and_removes_its_socket(start, folder, by):
-    daemon = start(socket=folder / "s")
+    daemon = start("--stop-timeout", 20, socket=folder / "s")
     peer, host = daemon.connect(), daemon.connect()
     peer.ask("put", id=1, tensor=[1.0])
     define(host, "t::f(Tensor x) -> Tensor")
@@ -53,17 +53,6 @@ def test_a_signal_ends_a_busy_daemon_with_status_0_and_removes_its_socket(start,
     daemon.stop(by)
     assert daemon.process.returncode == 0
     assert not daemon.socket.exists()
-
-
-def test_calls_in_flight_learn_that_the_daemon_is_stopping(daemon, peer, host):
-    define(host, "t::f(Tensor x) -> Tensor")
-    computing = send_endless_call(peer, stream=1)
-    waiting, _ = begin(peer, host, "t::f", [1.0])
-    daemon.process.terminate()
-    for request in (computing, waiting):
-        with refused(Code.UNAVAILABLE):
-            peer.result(request)
-    assert daemon.process.wait(20) == 0
 
 
 def test_the_socket_is_private_whatever_the_umask(start):

@@ -107,4 +107,5 @@ class Daemon:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.disconnect()  # or the daemon would wait for the calls that a test left running
         self.stop()

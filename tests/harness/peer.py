@@ -89,6 +89,8 @@ class BasePeer(abc.ABC):
         self._invokes: deque[Invoke] = deque()
         self.replies: list[list[Any]] = []
         """The response messages that have been read and not yet claimed, in order of arrival."""
+        self.stopping: dict[str, Any] | None = None
+        """The fields of the notification `stopping`, once it has been read."""
 
     def ask(self, method: str, **fields: Any) -> Any:
         """Makes a request and waits for its result."""
@@ -141,6 +143,12 @@ class BasePeer(abc.ABC):
             self._step()
         return self._invokes.popleft()
 
+    def await_stopping(self) -> dict[str, Any]:
+        """Waits for the notification `stopping`, which only msgpack-RPC has."""
+        while self.stopping is None:
+            self._step()
+        return self.stopping
+
     def await_close(self) -> None:
         """Reads until the daemon closes the connection."""
         with contextlib.suppress(ConnectionError):
@@ -169,6 +177,8 @@ class BasePeer(abc.ABC):
                 self.replies.append(message)
             case [0, msgid, "invoke", [fields]]:
                 self._serve(Invoke(self, msgid, fields))
+            case [2, "stopping", [fields]]:
+                self.stopping = fields
             case _:
                 raise RuntimeError(f"unexpected message from the daemon: {message!r}")
 

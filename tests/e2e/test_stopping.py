@@ -1,0 +1,308 @@
+"""SIGTERM and SIGKILL. The default here is a --stop-timeout far past the tests' patience, so a
+daemon that exits has not merely run out of time."""
+
+import contextlib
+import mmap
+import os
+import signal
+import socket
+import time
+from collections import defaultdict
+from pathlib import Path
+
+import hpack
+import numpy as np
+import pytest
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+from hyperframe import frame as frames
+
+from harness import Code, Peer, array, tensor
+from harness.grpc_peer import GrpcPeer, fill, messages
+from harness.peer import PATIENCE
+from harness.ring_peer import RingPeer, memfd
+from support import GO_ON, begin, define, refused, send_endless_call, values
+
+F, G = "t::f(Tensor x) -> Tensor", "t::g(Tensor x) -> Tensor"
+WIRES = pytest.mark.parametrize("wire", [Peer, RingPeer, GrpcPeer])
+REFUSED_STREAM, ANY_STREAM = 7, 2**31 - 1
+Health = health_pb2.HealthCheckResponse
+
+
+@pytest.fixture
+def daemon(start):
+    return start("--stop-timeout", 3_600_000)
+
+
+def terminate(daemon):
+    """Returns once the signal has been handled."""
+    with Peer(daemon.socket) as witness:
+        witness.ask("info")
+        daemon.process.terminate()
+        return witness.await_stopping()
+
+
+def exits(daemon):
+    return daemon.process.wait(PATIENCE) == 0
+
+
+@contextlib.contextmanager
+def frozen(daemon):
+    """What is done in the block reaches the daemon all at once."""
+    daemon.process.send_signal(signal.SIGSTOP)
+    os.waitid(os.P_PID, daemon.process.pid, os.WSTOPPED)
+    try:
+        yield
+    finally:
+        daemon.process.send_signal(signal.SIGCONT)
+
+
+@WIRES
+def test_accepted_requests_finish_with_all_that_they_need_and_new_ones_fail(daemon, peer, host):
+    idle_host = daemon.connect()
+    define(host, F)
+    define(idle_host, G)
+    running, invoke = begin(peer, host, "t::f", [1.0])
+    queued = peer.send("call", op="t::g", args=[[5.0]])
+    peer.ask("info", stream=1)
+    assert terminate(daemon) == {"timeout_ms": 3_600_000}
+
+    for client in (peer, host):
+        with refused(Code.UNAVAILABLE, "the daemon is stopping"):
+            client.call("neg", [1])
+    borrowed = invoke.args[0]["id"]
+    assert values([host.ask("get", id=borrowed)]) == [1]
+    invoke.reply(invoke.call("neg", {"id": borrowed}))
+    assert values(peer.result(running)) == [-1]
+    idle_host.next_invoke().reply([tensor([7.0])])
+    assert values(peer.result(queued)) == [7]
+    assert exits(daemon)
+
+
+@WIRES
+def test_a_running_call_can_still_be_cancelled(daemon, peer):
+    request = send_endless_call(peer)
+    peer.ask("info", stream=1)
+    terminate(daemon)
+    peer.notify("cancel", request=request)
+    with refused(Code.CANCELLED):
+        peer.result(request)
+    assert exits(daemon)
+
+
+def test_only_a_host_at_work_may_attach_a_segment(daemon, peer, host):
+    host.register(op="neg", key="CPU", override=True)
+    request, invoke = begin(peer, host, "neg", [1])
+    terminate(daemon)
+    with os.fdopen(memfd(64)) as segment:
+        host.ask_with(segment.fileno(), "attach", id=1, size=64)
+        with refused(Code.UNAVAILABLE, "stopping"):
+            peer.ask_with(segment.fileno(), "attach", id=1, size=64)
+    invoke.reply(GO_ON)
+    assert values(peer.result(request)) == [-1]
+
+
+def test_waits_that_are_no_work_hold_nothing_up(daemon, peer, host):
+    define(host, F)
+    reading = peer.send("read_watch", watch=peer.ask("watch"), wait_ms=3_600_000)
+    peer.ask("info", stream=1)
+    session = daemon.connect(GrpcPeer)
+    watch = health_pb2_grpc.HealthStub(session.channel).Watch(health_pb2.HealthCheckRequest())
+    assert next(watch).status == Health.SERVING
+    daemon.connect(RingPeer)
+    daemon.connect()  # it never speaks
+    daemon.connect().send_bytes(b"\x94\x00")
+    with Frames(daemon.socket) as deaf:
+        deaf.sync()
+        daemon.process.terminate()
+        assert exits(daemon)
+    with refused(Code.UNAVAILABLE, "stopping"):
+        peer.result(reading)
+    assert next(watch).status == Health.NOT_SERVING
+    assert session.stream.code().value[0] == Code.UNAVAILABLE
+
+
+def test_a_long_reply_is_delivered_to_a_client_that_reads_late_and_goes_on_writing(daemon, peer):
+    request = peer.send("call", op="ones", args=[[1 << 20]])
+    peer.await_input()
+    terminate(daemon)
+    time.sleep(0.1)
+    peer.send("info")
+    assert array(*peer.result(request)).sum() == 1 << 20
+    assert exits(daemon)
+
+
+@pytest.mark.parametrize("second_signal", [False, True])
+def test_the_timeout_or_a_second_signal_ends_what_would_never_end(start, second_signal):
+    daemon = start("--stop-timeout", 3_600_000 if second_signal else 50)
+    peer, host, deaf = daemon.connect(), daemon.connect(), daemon.connect()
+    define(host, F)
+    deaf.send("call", op="ones", args=[[1 << 20]])
+    deaf.await_input()
+    computing = send_endless_call(peer, stream=1)
+    waiting, _ = begin(peer, host, "t::f", [1.0])
+    terminate(daemon)
+    if second_signal:
+        daemon.process.terminate()
+    for request in (computing, waiting):
+        with refused(Code.UNAVAILABLE, "stopping"):
+            peer.result(request)
+    assert exits(daemon)
+
+
+def test_connections_in_the_accept_queue_get_answers(daemon):
+    with frozen(daemon):
+        peers = [daemon.connect() for _ in range(100)]
+        requests = [peer.send("call", op="neg", args=[[1]]) for peer in peers]
+        http2 = Frames(daemon.socket)
+        http2.open(1, "Dispatcher/Call", NEG)
+        daemon.process.terminate()
+    for peer, request in zip(peers, requests, strict=True):
+        _, msgid, error, result = peer.next_reply()
+        assert msgid == request
+        assert error[0] == Code.UNAVAILABLE if error else values(result) == [-1]
+        peer.await_stopping()
+    with http2:
+        assert http2.status(1) == 0
+    assert exits(daemon)
+
+
+def test_a_new_daemon_takes_the_path_while_the_old_one_drains(start, folder):
+    old = start(socket=folder / "s")
+    peer, host = old.connect(), old.connect()
+    define(host, F)
+    request, invoke = begin(peer, host, "t::f", [1.0])
+    terminate(old)
+    new = start(socket=folder / "s")
+    invoke.reply([tensor([2.0])])
+    assert values(peer.result(request)) == [2]
+    assert exits(old)
+    assert values(new.connect().call("neg", [1])) == [-1]
+    assert (folder / "s.lock").exists()
+
+
+def test_sigkill_leaves_no_shared_memory_and_nothing_in_the_way(start, folder):
+    old = start(socket=folder / "s")
+    peer = old.connect(RingPeer)
+    with os.fdopen(memfd(1 << 20)) as segment, mmap.mmap(segment.fileno(), 0):
+        peer.ask_with(segment.fileno(), "attach", id=1, size=1 << 20)
+    peer.ask("put", id=1, tensor=tensor(np.ones(1 << 18, np.float32)))
+
+    # Other programs use /dev/shm too, so look at what this process has rather than at the folder.
+    process = Path("/proc", str(old.process.pid))
+    maps = [line.split(maxsplit=5) for line in (process / "maps").read_text().splitlines()]
+    shared = [words[5] for words in maps if words[1].endswith("s")]
+    assert len(shared) == 2
+    assert all(name.startswith("/memfd:") for name in shared)  # these end with their last user
+    assert not any(fd.readlink().is_relative_to("/dev/shm") for fd in (process / "fd").iterdir())
+    old.kill()
+    with contextlib.suppress(FileNotFoundError):  # a kernel without System V IPC
+        creators = [row.split()[4] for row in Path("/proc/sysvipc/shm").read_text().splitlines()]
+        assert str(old.process.pid) not in creators
+    assert values(start(socket=folder / "s").connect().call("neg", [1])) == [-1]
+
+
+# HTTP/2
+
+
+def framed(message):
+    return b"\0" + message.ByteSize().to_bytes(4) + message.SerializeToString()
+
+
+NEG = framed(fill(messages().CallRequest(), {"op": "neg", "args": [[1]]}))
+
+
+class Frames(contextlib.AbstractContextManager):
+    """Bare frames, since the package h2 takes any GOAWAY for the end. It answers no PING."""
+
+    def __init__(self, path):
+        self.socket = socket.socket(socket.AF_UNIX)
+        self.socket.settimeout(PATIENCE)
+        self.socket.connect(str(path))
+        self.input = self.socket.makefile("rb")
+        self.encoder, self.decoder = hpack.Encoder(), hpack.Decoder()
+        self.headers, self.data, self.resets = defaultdict(dict), defaultdict(bytes), {}
+        self.socket.sendall(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n")
+        self.send(frames.SettingsFrame())
+
+    def __exit__(self, *_):
+        self.input.close()
+        self.socket.close()
+
+    def send(self, *some):
+        self.socket.sendall(b"".join(frame.serialize() for frame in some))
+
+    def request(self, stream, method, body=None):
+        path = f"/{'grpc.health' if method.startswith('Health') else 'opd'}.v1.{method}"
+        fields = {":method": "POST", ":path": path, "content-type": "application/grpc"}
+        yield frames.HeadersFrame(stream, self.encoder.encode(fields), flags=["END_HEADERS"])
+        if body is not None:
+            yield frames.DataFrame(stream, body, flags=["END_STREAM"])
+
+    def open(self, *request):
+        self.send(*self.request(*request))
+
+    def read(self):
+        frame, length = frames.Frame.parse_frame_header(memoryview(self.input.read(9)))
+        frame.parse_body(memoryview(self.input.read(length)))
+        if isinstance(frame, frames.HeadersFrame):
+            self.headers[frame.stream_id] |= dict(self.decoder.decode(frame.data))
+        elif isinstance(frame, frames.DataFrame):
+            self.data[frame.stream_id] += frame.data
+        elif isinstance(frame, frames.RstStreamFrame):
+            self.resets[frame.stream_id] = frame.error_code
+        return frame
+
+    def until(self, kind):
+        while not isinstance(frame := self.read(), kind):
+            pass
+        return frame
+
+    def sync(self):
+        self.send(frames.PingFrame(0, b"12345678"))
+        self.until(frames.PingFrame)
+
+    def status(self, stream):
+        while "grpc-status" not in self.headers[stream]:
+            self.read()
+        return int(self.headers[stream]["grpc-status"])
+
+
+def test_calls_that_cross_the_first_goaway_are_served_and_later_ones_are_known_not_to_run(daemon):
+    with Frames(daemon.socket) as http2:
+        http2.open(1, "Dispatcher/Call")
+        http2.sync()
+        daemon.process.terminate()
+        assert http2.until(frames.GoAwayFrame).last_stream_id == ANY_STREAM
+        ping = http2.read()
+        assert isinstance(ping, frames.PingFrame)
+        http2.send(
+            *http2.request(3, "Dispatcher/Call", NEG),
+            *http2.request(5, "Health/Check", bytes(5)),
+            *http2.request(7, "Dispatcher/Session"),
+            frames.PingFrame(0, ping.opaque_data, flags=["ACK"]),
+            *http2.request(9, "Dispatcher/Call", NEG),
+        )
+        final = http2.until(frames.GoAwayFrame)
+        assert final.error_code == 0
+        http2.send(frames.DataFrame(1, NEG, flags=["END_STREAM"]))
+        assert http2.status(1) == 0
+        if final.last_stream_id != 1:  # or this process stalled past the daemon's patience
+            assert final.last_stream_id == 7
+            assert http2.status(3) == http2.status(5) == 0
+            assert Health.FromString(http2.data[5][5:]).status == Health.NOT_SERVING
+            assert http2.resets[7] == REFUSED_STREAM
+        while http2.input.peek(1):
+            http2.read()
+        assert not http2.headers[7] and not http2.headers[9]
+    assert exits(daemon)
+
+
+def test_a_unary_call_keeps_its_host_on_another_connection(daemon, host):
+    define(host, F)
+    caller = daemon.connect(GrpcPeer)
+    future = caller.begin_unary("call", op="t::f", args=[[1.0]])
+    invoke = host.next_invoke()
+    terminate(daemon)
+    invoke.reply([tensor([3.0])])
+    assert values(caller.await_unary(future)) == [3]
+    assert exits(daemon)
