@@ -99,6 +99,7 @@ def test_only_a_host_at_work_may_attach_a_segment(daemon, peer, host):
             peer.ask_with(segment.fileno(), "attach", id=1, size=64)
     invoke.reply(GO_ON)
     assert values(peer.result(request)) == [-1]
+    assert exits(daemon)
 
 
 def test_waits_that_are_no_work_hold_nothing_up(daemon, peer, host):
