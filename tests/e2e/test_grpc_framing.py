@@ -14,6 +14,7 @@ import pytest
 
 from harness import Code, tensor
 from harness.grpc_peer import fill, messages, plain
+from harness.http2_peer import Http2Connection
 from harness.peer import PATIENCE
 from support import await_stats, define, endless_call, values
 
@@ -29,69 +30,7 @@ def framed(kind, **fields):
 NEG = framed("CallRequest", op="neg", args=[[1]])
 
 
-class Http2:
-    """A connection that gives the daemon room to send only while `reading`."""
-
-    def __init__(self, path):
-        self.socket = socket.socket(socket.AF_UNIX)
-        self.socket.settimeout(PATIENCE)
-        self.socket.connect(str(path))
-        self.h2 = h2.connection.H2Connection(h2.config.H2Configuration(header_encoding="ascii"))
-        self.h2.initiate_connection()
-        self.h2.increment_flow_control_window(1 << 30)
-        self.headers = defaultdict(dict)
-        self.data = defaultdict(bytearray)
-        self.events = []
-        self.reading = True
-        self.sync()
-
-    def open(self, path, **headers):
-        usual = {":method": "POST", ":scheme": "http", ":path": path, ":authority": "localhost"}
-        stream = self.h2.get_next_available_stream_id()
-        fields = usual | {"content-type": "application/grpc"} | headers
-        self.h2.send_headers(stream, list(fields.items()))
-        return stream
-
-    def send(self, stream, data, end=False):
-        while data:
-            size = min(self.h2.local_flow_control_window(stream), self.h2.max_outbound_frame_size)
-            if size:
-                self.h2.send_data(stream, data[:size])
-                data = data[size:]
-            else:
-                self.step()
-        if end:
-            self.h2.end_stream(stream)
-        return stream
-
-    def flush(self):
-        self.socket.sendall(self.h2.data_to_send())
-
-    def step(self):
-        self.flush()
-        self.receive()
-
-    def receive(self):
-        data = self.socket.recv(1 << 16)
-        if not data:
-            raise ConnectionError
-        for event in self.h2.receive_data(data):
-            self.events.append(type(event))
-            if isinstance(event, h2.events.ResponseReceived | h2.events.TrailersReceived):
-                self.headers[event.stream_id] |= dict(event.headers)
-            elif isinstance(event, h2.events.DataReceived):
-                self.data[event.stream_id] += event.data
-                if self.reading:
-                    self.h2.acknowledge_received_data(len(event.data), event.stream_id)
-
-    def sync(self):
-        """Waits until the daemon has dealt with all that was sent. Its ack may overtake that."""
-        for _ in range(2):
-            self.events.clear()
-            self.h2.ping(b"12345678")
-            while h2.events.PingAckReceived not in self.events:
-                self.step()
-
+class Http2(Http2Connection):
     def status(self, stream):
         while "grpc-status" not in self.headers[stream]:
             self.step()

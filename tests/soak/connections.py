@@ -1,0 +1,61 @@
+"""Thousands of connections at once on each wire, and what an idle one costs the daemon."""
+
+import resource
+from argparse import Namespace
+
+import numpy as np
+
+from bench.report import Report
+from harness import array, tensor
+from harness.peer import BasePeer
+from soak.rig import WIRES, Subject, wait_until
+from soak.work import LARGE, expect
+
+MOST_BYTES = 32_000
+REST_SECONDS = 10
+"""In which the daemon gives back what it kept for more work."""
+
+
+def serve(peers: list[BasePeer], count: int, together: int) -> None:
+    x = np.arange(count, dtype=np.float32)
+    for first in range(0, len(peers), together):
+        group = list(enumerate(peers[first : first + together], first))
+        requests = [peer.send("call", op="add.Tensor", args=[tensor(x), i]) for i, peer in group]
+        for (i, peer), request in zip(group, requests, strict=True):
+            expect(array(peer.result(request)[0]), x + i)
+
+
+def measure(options: Namespace, report: Report, wire: str) -> None:
+    count = options.connections
+    with Subject(options.opd) as daemon:
+        with WIRES[wire](daemon.socket) as first:  # what is paid once is no connection's cost
+            serve([first], LARGE, 1)
+        before = daemon.resident()
+
+        def each() -> float:
+            return (daemon.resident() - before) / count
+
+        def judge(state: str) -> None:
+            if not options.sanitized:
+                met = wait_until(lambda: each() < MOST_BYTES, REST_SECONDS)
+                wanted = f"connections, {wire}: under {MOST_BYTES // 1000} KB each, {state}"
+                report.target(wanted, f"{each() / 1000:.1f} KB", met=met)
+
+        peers = [daemon.connect(WIRES[wire]) for _ in range(count)]
+        serve(peers, 4, together=count)
+        judge("idle")
+        serve(peers, LARGE, together=8)
+        judge(f"idle after {4 * LARGE // 1000} KB each way")
+        serve(peers, 4, together=count)
+        for peer in peers:
+            peer.close()
+        left = daemon.leftovers()
+    wanted = f"connections, {wire}: all served, and everything given back"
+    report.target(wanted, left or f"{count:,}", met=not left)
+
+
+def run(options: Namespace, report: Report) -> None:
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    for wire in WIRES:
+        measure(options, report, wire)
