@@ -57,3 +57,10 @@ void opd_segment_unmap(opd_segment *segment) {
   if (segment->data) munmap(segment->data, segment->size);
   *segment = (opd_segment){0};
 }
+
+void opd_segment_shed(const opd_segment *segment, size_t offset) {
+  size_t page = (size_t)sysconf(_SC_PAGESIZE);
+  size_t start = (offset + page - 1) / page * page;
+  if (start < segment->size)
+    madvise((char *)segment->data + start, segment->size - start, MADV_DONTNEED);
+}

@@ -25,4 +25,8 @@ opd_status opd_segment_map(int fd, size_t size, bool read_only, opd_segment *out
 
 void opd_segment_unmap(opd_segment *segment);
 
+/* Takes the whole pages past `offset` out of this process's resident set. Their bytes stay in the
+ * file, so the peer may be using them, and the next touch brings them back. */
+void opd_segment_shed(const opd_segment *segment, size_t offset);
+
 #endif

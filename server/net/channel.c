@@ -23,6 +23,7 @@ static opd_status map_ring(opd_channel *channel, int order, int fd, opd_error *e
   if (fd < 0) return opd_invalid(err, "no descriptor came with the hello");
   OPD_TRY(opd_segment_map(fd, opd_ring_size(order), false, &channel->memory, err));
   opd_ring_init(&channel->watched.ring, channel->memory.data, order, OPD_RING_DAEMON);
+  channel->watched.memory = &channel->memory;
   return OPD_OK;
 }
 

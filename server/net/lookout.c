@@ -2,12 +2,18 @@
 
 #include <uv.h>
 
-enum { SWEEP_MS = 1, MUTE_RETRY_MS = 10 };
+enum { SWEEP_MS = 1, MUTE_RETRY_MS = 10, SHED_AFTER_MS = 1000, SHEDS_PER_TURN = 8 };
 
 static LIST_HEAD(, opd_watched) busy;
 static LIST_HEAD(, opd_watched) stuck; /* mute ones that wait for room, which a timer looks at */
 static uv_timer_t retry;
 static uint64_t last_sweep;
+
+/* Dozing rings that have yet to shed their pages. Those that fall asleep join the young, and the
+ * two lists swap roles whenever the old have all shed. */
+static LIST_HEAD(, opd_watched) dozing[2];
+static bool young;
+static uv_timer_t shedding;
 
 void opd_lookout_forget(opd_watched *watched) {
   if (watched->listed) LIST_REMOVE(watched, link);
@@ -46,10 +52,35 @@ static void on_retry(uv_timer_t *timer) {
     opd_lookout_watch(watched, watched->wanted);
 }
 
+/* See Note [An idle ring is its client's]. */
+static void on_shed(uv_timer_t *timer) {
+  for (int i = 0; i < SHEDS_PER_TURN && !LIST_EMPTY(&dozing[!young]); i++) {
+    opd_watched *watched = LIST_FIRST(&dozing[!young]);
+    opd_lookout_forget(watched);
+    opd_segment_shed(watched->memory, OPD_RING_HEADER);
+  }
+  if (!LIST_EMPTY(&dozing[!young])) {
+    uv_timer_start(timer, on_shed, 1, 0);
+  } else if (!LIST_EMPTY(&dozing[young])) {
+    young = !young;
+    uv_timer_start(timer, on_shed, SHED_AFTER_MS, 0);
+  }
+}
+
+static void shed_later(opd_watched *watched) {
+  LIST_INSERT_HEAD(&dozing[young], watched, link);
+  watched->listed = true;
+  if (!shedding.loop) uv_timer_init(uv_default_loop(), &shedding);
+  if (!uv_is_active((uv_handle_t *)&shedding)) uv_timer_start(&shedding, on_shed, 1, 0);
+}
+
 static void doze(opd_watched *watched) {
   if (is_ready(watched) || !opd_ring_doze(&watched->ring, watched->wanted)) return;
   opd_lookout_forget(watched);
-  if (!watched->mute || !watched->wanted) return;
+  if (!watched->mute || !watched->wanted) {
+    shed_later(watched);
+    return;
+  }
   LIST_INSERT_HEAD(&stuck, watched, link);
   watched->listed = true;
   if (!retry.loop) uv_timer_init(uv_default_loop(), &retry);

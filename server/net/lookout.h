@@ -2,17 +2,23 @@
  *
  * Note [Only busy rings are looked at]: a ring that has just been used is looked at in every turn,
  * which takes no system call. One that falls quiet, or any when the loop would sleep, dozes: its
- * client is asked for a byte on the socket, and until then it costs nothing. */
+ * client is asked for a byte on the socket, and until then it costs nothing.
+ *
+ * Note [An idle ring is its client's]: once a ring has dozed for a second or two, the daemon keeps
+ * only its header resident. It doesn't free the other pages: the client may be writing to them,
+ * and punching a hole waits for a lock on the file, which the client could hold. */
 #ifndef OPD_LOOKOUT_H
 #define OPD_LOOKOUT_H
 
 #include <sys/queue.h>
 
 #include "ring.h"
+#include "segment.h"
 
-/* Start with zeros and a ring. */
+/* Start with zeros, a ring and its memory. */
 typedef struct opd_watched {
   opd_ring ring;
+  const opd_segment *memory;
   bool mute; /* its client has shut down its side of the socket, so no wake-up can come */
   /* The rest is private. */
   int wanted;

@@ -3,7 +3,6 @@
 import contextlib
 import random
 import socket
-from collections import defaultdict
 
 import h2.config
 import h2.connection

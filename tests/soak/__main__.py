@@ -12,6 +12,7 @@ os.environ["OPENBLAS_NUM_THREADS"] = "1"  # before numpy is loaded: a process th
 from bench.report import Report
 from harness import build_folder
 from soak import chaos, connections, load, neighbour, scale
+from soak.rig import WIRES
 
 PARTS = {
     "chaos": chaos.run,
@@ -36,6 +37,7 @@ def parse() -> argparse.Namespace:
         "(default: %(default)s)",
     )
     add("--connections", type=int, default=5000, help="on each wire (default: %(default)s)")
+    add("--wire", choices=WIRES, action="append", help="of connections (default: all)")
     add("--opd", type=Path, default=build_folder() / "opd", help="the daemon to test")
     options = parser.parse_intermixed_args()
     for part in options.parts:
@@ -54,7 +56,7 @@ def parse() -> argparse.Namespace:
 
 def main() -> int:
     options = parse()
-    for number in signal.SIGTERM, signal.SIGHUP:
+    for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
         signal.signal(number, signal.default_int_handler)
     report = Report(None)
     try:

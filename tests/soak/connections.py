@@ -1,6 +1,12 @@
-"""Thousands of connections at once on each wire, and what an idle one costs the daemon."""
+"""Thousands of connections at once on each wire, and what an idle one costs the daemon.
 
+The cost is the growth of its resident set. That leaves out the kernel's sockets, and the pages of a
+ring that only the client has mapped.
+"""
+
+import math
 import resource
+import time
 from argparse import Namespace
 
 import numpy as np
@@ -12,8 +18,6 @@ from soak.rig import WIRES, Subject, wait_until
 from soak.work import LARGE, expect
 
 MOST_BYTES = 32_000
-REST_SECONDS = 10
-"""In which the daemon gives back what it kept for more work."""
 
 
 def serve(peers: list[BasePeer], count: int, together: int) -> None:
@@ -26,7 +30,7 @@ def serve(peers: list[BasePeer], count: int, together: int) -> None:
 
 
 def measure(options: Namespace, report: Report, wire: str) -> None:
-    count = options.connections
+    count: int = options.connections
     with Subject(options.opd) as daemon:
         with WIRES[wire](daemon.socket) as first:  # what is paid once is no connection's cost
             serve([first], LARGE, 1)
@@ -36,10 +40,16 @@ def measure(options: Namespace, report: Report, wire: str) -> None:
             return (daemon.resident() - before) / count
 
         def judge(state: str) -> None:
-            if not options.sanitized:
-                met = wait_until(lambda: each() < MOST_BYTES, REST_SECONDS)
-                wanted = f"connections, {wire}: under {MOST_BYTES // 1000} KB each, {state}"
-                report.target(wanted, f"{each() / 1000:.1f} KB", met=met)
+            """The daemon gives memory back a little at a time, after a few idle seconds."""
+            if options.sanitized:
+                return
+            wait_until(lambda: each() < MOST_BYTES)
+            earlier = math.inf
+            while (now := each()) < earlier:
+                earlier = now
+                time.sleep(0.1)
+            wanted = f"connections, {wire}: under {MOST_BYTES // 1000} KB each, {state}"
+            report.target(wanted, f"{now / 1000:.1f} KB", met=now < MOST_BYTES)
 
         peers = [daemon.connect(WIRES[wire]) for _ in range(count)]
         serve(peers, 4, together=count)
@@ -57,5 +67,5 @@ def measure(options: Namespace, report: Report, wire: str) -> None:
 def run(options: Namespace, report: Report) -> None:
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    for wire in WIRES:
+    for wire in options.wire or WIRES:
         measure(options, report, wire)

@@ -1,11 +1,11 @@
 """What the parts share: a daemon that can't outlive them, and what it holds."""
 
-import os
 import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from bench.timing import process_bytes
 from harness import Daemon, Peer
 from harness.http2_peer import Http2Peer
 from harness.peer import BasePeer
@@ -53,8 +53,7 @@ class Subject(Daemon):
 
     def resident(self) -> int:
         """Bytes, shared pages included. The figure in `status` is only an estimate."""
-        fields = (self._proc / "smaps_rollup").read_text().split()
-        return 1024 * int(fields[fields.index("Rss:") + 1])
+        return process_bytes(self.process.pid, "Rss", "smaps_rollup")
 
     def cpu_seconds(self) -> float:
         """Of the loop's thread."""
@@ -64,7 +63,7 @@ class Subject(Daemon):
         stats = self.observer.ask("stats")
         return {name: count for name, count in stats.items() if isinstance(count, int)} | {
             "operators": len(self.observer.ask("ops")),
-            "descriptors": len(os.listdir(self._proc / "fd")),  # noqa: PTH208
+            "descriptors": len(list((self._proc / "fd").iterdir())),
             "shared mappings": (self._proc / "maps").read_text().count("/memfd:"),
         }
 

@@ -11,6 +11,7 @@ from argparse import Namespace
 from collections.abc import Callable
 
 from bench.report import Report, duration, megabytes
+from bench.timing import program_figure
 from harness import Peer, array, build_folder, tensor
 from harness.agents import agent_command
 from soak.rig import TIED, Subject
@@ -60,8 +61,8 @@ class Crowded:
 
     def _latency(self, *words: str) -> float:
         program = build_folder() / "tests/bench/bench_calls"
-        command = [*TIED, "env", f"OPD_SOCKET={self._daemon.socket}", str(program), *words]
-        return float(subprocess.check_output(command)) / 1e9
+        socket = f"OPD_SOCKET={self._daemon.socket}"
+        return program_figure(*TIED, "env", socket, program, *words) / 1e9
 
     def add(self) -> float:
         return self._latency("latency", "add", "20000")
