@@ -1,6 +1,7 @@
 #include "loop.h"
 
 #include <errno.h>
+#include <malloc.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/socket.h>
@@ -59,6 +60,12 @@ static void on_acceptable(uv_poll_t *poll, int status, int events) {
 
 static void do_nothing(uv_idle_t *idle) { (void)idle; }
 
+/* Left alone, malloc keeps every free page that lies below a block in use. */
+static void give_back_heap(void) {
+  opd_tasks_free_spares();
+  malloc_trim(0);
+}
+
 /* Gives cached memory back once a whole period has had no turn but the timer's own. */
 static void on_rest(uv_timer_t *timer) {
   bool quiet = turns_since_rest <= 1;
@@ -68,7 +75,7 @@ static void on_rest(uv_timer_t *timer) {
   else if (opd_runtime_trim())
     uv_timer_start(timer, on_rest, 1, 0);
   else
-    opd_tasks_free_spares();
+    give_back_heap();
 }
 
 /* Timers ring before this, and may have queued replies or woken tasks. */
