@@ -31,6 +31,10 @@ opd_status opd_socket_address(const char *path, bool create, struct sockaddr_un 
   char folder[PATH_MAX];
   const char *leaf = "";
   if (!path) path = variable("OPD_SOCKET");
+  if (path && opd_address_is_tcp(path))
+    return opd_invalid(err,
+                       "--socket or OPD_SOCKET has a TCP address, and the daemon needs a path "
+                       "there; it listens on TCP with --tcp");
   if (!path) {
     leaf = "/opd.sock";
     path = variable("XDG_RUNTIME_DIR");

@@ -12,12 +12,12 @@ static unsigned forks;
 static void count_fork(void) { forks++; }
 static void watch_forks(void) { pthread_atfork(NULL, NULL, count_fork); }
 
-opd_status opd_connect(const char *path, opd_client **out, opd_error *err) {
+opd_status opd_client_open(const opd_target *target, opd_client **out, opd_error *err) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   pthread_once(&once, watch_forks);
   *out = NULL;
   opd_transport transport;
-  OPD_TRY(opd_transport_open(&transport, path, err));
+  OPD_TRY(opd_transport_open(&transport, target, err));
   opd_client *client = calloc(1, sizeof *client);
   if (!client) {
     opd_transport_close(&transport);
@@ -29,13 +29,24 @@ opd_status opd_connect(const char *path, opd_client **out, opd_error *err) {
   client->transport = transport;
   client->reader.max_bytes = client->reader.max_objects = SIZE_MAX;
   TAILQ_INIT(&client->invokes);
-  opd_status status = opd_transport_choose(&client->transport, err);
-  if (status == OPD_OK) status = opd_greeting_exchange(client, err);
+  opd_status status = opd_transport_choose(&client->transport, target, err);
+  if (status == OPD_OK) status = opd_greeting_exchange(client, target, err);
   if (status == OPD_OK)
     *out = client;
   else
     opd_disconnect(client);
   return status;
+}
+
+opd_status opd_connect_with(const opd_connect_options *options, opd_client **out, opd_error *err) {
+  *out = NULL;
+  opd_target target;
+  OPD_TRY(opd_target_find(options, &target, err));
+  return opd_client_open(&target, out, err);
+}
+
+opd_status opd_connect(const char *address, opd_client **out, opd_error *err) {
+  return opd_connect_with(&(opd_connect_options){address}, out, err);
 }
 
 void opd_disconnect(opd_client *client) {

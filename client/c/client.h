@@ -49,7 +49,8 @@ struct opd_client {
   atomic_uint forks;    /* how many lay between the first process and the last to use it */
 
   opd_transport transport;
-  const char *lost; /* why the connection ended, or NULL */
+  const char *lost;        /* why the connection ended, or NULL */
+  bool daemon_is_stopping; /* it has said so, and itself refuses what it will not run */
   opd_allowance allowance;
   opd_rpc_reader reader;
   opd_outbox writer;
@@ -83,6 +84,8 @@ struct opd_client {
 
   char input[65536];
 };
+
+opd_status opd_client_open(const opd_target *target, opd_client **out, opd_error *err);
 
 void opd_client_retain(opd_client *client);
 void opd_client_release(opd_client *client);

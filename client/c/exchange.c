@@ -9,7 +9,10 @@ enum { MAX_VECTORS = 64 };
  * of a pipeline while the caller makes the rest. */
 enum { BATCH_SIZE = 2048 };
 
-static const char daemon_gone[] = "the daemon has closed the connection";
+static void lose_daemon(opd_client *client) {
+  opd_client_lose(client, client->daemon_is_stopping ? "the daemon has stopped"
+                                                     : "the daemon has closed the connection");
+}
 
 /* Reading */
 
@@ -63,17 +66,24 @@ static void take_invoke(opd_client *client, opd_message *request) {
   request->arena = NULL;
 }
 
+static void take_notice(opd_client *client, opd_bytes method) {
+  static const char stopping[] = "stopping";
+  if (method.len == strlen(stopping) && memcmp(method.at, stopping, method.len) == 0)
+    client->daemon_is_stopping = true;
+}
+
 bool opd_exchange_receive(opd_client *client, bool block) {
   if (client->lost) return false;
   ssize_t len =
       opd_transport_receive(&client->transport, client->input, sizeof client->input, block);
-  if (len < 0) opd_client_lose(client, daemon_gone);
+  if (len < 0) lose_daemon(client);
   for (opd_bytes input = {client->input, (size_t)len}; input.len && !client->lost;) {
     opd_error err;
     opd_message message;
     opd_status status = opd_rpc_read(&client->reader, &input, &message, &err);
     if (message.type == OPD_RESPONSE) take_reply(client, &message, status, &err);
     if (message.type == OPD_REQUEST) take_invoke(client, &message);
+    if (message.type == OPD_NOTIFICATION) take_notice(client, message.method);
     if (message.type == OPD_NO_MESSAGE && status != OPD_OK)
       opd_client_lose(client, "what answers on the socket does not speak msgpack-RPC");
     opd_arena_free(message.arena);
@@ -94,7 +104,7 @@ void opd_exchange_send(opd_client *client) {
       opd_outbox_sent(&client->writer, (size_t)sent);
     } else {
       while (opd_exchange_receive(client, false)) continue; /* its last replies still count */
-      opd_client_lose(client, daemon_gone);
+      lose_daemon(client);
     }
   }
 }

@@ -48,11 +48,36 @@ static opd_status check_protocol(const opd_value *info, opd_error *err) {
                   theirs, OPD_PROTOCOL);
 }
 
-opd_status opd_greeting_exchange(opd_client *client, opd_error *err) {
+/* As opd_exchange_ask, but only until the deadline. */
+static opd_status ask(opd_draft *draft, const opd_target *target, const char *method,
+                      opd_value *result) {
+  opd_client *client = draft->client;
+  opd_pending pending = {0};
+  OPD_TRY(opd_exchange_begin(draft, method, &pending));
+  bool in_time = true;
+  for (opd_exchange_send(client); !pending.done; opd_exchange_send(client)) {
+    in_time = opd_transport_await_greeting(&client->transport, client->writer.size);
+    if (in_time)
+      opd_exchange_receive(client, false);
+    else
+      opd_client_lose(client, "the daemon did not answer");
+  }
+  opd_status status = opd_exchange_finish(&pending, result, draft->err);
+  return in_time ? status : opd_target_is_silent(target, draft->err);
+}
+
+static opd_status authenticate(opd_client *client, const opd_target *target, opd_error *err) {
+  opd_draft draft = opd_draft_new(client, 1, err);
+  opd_draft_text(&draft, "token", target->token.text);
+  return ask(&draft, target, "authenticate", NULL);
+}
+
+opd_status opd_greeting_exchange(opd_client *client, const opd_target *target, opd_error *err) {
   client->last_request = -1; /* a daemon that refuses the connection says why under the id 0 */
+  if (target->is_tcp) OPD_TRY(authenticate(client, target, err));
   opd_draft draft = opd_draft_new(client, 0, err);
   opd_value info;
-  OPD_TRY(opd_exchange_ask(&draft, "info", &info));
+  OPD_TRY(ask(&draft, target, "info", &info));
   opd_status status = check_protocol(&info, err);
   client->allowance = allowance_in(&info);
   opd_value_clear(&info, 1);

@@ -1,7 +1,5 @@
 #include "host.h"
 
-#include <time.h>
-
 #include "exchange.h"
 #include "frame.h"
 #include "keyset.h"
@@ -216,14 +214,8 @@ opd_status opd_unregister(opd_client *client, int64_t id, opd_error *err) {
 
 /* Serving */
 
-static int64_t now_ms(void) {
-  struct timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return now.tv_sec * 1000 + now.tv_nsec / 1000000;
-}
-
 static void serve(opd_client *client, int timeout_ms) {
-  int64_t deadline = now_ms() + timeout_ms;
+  int64_t deadline = opd_now_ms() + timeout_ms;
   for (int64_t left = timeout_ms;;) {
     opd_exchange_flush(client);
     if (client->lost) return;
@@ -235,7 +227,7 @@ static void serve(opd_client *client, int timeout_ms) {
       opd_frame_serve_next(client);
     if (atomic_exchange(&client->stopping, false)) return;
     if (timeout_ms < 0) continue;
-    left = deadline - now_ms();
+    left = deadline - opd_now_ms();
     if (left <= 0) return;
   }
 }

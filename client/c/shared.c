@@ -19,6 +19,8 @@ static opd_status attach(opd_handle *segment, int fd, opd_error *err) {
 }
 
 opd_status opd_shared_attach(opd_client *client, size_t size, opd_handle **out, opd_error *err) {
+  if (client->transport.is_tcp)
+    return opd_fail(err, OPD_FAILED_PRECONDITION, "memory cannot be shared over TCP");
   opd_handle *segment;
   OPD_TRY(opd_handle_new(client, 0, &segment, err));
   opd_segment memory;

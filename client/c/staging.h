@@ -4,8 +4,8 @@
  * Note [Staging]: a client has one such segment, made when it is first needed. The lowest gap that
  * fits is used, so only as many pages are ever touched as were needed at once. A place is held
  * until the request that names it is answered, and never reaches the program. When there is no
- * room, or the daemon refused the segment, the elements take the socket: that is slower, and never
- * fails. */
+ * room, or no segment, as over TCP, the elements take the socket: that is slower, and never fails.
+ */
 #ifndef OPD_STAGING_H
 #define OPD_STAGING_H
 

@@ -10,20 +10,12 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "socket_path.h"
-
 /* Each way, about what a socket holds. */
 enum { RING_ORDER = 18 };
 
 static bool has_ring(const opd_transport *transport) { return transport->memory.data; }
 
 /* Opening and closing */
-
-static bool reach(int fd, const struct sockaddr_un *address) {
-  while (connect(fd, (const struct sockaddr *)address, sizeof *address) != 0)
-    if (errno != EINTR) return false;
-  return true;
-}
 
 static opd_status choose_polling(opd_spin *out, opd_error *err) {
   const char *text = getenv("OPD_POLL_US");
@@ -39,18 +31,15 @@ static opd_status choose_polling(opd_spin *out, opd_error *err) {
   return OPD_OK;
 }
 
-opd_status opd_transport_open(opd_transport *transport, const char *path, opd_error *err) {
-  struct sockaddr_un address;
-  *transport = (opd_transport){0};
-  OPD_TRY(opd_socket_address(path, false, &address, err));
+opd_status opd_transport_open(opd_transport *transport, const opd_target *target, opd_error *err) {
+  *transport =
+      (opd_transport){.is_tcp = target->is_tcp, .deadline = opd_now_ms() + target->timeout_ms};
   OPD_TRY(choose_polling(&transport->spin, err));
-  transport->socket = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+  OPD_TRY(opd_target_dial(target, transport->deadline, &transport->socket, err));
   transport->bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-  if (transport->socket >= 0 && transport->bell >= 0 && reach(transport->socket, &address))
-    return OPD_OK;
-  opd_error_set(err, OPD_UNAVAILABLE,
-                "cannot reach a daemon at %s: %s\nStart one with: opd %s%s%s&", address.sun_path,
-                strerror(errno), path ? "--socket '" : "", path ? path : "", path ? "' " : "");
+  if (transport->bell >= 0) return OPD_OK;
+  opd_error_set(err, OPD_UNAVAILABLE, "cannot reach a daemon at %s: %s", target->name,
+                strerror(errno));
   opd_transport_close(transport);
   return OPD_UNAVAILABLE;
 }
@@ -62,7 +51,11 @@ static bool ring_is_accepted(int socket) {
   return answer == OPD_RING_HELLO && recv(socket, &answer, 1, 0) == 1;
 }
 
-opd_status opd_transport_offer_ring(opd_transport *transport, opd_error *err) {
+opd_status opd_transport_offer_ring(opd_transport *transport, const opd_target *target,
+                                    opd_error *err) {
+  if (transport->is_tcp)
+    return opd_fail(err, OPD_FAILED_PRECONDITION,
+                    "a ring is shared memory, which TCP cannot carry");
   opd_segment memory;
   opd_descriptors file = {.count = 1};
   OPD_TRY(opd_segment_create(opd_ring_size(RING_ORDER), &memory, file.fd, err));
@@ -70,6 +63,10 @@ opd_status opd_transport_offer_ring(opd_transport *transport, opd_error *err) {
   ssize_t sent =
       opd_descriptors_send(&file, transport->socket, &(struct iovec){hello, sizeof hello}, 1);
   opd_descriptors_clear(&file);
+  if (sent > 0 && !opd_transport_await_greeting(transport, false)) {
+    opd_segment_unmap(&memory);
+    return opd_target_is_silent(target, err);
+  }
   if (sent > 0 && ring_is_accepted(transport->socket)) {
     transport->memory = memory;
     transport->idle_spin = transport->spin;
@@ -83,14 +80,15 @@ opd_status opd_transport_offer_ring(opd_transport *transport, opd_error *err) {
   return will_say_why ? OPD_OK : OPD_RESOURCE_EXHAUSTED;
 }
 
-opd_status opd_transport_choose(opd_transport *transport, opd_error *err) {
+opd_status opd_transport_choose(opd_transport *transport, const opd_target *target,
+                                opd_error *err) {
   const char *name = getenv("OPD_TRANSPORT");
   if (name && strcmp(name, "socket") == 0) return OPD_OK;
   if (name && *name && strcmp(name, "ring") != 0)
     return opd_invalid(err, "OPD_TRANSPORT: expected ring or socket, got '%.100s'", name);
-  opd_error ignored; /* the socket does all that a ring does */
-  (void)opd_transport_offer_ring(transport, &ignored);
-  return OPD_OK;
+  /* The socket does all that a ring does. */
+  return opd_transport_offer_ring(transport, target, err) == OPD_UNAVAILABLE ? OPD_UNAVAILABLE
+                                                                             : OPD_OK;
 }
 
 void opd_transport_shut(opd_transport *transport) {
@@ -200,6 +198,12 @@ int opd_transport_poll(opd_transport *transport, bool for_room, int timeout_ms) 
   int ready = poll(&watched, 1, timeout_ms);
   if (ready > 0) transport->stirred = true;
   return ready;
+}
+
+bool opd_transport_await_greeting(opd_transport *transport, bool for_room) {
+  for (int64_t left; (left = transport->deadline - opd_now_ms()) > 0;)
+    if (opd_transport_poll(transport, for_room, (int)left) > 0) return true;
+  return false;
 }
 
 void opd_transport_wait(opd_transport *transport) {

@@ -16,10 +16,13 @@
 #include "ring.h"
 #include "segment.h"
 #include "spin.h"
+#include "target.h"
 
 typedef struct {
-  int socket; /* -1 once it has hung up */
-  int bell;   /* ends a sleep early */
+  int socket;       /* -1 once it has hung up */
+  int bell;         /* ends a sleep early */
+  bool is_tcp;      /* which can pass no descriptors */
+  int64_t deadline; /* for the greeting, as a time of opd_now_ms */
   opd_spin spin;
   opd_descriptors passing;
 
@@ -31,14 +34,16 @@ typedef struct {
   atomic_bool interrupted; /* the bell, for a sleeper that is still polling */
 } opd_transport;
 
-opd_status opd_transport_open(opd_transport *transport, const char *path, opd_error *err);
+opd_status opd_transport_open(opd_transport *transport, const opd_target *target, opd_error *err);
 
-/* Moves a connection that has sent nothing to a ring. It fails only if no ring can be made, and can
- * then go on without. So it can if the daemon refuses, which is an error with the id -1. */
-opd_status opd_transport_offer_ring(opd_transport *transport, opd_error *err);
+/* Moves a connection that has sent nothing to a ring. It fails if no ring can be made, and can
+ * then go on without. So it can if the daemon refuses, which is an error with the id -1. One that
+ * says nothing by the deadline gives OPD_UNAVAILABLE, and the connection is of no more use. */
+opd_status opd_transport_offer_ring(opd_transport *transport, const opd_target *target,
+                                    opd_error *err);
 
-/* Offers a ring unless the environment says not to. */
-opd_status opd_transport_choose(opd_transport *transport, opd_error *err);
+/* Offers a ring unless the connection is TCP, or the environment says not to. */
+opd_status opd_transport_choose(opd_transport *transport, const opd_target *target, opd_error *err);
 
 /* Ends the connection, even if a forked child has the socket too. Hanging up only lets go of it. */
 void opd_transport_shut(opd_transport *transport);
@@ -59,6 +64,9 @@ void opd_transport_wait(opd_transport *transport);
 
 /* Waits for input, and perhaps for room, without polling first. Gives what poll does. */
 int opd_transport_poll(opd_transport *transport, bool for_room, int timeout_ms);
+
+/* The same until the greeting's deadline, whatever signals come. False if that has passed. */
+bool opd_transport_await_greeting(opd_transport *transport, bool for_room);
 
 /* For a caller that waits on the socket itself. The first says, with no system call, whether a ring
  * is worth a receive or a send. The second comes before each sleep, and is false if one is. */

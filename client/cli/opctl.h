@@ -7,6 +7,7 @@
 
 #include "arena.h"
 #include "opd.h"
+#include "target.h"
 
 typedef struct {
   const char *name;
@@ -16,7 +17,7 @@ typedef struct {
 typedef struct {
   char **words; /* what follows the subcommand, less the options */
   size_t nwords;
-  const char *socket;
+  const char *socket, *token_file;
   bool json;
   int64_t timeout_ms;
   opd_list include, exclude, modes;
@@ -27,14 +28,18 @@ typedef struct {
   size_t noptions;
 
   opd_arena *arena;
-  opd_client *client; /* NULL until the first request */
-  bool misused;       /* the failure is in the command line */
-  int exit_status;    /* of a failure that has one of its own */
+  const opd_target *target; /* NULL until it is needed */
+  opd_client *client;       /* NULL until the first request */
+  bool misused;             /* the failure is in the command line */
+  int exit_status;          /* of a failure that has one of its own */
   opd_error *err;
 } opctl_session;
 
 #define opctl_misuse(session, ...) \
   ((session)->misused = true, opd_invalid((session)->err, __VA_ARGS__))
+
+/* Sets session->target, unless that is set: the token's file may be a pipe, to be read once. */
+opd_status opctl_find_target(opctl_session *session);
 
 /* Sets session->client, unless that is set. */
 opd_status opctl_connect(opctl_session *session);

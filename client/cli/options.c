@@ -9,7 +9,20 @@
 #include "literal.h"
 
 /* Options that have no name here are left in session->options, for their subcommand to read. */
-enum { JSON, SOCKET, TIMEOUT, INCLUDE, EXCLUDE, MODE, AUTOCAST, SEED, OUT, HELP, VERSION };
+enum {
+  JSON,
+  SOCKET,
+  TOKEN_FILE,
+  TIMEOUT,
+  INCLUDE,
+  EXCLUDE,
+  MODE,
+  AUTOCAST,
+  SEED,
+  OUT,
+  HELP,
+  VERSION
+};
 static const struct {
   const char *name;
   const char *value; /* NULL if it takes none */
@@ -17,7 +30,9 @@ static const struct {
   const char *only_for; /* subcommands, or NULL for all; a name may have a row for each */
 } flags[] = {
     [JSON] = {"json", NULL, "print JSON"},
-    [SOCKET] = {"socket", "PATH", "the daemon's socket, in place of $OPD_SOCKET or the default"},
+    [SOCKET] = {"socket", "PATH",
+                "the daemon's socket or tcp://HOST:PORT, in place of $OPD_SOCKET"},
+    [TOKEN_FILE] = {"token-file", "FILE", "has the token for TCP, in place of $OPD_TOKEN_FILE"},
     [TIMEOUT] = {"timeout", "MS", "give up after this many milliseconds, or seconds as in 2s"},
     [INCLUDE] = {"include", "KEYS", "add dispatch keys to the call, as in Tracer,Meta",
                  "call run explain"},
@@ -121,6 +136,7 @@ static opd_status set_flag(opctl_session *session, int flag, char *value) {
   switch (flag) {
     case JSON: session->json = true; return OPD_OK;
     case SOCKET: session->socket = value; return OPD_OK;
+    case TOKEN_FILE: session->token_file = value; return OPD_OK;
     case TIMEOUT: return set_timeout(session, value);
     case INCLUDE: return add_names(session, &session->include, value);
     case EXCLUDE: return add_names(session, &session->exclude, value);

@@ -3,13 +3,30 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "client.h"
 #include "opctl.h"
 #include "suggest.h"
+
+/* What --timeout is stretched by for connecting, since it may be meant for calls of a moment. */
+enum { CONNECT_GRACE_MS = 3000 };
+
+opd_status opctl_find_target(opctl_session *session) {
+  if (session->target) return OPD_OK;
+  opd_target *target = opd_arena_alloc(session->arena, 1, sizeof *target);
+  if (!target) return opd_no_memory(session->err);
+  int64_t ms = session->timeout_ms ? session->timeout_ms + CONNECT_GRACE_MS : 0;
+  opd_connect_options options = {session->socket, session->token_file,
+                                 ms < INT32_MAX ? (int)ms : INT32_MAX};
+  OPD_TRY(opd_target_find(&options, target, session->err));
+  session->target = target;
+  return OPD_OK;
+}
 
 opd_status opctl_connect(opctl_session *session) {
   if (session->client) return OPD_OK;
   opd_error *err = session->err;
-  opd_status status = opd_connect(session->socket, &session->client, err);
+  OPD_TRY(opctl_find_target(session));
+  opd_status status = opd_client_open(session->target, &session->client, err);
   if (status != OPD_UNAVAILABLE || session->socket) return status;
   return opd_fail(err, status, "%s\nName another socket with --socket or OPD_SOCKET.",
                   err->message);

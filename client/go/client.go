@@ -1,7 +1,9 @@
 package opd
 
 import (
+	"cmp"
 	"context"
+	"crypto/tls"
 	"math"
 	"sync"
 	"sync/atomic"
@@ -36,37 +38,56 @@ type Client struct {
 // A ConnectOption changes how [Connect] connects.
 type ConnectOption func(*connectOptions)
 
-type connectOptions struct{ socket string }
+type connectOptions struct {
+	socket, tokenFile string
+	tls               *tls.Config
+}
 
-// Socket names the daemon's socket. By default it is $OPD_SOCKET, else where the daemon puts it.
-func Socket(path string) ConnectOption { return func(o *connectOptions) { o.socket = path } }
+// Socket names the daemon's socket, as a path or as tcp://HOST:PORT. By default it is $OPD_SOCKET,
+// else where the daemon puts it.
+func Socket(address string) ConnectOption { return func(o *connectOptions) { o.socket = address } }
 
-// Connect connects to a running daemon. The context bounds only the connecting.
+// TokenFile names the file with the token, which TCP needs. By default it is $OPD_TOKEN_FILE.
+func TokenFile(path string) ConnectOption { return func(o *connectOptions) { o.tokenFile = path } }
+
+// TLS is for a TCP address at which a proxy ends TLS for the daemon. An empty or nil config trusts
+// the system's roots, and expects the address's host in the certificate.
+func TLS(config *tls.Config) ConnectOption {
+	return func(o *connectOptions) { o.tls = cmp.Or(config, &tls.Config{}) }
+}
+
+const connectTimeout = 10 * time.Second
+
+// Connect connects to a running daemon. The context bounds only the connecting. If it has no
+// deadline, the daemon has ten seconds to answer.
 func Connect(ctx context.Context, options ...ConnectOption) (*Client, error) {
 	var o connectOptions
 	for _, option := range options {
 		option(&o)
 	}
-	if o.socket == "" {
-		var err error
-		if o.socket, err = defaultSocket(); err != nil {
-			return nil, err
-		}
-	}
-	socket, err := dial(ctx, o.socket)
+	to, err := findTarget(o)
 	if err != nil {
 		return nil, err
 	}
-	s, err := openSession(ctx, socket)
+	if _, ok := ctx.Deadline(); !ok {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, connectTimeout)
+		defer cancel()
+	}
+	socket, err := to.dial(ctx)
 	if err != nil {
-		return nil, within(err, "connecting to %s", o.socket)
+		return nil, err
+	}
+	s, err := openSession(ctx, socket, to)
+	if err != nil {
+		return nil, within(err, "connecting to %s", to.name)
 	}
 	c := &Client{session: s, lanes: newLanes(1), maxMessage: math.MaxInt32}
 	go s.read(c.invoked)
 	info, err := c.Info(ctx)
 	if err != nil {
 		c.Close()
-		return nil, within(err, "connecting to %s", o.socket)
+		return nil, within(err, "connecting to %s", to.name)
 	}
 	c.keepWithin(info.Limits)
 	return c, nil
@@ -92,7 +113,7 @@ func (c *Client) Close() error {
 }
 
 // Done is closed once the client is closed or the daemon has gone. A program that only hosts
-// kernels can wait for it.
+// kernels can wait for it. A daemon that is stopping is served until its running calls are over.
 func (c *Client) Done() <-chan struct{} { return c.session.ctx.Done() }
 
 // Err says why Done is closed, and is nil until then.

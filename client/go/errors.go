@@ -31,6 +31,7 @@ var (
 	ErrUnimplemented      error = &Error{Code: codes.Unimplemented}
 	ErrInternal           error = &Error{Code: codes.Internal}
 	ErrUnavailable        error = &Error{Code: codes.Unavailable}
+	ErrUnauthenticated    error = &Error{Code: codes.Unauthenticated}
 )
 
 func (e *Error) Error() string {

@@ -1,18 +1,22 @@
 package opd
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"math"
 	"net"
+	"net/url"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/mem"
+	"google.golang.org/grpc/metadata"
 
 	"opd.example/opd/opdv1"
 )
@@ -42,14 +46,14 @@ const (
 )
 
 // openSession takes over socket. Its owner calls read.
-func openSession(ctx context.Context, socket net.Conn) (*session, error) {
+func openSession(ctx context.Context, socket net.Conn, to target) (*session, error) {
 	s := &session{
 		closed:  make(chan struct{}),
 		waiting: map[int64]func(*response){},
 		wake:    make(chan struct{}, 1),
 	}
 	s.ctx, s.end = context.WithCancelCause(context.Background())
-	conn, err := newConn(socket)
+	conn, err := newConn(socket, to)
 	context.AfterFunc(s.ctx, func() {
 		if conn != nil {
 			conn.Close()
@@ -59,7 +63,7 @@ func openSession(ctx context.Context, socket net.Conn) (*session, error) {
 	})
 	if err == nil {
 		stop := context.AfterFunc(ctx, func() { s.end(asError(ctx.Err())) })
-		err = s.greet(conn)
+		err = s.greet(conn, to.token)
 		stop()
 	}
 	if err != nil {
@@ -70,7 +74,7 @@ func openSession(ctx context.Context, socket net.Conn) (*session, error) {
 	return s, nil
 }
 
-func newConn(socket net.Conn) (*grpc.ClientConn, error) {
+func newConn(socket net.Conn, to target) (*grpc.ClientConn, error) {
 	var used atomic.Bool
 	once := func(context.Context, string) (net.Conn, error) {
 		if used.Swap(true) {
@@ -78,9 +82,14 @@ func newConn(socket net.Conn) (*grpc.ClientConn, error) {
 		}
 		return socket, nil
 	}
-	return grpc.NewClient("passthrough:///localhost",
+	security := insecure.NewCredentials()
+	if to.tls != nil {
+		security = credentials.NewTLS(to.tls)
+	}
+	authority := &url.URL{Scheme: "passthrough", Path: "/" + cmp.Or(to.hostPort, "localhost")}
+	return grpc.NewClient(authority.String(),
 		grpc.WithContextDialer(once),
-		grpc.WithTransportCredentials(insecure.NewCredentials()),
+		grpc.WithTransportCredentials(security),
 		grpc.WithDisableRetry(),
 		grpc.WithStaticStreamWindowSize(window),
 		grpc.WithStaticConnWindowSize(window),
@@ -88,11 +97,15 @@ func newConn(socket net.Conn) (*grpc.ClientConn, error) {
 		grpc.WithWriteBufferSize(bufferSize))
 }
 
-func (s *session) greet(conn *grpc.ClientConn) (err error) {
+func (s *session) greet(conn *grpc.ClientConn, token string) (err error) {
+	ctx := s.ctx
+	if token != "" {
+		ctx = metadata.AppendToOutgoingContext(ctx, "authorization", "Bearer "+token)
+	}
 	// Elements come in small pieces, but a kernel's strings and lists can't, and a message past the
 	// limit would end the session.
 	unlimited := grpc.MaxCallRecvMsgSize(math.MaxInt32)
-	s.stream, err = opdv1.NewDispatcherClient(conn).Session(s.ctx, grpc.ForceCodecV2(codec{}), unlimited)
+	s.stream, err = opdv1.NewDispatcherClient(conn).Session(ctx, grpc.ForceCodecV2(codec{}), unlimited)
 	if err != nil {
 		return err
 	}

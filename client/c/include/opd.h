@@ -21,9 +21,24 @@
 
 typedef struct opd_client opd_client;
 
-/* With no `path`, looks where the daemon listens by default. Waits for its first answer, and fails
- * with OPD_FAILED_PRECONDITION if it speaks another version of the protocol. */
-OPD_API opd_status opd_connect(const char *path, opd_client **out, opd_error *err);
+/* All zeros gives the defaults. */
+typedef struct {
+  /* A socket's path, or tcp://HOST:PORT. Else $OPD_SOCKET, or where the daemon listens by default.
+   */
+  const char *address;
+  const char *token_file; /* needed for TCP, and read only then; else $OPD_TOKEN_FILE */
+  int timeout_ms;         /* for connecting and the daemon's first answer; else 10 seconds */
+} opd_connect_options;
+
+/* Waits for the daemon's first answer. It fails with OPD_UNAVAILABLE if none comes in time, with
+ * OPD_FAILED_PRECONDITION if the daemon speaks another version of the protocol, and with
+ * OPD_UNAUTHENTICATED if it refuses the token. OPD_PERMISSION_DENIED means that the daemon refuses
+ * this user, or that its own user is none of this one, root and $OPD_DAEMON_USER. */
+OPD_API opd_status opd_connect_with(const opd_connect_options *options, opd_client **out,
+                                    opd_error *err);
+
+/* The same with only an address, which may be NULL. */
+OPD_API opd_status opd_connect(const char *address, opd_client **out, opd_error *err);
 
 /* Ends the client, with its handles and registrations in the daemon, and cancels pending calls.
  * It doesn't wait for the daemon, so other clients may see those registrations a moment longer.
@@ -36,7 +51,7 @@ OPD_API void opd_disconnect(opd_client *client);
  * `handle` set and no `data`. Either may be an argument. A local tensor is sent by value, so an
  * operator that writes to one returns the new elements and leaves yours alone.
  *
- * Large tensors cross in shared memory, so they may be past the daemon's limit on one message.
+ * Large tensors cross in shared memory or in ranges, so they may be past the limit on one message.
  * A read or write of one is not a single step to other clients, and may fail halfway.
  *
  * Releasing a handle frees it in the daemon: at once if it is large, else with the next request. */
@@ -51,7 +66,8 @@ OPD_API opd_status opd_tensor_from_array(opd_dtype dtype, size_t ndim, const int
  * elements alone until the calls that use it have finished.
  *
  * Each takes a segment, of which a client has a limited number, and fresh pages: reuse it. It is
- * refused in other clients' calls. The child of a fork shares its memory. */
+ * refused in other clients' calls. The child of a fork shares its memory. Over TCP it fails with
+ * OPD_FAILED_PRECONDITION. */
 OPD_API opd_status opd_tensor_new_shared(opd_client *client, opd_dtype dtype, size_t ndim,
                                          const int64_t *size, opd_tensor **out, opd_error *err);
 
@@ -164,7 +180,8 @@ OPD_API opd_status opd_register_table(opd_client *client, const opd_impl *table,
 OPD_API opd_status opd_unregister(opd_client *client, int64_t id, opd_error *err);
 
 /* Runs kernels until opd_stop, or for `timeout_ms` unless that is negative. With 0 it runs those
- * that are due. */
+ * that are due. A daemon that is stopping is served until it closes the connection, and then this
+ * fails with OPD_UNAVAILABLE. */
 OPD_API opd_status opd_serve(opd_client *client, int timeout_ms, opd_error *err);
 
 /* Makes the current or next opd_serve return. Safe in a kernel and in a signal handler. */

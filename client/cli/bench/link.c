@@ -29,16 +29,17 @@ static void close_link(void *arg) {
   opd_transport_close(&link->socket);
 }
 
-opd_status opctl_link_open(const opctl_transport *transport, const char *path, opd_arena *arena,
-                           opctl_link **out, opd_error *err) {
+opd_status opctl_link_open(const opctl_transport *transport, const opd_target *target,
+                           opd_arena *arena, opctl_link **out, opd_error *err) {
   opctl_link *link = *out = opd_arena_alloc(arena, 1, transport->link_size);
   if (!link) return opd_no_memory(err);
   memset(link, 0, transport->link_size);
   link->transport = transport;
+  link->target = target;
   link->err = err;
-  OPD_TRY(opd_transport_open(&link->socket, path, err));
+  OPD_TRY(opd_transport_open(&link->socket, target, err));
   OPD_TRY(opd_arena_defer(arena, close_link, link, err));
-  if (transport->wants_ring) OPD_TRY(opd_transport_offer_ring(&link->socket, err));
+  if (transport->wants_ring) OPD_TRY(opd_transport_offer_ring(&link->socket, target, err));
   return transport->start(link);
 }
 

@@ -24,8 +24,9 @@ typedef opd_bytes opctl_foresight(void *arg, uint64_t id);
 typedef struct {
   const char *name;
   bool wants_ring;
-  size_t link_size;  /* of its own structure, which starts with an opctl_link */
-  size_t blank_head; /* how much of what `encode` writes is dropped, as it depends on the id */
+  bool authenticates; /* by a request of that name, over TCP; else `start` shows the token */
+  size_t link_size;   /* of its own structure, which starts with an opctl_link */
+  size_t blank_head;  /* how much of what `encode` writes is dropped, as it depends on the id */
   opd_status (*encode)(const char *method, const opd_value *fields, opd_outbox *out,
                        opd_error *err);
   opd_status (*start)(opctl_link *link);
@@ -37,6 +38,7 @@ typedef struct {
 
 struct opctl_link {
   const opctl_transport *transport;
+  const opd_target *target;
   opd_transport socket;
   opd_outbox requests; /* queued, and not yet passed on */
   bool blocked;        /* the last flush filled the socket or the ring */
@@ -55,8 +57,8 @@ opd_status opctl_link_encode(const opctl_transport *transport, const char *metho
                              opd_error *err);
 
 /* The arena closes the link. All its later failures are described in `err` too. */
-opd_status opctl_link_open(const opctl_transport *transport, const char *path, opd_arena *arena,
-                           opctl_link **out, opd_error *err);
+opd_status opctl_link_open(const opctl_transport *transport, const opd_target *target,
+                           opd_arena *arena, opctl_link **out, opd_error *err);
 
 /* Reads once. `any` is set if something had come. Flush afterwards: a transport may owe an answer.
  */

@@ -1,5 +1,8 @@
 /* The transport "grpc": one Session stream on an HTTP/2 connection of its own. */
+#include <ctype.h>
 #include <nghttp2/nghttp2.h>
+#include <stdio.h>
+#include <stdlib.h>
 
 #include "link.h"
 #include "transcode.h"
@@ -18,6 +21,7 @@ typedef struct {
   int32_t stream;
   opd_outbox frames;
   opd_status failure; /* from a callback, which has described it */
+  opd_error ending;   /* what the trailers say */
   /* The response that is being read. */
   uint8_t prefix[OPD_PB_PREFIX_SIZE];
   size_t have, size; /* both count the prefix */
@@ -178,13 +182,41 @@ static int take_data(nghttp2_session *session, uint8_t flags, int32_t stream, co
   return 0;
 }
 
+static void percent_decode(const char *text, char *out, size_t room) {
+  for (; *text && room > 1; room--) {
+    bool is_escape = *text == '%' && isxdigit((uint8_t)text[1]) && isxdigit((uint8_t)text[2]);
+    if (is_escape)
+      *out++ = (char)strtol((char[]){text[1], text[2], 0}, NULL, 16);
+    else
+      *out++ = *text;
+    text += is_escape ? 3 : 1;
+  }
+  *out = 0;
+}
+
+/* nghttp2 ends each name and value with a zero. */
+static int take_header(nghttp2_session *session, const nghttp2_frame *frame, const uint8_t *name,
+                       size_t name_len, const uint8_t *value, size_t len, uint8_t flags,
+                       void *arg) {
+  (void)session, (void)frame, (void)name_len, (void)len, (void)flags;
+  opd_error *ending = &((grpc_link *)arg)->ending;
+  if (strcmp((const char *)name, "grpc-message") == 0)
+    percent_decode((const char *)value, ending->message, sizeof ending->message);
+  if (strcmp((const char *)name, "grpc-status") != 0) return 0;
+  long code = strtol((const char *)value, NULL, 10);
+  if (code > OPD_OK && code < OPD_STATUS_END) ending->code = (opd_status)code;
+  return 0;
+}
+
+/* A GOAWAY alone ends nothing: the calls that are running still get their answers. */
 static int take_frame(nghttp2_session *session, const nghttp2_frame *frame, void *arg) {
   (void)session;
   grpc_link *self = arg;
   bool ends = frame->hd.type == NGHTTP2_RST_STREAM ||
               (frame->hd.type == NGHTTP2_HEADERS && frame->hd.flags & NGHTTP2_FLAG_END_STREAM);
   if (ends && self->failure == OPD_OK)
-    self->failure = opd_fail(self->link.err, OPD_UNAVAILABLE, "the daemon ended the session");
+    self->failure = opd_fail(self->link.err, self->ending.code, "the daemon ended the session%s%s",
+                             *self->ending.message ? ": " : "", self->ending.message);
   return 0;
 }
 
@@ -198,16 +230,25 @@ static opd_status parse(opctl_link *link, opd_bytes input) {
 static opd_status start(opctl_link *link) {
   static const nghttp2_settings_entry settings[] = {{NGHTTP2_SETTINGS_INITIAL_WINDOW_SIZE, WINDOW},
                                                     {NGHTTP2_SETTINGS_MAX_FRAME_SIZE, MAX_FRAME}};
-  static const nghttp2_nv headers[] = {
-      HEADER(":method", "POST"),     HEADER(":scheme", "http"),
-      HEADER(":path", SESSION_PATH), HEADER(":authority", "localhost"),
-      HEADER("te", "trailers"),      HEADER("content-type", "application/grpc")};
+  char bearer[sizeof "Bearer " + OPD_TOKEN_MAX];
+  int len = snprintf(bearer, sizeof bearer, "Bearer %s", link->target->token.text);
+  const nghttp2_nv headers[] = {
+      HEADER(":method", "POST"),
+      HEADER(":scheme", "http"),
+      HEADER(":path", SESSION_PATH),
+      HEADER(":authority", "localhost"),
+      HEADER("te", "trailers"),
+      HEADER("content-type", "application/grpc"),
+      {(uint8_t *)"authorization", (uint8_t *)bearer, strlen("authorization"), (size_t)len}};
+  size_t nheaders = sizeof headers / sizeof *headers - !link->target->is_tcp;
   grpc_link *self = (grpc_link *)link;
+  self->ending.code = OPD_UNAVAILABLE;
   OPD_TRY(find_session(&self->method, link->err));
   nghttp2_session_callbacks *callbacks;
   OPD_TRY(check(self, nghttp2_session_callbacks_new(&callbacks)));
   nghttp2_session_callbacks_set_on_data_chunk_recv_callback(callbacks, take_data);
   nghttp2_session_callbacks_set_on_frame_recv_callback(callbacks, take_frame);
+  nghttp2_session_callbacks_set_on_header_callback(callbacks, take_header);
   int code = nghttp2_session_client_new(&self->session, callbacks, self);
   nghttp2_session_callbacks_del(callbacks);
   if (!code)
@@ -215,8 +256,7 @@ static opd_status start(opctl_link *link) {
   if (!code) code = nghttp2_session_set_local_window_size(self->session, 0, 0, WINDOW);
   OPD_TRY(check(self, code));
   nghttp2_data_provider data = {.read_callback = give_data};
-  self->stream = nghttp2_submit_request(self->session, NULL, headers,
-                                        sizeof headers / sizeof *headers, &data, NULL);
+  self->stream = nghttp2_submit_request(self->session, NULL, headers, nheaders, &data, NULL);
   return check(self, self->stream);
 }
 
@@ -228,4 +268,5 @@ static void end(opctl_link *link) {
 }
 
 const opctl_transport opctl_grpc_transport = {
-    "grpc", false, sizeof(grpc_link), OPD_PB_PREFIX_SIZE, encode, start, end, queue, flush, parse};
+    "grpc", false, false, sizeof(grpc_link), OPD_PB_PREFIX_SIZE, encode, start, end,
+    queue,  flush, parse};

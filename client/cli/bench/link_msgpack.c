@@ -61,6 +61,6 @@ static opd_status parse(opctl_link *link, opd_bytes input) {
 }
 
 const opctl_transport opctl_msgpack_transport = {
-    "socket", false, sizeof(msgpack_link), 3, encode, start, end, queue, flush, parse};
+    "socket", false, true, sizeof(msgpack_link), 3, encode, start, end, queue, flush, parse};
 const opctl_transport opctl_ring_transport = {
-    "ring", true, sizeof(msgpack_link), 3, encode, start, end, queue, flush, parse};
+    "ring", true, true, sizeof(msgpack_link), 3, encode, start, end, queue, flush, parse};

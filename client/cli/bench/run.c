@@ -21,15 +21,27 @@ static opd_status ask(const opctl_loop *loop, opctl_link *link, opd_bytes reques
                             loop->arena, out);
 }
 
+static opd_status insist(const opctl_loop *loop, opctl_link *link, opd_bytes request) {
+  opd_message response;
+  OPD_TRY(ask(loop, link, request, &response));
+  return opctl_answer_status(&response, loop->err);
+}
+
+static opd_status encode_hello(const opctl_loop *loop, const opd_target *target, opd_bytes *out) {
+  const opctl_transport *transport = loop->settings->transport;
+  bool with_token = target->is_tcp && transport->authenticates;
+  opd_value pair[] = {opd_value_string("token"), opd_value_string(target->token.text)};
+  opd_value fields = opd_value_map(pair, with_token);
+  return opctl_link_encode(transport, with_token ? "authenticate" : "stats", &fields, loop->arena,
+                           out, loop->err);
+}
+
 /* Waits for an answer, so that the daemon has accepted the client. */
-static opd_status connect_client(const opctl_loop *loop, const char *path, opd_bytes hello,
+static opd_status connect_client(const opctl_loop *loop, const opd_target *target, opd_bytes hello,
                                  opd_list puts, opctl_link **out) {
-  OPD_TRY(opctl_link_open(loop->settings->transport, path, loop->arena, out, loop->err));
-  for (size_t i = 0; i <= puts.len; i++) {
-    opd_message response;
-    OPD_TRY(ask(loop, *out, i ? puts.at[i - 1].string : hello, &response));
-    OPD_TRY(opctl_answer_status(&response, loop->err));
-  }
+  OPD_TRY(opctl_link_open(loop->settings->transport, target, loop->arena, out, loop->err));
+  OPD_TRY(insist(loop, *out, hello));
+  for (size_t i = 0; i < puts.len; i++) OPD_TRY(insist(loop, *out, puts.at[i].string));
   return OPD_OK;
 }
 
@@ -52,17 +64,16 @@ static opd_status try_call(const opctl_loop *loop, const opctl_load_call *from,
   return status;
 }
 
-static opd_status prepare(opctl_loop *loop, const char *path, const opctl_workload *workload) {
+static opd_status prepare(opctl_loop *loop, const opd_target *target,
+                          const opctl_workload *workload) {
   loop->ncalls = workload->ncalls;
   loop->calls = opd_arena_alloc(loop->arena, loop->ncalls, sizeof *loop->calls);
   loop->links = opd_arena_alloc(loop->arena, (size_t)loop->point.clients, sizeof(opctl_link *));
   if (!loop->calls || !loop->links) return opd_no_memory(loop->err);
-  opd_value no_fields = opd_value_map(NULL, 0);
   opd_bytes hello;
-  OPD_TRY(opctl_link_encode(loop->settings->transport, "stats", &no_fields, loop->arena, &hello,
-                            loop->err));
+  OPD_TRY(encode_hello(loop, target, &hello));
   for (int64_t i = 0; i < loop->point.clients; i++)
-    OPD_TRY_AT(connect_client(loop, path, hello, workload->puts, &loop->links[i]), loop->err,
+    OPD_TRY_AT(connect_client(loop, target, hello, workload->puts, &loop->links[i]), loop->err,
                "client %" PRId64, i + 1);
   double total = 0;
   double so_far = 0;
@@ -146,12 +157,13 @@ opd_status opctl_run(opctl_session *session, const opctl_settings *settings,
                      const opctl_workload *workload, opctl_point point, size_t number,
                      opctl_result *out) {
   opd_error *err = session->err;
+  OPD_TRY(opctl_find_target(session));
   opctl_loop loop = {settings, point, .arena = opd_arena_new(), .err = err};
   *out =
       (opctl_result){point, .ncalls = workload->ncalls,
                      .each = opd_arena_alloc(session->arena, workload->ncalls, sizeof *out->each)};
   opd_status status =
-      loop.arena && out->each ? prepare(&loop, session->socket, workload) : opd_no_memory(err);
+      loop.arena && out->each ? prepare(&loop, session->target, workload) : opd_no_memory(err);
   if (status == OPD_OK) {
     opd_status ending = run_phase(&loop, number, "warming up", settings->warmup);
     if (ending == OPD_OK)

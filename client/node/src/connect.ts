@@ -1,10 +1,11 @@
 // Opens a client, and checks that the daemon speaks its protocol.
+import { findAddress } from "./address";
 import { Client } from "./client";
 import { Code, OpdError } from "./errors";
 import { type ConnectOptions, checkOptions } from "./options";
 import { type Info, counts } from "./reports";
-import { Session } from "./session";
-import { socketPath } from "./socket-path";
+import { type Job, Session } from "./session";
+import { readToken } from "./token";
 
 const PROTOCOL = 1;
 const CONNECT_TIMEOUT_MS = 10_000;
@@ -12,12 +13,23 @@ const CONNECT_TIMEOUT_MS = 10_000;
 /** Connects to the daemon, at the socket given or the default one. */
 export async function connect(options: string | ConnectOptions = {}): Promise<Client> {
   const given = typeof options === "string" ? { socket: options } : options;
-  checkOptions(given, ["socket", "signal", "timeout"]);
-  const { socket, signal, timeout = CONNECT_TIMEOUT_MS } = given;
-  const session = new Session(socketPath(socket));
+  checkOptions(given, ["socket", "tokenFile", "signal", "timeout"]);
+  const { socket, tokenFile, signal, timeout = CONNECT_TIMEOUT_MS } = given;
+  const address = findAddress(socket);
+  const token = address.tcp && (await readToken(address.name, tokenFile));
+  const session = new Session(address);
   const client = new Client(session);
   try {
-    const { protocol, version, limits } = await session.ask<Info>("info", {}, { signal, timeout });
+    const greet: Job<Info> = async (operation) => {
+      if (token) await operation.regardless().request("authenticate", { token });
+      return await operation.request<Info>("info", {});
+    };
+    const scope = session.scope({ signal, timeout });
+    const { protocol, version, limits } = await session.perform(
+      `connecting to ${address.name}`,
+      scope,
+      greet,
+    );
     if (protocol !== PROTOCOL) {
       const theirs = `opd ${version} at ${client.socket} speaks protocol version ${protocol}`;
       const ours = `this package speaks protocol version ${PROTOCOL}`;

@@ -4,6 +4,7 @@
 // the sender decides, and -0 survives. The daemon takes a whole float wherever it needs an integer.
 import { Decoder, Encoder } from "@msgpack/msgpack";
 import { type Socket, connect } from "node:net";
+import { type Address, unreachable } from "./address";
 import { Code, OpdError } from "./errors";
 import { Framer } from "./framer";
 
@@ -26,6 +27,7 @@ const NOTIFICATION = 2;
 const BIN32 = 0xc6;
 const UINT64 = 0xcf;
 const READ_SIZE = 256 << 10;
+const KEEP_ALIVE_MS = 30_000;
 const FREES_PER_MESSAGE = 1024;
 
 const encoder = new Encoder({
@@ -49,6 +51,7 @@ function decodeFloatsAsBigints(message: Uint8Array, floats: readonly number[]): 
 export class Connection {
   /** Resolves, with the reason, once the socket has closed. */
   readonly closed: Promise<OpdError>;
+  readonly path: string;
   serve: Serve | undefined;
   readonly #socket: Socket;
   readonly #pending = new Map<number, Settle>();
@@ -56,8 +59,11 @@ export class Connection {
   #lastId = 0;
   #holds = 0;
   #frees: number[] = [];
+  /** The daemon has said so, and itself refuses what it will not run. */
+  #stopping = false;
 
-  constructor(readonly path: string) {
+  constructor(address: Address) {
+    const path = (this.path = address.name);
     const framer = new Framer((message, floats) => this.#receive(message, floats));
     const buffer = Buffer.allocUnsafeSlow(READ_SIZE);
     const callback = (length: number): boolean => {
@@ -68,18 +74,23 @@ export class Connection {
       }
       return true;
     };
-    this.#socket = connect({ path, onread: { buffer, callback } }).unref();
+    const place = address.tcp
+      ? { ...address.tcp, noDelay: true, keepAlive: true, keepAliveInitialDelay: KEEP_ALIVE_MS }
+      : { path };
+    this.#socket = connect({ ...place, onread: { buffer, callback } }).unref();
     let connected = false;
     this.#socket.on("connect", () => (connected = true));
     this.#socket.on("error", ({ code }: NodeJS.ErrnoException) => {
-      const hint = "Start one with: opd &\nOr name another socket with `socket` or OPD_SOCKET.";
-      if (!connected) this.close(Code.Unavailable, `no daemon at ${path} (${code})\n${hint}`);
+      if (connected) return;
+      const failure = unreachable(address, code);
+      this.close(failure.code, failure.message);
     });
     this.closed = new Promise((resolve) => {
       this.#socket.on("close", () => {
         // A failed write closes the socket unread, so the daemon's own refusal can be lost.
-        const hint = this.#lastId > 1 ? "" : ", or is at its --max-connections";
-        resolve(this.close(Code.Unavailable, `the daemon at ${path} went away${hint}`));
+        const hint = this.#lastId > 1 ? "" : ", refuses this user, or is at its --max-connections";
+        const how = this.#stopping ? "has stopped" : `went away${hint}`;
+        resolve(this.close(Code.Unavailable, `the daemon at ${path} ${how}`));
       });
     });
   }
@@ -172,6 +183,7 @@ export class Connection {
       const shadow = floats.length ? decodeFloatsAsBigints(bytes, floats)[3] : body;
       return this.serve?.(id, (body as unknown[])[0], (shadow as unknown[])[0]);
     }
+    if (kind === NOTIFICATION) return void (this.#stopping ||= (id as unknown) === "stopping");
     if (kind !== RESPONSE) throw new Error("expected a request or a response");
     const error = message[2] as [Code, string] | null;
     if (error && id === 0) return void this.close(...error);

@@ -18,8 +18,10 @@ export interface Options {
 }
 
 export interface ConnectOptions extends Pick<Options, "signal" | "timeout"> {
-  /** By default `$OPD_SOCKET`, or else where the daemon listens by default. */
+  /** A path, or `tcp://HOST:PORT`. By default `$OPD_SOCKET`, or else the daemon's default path. */
   socket?: string;
+  /** The file with the token, which TCP needs. By default `$OPD_TOKEN_FILE`. */
+  tokenFile?: string;
 }
 
 export interface RegisterOptions {

@@ -1,5 +1,6 @@
 // Runs a client's operations: each in its scope, on its lane, until it ends or is abandoned.
 import { AsyncLocalStorage } from "node:async_hooks";
+import type { Address } from "./address";
 import { Connection, type Fields } from "./connection";
 import { Code, OpdError } from "./errors";
 import { type Handle, Handles } from "./handles";
@@ -156,8 +157,8 @@ export class Session {
   /** The most tensor data in one message. A multiple of every element size. */
   pieceBytes = 1 << 20;
 
-  constructor(path: string) {
-    this.connection = new Connection(path);
+  constructor(address: Address) {
+    this.connection = new Connection(address);
     this.lanes = new Lanes(this.connection);
     this.handles = new Handles(this.connection);
     void this.connection.closed.then(() => this.scopes.disable());

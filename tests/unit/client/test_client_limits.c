@@ -196,6 +196,23 @@ TEST(another_protocol_version_is_refused_with_both_numbers) {
   close(listener);
 }
 
+/* The first waits for an answer to its ring or its greeting. The next finds the backlog full. */
+TEST(a_silent_daemon_is_given_up_on) {
+  struct sockaddr_un address = {AF_UNIX};
+  snprintf(address.sun_path, sizeof address.sun_path, "%s.mute", rig_socket());
+  int listener = socket(AF_UNIX, SOCK_STREAM, 0);
+  assert_int_equal(bind(listener, (struct sockaddr *)&address, sizeof address), 0);
+  assert_int_equal(listen(listener, 0), 0);
+  opd_connect_options options = {address.sun_path, .timeout_ms = 30};
+  for (int i = 0; i < 2; i++) {
+    opd_client *none;
+    assert_fails(opd_connect_with(&options, &none, &err), OPD_UNAVAILABLE, "within 0.03 s");
+    assert_null(none);
+  }
+  close(listener);
+  unlink(address.sun_path);
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       RIG_TEST_WITH(a_tensor_past_the_message_limit_is_put_written_and_read, SMALL_MESSAGES),
@@ -212,6 +229,7 @@ int main(void) {
       RIG_TEST_WITH(pipelined_calls_keep_within_low_limits, "--max-pending=8", "--max-streams=3",
                     "--max-unread=1K"),
       RIG_TEST_WITH(a_refused_connection_says_why, "--max-connections=1"),
+      RIG_TEST(a_silent_daemon_is_given_up_on),
       RIG_TEST(another_protocol_version_is_refused_with_both_numbers),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);

@@ -18,7 +18,8 @@ from . import _scope
 from ._arrays import Array, dtype_name
 from ._connection import Connection
 from ._daemon import PrivateDaemon, default_socket
-from ._errors import FailedPrecondition, InvalidArgument, Unavailable
+from ._dial import Token, silent, token_for
+from ._errors import FailedPrecondition, InvalidArgument
 from ._host import Host
 from ._keys import KeySet
 from ._ops import Ops
@@ -34,9 +35,23 @@ _GREETING_SECONDS = 10
 _GLANCE_SECONDS = 0.002
 
 
-def connect(socket: str | os.PathLike[str] | None = None) -> Client:
-    """Connects to the daemon at `socket`; by default, where the daemon listens by default."""
-    return Client(Connection(default_socket() if socket is None else os.fspath(socket)))
+def connect(
+    socket: str | os.PathLike[str] | None = None,
+    *,
+    token_file: str | os.PathLike[str] | None = None,
+    timeout: float | None = None,
+) -> Client:
+    """Connects to the daemon at `socket`; by default, where the daemon listens by default.
+
+    "tcp://HOST:PORT" needs the token in `token_file`, else in $OPD_TOKEN_FILE. The daemon has
+    `timeout` seconds to answer, else 10.
+    """
+    if timeout is not None and not 0 < timeout < math.inf:
+        raise InvalidArgument(f"timeout: expected seconds above 0, or None, got {timeout}")
+    address = default_socket() if socket is None else os.fspath(socket)
+    token = token_for(address, token_file)
+    deadline = time.monotonic() + (timeout or _GREETING_SECONDS)
+    return Client(Connection(address, deadline), token=token)
 
 
 def start(*flags: object, daemon: str | os.PathLike[str] | None = None) -> Client:
@@ -53,13 +68,20 @@ def start(*flags: object, daemon: str | os.PathLike[str] | None = None) -> Clien
         raise
 
 
-def _greet(connection: Connection) -> Session:
-    try:
-        reply = connection.request("info", {}, Reply(None, _GREETING_SECONDS))
+def _greet(connection: Connection, token: Token | None) -> Session:
+    def new_reply() -> Reply:
+        return Reply(None, max(0, connection.deadline - time.monotonic()))
+
+    def result(reply: Reply) -> Any:
         connection.wait(reply)
         if not reply.done:
-            raise Unavailable(f"the daemon at {connection.path} does not answer")
-        return Session(connection, reply.result())
+            raise silent(connection.path)
+        return reply.result()
+
+    try:
+        if token:
+            result(connection.authenticate(token, new_reply()))
+        return Session(connection, result(connection.request("info", {}, new_reply())))
     except BaseException:
         connection.close()
         raise
@@ -87,14 +109,19 @@ class Client(Registrar, Programs):
     aio: AsyncClient
     """The same client, for coroutines."""
     socket: str
-    """The path that it is connected to."""
+    """The path or address that it is connected to."""
     pid: int | None
     """The process id of its private daemon, if it has one."""
 
-    def __init__(self, connection: Connection, daemon: PrivateDaemon | None = None) -> None:
+    def __init__(
+        self,
+        connection: Connection,
+        daemon: PrivateDaemon | None = None,
+        token: Token | None = None,
+    ) -> None:
         self._connection = connection
         self._daemon = daemon
-        self._session = session = _greet(connection)
+        self._session = session = _greet(connection, token)
         self._host = Host(connection)
         # Threads and exit handlers may use the client to the last, and the system tidies up then.
         weakref.finalize(session, _end, connection, daemon).atexit = False
@@ -175,7 +202,7 @@ class Client(Registrar, Programs):
 
     def shared_array(self, shape: int | Iterable[int], dtype: Any = "float32") -> Array:
         """An array of zeros that the daemon can reach. Calls read and write it, and its views,
-        where it lies. It outlives the client."""
+        where it lies. It outlives the client. There is none over TCP."""
         return self._session.run(self._session.shared_array(shape, dtype))
 
     def call(self, op: str, /, *args: Any, **kwargs: Any) -> Any:
@@ -241,7 +268,8 @@ class Client(Registrar, Programs):
             time.sleep(_GLANCE_SECONDS)
 
     def serve_forever(self) -> None:
-        """Waits while kernels are served. Returns on `close`, and raises if the daemon goes."""
+        """Waits while kernels are served. Returns on `close`, and raises Unavailable once the
+        daemon has gone. One that is stopping is served until then."""
         self._connection.join()
         if not self._connection.closed_here:
             self._connection.check()

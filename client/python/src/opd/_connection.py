@@ -15,6 +15,7 @@ item leaves a queue only if it is still the first. All this relies on msgpack's 
 from __future__ import annotations
 
 import contextlib
+import errno
 import itertools
 import os
 import select
@@ -30,26 +31,33 @@ import msgpack
 
 from . import _errors
 from ._claims import Claims
+from ._dial import Token, dial, is_tcp
 from ._errors import Error, FailedPrecondition, Unavailable
 from ._reply import Reply, sleepers
-from ._wire import NOTIFICATION, REQUEST, RESPONSE, Descriptor, Fields, dial, pack
+from ._wire import NOTIFICATION, REQUEST, RESPONSE, Descriptor, Fields, pack
 
 _POLL_SECONDS = 150e-6
 _TICK_SECONDS = 0.1
 _READ_BYTES = 1 << 18
 _FIRST_OWN_STREAM = 2**32
+# How a socket says that its peer has gone. Any other error may be a signal handler's own.
+_GONE = {errno.EPIPE, errno.ECONNRESET, errno.ECONNABORTED, errno.ECONNREFUSED, errno.ETIMEDOUT}
+_GONE |= {errno.EHOSTUNREACH, errno.EHOSTDOWN, errno.ENETUNREACH, errno.ENETDOWN}
 
 
 class Connection:
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, deadline: float) -> None:
         self.path = path
+        self.deadline = deadline  # for connecting and the greeting, as a time.monotonic()
+        self.shares_memory = not is_tcp(path)
         self.invokes: SimpleQueue[list[Any] | None] = SimpleQueue()  # None follows the last
         self.serving = False  # whether the daemon may speak unasked
         self.unanswered: set[int] = set()  # the ids of the invokes that have come
         self.failure: Error | None = None  # why the connection has ended
         self.closed_here = False
         self.claims = Claims()
-        self._socket = dial(path)
+        self._socket = dial(path, deadline)
+        self._stopping = False  # the daemon has said so, and itself refuses what it will not run
         self._lock: Any = threading.RLock()  # a signal handler may make requests
         self._request_ids = itertools.count(1)
         self._pending: dict[int, Reply] = {}
@@ -106,6 +114,16 @@ class Connection:
                 self._rights += (descriptor.rights,)
             self._pending[number] = reply
             self._unsent += data
+            self._write()
+        return reply
+
+    def authenticate(self, token: Token, reply: Reply) -> Reply:
+        """Unlike `request`, it has the token in no variable while it may fail."""
+        number = next(self._request_ids)
+        with self._lock:
+            self.check()
+            self._pending[number] = reply
+            self._unsent += pack((REQUEST, number, "authenticate", ({"token": token.reveal()},)))
             self._write()
         return reply
 
@@ -170,7 +188,9 @@ class Connection:
                 self._sent.extend(itertools.starmap(self._socket.sendmsg, self._sending))
         except BlockingIOError:
             pass
-        except ConnectionError:
+        except OSError as error:
+            if error.errno not in _GONE:
+                raise
             self._unsent.clear()  # reading will find the end, after the daemon's last words
         self._forget_sent()
 
@@ -185,13 +205,16 @@ class Connection:
             self._received.extend(map(self._socket.recv, (_READ_BYTES,)))
         except BlockingIOError:
             pass
-        except ConnectionError:
+        except OSError as error:
+            if error.errno not in _GONE:
+                raise
             self._received.append(b"")
         self._unpack()
         for message in tuple(self._inbox):
             self._deliver(message)
         if self._received:
-            self.close(Unavailable(f"the daemon at {self.path} closed the connection"))
+            how = "has stopped" if self._stopping else "closed the connection"
+            self.close(Unavailable(f"the daemon at {self.path} {how}"))
 
     def _unpack(self) -> None:
         """Leaves nothing in `_received` but the empty read that marks the end."""
@@ -220,6 +243,8 @@ class Connection:
                     self.invokes.put(message)
             case [1, 0, [code, why], _]:
                 self.close(_errors.from_wire(code, why))
+            case [2, str(method), _]:
+                self._stopping |= method == "stopping"
             case _:
                 self.close(self._not_opd())
         if self._inbox and self._inbox[0] is message:

@@ -63,7 +63,7 @@ class PrivateDaemon:
         end = time.monotonic() + _PATIENCE_SECONDS
         while self.process.poll() is None and time.monotonic() < end:
             with contextlib.suppress(Unavailable):
-                return Connection(self._socket)
+                return Connection(self._socket, time.monotonic() + _PATIENCE_SECONDS)
             time.sleep(0.002)
         said = self._log.read_text(errors="replace").strip()
         raise Unavailable(f"the daemon did not start: {said or 'it gave no reason'}")

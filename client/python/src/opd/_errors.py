@@ -52,7 +52,7 @@ class AlreadyExists(Error):
 
 
 class PermissionDenied(Error):
-    """`override` is missing, or the tensor is read-only."""
+    """`override` or a right is missing, the tensor is read-only, or one end refuses the other."""
 
     code = 7
 
@@ -106,7 +106,7 @@ class DataLoss(Error):
 
 
 class Unauthenticated(Error):
-    """For kernels to raise."""
+    """The token for TCP is missing or wrong."""
 
     code = 16
 

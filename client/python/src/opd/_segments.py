@@ -21,7 +21,7 @@ import numpy as np
 from . import _scope
 from ._arrays import STORED, Array, Elements
 from ._connection import Connection
-from ._errors import InvalidArgument, ResourceExhausted
+from ._errors import FailedPrecondition, InvalidArgument, ResourceExhausted
 from ._reply import Reply
 from ._steps import Steps
 from ._wire import Descriptor, Fields
@@ -124,6 +124,8 @@ class Segments:
         """Small arrays are packed into pools. Those grow with the number of segments, which keeps
         that number low whatever the arrays' sizes."""
         self._connection.check()  # a forked child would take the place of its parent's next array
+        if not self._connection.shares_memory:
+            raise FailedPrecondition("shared_array: memory cannot be shared over TCP")
         size = math.prod(shape) * STORED[dtype].itemsize
         if min(shape, default=0) < 0 or size > sys.maxsize // 2:
             raise InvalidArgument(f"shared_array: no array can have the shape {shape}")
@@ -168,8 +170,10 @@ class Segments:
     # Buffers
 
     def borrow(self) -> Steps[Segment | None]:
-        """Gives None if all are busy or the daemon has no room for another."""
+        """Gives None over TCP, if all are busy, or if the daemon has no room for another."""
         self._connection.check()  # a forked child would write its parent's buffer
+        if not self._connection.shares_memory:
+            return None
         with contextlib.suppress(IndexError):
             return self._idle.pop()
         with contextlib.suppress(ResourceExhausted):

@@ -202,6 +202,9 @@ class Session:
     def send_elements(self, tensor: Tensor, elements: Elements) -> Steps[None]:
         return self._transfers.write(tensor._handle(self), elements)
 
+    def fetch_into(self, tensor: Tensor, into: Elements) -> Steps[None]:
+        return self._transfers.read(tensor._handle(self), into)
+
     def fetch_elements(self, tensor: Tensor) -> Steps[Elements]:
         handle = tensor._handle(self)
         if tensor._level:

@@ -1,4 +1,4 @@
-"""What a connection is made of: its socket, packed messages and file descriptors."""
+"""What a connection is made of: packed messages and file descriptors."""
 
 import array
 import select
@@ -7,12 +7,11 @@ from typing import Any
 
 import msgpack
 
-from ._errors import InvalidArgument, Unavailable
+from ._errors import InvalidArgument
 
 Fields = dict[str, Any]
 
 REQUEST, RESPONSE, NOTIFICATION = range(3)
-_SEND_BYTES = 1 << 20  # room for the writes that a transfer has in flight
 
 
 class Descriptor:
@@ -32,18 +31,3 @@ def pack(message: object) -> bytes:
     except (OverflowError, TypeError, ValueError) as error:
         raise InvalidArgument(f"a value cannot be sent: {error}") from None
     return data
-
-
-def dial(path: str) -> socket.socket:
-    connected = socket.socket(socket.AF_UNIX)
-    try:
-        connected.connect(path)
-    except OSError as error:
-        connected.close()
-        raise Unavailable(
-            f"no daemon at {path} ({error.strerror or error}); "
-            "run `opd` to start one, or use opd.start() for a private one"
-        ) from None
-    connected.setblocking(False)
-    connected.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BYTES)
-    return connected

@@ -30,6 +30,8 @@ class Link:
         self.session = client._session
         self.connection = self.session.connection
         self.bindings: dict[tuple[int, ...], Any] = {}
+        self.copies: weakref.WeakValueDictionary[object, Any] = weakref.WeakValueDictionary()
+        """Of weights, where no memory is shared; see Note [Weights by value]."""
         self.idle: list[Arena] = []
         """Staging for calls. One comes back only from a call that succeeded; see Note [Reuse]."""
         self._segments: weakref.WeakKeyDictionary[Arena, int] = weakref.WeakKeyDictionary()

@@ -1,7 +1,8 @@
 """Runs a part of a graph in the daemon, in one round trip.
 
 Weights are shared once. Other tensors pass through staging, which is shared memory that calls take
-turns with, so the results that a caller gets are copies in PyTorch's own memory.
+turns with, so the results that a caller gets are copies in PyTorch's own memory. Over TCP,
+_by_value.py does the work.
 """
 
 from __future__ import annotations
@@ -18,39 +19,22 @@ from torch import Tensor
 from torch.fx import GraphModule, Node
 
 from .._wire import Fields
-from . import _link, _sharing
+from . import _by_value, _link, _sharing
 from ._arena import Block, aligned, blocks
+from ._layout import NAMES, bytes_in, write_back
 from ._link import Link
 from ._lower import Lowering
-from ._text import DTYPES
 
 Layout = tuple[Sequence[int], Sequence[int]]  # sizes and strides
 
-_NAMES = {dtype: str(dtype).removeprefix("torch.") for dtype in DTYPES}
 _serials = itertools.count()
-
-
-def _span(shape: Sequence[int], strides: Sequence[int]) -> int:
-    """How many elements lie from the first to the last."""
-    last = 0
-    for size, stride in zip(shape, strides, strict=True):
-        if not size:
-            return 0
-        last += (size - 1) * stride
-    return last + 1
-
-
-def _bytes_in(tensor: Tensor) -> int:
-    if tensor.is_contiguous():
-        return int(tensor.nbytes)
-    return _span(tensor.shape, tensor.stride()) * int(tensor.itemsize)
 
 
 def _place(tensor: Tensor, segment: int, start: int) -> Fields:
     return {
         "segment": segment,
         "offset": start // tensor.itemsize,
-        "dtype": _NAMES[tensor.dtype],
+        "dtype": NAMES[tensor.dtype],
         "shape": tuple(tensor.shape),
         "strides": tensor.stride(),
     }
@@ -68,7 +52,7 @@ class _Binding:
     ) -> None:
         found = [*map(_sharing.block_of, weights)]
         staying = [i for i, block in enumerate(found) if block is None]
-        sizes = [_bytes_in(weights[i]) for i in staying]
+        sizes = [bytes_in(weights[i]) for i in staying]
         copies = _sharing.new_blocks(sizes) if staying else ()
         self.mirrors = dict(zip(staying, copies, strict=True))
         """For each weight that could not be moved, what it is copied to on every call."""
@@ -161,6 +145,14 @@ class Remote:
                 )
         return binding
 
+    def _copying(self, link: Link, weights: Sequence[Tensor]) -> _by_value.Binding:
+        key = (self._serial, *map(Tensor.data_ptr, weights))
+        with _link.lock:
+            if key not in link.bindings:
+                link.bindings[key] = _by_value.Binding(link, self, self.text, weights, key)
+            binding: _by_value.Binding = link.bindings[key]
+            return binding
+
     def __call__(
         self,
         weights: Sequence[Tensor],
@@ -169,23 +161,22 @@ class Remote:
         symbols: Sequence[int],
     ) -> list[Tensor]:
         link = _link.current()
-        binding = self._binding(link, weights)
-        for i, mirror in binding.mirrors.items():
-            memmove(mirror.address, weights[i].data_ptr(), len(mirror))
         results = [
             torch.empty_strided(shape, strides, dtype=dtype, device="cpu")
             for (shape, strides), dtype in zip(self._layouts(*symbols), self._dtypes, strict=True)
         ]
+        if not link.connection.shares_memory:
+            self._copying(link, weights).call(
+                link, weights, self._written, tensors, numbers, results
+            )
+            return results
+        binding = self._binding(link, weights)
+        for i, mirror in binding.mirrors.items():
+            memmove(mirror.address, weights[i].data_ptr(), len(mirror))
         _call(link, binding.op, tensors, numbers, results)
         for i in self._written.intersection(binding.mirrors):
-            _write_back(weights[i], binding.mirrors[i])
+            write_back(weights[i], binding.mirrors[i])
         return results
-
-
-def _write_back(weight: Tensor, mirror: Block) -> None:
-    """By element, since any gaps between them belong to other tensors."""
-    flat = torch.frombuffer(mirror, dtype=weight.dtype)
-    weight.detach().copy_(flat.as_strided(weight.shape, weight.stride()))
 
 
 def _call(
@@ -197,7 +188,7 @@ def _call(
     end = 0
     for tensor in (*tensors, *results):
         is_input = len(places) < len(tensors)
-        size = _bytes_in(tensor)
+        size = bytes_in(tensor)
         if is_input and size:
             address = tensor.data_ptr()
             block = blocks.get(address - tensor.storage_offset() * tensor.itemsize)
