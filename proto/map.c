@@ -1,10 +1,14 @@
+/* Note [Growing by steps]: a bucket is chosen by the top bits of the hash, so each old bucket
+ * splits into two new ones that are neighbours. Each addition splits a few, in order, and so none
+ * pays for the whole table. */
 #include "map.h"
 
+#include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/random.h>
 
-enum { SHORT_CHAIN = 4 };
+enum { SHORT_CHAIN = 4, FIRST_BITS = 4, SPLITS_PER_ADD = 8 };
 
 static uint64_t mix(uint64_t x) {
   x = (x ^ (x >> 32)) * 0x9e3779b97f4a7c15U;
@@ -12,15 +16,24 @@ static uint64_t mix(uint64_t x) {
 }
 
 /* Clients choose ids and names, so the hash is seeded, lest they make them all collide. */
-static opd_map_node **bucket(const opd_map *map, int64_t id, const char *name) {
-  if (!map->buckets) return (opd_map_node **)&map->only;
+static size_t place_of(const opd_map *map, int64_t id, const char *name) {
   uint64_t hash = mix(map->seed ^ (uint64_t)id);
   for (int64_t at = 0; name && at < id; at += 8) {
     uint64_t word = 0;
     memcpy(&word, name + at, id - at < 8 ? (size_t)(id - at) : 8);
     hash = mix(hash ^ word);
   }
-  return &map->buckets[hash >> (64 - map->bits)];
+  return hash >> (64 - map->bits);
+}
+
+static bool is_unsplit(const opd_map *map, size_t place) { return place / 2 < map->unsplit; }
+
+static opd_map_node **bucket_at(const opd_map *map, size_t place) {
+  return is_unsplit(map, place) ? &map->old[place / 2] : &map->buckets[place];
+}
+
+static opd_map_node **bucket(const opd_map *map, int64_t id, const char *name) {
+  return map->buckets ? bucket_at(map, place_of(map, id, name)) : (opd_map_node **)&map->only;
 }
 
 static void link_node(opd_map *map, opd_map_node *node) {
@@ -29,21 +42,41 @@ static void link_node(opd_map *map, opd_map_node *node) {
   *head = node;
 }
 
-static void grow(opd_map *map) {
-  opd_map grown = {.bits = map->bits ? map->bits + 1 : 4, .seed = map->seed, .count = map->count};
-  grown.buckets = calloc((size_t)1 << grown.bits, sizeof(opd_map_node *));
-  if (!grown.buckets) return;
-  if (!map->buckets) (void)!getrandom(&grown.seed, sizeof grown.seed, GRND_NONBLOCK);
-  for (opd_map_node *node = opd_map_next(map, NULL), *next; node; node = next) {
-    next = opd_map_next(map, node);
-    link_node(&grown, node);
+static void link_chain(opd_map *map, opd_map_node *node) {
+  for (opd_map_node *next; node; node = next) {
+    next = node->next;
+    link_node(map, node);
   }
-  free(map->buckets);
-  *map = grown;
+}
+
+static void split(opd_map *map) {
+  size_t at = --map->unsplit;
+  map->buckets[2 * at] = map->buckets[2 * at + 1] = NULL;
+  link_chain(map, map->old[at]);
+  if (at) return;
+  free(map->old);
+  map->old = NULL;
+}
+
+static void grow(opd_map *map) {
+  int bits = map->buckets ? map->bits + 1 : FIRST_BITS;
+  size_t size = sizeof(opd_map_node *) << bits;
+  opd_map_node **grown = malloc(size);
+  if (!grown) return;
+  map->old = map->buckets;
+  map->unsplit = map->old ? (size_t)1 << map->bits : 0;
+  map->buckets = grown;
+  map->bits = bits;
+  if (map->old) return;
+  memset(grown, 0, size);
+  (void)!getrandom(&map->seed, sizeof map->seed, GRND_NONBLOCK);
+  link_chain(map, map->only);
+  map->only = NULL;
 }
 
 static void add(opd_map *map, opd_map_node *node, int64_t id, const char *name) {
-  if (map->count >= SHORT_CHAIN && map->count >> map->bits) grow(map);
+  if (map->count >= SHORT_CHAIN && map->count >> map->bits && !map->unsplit) grow(map);
+  for (int i = 0; map->unsplit && i < SPLITS_PER_ADD; i++) split(map);
   node->id = id;
   node->name = name;
   link_node(map, node);
@@ -76,16 +109,25 @@ void opd_map_remove(opd_map *map, opd_map_node *node) {
   map->count--;
 }
 
-opd_map_node *opd_map_next(const opd_map *map, const opd_map_node *node) {
-  if (!map->buckets) return node ? node->next : map->only;
-  if (node && node->next) return node->next;
-  opd_map_node **at = node ? bucket(map, node->id, node->name) + 1 : map->buckets;
-  for (; at < map->buckets + ((size_t)1 << map->bits); at++)
-    if (*at) return *at;
+opd_map_node *opd_map_seek(const opd_map *map, size_t *place) {
+  if (!map->buckets || !map->count) return map->only;
+  for (; *place < (size_t)1 << map->bits; ++*place)
+    if (*bucket_at(map, *place)) return *bucket_at(map, *place);
   return NULL;
 }
 
+opd_map_node *opd_map_next(const opd_map *map, const opd_map_node *node) {
+  size_t place = 0;
+  if (node) {
+    if (node->next || !map->buckets) return node->next;
+    place = place_of(map, node->id, node->name);
+    place = (place | is_unsplit(map, place)) + 1;
+  }
+  return opd_map_seek(map, &place);
+}
+
 void opd_map_clear(opd_map *map) {
+  free(map->old);
   free(map->buckets);
   *map = (opd_map){0};
 }

@@ -18,7 +18,9 @@ typedef struct opd_map_node {
 typedef struct {
   opd_map_node **buckets; /* NULL while all nodes are in `only` */
   opd_map_node *only;
-  int bits; /* log2 of the number of buckets */
+  opd_map_node **old; /* the buckets before it last grew; see Note [Growing by steps] */
+  size_t unsplit;     /* how many of those are still in use */
+  int bits;           /* log2 of the number of buckets */
   uint64_t seed;
   size_t count;
 } opd_map;
@@ -34,6 +36,10 @@ void opd_map_remove(opd_map *map, opd_map_node *node);
 /* The node after `node` in no particular order, or the first if that is NULL. To remove nodes on
  * the way, take the next one first. */
 opd_map_node *opd_map_next(const opd_map *map, const opd_map_node *node);
+
+/* For emptying a map a little at a time. Gives a node at or after `*place`, which starts at 0, and
+ * moves that on; or NULL. It may miss nodes that are added meanwhile. */
+opd_map_node *opd_map_seek(const opd_map *map, size_t *place);
 
 /* Forgets every node and frees the buckets. */
 void opd_map_clear(opd_map *map);

@@ -104,6 +104,7 @@ static opd_status admit(opd_request *request, const opd_method *method, opd_erro
 }
 
 void opd_api_receive(opd_client *client, const opd_message *message) {
+  if (client->owner.presence == OPD_SILENT) opd_owner_set_presence(&client->owner, OPD_PRESENT);
   if (message->type == OPD_RESPONSE) {
     opd_frames_answer(client, message);
     return;

@@ -41,7 +41,7 @@ static opd_value list_masked(opd_answer *a, const opd_scope *scope, const opd_op
       continue;
     opd_answer_append(a, &masked,
                       opd_keyset_has(allowed, key)
-                          ? describe_step(a, key, "fallthrough", op->slots[key])
+                          ? describe_step(a, key, "fallthrough", opd_operator_slot(op, key))
                           : describe_step(a, key, "excluded", NULL));
   }
   return masked;

@@ -145,7 +145,7 @@ static opd_status table(opd_request *request, opd_context *context, opd_value *r
   opd_value slots[OPD_SLOT_COUNT][4];
   opd_value pairs[2 * OPD_SLOT_COUNT];
   for (size_t i = 0; i < len; i++) {
-    const opd_registration *winner = op->slots[keys[i]];
+    const opd_registration *winner = opd_operator_slot(op, keys[i]);
     slots[i][0] = opd_value_string("kind");
     slots[i][1] = opd_value_string(!winner ? "none" : winner->kernel ? "kernel" : "fallthrough");
     slots[i][2] = opd_value_string("registration");

@@ -7,26 +7,23 @@
 #include "coroutine.h"
 #include "limit.h"
 
-enum { SLICE_NS = 400000, MAX_SPARES = 64, STARTS_PER_LOOK = 4 };
+enum { SLICE_NS = 400000, INPUT_NS = 1000000, MAX_SPARES = 64, STARTS_PER_LOOK = 4 };
 
 struct opd_task {
-  TAILQ_ENTRY(opd_task) link;
+  opd_chore turn; /* first, so that it converts to the task */
   opd_coroutine coroutine;
   void (*run)(void *arg); /* NULL once it has ended */
   void *arg;
   bool waiting;
+  SLIST_ENTRY(opd_task) in_spares;
 };
 
-TAILQ_HEAD(task_queue, opd_task);
-
-/* Tasks that were woken are mostly short, so they don't queue behind those that gave way. */
-static struct task_queue woken = TAILQ_HEAD_INITIALIZER(woken);
-static struct task_queue gave_way = TAILQ_HEAD_INITIALIZER(gave_way);
-static struct task_queue spares = TAILQ_HEAD_INITIALIZER(spares);
+static SLIST_HEAD(, opd_task) spares;
 static size_t spare_count;
 static size_t live_count;
 static opd_task *current;
 static uint64_t slice_end;
+static uint64_t input_end;   /* 0 until this turn has had input */
 static unsigned free_starts; /* tasks that may start before the clock is read again */
 
 static void task_main(void) {
@@ -39,9 +36,9 @@ static void task_main(void) {
 }
 
 static opd_task *take_spare(void) {
-  opd_task *task = TAILQ_FIRST(&spares);
+  opd_task *task = SLIST_FIRST(&spares);
   if (!task) return NULL;
-  TAILQ_REMOVE(&spares, task, link);
+  SLIST_REMOVE_HEAD(&spares, in_spares);
   spare_count--;
   return task;
 }
@@ -51,25 +48,8 @@ static void destroy(opd_task *task) {
   free(task);
 }
 
-opd_status opd_task_new(void (*run)(void *arg), void *arg, opd_task **out, opd_error *err) {
-  if (live_count >= opd_limit.max_running) return opd_past_limit(err, max_running);
-  opd_task *task = take_spare();
-  if (!task) {
-    task = malloc(sizeof *task);
-    if (!task || opd_coroutine_init(&task->coroutine, task_main) != 0) {
-      free(task);
-      return opd_no_memory(err);
-    }
-  }
-  task->run = run;
-  task->arg = arg;
-  task->waiting = true;
-  live_count++;
-  *out = task;
-  return OPD_OK;
-}
-
-static void resume(opd_task *task) {
+static void resume(opd_chore *turn) {
+  opd_task *task = (opd_task *)turn;
   task->waiting = false;
   current = task;
   opd_coroutine_enter(&task->coroutine);
@@ -80,11 +60,32 @@ static void resume(opd_task *task) {
     destroy(task);
     return;
   }
-  TAILQ_INSERT_HEAD(&spares, task, link);
+  SLIST_INSERT_HEAD(&spares, task, in_spares);
   spare_count++;
 }
 
-static bool slice_is_over(void) {
+opd_status opd_task_new(opd_share *share, void (*run)(void *arg), void *arg, opd_task **out,
+                        opd_error *err) {
+  if (live_count >= opd_limit.max_running) return opd_past_limit(err, max_running);
+  opd_task *task = take_spare();
+  if (!task) {
+    task = malloc(sizeof *task);
+    if (!task || opd_coroutine_init(&task->coroutine, task_main) != 0) {
+      free(task);
+      return opd_no_memory(err);
+    }
+    task->turn = (opd_chore){.run = resume};
+  }
+  task->turn.share.parent = share;
+  task->run = run;
+  task->arg = arg;
+  task->waiting = true;
+  live_count++;
+  *out = task;
+  return OPD_OK;
+}
+
+bool opd_slice_is_over(void) {
   bool over = uv_hrtime() >= slice_end;
   free_starts = over ? 0 : STARTS_PER_LOOK;
   return over;
@@ -92,7 +93,7 @@ static bool slice_is_over(void) {
 
 /* A task that runs for long looks at the clock itself, so starting one need not do so each time. */
 static bool may_start(void) {
-  if (!free_starts && slice_is_over()) return false;
+  if (!free_starts && opd_slice_is_over()) return false;
   free_starts--;
   return true;
 }
@@ -101,13 +102,13 @@ void opd_task_start(opd_task *task) {
   if (current || !may_start())
     opd_task_wake(task);
   else
-    resume(task);
+    resume(&task->turn);
 }
 
 void opd_task_wake(opd_task *task) {
   if (!task->waiting) return;
   task->waiting = false;
-  TAILQ_INSERT_TAIL(&woken, task, link);
+  opd_chore_queue(&task->turn, OPD_WOKEN);
 }
 
 opd_task *opd_task_current(void) { return current; }
@@ -120,34 +121,45 @@ void opd_task_wait(void) {
 bool opd_task_is_deep(void) { return current && opd_coroutine_is_deep(&current->coroutine); }
 
 void opd_task_give_way(void) {
-  if (!current || !slice_is_over()) return;
-  TAILQ_INSERT_TAIL(&gave_way, current, link);
+  if (!current || !opd_slice_is_over()) return;
+  opd_chore_queue(&current->turn, OPD_GAVE_WAY);
   opd_coroutine_leave(&current->coroutine);
 }
 
-void opd_tasks_begin_slice(void) {
-  slice_end = uv_hrtime() + SLICE_NS;
+void opd_chore_queue(opd_chore *chore, opd_queue queue) { opd_share_queue(&chore->share, queue); }
+
+static void begin_slice_at(uint64_t now) {
+  slice_end = now + SLICE_NS;
   free_starts = STARTS_PER_LOOK;
 }
 
-static void run_slice(struct task_queue *queue) {
-  if (TAILQ_EMPTY(queue)) return;
-  opd_tasks_begin_slice();
+bool opd_tasks_begin_input(void) {
+  uint64_t now = uv_hrtime();
+  if (!input_end) input_end = now + INPUT_NS;
+  begin_slice_at(now);
+  return now < input_end;
+}
+
+static void run_slice(opd_queue queue) {
+  if (!opd_share_any_in(queue)) return;
+  begin_slice_at(uv_hrtime());
   do {
-    opd_task *task = TAILQ_FIRST(queue);
-    TAILQ_REMOVE(queue, task, link);
-    resume(task);
-  } while (!TAILQ_EMPTY(queue) && !slice_is_over());
+    opd_chore *next = (opd_chore *)opd_share_take(queue);
+    next->run(next);
+  } while (opd_share_any_in(queue) && !opd_slice_is_over());
 }
 
 void opd_tasks_run(void) {
-  run_slice(&woken);
-  run_slice(&gave_way);
+  run_slice(OPD_WOKEN);
+  run_slice(OPD_GAVE_WAY);
+  input_end = 0;
 }
 
-bool opd_tasks_are_ready(void) { return !TAILQ_EMPTY(&woken) || !TAILQ_EMPTY(&gave_way); }
+bool opd_tasks_are_ready(void) {
+  return opd_share_any_in(OPD_WOKEN) || opd_share_any_in(OPD_GAVE_WAY);
+}
 
-bool opd_tasks_exist(void) { return live_count > 0; }
+bool opd_tasks_exist(void) { return live_count > 0 || opd_tasks_are_ready(); }
 
 void opd_tasks_free_spares(void) {
   for (opd_task *task; (task = take_spare());) destroy(task);

@@ -10,11 +10,24 @@
 #include <stdbool.h>
 
 #include "opd/status.h"
+#include "share.h"
 
 typedef struct opd_task opd_task;
 
-/* Makes a task that will call `run(arg)` once it is woken or started, and then end. */
-opd_status opd_task_new(void (*run)(void *arg), void *arg, opd_task **out, opd_error *err);
+/* Work that needs no stack of its own, so that starting it cannot fail. It runs once for each time
+ * that it is queued, and should return when the slice is over. */
+typedef struct opd_chore {
+  opd_share share; /* first, so that it converts to the chore; give it a parent */
+  void (*run)(struct opd_chore *chore);
+} opd_chore;
+
+void opd_chore_queue(opd_chore *chore, opd_queue queue);
+bool opd_slice_is_over(void);
+
+/* Makes a task that will call `run(arg)` once it is woken or started, and then end. Its time comes
+ * out of `share`. */
+opd_status opd_task_new(opd_share *share, void (*run)(void *arg), void *arg, opd_task **out,
+                        opd_error *err);
 
 /* Runs a new task at once if no task is running and the slice has time left; else wakes it. */
 void opd_task_start(opd_task *task);
@@ -29,9 +42,10 @@ void opd_task_give_way(void); /* lets others run, if the slice is over and this 
 bool opd_task_is_deep(void);  /* its stack has no room for more nested calls */
 
 /* From the loop */
-void opd_tasks_begin_slice(void); /* before input is handled */
-void opd_tasks_run(void);         /* for two slices at most */
-bool opd_tasks_are_ready(void);   /* if so, the loop must not sleep */
+/* Begins a slice for some input. False if this turn has had its fill: make a chore of the rest. */
+bool opd_tasks_begin_input(void);
+void opd_tasks_run(void);       /* for two slices at most */
+bool opd_tasks_are_ready(void); /* if so, the loop must not sleep */
 bool opd_tasks_exist(void);
 void opd_tasks_free_spares(void);
 

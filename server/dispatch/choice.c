@@ -34,13 +34,15 @@ opd_choice opd_choose(const opd_scope *scope, const opd_operator *op, opd_keyset
 }
 
 opd_choice opd_choose_at(const opd_operator *op, opd_keyset keys) {
-  keys = opd_keyset_intersection(keys, op->masks[opd_keyset_highest_backend(keys)]);
+  const opd_table *table = opd_operator_table(op);
+  keys = opd_keyset_intersection(keys, table->masks[opd_keyset_highest_backend(keys)]);
   opd_key key = opd_keyset_highest(keys);
-  return (opd_choice){op->slots[key], key, keys, opd_key_device(key)};
+  return (opd_choice){table->slots[key], key, keys, opd_key_device(key)};
 }
 
 opd_choice opd_choose_cpu(const opd_operator *op, opd_device device) {
-  return (opd_choice){op->slots[OPD_KEY_CPU], OPD_KEY_CPU, opd_keyset_of(OPD_KEY_CPU), device};
+  return (opd_choice){opd_operator_slot(op, OPD_KEY_CPU), OPD_KEY_CPU, opd_keyset_of(OPD_KEY_CPU),
+                      device};
 }
 
 opd_choice opd_choose_below(const opd_scope *scope, const opd_operator *op,

@@ -4,163 +4,22 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "backend_select.h"
-#include "coerce.h"
+#include "catalog.h"
 #include "limit.h"
 #include "own_key.h"
+#include "runtime.h"
 #include "table.h"
 
-static const char ATEN[] = "aten::";
+uint64_t opd_registry_epoch = 1;
 
-static opd_map families;      /* by name, less "aten::" */
 static opd_map registrations; /* of clients, by id */
 static opd_stack fallbacks[OPD_KEY_COUNT];
-static size_t operator_count;
+static opd_stack at_key[OPD_KEY_COUNT]; /* what clients registered there, for any operator */
 static int64_t last_id;
 static opd_owner daemon_owner = {TAILQ_HEAD_INITIALIZER(daemon_owner.registrations)};
 
 opd_owner *opd_registry_daemon(void) { return &daemon_owner; }
-size_t opd_registry_operator_count(void) { return operator_count; }
 size_t opd_registry_client_count(void) { return registrations.count; }
-
-/* Names */
-
-static bool is_aten(const char *name) { return strncmp(name, ATEN, sizeof ATEN - 1) == 0; }
-
-static opd_bytes family_name(const char *name) {
-  if (is_aten(name) && !strchr(name + sizeof ATEN - 1, ':')) name += sizeof ATEN - 1;
-  return (opd_bytes){name, (size_t)(strchrnul(name, '.') - name)};
-}
-
-static opd_family *as_family(opd_map_node *node) {
-  return node ? OPD_CONTAINER(node, opd_family, by_name) : NULL;
-}
-
-static opd_family *find_family(const char *name) {
-  opd_bytes key = family_name(name);
-  return as_family(opd_map_find_name(&families, key.at, key.len));
-}
-
-const opd_family *opd_registry_family(const char *name) { return find_family(name); }
-
-const opd_family *opd_registry_next_family(const opd_family *family) {
-  return as_family(opd_map_next(&families, family ? &family->by_name : NULL));
-}
-
-opd_operator *opd_registry_next_operator(const opd_operator *op) {
-  if (op && TAILQ_NEXT(op, in_family)) return TAILQ_NEXT(op, in_family);
-  const opd_family *family = opd_registry_next_family(op ? op->family : NULL);
-  return family ? TAILQ_FIRST(&family->overloads) : NULL;
-}
-
-static opd_operator *find_overload(const opd_family *family, const char *name) {
-  opd_bytes overload = opd_value_string(strchrnul(name, '.')).string;
-  if (opd_coerce_is(overload, ".default")) overload = (opd_bytes){"", 0};
-  opd_operator *op;
-  TAILQ_FOREACH (op, &family->overloads, in_family) {
-    if (opd_coerce_is(overload, op->schema->name + op->schema->base_len)) return op;
-  }
-  return NULL;
-}
-
-opd_status opd_registry_find(const char *name, opd_operator **out, opd_error *err) {
-  const opd_family *family = find_family(name);
-  if (!family) return opd_fail(err, OPD_NOT_FOUND, "unknown operator '%.200s'", name);
-  if ((*out = find_overload(family, name))) return OPD_OK;
-  opd_error_set(err, OPD_NOT_FOUND, "unknown operator '%.200s'; its overloads are", name);
-  const opd_operator *op;
-  TAILQ_FOREACH (op, &family->overloads, in_family) {
-    opd_error_set(err, OPD_NOT_FOUND, "%s %s%s", err->message, op->schema->name,
-                  TAILQ_NEXT(op, in_family) ? "," : "");
-  }
-  return OPD_NOT_FOUND;
-}
-
-/* Operators */
-
-opd_operator *opd_operator_retain(opd_operator *op) {
-  op->refs++;
-  return op;
-}
-
-void opd_operator_release(opd_operator *op) {
-  if (--op->refs) return;
-  opd_registration *selector = LIST_FIRST(&op->stacks[OPD_KEY_BackendSelect]);
-  if (selector) opd_registration_release(selector);
-  if (op->body) opd_registration_release(op->body);
-  opd_schema_free(op->rule_schema);
-  opd_schema_free(op->schema);
-  free(op);
-}
-
-opd_status opd_operator_schema_at(opd_operator *op, opd_key key, const opd_schema **out,
-                                  opd_error *err) {
-  if (key == OPD_KEY_BatchRule && !op->rule_schema)
-    OPD_TRY_AT(opd_schema_of_rule(op->schema, &op->rule_schema, err), err, "%s", op->schema->name);
-  *out = key == OPD_KEY_BatchRule ? op->rule_schema : op->schema;
-  return OPD_OK;
-}
-
-static opd_family *new_family(const char *name) {
-  opd_bytes key = family_name(name);
-  opd_family *family = calloc(1, sizeof *family + key.len);
-  if (!family) return NULL;
-  TAILQ_INIT(&family->overloads);
-  memcpy(family->name, key.at, key.len);
-  opd_map_add_name(&families, &family->by_name, family->name, key.len);
-  return family;
-}
-
-/* A factory's BackendSelect kernel is part of the operator: it has no owner, and ends with it. */
-static bool add_selector(opd_operator *op) {
-  if (!opd_backend_select_suits(op->schema)) return true;
-  opd_registration *selector = malloc(sizeof *selector);
-  if (!selector) return false;
-  *selector = (opd_registration){.refs = 1,
-                                 .built_in = true,
-                                 .op = op,
-                                 .key = OPD_KEY_BackendSelect,
-                                 .kernel = &opd_backend_select};
-  LIST_INSERT_HEAD(&op->stacks[OPD_KEY_BackendSelect], selector, in_stack);
-  return true;
-}
-
-/* Lists a new operator, which takes over `schema` if this succeeds. */
-static opd_status list_operator(opd_family *family, opd_schema *schema, opd_operator **out,
-                                opd_error *err) {
-  if (family && family->count == OPD_MAX_OVERLOADS)
-    return opd_refuse(err, max_overloads, OPD_RESOURCE_EXHAUSTED,
-                      "%s: past the limit of %d overloads of one name", schema->name,
-                      OPD_MAX_OVERLOADS);
-  opd_operator *op = malloc(sizeof *op);
-  if (!op) return opd_no_memory(err);
-  *op = (opd_operator){.refs = 1, .schema = schema};
-  if (!add_selector(op) || (!family && !(family = new_family(schema->name)))) {
-    op->schema = NULL;
-    opd_operator_release(op);
-    return opd_no_memory(err);
-  }
-  op->family = family;
-  TAILQ_INSERT_TAIL(&family->overloads, op, in_family);
-  family->count++;
-  operator_count++;
-  *out = op;
-  return OPD_OK;
-}
-
-static void unlist_operator(opd_operator *op) {
-  opd_family *family = op->family;
-  TAILQ_REMOVE(&family->overloads, op, in_family);
-  operator_count--;
-  op->family = NULL;
-  /* Fallbacks that come and go won't update it now, and a running call may still look. */
-  memset(op->slots, 0, sizeof op->slots);
-  opd_operator_release(op);
-  if (--family->count) return;
-  opd_map_remove(&families, &family->by_name);
-  if (!families.count) opd_map_clear(&families);
-  free(family);
-}
 
 /* Registrations */
 
@@ -179,18 +38,19 @@ static opd_stack *stack_at(opd_operator *op, opd_key key) {
   return op ? &op->stacks[key] : &fallbacks[key];
 }
 
-/* A fallback reaches every table, but only its own slot unless it is at an alias key. */
-static void refresh(const opd_registration *changed) {
-  if (changed->op) {
-    opd_table_refresh(changed->op, fallbacks);
-    return;
-  }
-  for (opd_operator *op = NULL; (op = opd_registry_next_operator(op));) {
-    if (changed->key < OPD_SLOT_COUNT)
-      opd_table_refresh_slot(op, fallbacks, changed->key);
-    else
-      opd_table_refresh(op, fallbacks);
-  }
+/* See Note [Tables on demand]. */
+static void outdate(opd_operator *op) {
+  if (op)
+    op->table_epoch = 0;
+  else
+    opd_registry_epoch++;
+}
+
+const opd_table *opd_operator_refresh(const opd_operator *op) {
+  opd_operator *cached = (opd_operator *)op; /* the table says nothing that the stacks don't */
+  opd_table_fill(&cached->table, op, fallbacks);
+  cached->table_epoch = opd_registry_epoch;
+  return &op->table;
 }
 
 static opd_status new_registration(opd_owner *owner, size_t size, opd_registration **out,
@@ -214,20 +74,21 @@ static void install(opd_registration *added) {
   give_to_owner(added);
   LIST_INSERT_HEAD(stack_at(added->op, added->key), added, in_stack);
   if (added->op) added->op->registration_count++;
-  refresh(added);
+  if (!added->built_in) LIST_INSERT_HEAD(&at_key[added->key], added, in_key);
+  outdate(added->op);
 }
 
 static void uninstall(opd_registration *dropped) {
   opd_operator *op = dropped->op;
-  bool was_on_top = LIST_FIRST(stack_at(op, dropped->key)) == dropped;
   LIST_REMOVE(dropped, in_stack);
-  if (was_on_top) refresh(dropped);
-  if (op && --op->registration_count == 0) unlist_operator(op);
+  if (!dropped->built_in) LIST_REMOVE(dropped, in_key);
+  outdate(op);
+  if (op && --op->registration_count == 0) opd_catalog_remove(op);
 }
 
 void opd_registry_drop(opd_registration *registration) {
   TAILQ_REMOVE(&registration->owner->registrations, registration, in_owner);
-  /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): see opd_owner_drop_all. */
+  /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): see opd_registry_drop_at. */
   registration->owner->count--;
   registration->owner = NULL;
   if (!registration->built_in) opd_map_remove(&registrations, &registration->by_id);
@@ -239,23 +100,9 @@ void opd_registry_drop(opd_registration *registration) {
   opd_registration_release(registration);
 }
 
-/* The top goes last, so that the tables change once. */
-static void drop_from(opd_stack *stack) {
-  opd_registration *top = LIST_FIRST(stack);
-  if (!top || top->built_in) return;
-  for (opd_registration *at = LIST_NEXT(top, in_stack), *next; at && !at->built_in; at = next) {
-    next = LIST_NEXT(at, in_stack);
-    opd_registry_drop(at);
-  }
-  opd_registry_drop(top);
-}
-
 void opd_registry_drop_at(opd_key key) {
-  for (opd_operator *op = opd_registry_next_operator(NULL), *next; op; op = next) {
-    next = opd_registry_next_operator(op);
-    drop_from(&op->stacks[key]);
-  }
-  drop_from(&fallbacks[key]);
+  /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it can't tell that the head has moved on. */
+  while (!LIST_EMPTY(&at_key[key])) opd_registry_drop(LIST_FIRST(&at_key[key]));
 }
 
 opd_status opd_registry_hold(opd_owner *owner, size_t size, void (*end)(opd_registration *held),
@@ -269,12 +116,24 @@ opd_status opd_registry_hold(opd_owner *owner, size_t size, void (*end)(opd_regi
 void opd_owner_init(opd_owner *owner) {
   TAILQ_INIT(&owner->registrations);
   owner->count = 0;
+  owner->presence = OPD_PRESENT;
 }
 
-/* Oldest first, so that the top of each stack changes once. One may take others with it. */
+/* Newest first, so that a key or mode has few of its owner's kernels left to take with it. */
+bool opd_owner_drop_one(opd_owner *owner) {
+  if (TAILQ_EMPTY(&owner->registrations)) return false;
+  opd_registry_drop(TAILQ_LAST(&owner->registrations, opd_owned));
+  return true;
+}
+
 void opd_owner_drop_all(opd_owner *owner) {
-  /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it can't tell that the head has moved on. */
-  while (!TAILQ_EMPTY(&owner->registrations)) opd_registry_drop(TAILQ_FIRST(&owner->registrations));
+  while (opd_owner_drop_one(owner)) continue;
+}
+
+void opd_owner_set_presence(opd_owner *owner, opd_presence presence) {
+  if (owner->presence == presence || owner->presence == OPD_GONE) return;
+  owner->presence = presence;
+  if (owner->count) outdate(NULL);
 }
 
 /* Finds or lists the operator that `schema` defines. A new one takes over the schema. */
@@ -284,12 +143,10 @@ static opd_status operator_for(const opd_owner *owner, opd_schema *schema, bool 
       strncmp(schema->name, OPD_PROGRAM_NAMESPACE, strlen(OPD_PROGRAM_NAMESPACE)) == 0)
     return opd_fail(err, OPD_PERMISSION_DENIED, "%s: the namespace 'program' is for `load`",
                     schema->name);
-  if (is_aten(schema->name) && owner != &daemon_owner)
+  if (opd_catalog_is_aten(schema->name) && owner != &daemon_owner)
     return opd_fail(err, OPD_PERMISSION_DENIED, "%s: the namespace 'aten' is the daemon's",
                     schema->name);
-  opd_family *family = find_family(schema->name);
-  *out = family ? find_overload(family, schema->name) : NULL;
-  if (!*out) return list_operator(family, schema, out, err);
+  OPD_TRY(opd_catalog_enter(schema, out, err));
   if (strcmp((*out)->schema->text, schema->text) == 0) return OPD_OK;
   return opd_fail(err, OPD_ALREADY_EXISTS, "%s: already defined as %s", schema->name,
                   (*out)->schema->text);
@@ -355,6 +212,14 @@ static const char *why_override(const opd_owner *owner, const opd_proposal *prop
   return oldest_definer(proposal->op) == owner ? NULL : "the operator is not this client's";
 }
 
+/* See Note [Absent owners]. */
+static bool is_imposed(const opd_proposal *proposal) {
+  if (!proposal->kernel || proposal->in_daemon || proposal->shared) return false;
+  if (opd_key_is_own(proposal->key))
+    return opd_keyset_has(opd_scope_default(NULL, NULL).include, proposal->key);
+  return !proposal->op && !opd_key_is_private_backend(proposal->key);
+}
+
 opd_status opd_registry_add(opd_owner *owner, const opd_proposal *proposal, opd_registration **out,
                             opd_error *err) {
   opd_operator *op = proposal->op;
@@ -378,6 +243,7 @@ opd_status opd_registry_add(opd_owner *owner, const opd_proposal *proposal, opd_
   OPD_TRY(new_registration(owner, sizeof *added, &added, err));
   added->op = op;
   added->key = proposal->key;
+  added->is_imposed = is_imposed(proposal);
   take_kernel(added, proposal);
   added->in_daemon = proposal->in_daemon;
   added->mixes_devices = proposal->mixes_devices;

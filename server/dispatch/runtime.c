@@ -5,6 +5,7 @@
 
 #include "allocator.h"
 #include "limit.h"
+#include "pace.h"
 #include "pool.h"
 #include "task.h"
 
@@ -16,6 +17,7 @@ static opd_keyset for_everyone;
 
 opd_status opd_runtime_start(int threads, opd_error *err) {
   thread_count = threads;
+  opd_pace_hook = opd_task_give_way;
   tensors = opd_allocator_new(opd_limit.max_memory, "--max-memory");
   snapshots = opd_allocator_new(opd_limit.max_snapshot_memory, "--max-snapshot-memory");
   if (!tensors || !snapshots) return opd_no_memory(err);

@@ -12,11 +12,19 @@ static bool reaches(opd_key source, opd_key key) {
   return source != OPD_KEY_Undefined;
 }
 
+/* The first from `at` down whose owner is there for it. See Note [Absent owners]. */
+static opd_registration *first_present(opd_registration *at) {
+  while (at && at->owner &&
+         (at->owner->presence == OPD_GONE || (at->owner->presence == OPD_SILENT && at->is_imposed)))
+    at = LIST_NEXT(at, in_stack);
+  return at;
+}
+
 /* An implicit composite runs at an Autograd key only if it would also run at that key's backend. */
 static bool hides_composite(const opd_operator *op, opd_key key) {
   if (!opd_key_is_autograd(key)) return false;
-  return !LIST_EMPTY(&op->stacks[EXPLICIT]) ||
-         !LIST_EMPTY(&op->stacks[opd_key_of_device(opd_key_device(key))]);
+  return first_present(LIST_FIRST(&op->stacks[EXPLICIT])) ||
+         first_present(LIST_FIRST(&op->stacks[opd_key_of_device(opd_key_device(key))]));
 }
 
 static int rank(const opd_registration *registration) {
@@ -32,8 +40,9 @@ static bool beats(const opd_registration *a, const opd_registration *b) {
 
 static void consider(const opd_stack *stack, const opd_registration *after,
                      opd_registration **best) {
-  opd_registration *top = LIST_FIRST(stack);
-  while (top && after && !(top->kernel && beats(after, top))) top = LIST_NEXT(top, in_stack);
+  opd_registration *top = first_present(LIST_FIRST(stack));
+  while (top && after && !(top->kernel && beats(after, top)))
+    top = first_present(LIST_NEXT(top, in_stack));
   if (top && (!*best || beats(top, *best))) *best = top;
 }
 
@@ -51,19 +60,21 @@ opd_registration *opd_table_choose(const opd_operator *op, const opd_stack *fall
   return best;
 }
 
-void opd_table_refresh_slot(opd_operator *op, const opd_stack *fallbacks, opd_key key) {
-  opd_registration *winner = op->slots[key] = opd_table_choose(op, fallbacks, key, NULL);
-  bool falls_through = winner && !winner->kernel;
+static void mask(opd_table *table, opd_key key, bool falls_through) {
   opd_device only = opd_key_device(key);
   for (opd_device device = 0; device < OPD_DEVICE_END; device++) {
     if (only && only != device) continue;
-    opd_keyset *mask = &op->masks[device];
-    *mask = falls_through ? opd_keyset_remove(*mask, key) : opd_keyset_add(*mask, key);
+    opd_keyset *keys = &table->masks[device];
+    *keys = falls_through ? opd_keyset_remove(*keys, key) : opd_keyset_add(*keys, key);
   }
 }
 
-void opd_table_refresh(opd_operator *op, const opd_stack *fallbacks) {
+void opd_table_fill(opd_table *table, const opd_operator *op, const opd_stack *fallbacks) {
   for (opd_device device = 0; device < OPD_DEVICE_END; device++)
-    op->masks[device] = opd_keyset_full();
-  for (opd_key key = 0; key < OPD_SLOT_COUNT; key++) opd_table_refresh_slot(op, fallbacks, key);
+    table->masks[device] = opd_keyset_full();
+  for (opd_key key = 0; key < OPD_SLOT_COUNT; key++) {
+    opd_registration *winner = opd_table_choose(op, fallbacks, key, NULL);
+    table->slots[key] = op->family ? winner : NULL;
+    mask(table, key, winner && !winner->kernel);
+  }
 }

@@ -9,9 +9,7 @@
 opd_registration *opd_table_choose(const opd_operator *op, const opd_stack *fallbacks, opd_key key,
                                    const opd_registration *after);
 
-/* Recomputes the slots and masks. A change at one key can move others, so it does them all. */
-void opd_table_refresh(opd_operator *op, const opd_stack *fallbacks);
-/* Is enough after a fallback has come or gone at `key`, which has a slot. */
-void opd_table_refresh_slot(opd_operator *op, const opd_stack *fallbacks, opd_key key);
+/* An operator that has been removed gets empty slots. */
+void opd_table_fill(opd_table *table, const opd_operator *op, const opd_stack *fallbacks);
 
 #endif

@@ -89,7 +89,7 @@ static opd_status cast_and_go_on(opd_ctx *cx, const opd_value *args, opd_value *
 opd_status opd_autocast_early(const opd_kernel *body, opd_ctx *cx, const opd_value *args,
                               opd_value *results) {
   const opd_call *call = opd_call_of(cx);
-  const opd_registration *slot = call->op->slots[OPD_KEY_AutocastCPU];
+  const opd_registration *slot = opd_operator_slot(call->op, OPD_KEY_AutocastCPU);
   bool casts = !opd_keyset_has(call->scope.exclude, OPD_KEY_AutocastCPU) && slot && slot->kernel &&
                slot->kernel->run == cast_and_go_on;
   return casts ? cast_for(body, slot, cx, args, results) : body->run(cx, args, results);

@@ -174,7 +174,7 @@ opd_status opd_vmap_choose(opd_scope *scope, const opd_operator *op, const opd_v
   bool differs = opd_level_terms_of(scope->ruled)->randomness == OPD_RANDOM_DIFFERENT;
   opd_value all = opd_value_list((opd_value *)args, op->schema->nargs);
   if (has(&c, &all, true) || (differs && op->is_random)) {
-    opd_registration *rule = op->slots[OPD_KEY_BatchRule];
+    opd_registration *rule = opd_operator_slot(op, OPD_KEY_BatchRule);
     *out = (opd_choice){rule && rule->kernel ? rule : loop, OPD_KEY_BatchRule, from->keys};
     return OPD_OK;
   }

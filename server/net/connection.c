@@ -107,7 +107,7 @@ static size_t receive(connection *c) {
   if (len <= 0) return 0;
   opd_bytes input = {buffer, (size_t)len};
   if (!c->heard) hear_first(c, &input);
-  opd_tasks_begin_slice();
+  opd_tasks_begin_input();
   if (c->speaker) c->protocol->feed(c->speaker, input);
   return (size_t)len;
 }

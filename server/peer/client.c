@@ -16,7 +16,7 @@ size_t opd_client_count(void) { return open_count; }
 opd_client *opd_client_open(opd_wire *wire, opd_process process) {
   opd_client *client = malloc(sizeof *client);
   if (!client) return NULL;
-  *client = (opd_client){.refs = 1, .wire = wire};
+  *client = (opd_client){.refs = 1, .wire = wire, .share = {opd_share_join(process.pid)}};
   opd_owner_init(&client->owner);
   client->owner.identity = (opd_identity){OPD_A_CLIENT, ++last_number, process};
   open_count++;
@@ -34,6 +34,7 @@ void opd_client_release(opd_client *client) {
   opd_map_clear(&client->streams);
   opd_map_clear(&client->requests);
   opd_map_clear(&client->frames);
+  opd_share_leave(client->share.parent);
   free(client);
 }
 
@@ -49,16 +50,30 @@ void opd_client_stop(opd_client *client, opd_stop stop) {
     opd_stream_cancel(OPD_CONTAINER(node, opd_stream, by_number), stop);
 }
 
+/* A client that made little is gone at once, whatever is left of the slice. */
+static void clear(opd_chore *chore) {
+  enum { DROPS_PER_LOOK = 256 };
+  opd_client *client = OPD_CONTAINER(chore, opd_client, clearing);
+  for (size_t drops = 1; opd_owner_drop_one(&client->owner) ||
+                         opd_handles_free_next(&client->handles, &client->cleared);
+       drops++) {
+    if (drops % DROPS_PER_LOOK || !opd_slice_is_over()) continue;
+    opd_owner_set_presence(&client->owner, OPD_GONE);
+    opd_chore_queue(chore, OPD_GAVE_WAY);
+    return;
+  }
+  opd_attachments_clear(&client->attachments);
+  open_count--;
+  opd_client_release(client);
+}
+
 void opd_client_close(opd_client *client) {
   client->wire = NULL;
   opd_frames_abandon(client, &opd_host_gone);
   opd_client_stop(client, (opd_stop){OPD_UNAVAILABLE, "the caller went away"});
   opd_streams_abandon(client);
-  opd_owner_drop_all(&client->owner);
-  opd_handles_free_all(&client->handles);
-  opd_attachments_clear(&client->attachments);
-  open_count--;
-  opd_client_release(client);
+  client->clearing = (opd_chore){{&client->share}, clear};
+  clear(&client->clearing);
 }
 
 bool opd_client_is_backed_up(const opd_client *client) {

@@ -9,6 +9,7 @@
 #include "message.h"
 #include "registry.h"
 #include "runtime.h"
+#include "task.h"
 
 /* How messages reach a client. A transport puts one in its own structure. It is called from inside
  * tasks, so it queues what it is given and never calls back. */
@@ -33,6 +34,9 @@ typedef struct opd_client {
   opd_wire *wire; /* NULL once it is closed */
   bool input_ended;
   bool fleeting; /* it ends with its one request */
+  opd_share share;
+  opd_chore clearing; /* of what it made, once it has closed */
+  size_t cleared;     /* how far that has come in its handles */
   opd_owner owner;
   opd_generator generator;
   opd_handles handles;
@@ -64,7 +68,8 @@ void opd_client_end_input(opd_client *client);
 /* Also fails its requests. Those that are running answer once their work has stopped. */
 void opd_client_stop(opd_client *client, opd_stop stop);
 
-/* Cancels all its work, drops all that it made, and gives up the transport's reference. */
+/* Cancels all its work, drops all that it made, and gives up the transport's reference. Much is
+ * dropped a slice at a time, and the client counts as open until that is done. */
 void opd_client_close(opd_client *client);
 
 /* Call when wire->unsent has fallen. */

@@ -25,7 +25,10 @@ static void fail(opd_frame *frame, opd_stop stop) {
   opd_task_wake(frame->stream.watcher);
 }
 
-static void on_timeout(void *frame) {
+static void on_timeout(void *arg) {
+  opd_frame *frame = arg;
+  if (frame->call->chosen.registration->is_imposed)
+    opd_owner_set_presence(&frame->host->owner, OPD_SILENT);
   fail(frame,
        (opd_stop){OPD_DEADLINE_EXCEEDED, "the kernel did not answer in time (--kernel-timeout)"});
 }

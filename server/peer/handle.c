@@ -108,11 +108,14 @@ void opd_handles_free(opd_handles *table, int64_t id) {
   if (handle) unlist(handle);
 }
 
+bool opd_handles_free_next(opd_handles *table, size_t *place) {
+  opd_handle *handle = as_handle(opd_map_seek(&table->cells, place));
+  if (handle) unlist(handle);
+  return handle;
+}
+
 void opd_handles_free_all(opd_handles *table) {
-  for (opd_map_node *node = opd_map_next(&table->cells, NULL), *next; node; node = next) {
-    next = opd_map_next(&table->cells, node);
-    unlist(as_handle(node));
-  }
+  for (size_t place = 0; opd_handles_free_next(table, &place);) continue;
   opd_map_clear(&table->cells);
 }
 

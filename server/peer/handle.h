@@ -49,7 +49,8 @@ opd_status opd_handle_check_free(const opd_handle *handle, opd_error *err);
 opd_status opd_handle_bind(opd_handle *handle, const opd_tensor *tensor, opd_error *err);
 void opd_handle_unbind(opd_handle *handle);
 
-void opd_handles_free(opd_handles *table, int64_t id); /* an unknown id is fine */
+void opd_handles_free(opd_handles *table, int64_t id);         /* an unknown id is fine */
+bool opd_handles_free_next(opd_handles *table, size_t *place); /* see opd_map_seek */
 void opd_handles_free_all(opd_handles *table);
 
 /* Ends a loan, and every handle on it. */

@@ -202,7 +202,8 @@ opd_status opd_request_submit(opd_request *request, int64_t number, opd_error *e
   opd_stream *stream = request->parent ? &request->parent->stream : NULL;
   if (!stream) OPD_TRY(open_stream(request->client, number, &stream, err));
   bool idle = !stream->task;
-  opd_status status = idle ? opd_task_new(run_stream, stream, &stream->task, err) : OPD_OK;
+  opd_status status =
+      idle ? opd_task_new(&request->client->share, run_stream, stream, &stream->task, err) : OPD_OK;
   if (status != OPD_OK) {
     if (!stream->watcher) close_stream(stream);
     return status;

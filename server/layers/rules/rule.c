@@ -133,7 +133,7 @@ static opd_status follow_row(opd_ctx *cx, const opd_value *args, opd_value *resu
 /* If autocast leaves the operator alone, it must leave the rule's calls alone too. */
 static opd_status run_row(opd_ctx *cx, const opd_value *args, opd_value *results) {
   opd_call *call = opd_call_of(cx);
-  const opd_registration *caster = call->op->slots[OPD_KEY_AutocastCPU];
+  const opd_registration *caster = opd_operator_slot(call->op, OPD_KEY_AutocastCPU);
   if (!caster || !caster->kernel)
     call->scope.exclude = opd_keyset_add(call->scope.exclude, OPD_KEY_AutocastCPU);
   return opd_autocast_early(&(opd_kernel){follow_row}, cx, args, results);

@@ -25,7 +25,8 @@ static opd_status stand_in(opd_rule *r, const opd_operand *x, opd_value *out) {
 
 /* Not a client's, which would cost a round trip, and whose checks the rules could not trust. */
 static opd_choice own_meta_kernel(const opd_operator *op) {
-  opd_choice meta = {op->slots[OPD_KEY_Meta], OPD_KEY_Meta, opd_keyset_of(OPD_KEY_Meta), OPD_META};
+  opd_choice meta = {opd_operator_slot(op, OPD_KEY_Meta), OPD_KEY_Meta, opd_keyset_of(OPD_KEY_Meta),
+                     OPD_META};
   while (meta.registration && !meta.registration->in_daemon)
     meta.registration = opd_registry_covered(op, OPD_KEY_Meta, meta.registration);
   return meta;

@@ -75,7 +75,7 @@ static void a_signature_that_differs_from_the_schema_is_refused(void **state) {
   assert_int_equal(opd_registry_add(&owner, &proposal, &added, &err), OPD_INVALID_ARGUMENT);
   assert_string_equal(err.message,
                       "demo::other: argument 'x': schema says Tensor, kernel takes int");
-  assert_null(proposal.op->slots[OPD_KEY_CPU]);
+  assert_null(opd_operator_slot(proposal.op, OPD_KEY_CPU));
 }
 
 static void an_empty_slot_is_an_error_that_names_its_key(void **state) {
@@ -106,9 +106,9 @@ static void an_explicit_composite_takes_an_implicit_one_off_the_autograd_keys(vo
   opd_operator *op = *state;
   int64_t implicit = add(op, OPD_KEY_CompositeImplicitAutograd, &one_kernel);
   int64_t explicit = add(op, OPD_KEY_CompositeExplicitAutograd, &one_kernel);
-  assert_true(op->slots[OPD_KEY_AutogradCPU]->built_in);
+  assert_true(opd_operator_slot(op, OPD_KEY_AutogradCPU)->built_in);
   assert_int_equal(opd_registry_remove(&owner, explicit, &err), OPD_OK);
-  assert_int_equal(op->slots[OPD_KEY_AutogradCPU]->id, implicit);
+  assert_int_equal(opd_operator_slot(op, OPD_KEY_AutogradCPU)->id, implicit);
 }
 
 static void endless_recursion_meets_the_depth_limit(void **state) {
