@@ -31,6 +31,12 @@
     "dimensions of a tensor") \
   X(max_connections, "max-connections", "N", 8192, 1 << 20, \
     "connections") \
+  X(max_strangers, "max-strangers", "N", 1024, 1 << 20, \
+    "TCP connections that have shown no token") \
+  X(max_greeting, "max-greeting", "BYTES", 8192, OPD_MIB, \
+    "bytes from a TCP connection before its token") \
+  X(greeting_timeout, "greeting-timeout", "MS", 5000, INT32_MAX, \
+    "time for a TCP connection to show its token") \
   X(max_handles, "max-handles", "N", 1 << 20, INT32_MAX, \
     "handles of one client") \
   X(max_segments, "max-segments", "N", 1024, INT32_MAX, \

@@ -5,6 +5,7 @@
 
 #include "builtin.h"
 #include "connection.h"
+#include "door.h"
 #include "kernels.h"
 #include "layers.h"
 #include "loop.h"
@@ -44,7 +45,7 @@ static opd_status serve(const opd_options *options, opd_error *err) {
   for (int i = 0; i < options->model_count; i++)
     OPD_TRY_AT(publish(options->models[i], err), err, "--model %s", options->models[i]);
   opd_connections_poll_for((int64_t)options->poll_us);
-  return opd_loop_serve(options->socket, err);
+  return opd_loop_serve(&options->entrances, err);
 }
 
 int main(int argc, char **argv) {
@@ -53,6 +54,8 @@ int main(int argc, char **argv) {
   if (opd_options_read(argc, argv, &options, &err) != OPD_OK) return complain(&err, 2);
   if (options.answered) return 0;
   if (opd_cpu_select(options.cpu_capability, &err) != OPD_OK) return complain(&err, 2);
+  if (options.token_file && opd_door_read_token(options.token_file, &err) != OPD_OK)
+    return complain(&err, 1);
   (void)signal(SIGPIPE, SIG_IGN); /* whoever reads the log may go away */
 
   opd_status status = serve(&options, &err);

@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <errno.h>
 #include <getopt.h>
+#include <grp.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,6 +12,7 @@
 
 #include "limit.h"
 #include "machine.h"
+#include "rights.h"
 #include "spin.h"
 
 enum { MAX_THREADS = 1024, SPARE_DESCRIPTORS = 32 };
@@ -44,8 +46,34 @@ static opd_status read_number(const char *text, bool bytes, size_t least, size_t
 
 READER(read_socket) {
   (void)err;
-  out->socket = value;
+  out->entrances.socket = value;
   return OPD_OK;
+}
+
+READER(read_group) {
+  const struct group *named = getgrnam(value);
+  size_t number = named ? named->gr_gid : 0;
+  if (!named && read_number(value, false, 0, (gid_t)-2, &number, err) != OPD_OK)
+    return opd_invalid(err, "no group is called '%s'", value);
+  out->entrances.has_group = true;
+  out->entrances.group = (gid_t)number;
+  return OPD_OK;
+}
+
+READER(read_tcp) {
+  if (out->entrances.tcp.len) return opd_invalid(err, "the daemon takes one address, not more");
+  return opd_tcp_parse(value, &out->entrances.tcp, err);
+}
+
+READER(read_token_file) {
+  (void)err;
+  out->token_file = value;
+  return OPD_OK;
+}
+
+READER(read_allow) {
+  (void)out;
+  return opd_rights_allow(value, err);
 }
 
 READER(read_capability) {
@@ -84,6 +112,10 @@ static const struct {
     {"socket", "PATH", read_socket,
      "default: $OPD_SOCKET, else $XDG_RUNTIME_DIR/opd.sock,\n"
      "else opd-UID/opd.sock in the temporary directory"},
+    {"group", "NAME", read_group, "let this group's members in on the socket, as guests"},
+    {"tcp", "[HOST:]PORT", read_tcp, "let guests in over TCP too; HOST defaults to 127.0.0.1"},
+    {"token-file", "PATH", read_token_file, "holds the token that they must show"},
+    {"allow", "RIGHT[,RIGHT]", read_allow, "let guests override, watch or replace"},
     {"threads", "N", read_threads, "threads for large operators (one for each CPU)"},
     {"cpu-capability", "NAME", read_capability,
      "portable; avx2, avx512 or avx512_bf16 on x86-64; neon on\n"
@@ -163,13 +195,27 @@ static opd_status apply(int option, const char *value, opd_options *out, opd_err
   return OPD_OK;
 }
 
+static opd_status check_entrances(const opd_options *options, opd_error *err) {
+  const opd_entrances *at = &options->entrances;
+  if (at->tcp.len && !options->token_file) return opd_invalid(err, "--tcp needs --token-file");
+  if (!at->tcp.len && options->token_file) return opd_invalid(err, "--token-file needs --tcp");
+  const char *inherited = getenv("OPD_SOCKET");
+  if (at->has_group && !at->socket && !(inherited && *inherited))
+    return opd_invalid(err, "--group needs --socket, since the default folder is closed to others");
+  return OPD_OK;
+}
+
 /* Past the descriptor limit a client would wait unanswered; below it, it can be told. */
-static void fit_descriptors(void) {
+static void fit_descriptors(bool has_tcp) {
   struct rlimit files;
   if (getrlimit(RLIMIT_NOFILE, &files) != 0) return;
   struct rlimit raised = {files.rlim_max, files.rlim_max};
   if (setrlimit(RLIMIT_NOFILE, &raised) == 0) files = raised;
   size_t room = files.rlim_cur > SPARE_DESCRIPTORS ? files.rlim_cur - SPARE_DESCRIPTORS : 1;
+  if (has_tcp) {
+    if (opd_limit.max_strangers > room / 4) opd_limit.max_strangers = room / 4 + 1;
+    if (room > opd_limit.max_strangers) room -= opd_limit.max_strangers;
+  }
   if (opd_limit.max_connections > room) opd_limit.max_connections = room;
 }
 
@@ -197,6 +243,7 @@ opd_status opd_options_read(int argc, char **argv, opd_options *out, opd_error *
   if (!out->answered && optind < argc)
     return opd_invalid(err, "unexpected argument '%s'; see opd --help", argv[optind]);
   opd_limits_fit(machine.memory);
-  fit_descriptors();
+  if (!out->answered) OPD_TRY(check_entrances(out, err));
+  fit_descriptors(out->entrances.tcp.len > 0);
   return OPD_OK;
 }

@@ -5,13 +5,14 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-#include "opd/status.h"
+#include "listener.h"
 
 enum { OPD_MAX_LIBRARIES = 256, OPD_MAX_MODELS = 256 };
 
 typedef struct {
-  const char *socket;         /* NULL for the default */
-  const char *cpu_capability; /* likewise */
+  opd_entrances entrances;
+  const char *token_file;
+  const char *cpu_capability; /* NULL for the default */
   const char *libraries[OPD_MAX_LIBRARIES];
   int library_count;
   const char *models[OPD_MAX_MODELS]; /* each NAME=PATH */
@@ -21,7 +22,8 @@ typedef struct {
   bool answered; /* --help or --version has been printed, and there is nothing more to do */
 } opd_options;
 
-/* Also sets opd_limit. What is not given comes from the table of limits, or from the machine. */
+/* Also sets opd_limit and guests' rights. What is not given comes from the table of limits, or from
+ * the machine. */
 opd_status opd_options_read(int argc, char **argv, opd_options *out, opd_error *err);
 
 #endif

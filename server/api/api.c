@@ -75,7 +75,9 @@ static opd_status serve_with_descriptor(opd_request *request, const opd_method *
                                         opd_error *err) {
   opd_wire *wire = request->client->wire;
   if (!wire->take_descriptor)
-    return opd_fail(err, OPD_UNIMPLEMENTED, "gRPC cannot carry a file descriptor; use msgpack-RPC");
+    return opd_fail(
+        err, OPD_UNIMPLEMENTED,
+        "gRPC and TCP cannot carry a file descriptor; use msgpack-RPC on the Unix socket");
   int fd = wire->take_descriptor(wire);
   if (fd < 0) return opd_invalid(err, "no file descriptor came with the request");
   opd_value *const *common;

@@ -10,4 +10,6 @@ void opd_api_receive(opd_client *client, const opd_message *message);
 /* Deals with a message of which only the type and id could be read. */
 void opd_api_refuse(opd_client *client, const opd_message *message, opd_error *err);
 
+extern const char *opd_api_tcp_address; /* HOST:PORT for `info`, or NULL */
+
 #endif

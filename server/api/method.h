@@ -52,7 +52,7 @@ typedef struct {
   X(create_key) X(name_backend) X(create_mode) X(create_level) \
   X(load) X(unload) X(programs) X(assemble) X(disassemble) \
   X(create_trace) X(end_trace) \
-  X(info) X(stats) X(ops) X(schema) X(table) X(layers) \
+  X(authenticate) X(info) X(stats) X(ops) X(schema) X(table) X(layers) \
   X(explain) X(watch) X(read_watch)
 /* clang-format on */
 
@@ -69,6 +69,10 @@ opd_status opd_field_keys(opd_request *request, const opd_value *field, opd_keys
                           opd_error *err);
 
 opd_status opd_field_key(const opd_value *name, opd_key *out, opd_error *err);
+
+static inline opd_user opd_request_user(const opd_request *request) {
+  return opd_owner_user(&request->client->owner);
+}
 
 static inline bool opd_field_flag(const opd_value *field, bool if_absent) {
   return field ? field->boolean : if_absent;

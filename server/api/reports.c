@@ -2,6 +2,7 @@
  * None gives way, so their results may borrow from the registry. */
 #include <stdlib.h>
 
+#include "api.h"
 #include "builtin.h"
 #include "frame.h"
 #include "kernels.h"
@@ -25,7 +26,15 @@ static opd_status answer(opd_request *request, opd_value value, opd_value *resul
 
 static opd_value count(size_t n) { return opd_value_int((int64_t)n); }
 
+const char *opd_api_tcp_address;
+
 static opd_status info(opd_request *request, opd_context *context, opd_value *result) {
+  opd_user user = opd_request_user(request);
+  opd_value rights[OPD_RIGHT_COUNT];
+  size_t right_count = 0;
+  for (opd_right right = 0; right < OPD_RIGHT_COUNT; right++)
+    if (opd_user_has(user, right)) rights[right_count++] = opd_value_string(opd_right_names[right]);
+  const char *tcp = opd_api_tcp_address;
   opd_value limits[2 * OPD_LIMIT_COUNT];
   for (size_t i = 0; i < OPD_LIMIT_COUNT; i++) {
     limits[2 * i] = opd_value_string(opd_limit_rows[i].name);
@@ -38,6 +47,9 @@ static opd_status info(opd_request *request, opd_context *context, opd_value *re
       opd_value_string("cpu_capability"), opd_value_string(opd_cpu_capability()),
       opd_value_string("threads"),        opd_value_int(opd_runtime_threads()),
       opd_value_string("limits"),         OPD_VALUE_PAIRS(limits),
+      opd_value_string("tcp"),            tcp ? opd_value_string(tcp) : opd_value_none(),
+      opd_value_string("role"),           opd_value_string(user == OPD_OWNERS ? "owner" : "guest"),
+      opd_value_string("rights"),         opd_value_list(rights, right_count),
   };
   /* clang-format on */
   return answer(request, OPD_VALUE_PAIRS(pairs), result, context->cx.err);
@@ -156,6 +168,8 @@ static opd_status table(opd_request *request, opd_context *context, opd_value *r
   return answer(request, opd_value_map(pairs, len), result, context->cx.err);
 }
 
+/* A client that gets this far is in already; see greeting.h. */
+const opd_method opd_method_authenticate = {"authenticate", NULL, {{"token", OPD_FIELD_NAME}}};
 const opd_method opd_method_info = {"info", info};
 const opd_method opd_method_stats = {"stats", stats};
 const opd_method opd_method_ops = {"ops", ops};

@@ -2,15 +2,12 @@
 
 #include <fcntl.h>
 #include <stdio.h>
-#include <sys/socket.h>
 #include <unistd.h>
 
 #include "utf8.h"
 
-opd_process opd_process_at(int socket) {
-  struct ucred peer = {0};
-  (void)getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer});
-  opd_process process = {peer.pid};
+opd_process opd_process_of(int pid, opd_user user) {
+  opd_process process = {pid, .user = user};
   char path[32];
   (void)snprintf(path, sizeof path, "/proc/%d/comm", process.pid);
   int fd = open(path, O_RDONLY | O_CLOEXEC);

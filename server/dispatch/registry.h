@@ -49,6 +49,10 @@ typedef struct {
   opd_identity identity;
 } opd_owner;
 
+static inline opd_user opd_owner_user(const opd_owner *owner) {
+  return owner->identity.process.user;
+}
+
 /* A kernel that was made at run time, and ends with its last reference. */
 typedef struct opd_shared_kernel {
   opd_kernel kernel;

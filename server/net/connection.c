@@ -10,11 +10,15 @@
 #include <uv.h>
 
 #include "channel.h"
+#include "door.h"
+#include "greeting.h"
 #include "limit.h"
 #include "map.h"
 #include "protocol.h"
 #include "spin.h"
+#include "stranger.h"
 #include "task.h"
+#include "tcp.h"
 
 /* What one connection may read and write in one turn of the loop. */
 enum { READ_SIZE = 128 << 10, WRITE_BUDGET = 1 << 20, MAX_VECTORS = 64 };
@@ -30,8 +34,9 @@ typedef struct connection {
   opd_link link;
   const opd_protocol *protocol;
   void *speaker; /* the protocol's state; NULL once it is done, while the last replies drain */
-  bool heard;    /* the first byte has come */
-  bool deaf;     /* a write failed, so output is dropped; what it sent before still counts */
+  opd_stranger *stranger; /* while it is one, and so not in connection_count */
+  bool heard;             /* the first byte has come */
+  bool deaf; /* a write failed, so output is dropped; what it sent before still counts */
   bool dirty;
   LIST_ENTRY(connection) in_all;
   LIST_ENTRY(connection) in_dirty;
@@ -54,6 +59,16 @@ static int take_descriptor(opd_link *link) {
   return opd_channel_take_descriptor(&OPD_CONTAINER(link, connection, link)->channel);
 }
 
+static opd_status trust(opd_link *link, opd_error *err) {
+  connection *c = OPD_CONTAINER(link, connection, link);
+  if (!c->stranger) return OPD_OK;
+  if (connection_count >= opd_limit.max_connections) return opd_past_limit(err, max_connections);
+  connection_count++;
+  opd_stranger_leave(c->stranger);
+  c->stranger = NULL;
+  return OPD_OK;
+}
+
 /* Closing */
 
 static void close_speaker(connection *c) {
@@ -68,9 +83,24 @@ static void close_connection(connection *c) {
   opd_outbox_clear(&c->link.output);
   if (c->dirty) LIST_REMOVE(c, in_dirty);
   LIST_REMOVE(c, in_all);
-  connection_count--;
+  if (c->stranger)
+    opd_stranger_see_off(c->stranger, c->channel.socket);
+  else
+    connection_count--;
   uv_close((uv_handle_t *)&c->poll, on_closed);
   opd_channel_close(&c->channel);
+}
+
+static void transmit(connection *c);
+
+/* Says why, if the socket has room for that, and closes. */
+static void turn_away(void *self, opd_error *why) {
+  connection *c = self;
+  if (c->speaker && c->protocol == &opd_protocol_msgpack) opd_msgpack_hang_up(c->speaker, why);
+  if (c->speaker && c->protocol == &opd_protocol_greeting) opd_greeting_hang_up(c->speaker, why);
+  if (c->speaker && c->protocol == &opd_protocol_http2) opd_http2_hang_up(c->speaker, why);
+  transmit(c);
+  close_connection(c);
 }
 
 /* Reading */
@@ -82,6 +112,7 @@ static void speak(connection *c, const opd_protocol *protocol) {
 }
 
 static opd_appetite appetite(const connection *c) {
+  if (c->stranger && !opd_stranger_allowance(c->stranger)) return OPD_INPUT_ENDED;
   return c->speaker ? c->protocol->appetite(c->speaker) : OPD_INPUT_ENDED;
 }
 
@@ -92,7 +123,7 @@ static void hear_first(connection *c, opd_bytes *input) {
   opd_error err;
   if (input->at[0] == 'P')
     speak(c, &opd_protocol_http2);
-  else if (input->at[0] == OPD_RING_HELLO &&
+  else if (input->at[0] == OPD_RING_HELLO && !c->link.is_tcp &&
            opd_channel_open_ring(&c->channel, input, &err) != OPD_OK)
     opd_msgpack_refuse_ring(c->speaker, &err);
   if (c->speaker && opd_stopping_phase() == OPD_DRAINING)
@@ -102,13 +133,18 @@ static void hear_first(connection *c, opd_bytes *input) {
 /* Gives the number of bytes read. */
 static size_t receive(connection *c) {
   static char buffer[READ_SIZE];
-  ssize_t len = opd_channel_receive(&c->channel, buffer, sizeof buffer);
+  size_t most = c->stranger ? opd_stranger_allowance(c->stranger) : sizeof buffer;
+  ssize_t len =
+      opd_channel_receive(&c->channel, buffer, most < sizeof buffer ? most : sizeof buffer);
   if (len < 0) c->protocol->end_input(c->speaker);
   if (len <= 0) return 0;
   opd_bytes input = {buffer, (size_t)len};
   if (!c->heard) hear_first(c, &input);
   opd_tasks_begin_input();
-  if (c->speaker) c->protocol->feed(c->speaker, input);
+  if (c->protocol == &opd_protocol_greeting && opd_greeting_hear(c->speaker, &input))
+    speak(c, &opd_protocol_msgpack);
+  if (c->speaker && c->protocol->feed) c->protocol->feed(c->speaker, input);
+  if (c->stranger) opd_stranger_charge(c->stranger, (size_t)len);
   return (size_t)len;
 }
 
@@ -122,9 +158,11 @@ static void receive_last(connection *c) {
     len = receive(c);
 }
 
-/* True after a full close. Out-of-band data is no part of the protocol, and counts as one. */
+/* True after a full close. Out-of-band data is no part of the protocol, and counts as one. So does
+ * a half close of TCP, which looks the same: else the work of a client that died would go on. */
 static bool has_hung_up(const connection *c) {
-  struct pollfd probe = {.fd = c->channel.socket, .events = POLLPRI};
+  struct pollfd probe = {.fd = c->channel.socket,
+                         .events = POLLPRI | (c->link.is_tcp ? POLLRDHUP : 0)};
   return poll(&probe, 1, 0) > 0;
 }
 
@@ -133,6 +171,7 @@ static void on_poll(uv_poll_t *poll, int status, int events) {
   opd_spin_end(&spin);
   if (status < 0 || ((events & (UV_PRIORITIZED | UV_DISCONNECT)) && has_hung_up(c))) {
     receive_last(c);
+    if (c->stranger) opd_stranger_give_up(c->stranger);
     close_connection(c);
     return;
   }
@@ -186,6 +225,7 @@ static void watch(connection *c) {
   }
   int events =
       UV_PRIORITIZED | (reads ? UV_READABLE | UV_DISCONNECT : 0) | (writes ? UV_WRITABLE : 0);
+  if (c->link.is_tcp) events |= UV_DISCONNECT;
   if (events != c->events) uv_poll_start(&c->poll, events, on_poll);
   c->events = events;
 }
@@ -201,8 +241,11 @@ void opd_connections_flush(void) {
     transmit(c); /* still marked, since it sees to whatever changes meanwhile */
     c->dirty = false;
     if (c->speaker && !c->protocol->settle(c->speaker)) close_speaker(c);
-    if (c->channel.broken ||
-        (!c->speaker && (!c->link.output.size || opd_stopping_phase() == OPD_CUT)))
+    opd_error why;
+    if (c->stranger && opd_stranger_check(c->stranger, &why) != OPD_OK)
+      turn_away(c, &why);
+    else if (c->channel.broken ||
+             (!c->speaker && (!c->link.output.size || opd_stopping_phase() == OPD_CUT)))
       close_connection(c);
     else
       watch(c);
@@ -228,6 +271,7 @@ void opd_connections_serve_rings(void) {
 /* A client can't be warned until its first byte has said in which protocol. */
 void opd_connections_stop(void) {
   opd_phase phase = opd_stopping_phase();
+  opd_strangers_stop();
   connection *c;
   LIST_FOREACH (c, &all, in_all) {
     if (c->speaker && (c->heard || phase != OPD_DRAINING)) c->protocol->stop(c->speaker, phase);
@@ -246,29 +290,35 @@ bool opd_connections_have_work(void) {
 
 bool opd_connections_exist(void) { return !LIST_EMPTY(&all); }
 
-void opd_connection_accept(int fd) {
+void opd_connection_accept(int fd, bool is_tcp) {
+  opd_error err;
+  opd_process process = {.user = OPD_TCP_USER};
+  opd_status status = is_tcp ? OPD_OK : opd_door_identify(fd, &process, &err);
   connection *c = malloc(sizeof *c);
   if (c) {
     *c = (connection){.channel.socket = fd,
-                      .link = {.process = opd_process_at(fd),
+                      .link = {.process = process,
+                               .is_tcp = is_tcp,
+                               .trust = trust,
                                .changed = on_changed,
-                               .take_descriptor = take_descriptor}};
-    speak(c, &opd_protocol_msgpack);
+                               .take_descriptor = take_descriptor},
+                      .stranger = is_tcp ? opd_stranger_arrive(turn_away, c) : NULL};
+    if (c->stranger || !is_tcp) speak(c, is_tcp ? &opd_protocol_greeting : &opd_protocol_msgpack);
   }
   if (!c || !c->speaker || uv_poll_init(uv_default_loop(), &c->poll, fd) != 0) {
     if (c) close_speaker(c);
+    if (c && c->stranger) opd_stranger_leave(c->stranger);
     free(c);
     close(fd);
     return;
   }
   LIST_INSERT_HEAD(&all, c, in_all);
-  if (connection_count++ < opd_limit.max_connections) {
+  if (is_tcp)
+    opd_tcp_tune(fd);
+  else if (connection_count++ >= opd_limit.max_connections && status == OPD_OK)
+    status = opd_past_limit(&err, max_connections);
+  if (status == OPD_OK)
     watch(c);
-    return;
-  }
-  opd_error err;
-  (void)opd_past_limit(&err, max_connections);
-  opd_msgpack_hang_up(c->speaker, &err);
-  transmit(c);
-  close_connection(c);
+  else
+    turn_away(c, &err);
 }

@@ -6,7 +6,7 @@
 #include <stdint.h>
 
 /* Takes over a non-blocking socket, or refuses and closes it. */
-void opd_connection_accept(int fd);
+void opd_connection_accept(int fd, bool is_tcp);
 
 /* Writes what this turn of the loop has queued, so replies that are ready together leave together,
  * and closes the connections that are finished. */

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "door.h"
 #include "grpc_text.h"
 #include "limit.h"
 #include "request.h"
@@ -172,13 +173,31 @@ void opd_grpc_header(opd_grpc_call *call, opd_bytes name, opd_bytes value) {
     call->is_post = is(value, "POST");
   else if (is(name, "content-type"))
     call->is_grpc = is(value, "application/grpc") || is(value, "application/grpc+proto");
+  else if (is(name, "authorization"))
+    call->is_bearer = opd_door_is_bearer(value);
   else if (!call->finished && read_header(call, name, value, &err) != OPD_OK)
     abort_call(call, &err);
+}
+
+static bool lacks_token(const opd_grpc_call *call) {
+  return call->channel->link->is_tcp && !call->is_bearer;
+}
+
+/* Each call shows the token, since a proxy may carry those of many users on one connection. */
+static opd_status authenticate(const opd_grpc_call *call, opd_error *err) {
+  opd_link *link = call->channel->link;
+  if (!lacks_token(call)) return link->trust(link, err);
+  if (strcmp(call->method->service, opd_grpc_health.name) == 0) return OPD_OK;
+  return opd_fail(
+      err, OPD_UNAUTHENTICATED,
+      "over TCP a call needs the metadata 'authorization: Bearer TOKEN', with the token "
+      "in the daemon's --token-file");
 }
 
 static opd_status begin(opd_grpc_call *call, opd_error *err) {
   if (!call->is_post || !call->is_grpc || !call->method)
     return opd_invalid(err, "expected a POST of application/grpc to a method");
+  OPD_TRY(authenticate(call, err));
   call->service = opd_grpc_find_service(call->method->service);
   return call->service->begin ? call->service->begin(call, err) : OPD_OK;
 }
@@ -215,6 +234,8 @@ static opd_status read_prefix(opd_grpc_call *call, opd_bytes *input, opd_error *
   if (in->prefix_len < sizeof in->prefix) return OPD_OK;
   if (in->prefix[0]) return opd_fail(err, OPD_UNIMPLEMENTED, "the daemon takes no compression");
   for (size_t i = 1; i < sizeof in->prefix; i++) in->left = in->left << 8 | in->prefix[i];
+  if (lacks_token(call) && in->left > opd_limit.max_greeting)
+    return opd_past_limit(err, max_greeting);
   bool refused = in->left > opd_limit.max_message && !can_skip(call);
   return refused ? opd_message_too_large(opd_limit.max_message, err) : OPD_OK;
 }

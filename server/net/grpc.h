@@ -64,6 +64,7 @@ struct opd_grpc_call {
   int32_t stream;
   size_t unacknowledged; /* bytes for which the peer has got no new room */
   bool is_post, is_grpc;
+  bool is_bearer; /* its `authorization` has the daemon's token */
   enum { OPD_GRPC_OPENING, OPD_GRPC_SILENT, OPD_GRPC_SENDING, OPD_GRPC_CLOSING } phase;
   /* The rest is private. */
   opd_grpc_channel *channel;

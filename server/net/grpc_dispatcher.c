@@ -156,6 +156,7 @@ static opd_status find_session(opd_grpc_call *call, opd_error *err) {
   if (!call->has_token) return open_session(call, err);
   opd_map_node *node = opd_map_find_name(&sessions, call->token, sizeof call->token);
   session *s = node ? OPD_CONTAINER(node, session, by_token) : NULL;
+  if (s && opd_owner_user(&s->client->owner) != opd_grpc_process(call).user) s = NULL;
   if (s && !s->client->input_ended) return join(call, s, err);
   return opd_fail(err, OPD_UNAVAILABLE, "opd-session: the session is unknown or has ended");
 }

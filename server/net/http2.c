@@ -250,6 +250,13 @@ static bool has_work(const void *self) {
   return s->goaway.state != OPD_GOAWAY_FINAL || opd_grpc_has_work(&s->channel);
 }
 
+void opd_http2_hang_up(void *self, const opd_error *err) {
+  nghttp2_session *session = ((speaker *)self)->session;
+  nghttp2_submit_goaway(session, NGHTTP2_FLAG_NONE,
+                        nghttp2_session_get_last_proc_stream_id(session), NGHTTP2_NO_ERROR,
+                        (const uint8_t *)err->message, strlen(err->message));
+}
+
 static void close_speaker(void *self) {
   speaker *s = self;
   opd_goaway_clear(&s->goaway);

@@ -67,21 +67,36 @@ static opd_status bind_socket(opd_listener *listener, opd_error *err) {
   return status;
 }
 
-opd_status opd_listener_open(opd_listener *listener, const char *path, opd_error *err) {
+/* The group first, so that the file is never open to another. */
+static opd_status open_to_group(const opd_listener *listener, gid_t group, opd_error *err) {
+  const char *path = listener->address.sun_path;
+  if (lchown(path, (uid_t)-1, group) == 0 && chmod(path, 0660) == 0) return OPD_OK;
+  return opd_fail(err, OPD_UNAVAILABLE,
+                  "--group: cannot give %s to group %u: %s; is the daemon's user a member?", path,
+                  group, strerror(errno));
+}
+
+opd_status opd_listener_open_tcp(opd_listener *listener, const opd_entrances *at, opd_error *err) {
+  *listener = (opd_listener){.fd = -1, .is_tcp = true, .lock = -1};
+  return opd_tcp_listen(&at->tcp, &listener->fd, listener->tcp_name, err);
+}
+
+opd_status opd_listener_open(opd_listener *listener, const opd_entrances *at, opd_error *err) {
   *listener = (opd_listener){.fd = -1, .lock = -1};
-  OPD_TRY(opd_socket_address(path, true, &listener->address, err));
+  OPD_TRY(opd_socket_address(at->socket, true, &listener->address, err));
   (void)snprintf(listener->lock_path, sizeof listener->lock_path, "%s.lock",
                  listener->address.sun_path);
   OPD_TRY(take_lock(listener, err));
   opd_status status = remove_if_stale(listener, err);
   if (status == OPD_OK) status = bind_socket(listener, err);
+  if (status == OPD_OK && at->has_group) status = open_to_group(listener, at->group, err);
   if (status != OPD_OK) opd_listener_close(listener);
   return status;
 }
 
 void opd_listener_close(opd_listener *listener) {
   if (listener->fd >= 0) {
-    unlink(listener->address.sun_path);
+    if (listener->lock >= 0) unlink(listener->address.sun_path);
     close(listener->fd);
   }
   if (listener->lock >= 0) {

@@ -1,21 +1,34 @@
-/* listener.h: the listening socket and its file. */
+/* listener.h: a listening socket and, if it is a Unix one, its file. */
 #ifndef OPD_LISTENER_H
 #define OPD_LISTENER_H
 
+#include <stdbool.h>
+#include <sys/types.h>
 #include <sys/un.h>
 
-#include "opd/status.h"
+#include "tcp.h"
+
+/* Where to listen. */
+typedef struct {
+  const char *socket; /* NULL for the default */
+  bool has_group;
+  gid_t group;
+  opd_tcp_address tcp;
+} opd_entrances;
 
 typedef struct {
   int fd;
-  int lock;
+  bool is_tcp;
+  char tcp_name[OPD_TCP_NAME_SIZE];
+  int lock; /* -1 if it has no files */
   struct sockaddr_un address;
   char lock_path[sizeof(struct sockaddr_un) + 8];
 } opd_listener;
 
-/* Listens at `path`, or with NULL at the default one, with mode 0600. A socket that nobody listens
+/* Listens on the Unix socket, with mode 0600, or 0660 for a group. A socket that nobody listens
  * on is replaced. A live one, or any other kind of file, is left alone, and this fails. */
-opd_status opd_listener_open(opd_listener *listener, const char *path, opd_error *err);
+opd_status opd_listener_open(opd_listener *listener, const opd_entrances *at, opd_error *err);
+opd_status opd_listener_open_tcp(opd_listener *listener, const opd_entrances *at, opd_error *err);
 
 /* Closes it and removes its files. */
 void opd_listener_close(opd_listener *listener);

@@ -7,17 +7,23 @@
 #include <sys/socket.h>
 #include <uv.h>
 
+#include "api.h"
 #include "connection.h"
+#include "door.h"
 #include "kernels.h"
-#include "listener.h"
 #include "runtime.h"
 #include "stopping.h"
 #include "task.h"
 
-enum { ACCEPTS_PER_TURN = 32, ACCEPT_RETRY_MS = 100, REST_AFTER_MS = 2000 };
+enum { MAX_LISTENERS = 4, ACCEPTS_PER_TURN = 32, ACCEPT_RETRY_MS = 100, REST_AFTER_MS = 2000 };
 
-static opd_listener listener;
-static uv_poll_t accepting;
+typedef struct {
+  uv_poll_t poll; /* first, so that it converts */
+  opd_listener listener;
+} acceptor;
+
+static acceptor acceptors[MAX_LISTENERS];
+static size_t acceptor_count;
 static uv_timer_t retry; /* of accepting, after the system ran out of something */
 static uv_signal_t signals[2];
 static uv_prepare_t before_poll;
@@ -32,14 +38,16 @@ static void on_acceptable(uv_poll_t *poll, int status, int events);
 
 static void on_retry(uv_timer_t *timer) {
   (void)timer;
-  uv_poll_start(&accepting, UV_READABLE, on_acceptable);
+  for (size_t i = 0; i < acceptor_count; i++)
+    uv_poll_start(&acceptors[i].poll, UV_READABLE, on_acceptable);
 }
 
 static void accept_some(uv_poll_t *poll, int most) {
+  const opd_listener *listener = &((acceptor *)poll)->listener;
   for (int i = 0; i < most; i++) {
-    int fd = accept4(listener.fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    int fd = accept4(listener->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
     if (fd >= 0) {
-      opd_connection_accept(fd);
+      opd_connection_accept(fd, listener->is_tcp);
     } else if (errno == EAGAIN) {
       return;
     } else if (errno != EINTR && errno != ECONNABORTED) {
@@ -54,6 +62,48 @@ static void on_acceptable(uv_poll_t *poll, int status, int events) {
   (void)status;
   (void)events;
   accept_some(poll, ACCEPTS_PER_TURN);
+}
+
+/* Takes over the listener, even if it fails. */
+static opd_status accept_from(opd_listener *listener, opd_error *err) {
+  acceptor *added = &acceptors[acceptor_count];
+  int failure = uv_poll_init(uv_default_loop(), &added->poll, listener->fd);
+  if (failure) {
+    opd_listener_close(listener);
+    return opd_fail(err, OPD_UNAVAILABLE, "cannot poll the socket: %s", uv_strerror(failure));
+  }
+  added->listener = *listener;
+  acceptor_count++;
+  if (listener->is_tcp) opd_api_tcp_address = added->listener.tcp_name;
+  uv_poll_start(&added->poll, UV_READABLE, on_acceptable);
+  return OPD_OK;
+}
+
+/* The Unix socket comes last, so that whoever sees it can count on the rest. */
+static opd_status start_accepting(const opd_entrances *at, opd_error *err) {
+  opd_listener listener;
+  if (at->has_group) opd_door_admit_group(at->group);
+  if (at->tcp.len) {
+    OPD_TRY(opd_listener_open_tcp(&listener, at, err));
+    OPD_TRY(accept_from(&listener, err));
+  }
+  OPD_TRY(opd_listener_open(&listener, at, err));
+  return accept_from(&listener, err);
+}
+
+static void close_listeners(void) {
+  uv_timer_stop(&retry);
+  for (; acceptor_count; acceptor_count--) {
+    uv_close((uv_handle_t *)&acceptors[acceptor_count - 1].poll, NULL);
+    opd_listener_close(&acceptors[acceptor_count - 1].listener);
+  }
+}
+
+static void announce(void) {
+  const char *tcp = opd_api_tcp_address;
+  (void)fprintf(stderr, "opd %s: listening on %s%s%s (%s, threads: %d)\n", OPD_VERSION,
+                acceptors[acceptor_count - 1].listener.address.sun_path, tcp ? " and tcp://" : "",
+                tcp ? tcp : "", opd_cpu_capability(), opd_runtime_threads());
 }
 
 /* Turns */
@@ -104,11 +154,12 @@ static void on_after_poll(uv_check_t *check) {
 
 /* Those in the queue take themselves for connected, and closing it would reset them. */
 static void stop_accepting(void) {
-  shutdown(listener.fd, SHUT_RD); /* no more can join it */
-  accept_some(&accepting, SOMAXCONN + 1);
-  uv_timer_stop(&retry);
-  uv_close((uv_handle_t *)&accepting, NULL);
-  opd_listener_close(&listener);
+  for (acceptor *at = acceptors; at < acceptors + acceptor_count; at++) {
+    /* So that no more can join it. Over TCP this would empty the queue as well. */
+    if (!at->listener.is_tcp) shutdown(at->listener.fd, SHUT_RD);
+    accept_some(&at->poll, SOMAXCONN + 1);
+  }
+  close_listeners();
 }
 
 static void on_signal(uv_signal_t *handle, int number) {
@@ -123,7 +174,7 @@ static void close_handle(uv_handle_t *handle, void *arg) {
   if (!uv_is_closing(handle)) uv_close(handle, NULL);
 }
 
-static opd_status start(uv_loop_t *loop, const char *socket_path, opd_error *err) {
+static opd_status start(uv_loop_t *loop, const opd_entrances *at, opd_error *err) {
   uv_timer_init(loop, &retry);
   uv_timer_init(loop, &rest);
   uv_idle_init(loop, &awake);
@@ -136,23 +187,18 @@ static opd_status start(uv_loop_t *loop, const char *socket_path, opd_error *err
     uv_signal_init(loop, &signals[i]);
     uv_signal_start(&signals[i], on_signal, i ? SIGINT : SIGTERM);
   }
-  OPD_TRY(opd_listener_open(&listener, socket_path, err));
-  int failure = uv_poll_init(loop, &accepting, listener.fd);
-  if (!failure) failure = uv_poll_start(&accepting, UV_READABLE, on_acceptable);
-  if (!failure) return OPD_OK;
-  opd_listener_close(&listener);
-  return opd_fail(err, OPD_UNAVAILABLE, "cannot poll the socket: %s", uv_strerror(failure));
+  return start_accepting(at, err);
 }
 
-opd_status opd_loop_serve(const char *socket_path, opd_error *err) {
+opd_status opd_loop_serve(const opd_entrances *at, opd_error *err) {
   uv_loop_t *loop = uv_default_loop();
   if (!loop) return opd_fail(err, OPD_RESOURCE_EXHAUSTED, "cannot make an event loop");
-  opd_status status = start(loop, socket_path, err);
+  opd_status status = start(loop, at, err);
   if (status == OPD_OK) {
-    (void)fprintf(stderr, "opd %s: listening on %s (%s, threads: %d)\n", OPD_VERSION,
-                  listener.address.sun_path, opd_cpu_capability(), opd_runtime_threads());
+    announce();
     uv_run(loop, UV_RUN_DEFAULT);
   }
+  close_listeners();
   /* Closing the signal handles brings back the default action, so a second signal must wait. */
   sigset_t all;
   sigfillset(&all);

@@ -2,9 +2,9 @@
 #ifndef OPD_LOOP_H
 #define OPD_LOOP_H
 
-#include "opd/status.h"
+#include "listener.h"
 
-/* Serves at `socket_path`, or with NULL at the default one, until SIGTERM or SIGINT. */
-opd_status opd_loop_serve(const char *socket_path, opd_error *err);
+/* Serves until SIGTERM or SIGINT. */
+opd_status opd_loop_serve(const opd_entrances *at, opd_error *err);
 
 #endif

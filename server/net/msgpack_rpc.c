@@ -33,7 +33,7 @@ static int take_descriptor(opd_wire *wire) {
 static void *open_speaker(opd_link *link) {
   speaker *s = malloc(sizeof *s);
   if (!s) return NULL;
-  *s = (speaker){.wire = {queue_message, on_changed, take_descriptor},
+  *s = (speaker){.wire = {queue_message, on_changed, link->is_tcp ? NULL : take_descriptor},
                  .link = link,
                  .reader = {opd_limit.max_message, opd_limit.max_values}};
   s->client = opd_client_open(&s->wire, link->process);

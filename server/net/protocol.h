@@ -12,6 +12,9 @@
 typedef struct opd_link {
   opd_outbox output;
   opd_process process; /* that connected */
+  bool is_tcp;
+  /* Says that a token has come over TCP. Fails if there is no room for one more connection. */
+  opd_status (*trust)(struct opd_link *link, opd_error *err);
   /* Has the connection write and settle before the loop next sleeps. */
   void (*changed)(struct opd_link *link);
   /* See opd_wire. */
@@ -45,7 +48,10 @@ extern const opd_protocol opd_protocol_msgpack, opd_protocol_http2;
 /* Says why a msgpack-RPC connection will end, as the answer to a request that nobody made. */
 void opd_msgpack_hang_up(void *self, opd_error *err);
 
-/* Likewise says why it gets no ring, and goes on. */
+/* Says why an HTTP/2 connection will end, in a GOAWAY. */
+void opd_http2_hang_up(void *self, const opd_error *err);
+
+/* Says why a msgpack-RPC connection gets no ring, and goes on. */
 void opd_msgpack_refuse_ring(void *self, opd_error *err);
 
 #endif

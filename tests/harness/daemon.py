@@ -1,6 +1,7 @@
 """A daemon on a socket of its own, which must exit cleanly."""
 
 import os
+import secrets
 import signal
 import subprocess
 import tempfile
@@ -9,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
-from harness.peer import PATIENCE, BasePeer, Peer
+from harness.peer import PATIENCE, BasePeer, Peer, Tcp
 
 
 def build_folder() -> Path:
@@ -23,6 +24,7 @@ class Daemon:
     `socket` replaces the private path. With `pass_socket=False` the daemon has to work that path
     out from `env`, which is added to the environment. `wrapper` is a command that executes the
     daemon in its own process, such as taskset. `wire` is the kind of peer that `connect` makes.
+    With `tcp`, True or a [HOST:]PORT, it has a `token_file` and listens at `self.tcp` too.
     """
 
     def __init__(
@@ -33,7 +35,8 @@ class Daemon:
         pass_socket: bool = True,
         env: Mapping[str, str] | None = None,
         wrapper: Sequence[str] = (),
-        wire: Callable[[Path], BasePeer] = Peer,
+        wire: Callable[[Any], BasePeer] = Peer,
+        tcp: bool | str = False,
     ) -> None:
         self._wire = wire
         self._folder = tempfile.TemporaryDirectory(prefix="opd-")
@@ -44,6 +47,10 @@ class Daemon:
         command = [*wrapper, opd or build_folder() / "opd", *flags]
         if pass_socket:
             command += ["--socket", self.socket]
+        self.token_file = Path(self._folder.name, "token")
+        if tcp:
+            self.token_file.write_text(secrets.token_hex(16) + "\n")
+            command += ["--tcp", 0 if tcp is True else tcp, "--token-file", self.token_file]
         with self._log.open("wb") as log:
             self.process = subprocess.Popen(
                 [str(word) for word in command],
@@ -63,7 +70,7 @@ class Daemon:
         while self.process.poll() is None and time.monotonic() < deadline:
             try:
                 with Peer(self.socket) as peer:
-                    peer.ask("info")
+                    self._tcp: str | None = peer.ask("info").get("tcp")
                 return
             except (FileNotFoundError, ConnectionError):
                 time.sleep(0.002)
@@ -72,6 +79,20 @@ class Daemon:
     def connect(self, wire: Callable[[Path], BasePeer] | None = None) -> Any:
         """A new connection, closed with the daemon at the latest."""
         self._peers.append((wire or self._wire)(self.socket))
+        return self._peers[-1]
+
+    @property
+    def tcp(self) -> Tcp:
+        """Its address and token. As a string it is tcp://HOST:PORT."""
+        assert self._tcp, "the daemon was started without `tcp`"
+        host, _, port = self._tcp.rpartition(":")
+        return Tcp(host.strip("[]"), int(port), self.token_file.read_text().strip())
+
+    def connect_tcp(
+        self, wire: Callable[[Any], BasePeer] | None = None, at: Tcp | None = None
+    ) -> Any:
+        """The same over TCP, as a guest. `at` gives another address or token."""
+        self._peers.append((wire or self._wire)(at or self.tcp))
         return self._peers[-1]
 
     def disconnect(self) -> None:

@@ -14,7 +14,7 @@ from typing import Any
 import grpc
 import numpy as np
 
-from harness.peer import NOTIFICATION, PATIENCE, RESPONSE, BasePeer, RpcError
+from harness.peer import NOTIFICATION, PATIENCE, RESPONSE, BasePeer, RpcError, Tcp
 
 PROTO = Path(__file__).parents[2] / "proto" / "opd.proto"
 
@@ -31,10 +31,17 @@ def messages() -> Any:
     return module
 
 
-def open_channel(path: Path | str) -> grpc.Channel:
+def open_channel(path: Path | str | Tcp) -> grpc.Channel:
     """A connection of its own, which takes messages of any size."""
     options = [("grpc.max_receive_message_length", -1), ("grpc.use_local_subchannel_pool", 1)]
-    return grpc.insecure_channel(f"unix:{path}", options)
+    options.append(("grpc.enable_http_proxy", 0))
+    return grpc.insecure_channel(path.target if isinstance(path, Tcp) else f"unix:{path}", options)
+
+
+def bearer(path: Path | str | Tcp) -> tuple[tuple[str, str], ...]:
+    """The metadata that every call to `path` needs."""
+    token = path.token if isinstance(path, Tcp) else None
+    return () if token is None else (("authorization", f"Bearer {token}"),)
 
 
 def _as_value(value: Any) -> dict[str, Any]:
@@ -117,16 +124,17 @@ def plain(message: Any) -> Any:
 class GrpcPeer(BasePeer):
     """A Session stream. A thread reads it all the time, so replies never back up."""
 
-    def __init__(self, path: Path | str) -> None:
+    def __init__(self, path: Path | str | Tcp, channel: grpc.Channel | None = None) -> None:
         super().__init__()
-        self.channel = open_channel(path)
+        self.channel = channel or open_channel(path)
+        self._bearer = bearer(path)
         self._outgoing: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._incoming: queue.SimpleQueue[Any] = queue.SimpleQueue()
         session: Any = self.channel.stream_stream(
             "/opd.v1.Dispatcher/Session",
             response_deserializer=messages().SessionResponse.FromString,
         )
-        self.stream = session(iter(self._outgoing.get, None))
+        self.stream = session(iter(self._outgoing.get, None), metadata=self._bearer)
         try:
             self.welcome = next(self.stream).welcome
         except grpc.RpcError as error:
@@ -144,10 +152,11 @@ class GrpcPeer(BasePeer):
         """The same without waiting. Returns a future, for `await_unary`."""
         rpc = messages().DESCRIPTOR.services_by_name["Dispatcher"].methods_by_name[method.title()]
         request = fill(getattr(messages(), rpc.input_type.name)(), fields)
+        inside = (("opd-session", token),) if token else ()
         return self.channel.unary_unary(
             f"/opd.v1.Dispatcher/{rpc.name}",
             response_deserializer=getattr(messages(), rpc.output_type.name).FromString,
-        ).future(request.SerializeToString(), timeout, (("opd-session", token),) if token else ())
+        ).future(request.SerializeToString(), timeout, self._bearer + inside)
 
     @staticmethod
     def await_unary(future: Any) -> Any:

@@ -9,6 +9,7 @@ import socket
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -35,6 +36,23 @@ class Code(enum.IntEnum):
     UNIMPLEMENTED = 12
     INTERNAL = 13
     UNAVAILABLE = 14
+    UNAUTHENTICATED = 16
+
+
+@dataclass(frozen=True)
+class Tcp:
+    """A daemon's TCP address. Peers take it in place of a path, and show any `token`."""
+
+    host: str
+    port: int
+    token: str | None = None
+
+    @property
+    def target(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+    def __str__(self) -> str:
+        return f"tcp://{self.target}"
 
 
 class RpcError(Exception):
@@ -198,16 +216,23 @@ class BasePeer(abc.ABC):
 class Peer(BasePeer):
     """A raw msgpack-RPC connection. It reads only while it waits, so a test decides every step."""
 
-    def __init__(self, path: Path | str) -> None:
+    def __init__(self, path: Path | str | Tcp) -> None:
         super().__init__()
-        self.socket = socket.socket(socket.AF_UNIX)
+        self._unpacker = msgpack.Unpacker(max_buffer_size=0)
+        if isinstance(path, Tcp):
+            self.socket = socket.create_connection((path.host, path.port))
+            self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        else:
+            self.socket = socket.socket(socket.AF_UNIX)
         try:
-            self.socket.connect(str(path))
-        except OSError:
+            if not isinstance(path, Tcp):
+                self.socket.connect(str(path))
+            self.socket.setblocking(False)
+            if isinstance(path, Tcp) and path.token is not None:
+                self.ask("authenticate", token=path.token)
+        except (OSError, RpcError):
             self.socket.close()
             raise
-        self.socket.setblocking(False)
-        self._unpacker = msgpack.Unpacker(max_buffer_size=0)
 
     def send_message(self, message: Any) -> None:
         self.send_bytes(msgpack.packb(message))

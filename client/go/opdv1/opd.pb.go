@@ -1,4 +1,5 @@
 // opd over gRPC. The daemon serves this on its Unix socket, with reflection and grpc.health.v1.
+// Over TCP every call but those of health needs the metadata `authorization: Bearer TOKEN`.
 //
 // To call an operator, use Call:
 //
@@ -3210,6 +3211,74 @@ func (x *Series) GetNumber() int64 {
 	return 0
 }
 
+type AuthenticateRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Token         string                 `protobuf:"bytes,1,opt,name=token,proto3" json:"token,omitempty"`
+	Stream        int64                  `protobuf:"varint,13,opt,name=stream,proto3" json:"stream,omitempty"`
+	TimeoutMs     *int64                 `protobuf:"varint,14,opt,name=timeout_ms,json=timeoutMs,proto3,oneof" json:"timeout_ms,omitempty"`
+	Parent        int64                  `protobuf:"varint,15,opt,name=parent,proto3" json:"parent,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AuthenticateRequest) Reset() {
+	*x = AuthenticateRequest{}
+	mi := &file_opd_proto_msgTypes[41]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AuthenticateRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AuthenticateRequest) ProtoMessage() {}
+
+func (x *AuthenticateRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_opd_proto_msgTypes[41]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AuthenticateRequest.ProtoReflect.Descriptor instead.
+func (*AuthenticateRequest) Descriptor() ([]byte, []int) {
+	return file_opd_proto_rawDescGZIP(), []int{41}
+}
+
+func (x *AuthenticateRequest) GetToken() string {
+	if x != nil {
+		return x.Token
+	}
+	return ""
+}
+
+func (x *AuthenticateRequest) GetStream() int64 {
+	if x != nil {
+		return x.Stream
+	}
+	return 0
+}
+
+func (x *AuthenticateRequest) GetTimeoutMs() int64 {
+	if x != nil && x.TimeoutMs != nil {
+		return *x.TimeoutMs
+	}
+	return 0
+}
+
+func (x *AuthenticateRequest) GetParent() int64 {
+	if x != nil {
+		return x.Parent
+	}
+	return 0
+}
+
 type InfoRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Stream        int64                  `protobuf:"varint,13,opt,name=stream,proto3" json:"stream,omitempty"`
@@ -3221,7 +3290,7 @@ type InfoRequest struct {
 
 func (x *InfoRequest) Reset() {
 	*x = InfoRequest{}
-	mi := &file_opd_proto_msgTypes[41]
+	mi := &file_opd_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3233,7 +3302,7 @@ func (x *InfoRequest) String() string {
 func (*InfoRequest) ProtoMessage() {}
 
 func (x *InfoRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[41]
+	mi := &file_opd_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3246,7 +3315,7 @@ func (x *InfoRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InfoRequest.ProtoReflect.Descriptor instead.
 func (*InfoRequest) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{41}
+	return file_opd_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *InfoRequest) GetStream() int64 {
@@ -3277,13 +3346,19 @@ type InfoResponse struct {
 	CpuCapability string                 `protobuf:"bytes,3,opt,name=cpu_capability,json=cpuCapability,proto3" json:"cpu_capability,omitempty"`
 	Threads       int64                  `protobuf:"varint,4,opt,name=threads,proto3" json:"threads,omitempty"`
 	Limits        map[string]int64       `protobuf:"bytes,5,rep,name=limits,proto3" json:"limits,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	// HOST:PORT, if the daemon listens on TCP.
+	Tcp *string `protobuf:"bytes,10,opt,name=tcp,proto3,oneof" json:"tcp,omitempty"`
+	// "owner" or "guest".
+	Role string `protobuf:"bytes,11,opt,name=role,proto3" json:"role,omitempty"`
+	// Those of "override", "watch" and "replace" that the caller has.
+	Rights        []string `protobuf:"bytes,12,rep,name=rights,proto3" json:"rights,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *InfoResponse) Reset() {
 	*x = InfoResponse{}
-	mi := &file_opd_proto_msgTypes[42]
+	mi := &file_opd_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3295,7 +3370,7 @@ func (x *InfoResponse) String() string {
 func (*InfoResponse) ProtoMessage() {}
 
 func (x *InfoResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[42]
+	mi := &file_opd_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3308,7 +3383,7 @@ func (x *InfoResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InfoResponse.ProtoReflect.Descriptor instead.
 func (*InfoResponse) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{42}
+	return file_opd_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *InfoResponse) GetVersion() string {
@@ -3346,6 +3421,27 @@ func (x *InfoResponse) GetLimits() map[string]int64 {
 	return nil
 }
 
+func (x *InfoResponse) GetTcp() string {
+	if x != nil && x.Tcp != nil {
+		return *x.Tcp
+	}
+	return ""
+}
+
+func (x *InfoResponse) GetRole() string {
+	if x != nil {
+		return x.Role
+	}
+	return ""
+}
+
+func (x *InfoResponse) GetRights() []string {
+	if x != nil {
+		return x.Rights
+	}
+	return nil
+}
+
 type StatsRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Stream        int64                  `protobuf:"varint,13,opt,name=stream,proto3" json:"stream,omitempty"`
@@ -3357,7 +3453,7 @@ type StatsRequest struct {
 
 func (x *StatsRequest) Reset() {
 	*x = StatsRequest{}
-	mi := &file_opd_proto_msgTypes[43]
+	mi := &file_opd_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3369,7 +3465,7 @@ func (x *StatsRequest) String() string {
 func (*StatsRequest) ProtoMessage() {}
 
 func (x *StatsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[43]
+	mi := &file_opd_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3382,7 +3478,7 @@ func (x *StatsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatsRequest.ProtoReflect.Descriptor instead.
 func (*StatsRequest) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{43}
+	return file_opd_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *StatsRequest) GetStream() int64 {
@@ -3429,7 +3525,7 @@ type StatsResponse struct {
 
 func (x *StatsResponse) Reset() {
 	*x = StatsResponse{}
-	mi := &file_opd_proto_msgTypes[44]
+	mi := &file_opd_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3441,7 +3537,7 @@ func (x *StatsResponse) String() string {
 func (*StatsResponse) ProtoMessage() {}
 
 func (x *StatsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[44]
+	mi := &file_opd_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3454,7 +3550,7 @@ func (x *StatsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatsResponse.ProtoReflect.Descriptor instead.
 func (*StatsResponse) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{44}
+	return file_opd_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *StatsResponse) GetConnections() int64 {
@@ -3546,7 +3642,7 @@ type FallbackCount struct {
 
 func (x *FallbackCount) Reset() {
 	*x = FallbackCount{}
-	mi := &file_opd_proto_msgTypes[45]
+	mi := &file_opd_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3558,7 +3654,7 @@ func (x *FallbackCount) String() string {
 func (*FallbackCount) ProtoMessage() {}
 
 func (x *FallbackCount) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[45]
+	mi := &file_opd_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3571,7 +3667,7 @@ func (x *FallbackCount) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FallbackCount.ProtoReflect.Descriptor instead.
 func (*FallbackCount) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{45}
+	return file_opd_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *FallbackCount) GetKey() string {
@@ -3606,7 +3702,7 @@ type OpsRequest struct {
 
 func (x *OpsRequest) Reset() {
 	*x = OpsRequest{}
-	mi := &file_opd_proto_msgTypes[46]
+	mi := &file_opd_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3618,7 +3714,7 @@ func (x *OpsRequest) String() string {
 func (*OpsRequest) ProtoMessage() {}
 
 func (x *OpsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[46]
+	mi := &file_opd_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3631,7 +3727,7 @@ func (x *OpsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OpsRequest.ProtoReflect.Descriptor instead.
 func (*OpsRequest) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{46}
+	return file_opd_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *OpsRequest) GetStream() int64 {
@@ -3664,7 +3760,7 @@ type OpsResponse struct {
 
 func (x *OpsResponse) Reset() {
 	*x = OpsResponse{}
-	mi := &file_opd_proto_msgTypes[47]
+	mi := &file_opd_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3676,7 +3772,7 @@ func (x *OpsResponse) String() string {
 func (*OpsResponse) ProtoMessage() {}
 
 func (x *OpsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[47]
+	mi := &file_opd_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3689,7 +3785,7 @@ func (x *OpsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OpsResponse.ProtoReflect.Descriptor instead.
 func (*OpsResponse) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{47}
+	return file_opd_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *OpsResponse) GetOps() []string {
@@ -3713,7 +3809,7 @@ type SchemaRequest struct {
 
 func (x *SchemaRequest) Reset() {
 	*x = SchemaRequest{}
-	mi := &file_opd_proto_msgTypes[48]
+	mi := &file_opd_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3725,7 +3821,7 @@ func (x *SchemaRequest) String() string {
 func (*SchemaRequest) ProtoMessage() {}
 
 func (x *SchemaRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[48]
+	mi := &file_opd_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3738,7 +3834,7 @@ func (x *SchemaRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SchemaRequest.ProtoReflect.Descriptor instead.
 func (*SchemaRequest) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{48}
+	return file_opd_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *SchemaRequest) GetOp() string {
@@ -3785,7 +3881,7 @@ type SchemaResponse struct {
 
 func (x *SchemaResponse) Reset() {
 	*x = SchemaResponse{}
-	mi := &file_opd_proto_msgTypes[49]
+	mi := &file_opd_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3797,7 +3893,7 @@ func (x *SchemaResponse) String() string {
 func (*SchemaResponse) ProtoMessage() {}
 
 func (x *SchemaResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[49]
+	mi := &file_opd_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3810,7 +3906,7 @@ func (x *SchemaResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SchemaResponse.ProtoReflect.Descriptor instead.
 func (*SchemaResponse) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{49}
+	return file_opd_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *SchemaResponse) GetSchema() string {
@@ -3832,7 +3928,7 @@ type TableRequest struct {
 
 func (x *TableRequest) Reset() {
 	*x = TableRequest{}
-	mi := &file_opd_proto_msgTypes[50]
+	mi := &file_opd_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3844,7 +3940,7 @@ func (x *TableRequest) String() string {
 func (*TableRequest) ProtoMessage() {}
 
 func (x *TableRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[50]
+	mi := &file_opd_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3857,7 +3953,7 @@ func (x *TableRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TableRequest.ProtoReflect.Descriptor instead.
 func (*TableRequest) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{50}
+	return file_opd_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *TableRequest) GetOp() string {
@@ -3898,7 +3994,7 @@ type TableResponse struct {
 
 func (x *TableResponse) Reset() {
 	*x = TableResponse{}
-	mi := &file_opd_proto_msgTypes[51]
+	mi := &file_opd_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3910,7 +4006,7 @@ func (x *TableResponse) String() string {
 func (*TableResponse) ProtoMessage() {}
 
 func (x *TableResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[51]
+	mi := &file_opd_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3923,7 +4019,7 @@ func (x *TableResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TableResponse.ProtoReflect.Descriptor instead.
 func (*TableResponse) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{51}
+	return file_opd_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *TableResponse) GetSlots() map[string]*Slot {
@@ -3945,7 +4041,7 @@ type Slot struct {
 
 func (x *Slot) Reset() {
 	*x = Slot{}
-	mi := &file_opd_proto_msgTypes[52]
+	mi := &file_opd_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3957,7 +4053,7 @@ func (x *Slot) String() string {
 func (*Slot) ProtoMessage() {}
 
 func (x *Slot) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[52]
+	mi := &file_opd_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3970,7 +4066,7 @@ func (x *Slot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Slot.ProtoReflect.Descriptor instead.
 func (*Slot) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{52}
+	return file_opd_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *Slot) GetKind() string {
@@ -3998,7 +4094,7 @@ type LayersRequest struct {
 
 func (x *LayersRequest) Reset() {
 	*x = LayersRequest{}
-	mi := &file_opd_proto_msgTypes[53]
+	mi := &file_opd_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4010,7 +4106,7 @@ func (x *LayersRequest) String() string {
 func (*LayersRequest) ProtoMessage() {}
 
 func (x *LayersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[53]
+	mi := &file_opd_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4023,7 +4119,7 @@ func (x *LayersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LayersRequest.ProtoReflect.Descriptor instead.
 func (*LayersRequest) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{53}
+	return file_opd_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *LayersRequest) GetStream() int64 {
@@ -4057,7 +4153,7 @@ type LayersResponse struct {
 
 func (x *LayersResponse) Reset() {
 	*x = LayersResponse{}
-	mi := &file_opd_proto_msgTypes[54]
+	mi := &file_opd_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4069,7 +4165,7 @@ func (x *LayersResponse) String() string {
 func (*LayersResponse) ProtoMessage() {}
 
 func (x *LayersResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[54]
+	mi := &file_opd_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4082,7 +4178,7 @@ func (x *LayersResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LayersResponse.ProtoReflect.Descriptor instead.
 func (*LayersResponse) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{54}
+	return file_opd_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *LayersResponse) GetLayers() []*Layer {
@@ -4108,7 +4204,7 @@ type Layer struct {
 
 func (x *Layer) Reset() {
 	*x = Layer{}
-	mi := &file_opd_proto_msgTypes[55]
+	mi := &file_opd_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4120,7 +4216,7 @@ func (x *Layer) String() string {
 func (*Layer) ProtoMessage() {}
 
 func (x *Layer) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[55]
+	mi := &file_opd_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4133,7 +4229,7 @@ func (x *Layer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Layer.ProtoReflect.Descriptor instead.
 func (*Layer) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{55}
+	return file_opd_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *Layer) GetKind() string {
@@ -4186,7 +4282,7 @@ type Identity struct {
 
 func (x *Identity) Reset() {
 	*x = Identity{}
-	mi := &file_opd_proto_msgTypes[56]
+	mi := &file_opd_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4198,7 +4294,7 @@ func (x *Identity) String() string {
 func (*Identity) ProtoMessage() {}
 
 func (x *Identity) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[56]
+	mi := &file_opd_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4211,7 +4307,7 @@ func (x *Identity) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Identity.ProtoReflect.Descriptor instead.
 func (*Identity) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{56}
+	return file_opd_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *Identity) GetKind() string {
@@ -4263,7 +4359,7 @@ type ExplainRequest struct {
 
 func (x *ExplainRequest) Reset() {
 	*x = ExplainRequest{}
-	mi := &file_opd_proto_msgTypes[57]
+	mi := &file_opd_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4275,7 +4371,7 @@ func (x *ExplainRequest) String() string {
 func (*ExplainRequest) ProtoMessage() {}
 
 func (x *ExplainRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[57]
+	mi := &file_opd_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4288,7 +4384,7 @@ func (x *ExplainRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExplainRequest.ProtoReflect.Descriptor instead.
 func (*ExplainRequest) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{57}
+	return file_opd_proto_rawDescGZIP(), []int{58}
 }
 
 func (x *ExplainRequest) GetOp() string {
@@ -4395,7 +4491,7 @@ type Explanation struct {
 
 func (x *Explanation) Reset() {
 	*x = Explanation{}
-	mi := &file_opd_proto_msgTypes[58]
+	mi := &file_opd_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4407,7 +4503,7 @@ func (x *Explanation) String() string {
 func (*Explanation) ProtoMessage() {}
 
 func (x *Explanation) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[58]
+	mi := &file_opd_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4420,7 +4516,7 @@ func (x *Explanation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Explanation.ProtoReflect.Descriptor instead.
 func (*Explanation) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{58}
+	return file_opd_proto_rawDescGZIP(), []int{59}
 }
 
 func (x *Explanation) GetOp() string {
@@ -4493,7 +4589,7 @@ type Step struct {
 
 func (x *Step) Reset() {
 	*x = Step{}
-	mi := &file_opd_proto_msgTypes[59]
+	mi := &file_opd_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4505,7 +4601,7 @@ func (x *Step) String() string {
 func (*Step) ProtoMessage() {}
 
 func (x *Step) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[59]
+	mi := &file_opd_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4518,7 +4614,7 @@ func (x *Step) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Step.ProtoReflect.Descriptor instead.
 func (*Step) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{59}
+	return file_opd_proto_rawDescGZIP(), []int{60}
 }
 
 func (x *Step) GetKey() string {
@@ -4594,7 +4690,7 @@ type WatchRequest struct {
 
 func (x *WatchRequest) Reset() {
 	*x = WatchRequest{}
-	mi := &file_opd_proto_msgTypes[60]
+	mi := &file_opd_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4606,7 +4702,7 @@ func (x *WatchRequest) String() string {
 func (*WatchRequest) ProtoMessage() {}
 
 func (x *WatchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[60]
+	mi := &file_opd_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4619,7 +4715,7 @@ func (x *WatchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchRequest.ProtoReflect.Descriptor instead.
 func (*WatchRequest) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{60}
+	return file_opd_proto_rawDescGZIP(), []int{61}
 }
 
 func (x *WatchRequest) GetOp() string {
@@ -4700,7 +4796,7 @@ type ReadWatchRequest struct {
 
 func (x *ReadWatchRequest) Reset() {
 	*x = ReadWatchRequest{}
-	mi := &file_opd_proto_msgTypes[61]
+	mi := &file_opd_proto_msgTypes[62]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4712,7 +4808,7 @@ func (x *ReadWatchRequest) String() string {
 func (*ReadWatchRequest) ProtoMessage() {}
 
 func (x *ReadWatchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[61]
+	mi := &file_opd_proto_msgTypes[62]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4725,7 +4821,7 @@ func (x *ReadWatchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadWatchRequest.ProtoReflect.Descriptor instead.
 func (*ReadWatchRequest) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{61}
+	return file_opd_proto_rawDescGZIP(), []int{62}
 }
 
 func (x *ReadWatchRequest) GetWatch() int64 {
@@ -4775,7 +4871,7 @@ type WatchedCalls struct {
 
 func (x *WatchedCalls) Reset() {
 	*x = WatchedCalls{}
-	mi := &file_opd_proto_msgTypes[62]
+	mi := &file_opd_proto_msgTypes[63]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4787,7 +4883,7 @@ func (x *WatchedCalls) String() string {
 func (*WatchedCalls) ProtoMessage() {}
 
 func (x *WatchedCalls) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[62]
+	mi := &file_opd_proto_msgTypes[63]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4800,7 +4896,7 @@ func (x *WatchedCalls) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchedCalls.ProtoReflect.Descriptor instead.
 func (*WatchedCalls) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{62}
+	return file_opd_proto_rawDescGZIP(), []int{63}
 }
 
 func (x *WatchedCalls) GetCalls() []*WatchedCall {
@@ -4844,7 +4940,7 @@ type WatchedCall struct {
 
 func (x *WatchedCall) Reset() {
 	*x = WatchedCall{}
-	mi := &file_opd_proto_msgTypes[63]
+	mi := &file_opd_proto_msgTypes[64]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4856,7 +4952,7 @@ func (x *WatchedCall) String() string {
 func (*WatchedCall) ProtoMessage() {}
 
 func (x *WatchedCall) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[63]
+	mi := &file_opd_proto_msgTypes[64]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4869,7 +4965,7 @@ func (x *WatchedCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchedCall.ProtoReflect.Descriptor instead.
 func (*WatchedCall) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{63}
+	return file_opd_proto_rawDescGZIP(), []int{64}
 }
 
 func (x *WatchedCall) GetCall() int64 {
@@ -4960,7 +5056,7 @@ type WatchedTensor struct {
 
 func (x *WatchedTensor) Reset() {
 	*x = WatchedTensor{}
-	mi := &file_opd_proto_msgTypes[64]
+	mi := &file_opd_proto_msgTypes[65]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4972,7 +5068,7 @@ func (x *WatchedTensor) String() string {
 func (*WatchedTensor) ProtoMessage() {}
 
 func (x *WatchedTensor) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[64]
+	mi := &file_opd_proto_msgTypes[65]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4985,7 +5081,7 @@ func (x *WatchedTensor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchedTensor.ProtoReflect.Descriptor instead.
 func (*WatchedTensor) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{64}
+	return file_opd_proto_rawDescGZIP(), []int{65}
 }
 
 func (x *WatchedTensor) GetDtype() string {
@@ -5053,6 +5149,7 @@ type SessionRequest struct {
 	//	*SessionRequest_Disassemble
 	//	*SessionRequest_CreateTrace
 	//	*SessionRequest_EndTrace
+	//	*SessionRequest_Authenticate
 	Body          isSessionRequest_Body `protobuf_oneof:"body"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -5060,7 +5157,7 @@ type SessionRequest struct {
 
 func (x *SessionRequest) Reset() {
 	*x = SessionRequest{}
-	mi := &file_opd_proto_msgTypes[65]
+	mi := &file_opd_proto_msgTypes[66]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5072,7 +5169,7 @@ func (x *SessionRequest) String() string {
 func (*SessionRequest) ProtoMessage() {}
 
 func (x *SessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[65]
+	mi := &file_opd_proto_msgTypes[66]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5085,7 +5182,7 @@ func (x *SessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SessionRequest.ProtoReflect.Descriptor instead.
 func (*SessionRequest) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{65}
+	return file_opd_proto_rawDescGZIP(), []int{66}
 }
 
 func (x *SessionRequest) GetId() int64 {
@@ -5433,6 +5530,15 @@ func (x *SessionRequest) GetEndTrace() *EndTraceRequest {
 	return nil
 }
 
+func (x *SessionRequest) GetAuthenticate() *AuthenticateRequest {
+	if x != nil {
+		if x, ok := x.Body.(*SessionRequest_Authenticate); ok {
+			return x.Authenticate
+		}
+	}
+	return nil
+}
+
 type isSessionRequest_Body interface {
 	isSessionRequest_Body()
 }
@@ -5581,6 +5687,10 @@ type SessionRequest_EndTrace struct {
 	EndTrace *EndTraceRequest `protobuf:"bytes,44,opt,name=end_trace,json=endTrace,proto3,oneof"`
 }
 
+type SessionRequest_Authenticate struct {
+	Authenticate *AuthenticateRequest `protobuf:"bytes,45,opt,name=authenticate,proto3,oneof"`
+}
+
 func (*SessionRequest_Reply) isSessionRequest_Body() {}
 
 func (*SessionRequest_Call) isSessionRequest_Body() {}
@@ -5653,6 +5763,8 @@ func (*SessionRequest_CreateTrace) isSessionRequest_Body() {}
 
 func (*SessionRequest_EndTrace) isSessionRequest_Body() {}
 
+func (*SessionRequest_Authenticate) isSessionRequest_Body() {}
+
 // Answers may come in any order. One that succeeds has the field that its request had.
 type SessionResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -5698,6 +5810,7 @@ type SessionResponse struct {
 	//	*SessionResponse_Disassemble
 	//	*SessionResponse_CreateTrace
 	//	*SessionResponse_EndTrace
+	//	*SessionResponse_Authenticate
 	Body          isSessionResponse_Body `protobuf_oneof:"body"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -5705,7 +5818,7 @@ type SessionResponse struct {
 
 func (x *SessionResponse) Reset() {
 	*x = SessionResponse{}
-	mi := &file_opd_proto_msgTypes[66]
+	mi := &file_opd_proto_msgTypes[67]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5717,7 +5830,7 @@ func (x *SessionResponse) String() string {
 func (*SessionResponse) ProtoMessage() {}
 
 func (x *SessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[66]
+	mi := &file_opd_proto_msgTypes[67]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5730,7 +5843,7 @@ func (x *SessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SessionResponse.ProtoReflect.Descriptor instead.
 func (*SessionResponse) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{66}
+	return file_opd_proto_rawDescGZIP(), []int{67}
 }
 
 func (x *SessionResponse) GetId() int64 {
@@ -6089,6 +6202,15 @@ func (x *SessionResponse) GetEndTrace() *Traced {
 	return nil
 }
 
+func (x *SessionResponse) GetAuthenticate() *Done {
+	if x != nil {
+		if x, ok := x.Body.(*SessionResponse_Authenticate); ok {
+			return x.Authenticate
+		}
+	}
+	return nil
+}
+
 type isSessionResponse_Body interface {
 	isSessionResponse_Body()
 }
@@ -6247,6 +6369,10 @@ type SessionResponse_EndTrace struct {
 	EndTrace *Traced `protobuf:"bytes,44,opt,name=end_trace,json=endTrace,proto3,oneof"`
 }
 
+type SessionResponse_Authenticate struct {
+	Authenticate *Done `protobuf:"bytes,45,opt,name=authenticate,proto3,oneof"`
+}
+
 func (*SessionResponse_Welcome) isSessionResponse_Body() {}
 
 func (*SessionResponse_Invoke) isSessionResponse_Body() {}
@@ -6323,6 +6449,8 @@ func (*SessionResponse_CreateTrace) isSessionResponse_Body() {}
 
 func (*SessionResponse_EndTrace) isSessionResponse_Body() {}
 
+func (*SessionResponse_Authenticate) isSessionResponse_Body() {}
+
 type Welcome struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The secret to send as `opd-session`. Once the session has ended it gets UNAVAILABLE.
@@ -6336,7 +6464,7 @@ type Welcome struct {
 
 func (x *Welcome) Reset() {
 	*x = Welcome{}
-	mi := &file_opd_proto_msgTypes[67]
+	mi := &file_opd_proto_msgTypes[68]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6348,7 +6476,7 @@ func (x *Welcome) String() string {
 func (*Welcome) ProtoMessage() {}
 
 func (x *Welcome) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[67]
+	mi := &file_opd_proto_msgTypes[68]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6361,7 +6489,7 @@ func (x *Welcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Welcome.ProtoReflect.Descriptor instead.
 func (*Welcome) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{67}
+	return file_opd_proto_rawDescGZIP(), []int{68}
 }
 
 func (x *Welcome) GetToken() string {
@@ -6396,7 +6524,7 @@ type Error struct {
 
 func (x *Error) Reset() {
 	*x = Error{}
-	mi := &file_opd_proto_msgTypes[68]
+	mi := &file_opd_proto_msgTypes[69]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6408,7 +6536,7 @@ func (x *Error) String() string {
 func (*Error) ProtoMessage() {}
 
 func (x *Error) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[68]
+	mi := &file_opd_proto_msgTypes[69]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6421,7 +6549,7 @@ func (x *Error) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Error.ProtoReflect.Descriptor instead.
 func (*Error) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{68}
+	return file_opd_proto_rawDescGZIP(), []int{69}
 }
 
 func (x *Error) GetCode() int32 {
@@ -6459,7 +6587,7 @@ type Invoke struct {
 
 func (x *Invoke) Reset() {
 	*x = Invoke{}
-	mi := &file_opd_proto_msgTypes[69]
+	mi := &file_opd_proto_msgTypes[70]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6471,7 +6599,7 @@ func (x *Invoke) String() string {
 func (*Invoke) ProtoMessage() {}
 
 func (x *Invoke) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[69]
+	mi := &file_opd_proto_msgTypes[70]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6484,7 +6612,7 @@ func (x *Invoke) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Invoke.ProtoReflect.Descriptor instead.
 func (*Invoke) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{69}
+	return file_opd_proto_rawDescGZIP(), []int{70}
 }
 
 func (x *Invoke) GetFrame() int64 {
@@ -6550,7 +6678,7 @@ type Reply struct {
 
 func (x *Reply) Reset() {
 	*x = Reply{}
-	mi := &file_opd_proto_msgTypes[70]
+	mi := &file_opd_proto_msgTypes[71]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6562,7 +6690,7 @@ func (x *Reply) String() string {
 func (*Reply) ProtoMessage() {}
 
 func (x *Reply) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[70]
+	mi := &file_opd_proto_msgTypes[71]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6575,7 +6703,7 @@ func (x *Reply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reply.ProtoReflect.Descriptor instead.
 func (*Reply) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{70}
+	return file_opd_proto_rawDescGZIP(), []int{71}
 }
 
 func (x *Reply) GetOutcome() isReply_Outcome {
@@ -6965,22 +7093,34 @@ const file_opd_proto_rawDesc = "" +
 	"\v_timeout_ms\"2\n" +
 	"\x06Series\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\x03R\x03key\x12\x16\n" +
-	"\x06number\x18\x02 \x01(\x03R\x06number\"p\n" +
+	"\x06number\x18\x02 \x01(\x03R\x06number\"\x8e\x01\n" +
+	"\x13AuthenticateRequest\x12\x14\n" +
+	"\x05token\x18\x01 \x01(\tR\x05token\x12\x16\n" +
+	"\x06stream\x18\r \x01(\x03R\x06stream\x12\"\n" +
+	"\n" +
+	"timeout_ms\x18\x0e \x01(\x03H\x00R\ttimeoutMs\x88\x01\x01\x12\x16\n" +
+	"\x06parent\x18\x0f \x01(\x03R\x06parentB\r\n" +
+	"\v_timeout_ms\"p\n" +
 	"\vInfoRequest\x12\x16\n" +
 	"\x06stream\x18\r \x01(\x03R\x06stream\x12\"\n" +
 	"\n" +
 	"timeout_ms\x18\x0e \x01(\x03H\x00R\ttimeoutMs\x88\x01\x01\x12\x16\n" +
 	"\x06parent\x18\x0f \x01(\x03R\x06parentB\r\n" +
-	"\v_timeout_ms\"\xfa\x01\n" +
+	"\v_timeout_ms\"\xc5\x02\n" +
 	"\fInfoResponse\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12\x1a\n" +
 	"\bprotocol\x18\x02 \x01(\x03R\bprotocol\x12%\n" +
 	"\x0ecpu_capability\x18\x03 \x01(\tR\rcpuCapability\x12\x18\n" +
 	"\athreads\x18\x04 \x01(\x03R\athreads\x128\n" +
-	"\x06limits\x18\x05 \x03(\v2 .opd.v1.InfoResponse.LimitsEntryR\x06limits\x1a9\n" +
+	"\x06limits\x18\x05 \x03(\v2 .opd.v1.InfoResponse.LimitsEntryR\x06limits\x12\x15\n" +
+	"\x03tcp\x18\n" +
+	" \x01(\tH\x00R\x03tcp\x88\x01\x01\x12\x12\n" +
+	"\x04role\x18\v \x01(\tR\x04role\x12\x16\n" +
+	"\x06rights\x18\f \x03(\tR\x06rights\x1a9\n" +
 	"\vLimitsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"q\n" +
+	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01B\x06\n" +
+	"\x04_tcp\"q\n" +
 	"\fStatsRequest\x12\x16\n" +
 	"\x06stream\x18\r \x01(\x03R\x06stream\x12\"\n" +
 	"\n" +
@@ -7139,7 +7279,7 @@ const file_opd_proto_rawDesc = "" +
 	"\rWatchedTensor\x12\x14\n" +
 	"\x05dtype\x18\x01 \x01(\tR\x05dtype\x12\x14\n" +
 	"\x05shape\x18\x02 \x03(\x03R\x05shape\x12\x16\n" +
-	"\x06device\x18\x03 \x01(\tR\x06device\"\xf2\x0e\n" +
+	"\x06device\x18\x03 \x01(\tR\x06device\"\xb5\x0f\n" +
 	"\x0eSessionRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x03R\x02id\x12\x16\n" +
 	"\x06notify\x18\x02 \x01(\bR\x06notify\x12%\n" +
@@ -7186,8 +7326,9 @@ const file_opd_proto_rawDesc = "" +
 	"\bassemble\x18) \x01(\v2\x17.opd.v1.AssembleRequestH\x00R\bassemble\x12>\n" +
 	"\vdisassemble\x18* \x01(\v2\x1a.opd.v1.DisassembleRequestH\x00R\vdisassemble\x12?\n" +
 	"\fcreate_trace\x18+ \x01(\v2\x1a.opd.v1.CreateTraceRequestH\x00R\vcreateTrace\x126\n" +
-	"\tend_trace\x18, \x01(\v2\x17.opd.v1.EndTraceRequestH\x00R\bendTraceB\x06\n" +
-	"\x04body\"\xa3\x0e\n" +
+	"\tend_trace\x18, \x01(\v2\x17.opd.v1.EndTraceRequestH\x00R\bendTrace\x12A\n" +
+	"\fauthenticate\x18- \x01(\v2\x1b.opd.v1.AuthenticateRequestH\x00R\fauthenticateB\x06\n" +
+	"\x04body\"\xd7\x0e\n" +
 	"\x0fSessionResponse\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x03R\x02id\x12+\n" +
 	"\awelcome\x18\x02 \x01(\v2\x0f.opd.v1.WelcomeH\x00R\awelcome\x12(\n" +
@@ -7235,7 +7376,8 @@ const file_opd_proto_rawDesc = "" +
 	"\bassemble\x18) \x01(\v2\x18.opd.v1.AssembleResponseH\x00R\bassemble\x12?\n" +
 	"\vdisassemble\x18* \x01(\v2\x1b.opd.v1.DisassembleResponseH\x00R\vdisassemble\x129\n" +
 	"\fcreate_trace\x18+ \x01(\v2\x14.opd.v1.RegistrationH\x00R\vcreateTrace\x12-\n" +
-	"\tend_trace\x18, \x01(\v2\x0e.opd.v1.TracedH\x00R\bendTraceB\x06\n" +
+	"\tend_trace\x18, \x01(\v2\x0e.opd.v1.TracedH\x00R\bendTrace\x122\n" +
+	"\fauthenticate\x18- \x01(\v2\f.opd.v1.DoneH\x00R\fauthenticateB\x06\n" +
 	"\x04body\"U\n" +
 	"\aWelcome\x12\x14\n" +
 	"\x05token\x18\x01 \x01(\tR\x05token\x12\x18\n" +
@@ -7258,7 +7400,7 @@ const file_opd_proto_rawDesc = "" +
 	"redispatch\x18\x02 \x01(\bH\x00R\n" +
 	"redispatch\x12%\n" +
 	"\x05error\x18\x03 \x01(\v2\r.opd.v1.ErrorH\x00R\x05errorB\t\n" +
-	"\aoutcome2\xb6\x0f\n" +
+	"\aoutcome2\xf1\x0f\n" +
 	"\n" +
 	"Dispatcher\x12>\n" +
 	"\aSession\x12\x16.opd.v1.SessionRequest\x1a\x17.opd.v1.SessionResponse(\x010\x01\x121\n" +
@@ -7290,7 +7432,8 @@ const file_opd_proto_rawDesc = "" +
 	"\bAssemble\x12\x17.opd.v1.AssembleRequest\x1a\x18.opd.v1.AssembleResponse\x12F\n" +
 	"\vDisassemble\x12\x1a.opd.v1.DisassembleRequest\x1a\x1b.opd.v1.DisassembleResponse\x12?\n" +
 	"\vCreateTrace\x12\x1a.opd.v1.CreateTraceRequest\x1a\x14.opd.v1.Registration\x123\n" +
-	"\bEndTrace\x12\x17.opd.v1.EndTraceRequest\x1a\x0e.opd.v1.Traced\x121\n" +
+	"\bEndTrace\x12\x17.opd.v1.EndTraceRequest\x1a\x0e.opd.v1.Traced\x129\n" +
+	"\fAuthenticate\x12\x1b.opd.v1.AuthenticateRequest\x1a\f.opd.v1.Done\x121\n" +
 	"\x04Info\x12\x13.opd.v1.InfoRequest\x1a\x14.opd.v1.InfoResponse\x124\n" +
 	"\x05Stats\x12\x14.opd.v1.StatsRequest\x1a\x15.opd.v1.StatsResponse\x12.\n" +
 	"\x03Ops\x12\x12.opd.v1.OpsRequest\x1a\x13.opd.v1.OpsResponse\x127\n" +
@@ -7313,7 +7456,7 @@ func file_opd_proto_rawDescGZIP() []byte {
 	return file_opd_proto_rawDescData
 }
 
-var file_opd_proto_msgTypes = make([]protoimpl.MessageInfo, 77)
+var file_opd_proto_msgTypes = make([]protoimpl.MessageInfo, 78)
 var file_opd_proto_goTypes = []any{
 	(*Value)(nil),               // 0: opd.v1.Value
 	(*ValueList)(nil),           // 1: opd.v1.ValueList
@@ -7356,54 +7499,55 @@ var file_opd_proto_goTypes = []any{
 	(*SeedRequest)(nil),         // 38: opd.v1.SeedRequest
 	(*ReserveRequest)(nil),      // 39: opd.v1.ReserveRequest
 	(*Series)(nil),              // 40: opd.v1.Series
-	(*InfoRequest)(nil),         // 41: opd.v1.InfoRequest
-	(*InfoResponse)(nil),        // 42: opd.v1.InfoResponse
-	(*StatsRequest)(nil),        // 43: opd.v1.StatsRequest
-	(*StatsResponse)(nil),       // 44: opd.v1.StatsResponse
-	(*FallbackCount)(nil),       // 45: opd.v1.FallbackCount
-	(*OpsRequest)(nil),          // 46: opd.v1.OpsRequest
-	(*OpsResponse)(nil),         // 47: opd.v1.OpsResponse
-	(*SchemaRequest)(nil),       // 48: opd.v1.SchemaRequest
-	(*SchemaResponse)(nil),      // 49: opd.v1.SchemaResponse
-	(*TableRequest)(nil),        // 50: opd.v1.TableRequest
-	(*TableResponse)(nil),       // 51: opd.v1.TableResponse
-	(*Slot)(nil),                // 52: opd.v1.Slot
-	(*LayersRequest)(nil),       // 53: opd.v1.LayersRequest
-	(*LayersResponse)(nil),      // 54: opd.v1.LayersResponse
-	(*Layer)(nil),               // 55: opd.v1.Layer
-	(*Identity)(nil),            // 56: opd.v1.Identity
-	(*ExplainRequest)(nil),      // 57: opd.v1.ExplainRequest
-	(*Explanation)(nil),         // 58: opd.v1.Explanation
-	(*Step)(nil),                // 59: opd.v1.Step
-	(*WatchRequest)(nil),        // 60: opd.v1.WatchRequest
-	(*ReadWatchRequest)(nil),    // 61: opd.v1.ReadWatchRequest
-	(*WatchedCalls)(nil),        // 62: opd.v1.WatchedCalls
-	(*WatchedCall)(nil),         // 63: opd.v1.WatchedCall
-	(*WatchedTensor)(nil),       // 64: opd.v1.WatchedTensor
-	(*SessionRequest)(nil),      // 65: opd.v1.SessionRequest
-	(*SessionResponse)(nil),     // 66: opd.v1.SessionResponse
-	(*Welcome)(nil),             // 67: opd.v1.Welcome
-	(*Error)(nil),               // 68: opd.v1.Error
-	(*Invoke)(nil),              // 69: opd.v1.Invoke
-	(*Reply)(nil),               // 70: opd.v1.Reply
-	nil,                         // 71: opd.v1.CallRequest.KwargsEntry
-	nil,                         // 72: opd.v1.RedispatchRequest.KwargsEntry
-	nil,                         // 73: opd.v1.LoadRequest.TensorsEntry
-	nil,                         // 74: opd.v1.InfoResponse.LimitsEntry
-	nil,                         // 75: opd.v1.TableResponse.SlotsEntry
-	nil,                         // 76: opd.v1.ExplainRequest.KwargsEntry
-	(*structpb.Value)(nil),      // 77: google.protobuf.Value
+	(*AuthenticateRequest)(nil), // 41: opd.v1.AuthenticateRequest
+	(*InfoRequest)(nil),         // 42: opd.v1.InfoRequest
+	(*InfoResponse)(nil),        // 43: opd.v1.InfoResponse
+	(*StatsRequest)(nil),        // 44: opd.v1.StatsRequest
+	(*StatsResponse)(nil),       // 45: opd.v1.StatsResponse
+	(*FallbackCount)(nil),       // 46: opd.v1.FallbackCount
+	(*OpsRequest)(nil),          // 47: opd.v1.OpsRequest
+	(*OpsResponse)(nil),         // 48: opd.v1.OpsResponse
+	(*SchemaRequest)(nil),       // 49: opd.v1.SchemaRequest
+	(*SchemaResponse)(nil),      // 50: opd.v1.SchemaResponse
+	(*TableRequest)(nil),        // 51: opd.v1.TableRequest
+	(*TableResponse)(nil),       // 52: opd.v1.TableResponse
+	(*Slot)(nil),                // 53: opd.v1.Slot
+	(*LayersRequest)(nil),       // 54: opd.v1.LayersRequest
+	(*LayersResponse)(nil),      // 55: opd.v1.LayersResponse
+	(*Layer)(nil),               // 56: opd.v1.Layer
+	(*Identity)(nil),            // 57: opd.v1.Identity
+	(*ExplainRequest)(nil),      // 58: opd.v1.ExplainRequest
+	(*Explanation)(nil),         // 59: opd.v1.Explanation
+	(*Step)(nil),                // 60: opd.v1.Step
+	(*WatchRequest)(nil),        // 61: opd.v1.WatchRequest
+	(*ReadWatchRequest)(nil),    // 62: opd.v1.ReadWatchRequest
+	(*WatchedCalls)(nil),        // 63: opd.v1.WatchedCalls
+	(*WatchedCall)(nil),         // 64: opd.v1.WatchedCall
+	(*WatchedTensor)(nil),       // 65: opd.v1.WatchedTensor
+	(*SessionRequest)(nil),      // 66: opd.v1.SessionRequest
+	(*SessionResponse)(nil),     // 67: opd.v1.SessionResponse
+	(*Welcome)(nil),             // 68: opd.v1.Welcome
+	(*Error)(nil),               // 69: opd.v1.Error
+	(*Invoke)(nil),              // 70: opd.v1.Invoke
+	(*Reply)(nil),               // 71: opd.v1.Reply
+	nil,                         // 72: opd.v1.CallRequest.KwargsEntry
+	nil,                         // 73: opd.v1.RedispatchRequest.KwargsEntry
+	nil,                         // 74: opd.v1.LoadRequest.TensorsEntry
+	nil,                         // 75: opd.v1.InfoResponse.LimitsEntry
+	nil,                         // 76: opd.v1.TableResponse.SlotsEntry
+	nil,                         // 77: opd.v1.ExplainRequest.KwargsEntry
+	(*structpb.Value)(nil),      // 78: google.protobuf.Value
 }
 var file_opd_proto_depIdxs = []int32{
 	1,   // 0: opd.v1.Value.list:type_name -> opd.v1.ValueList
 	2,   // 1: opd.v1.Value.tensor:type_name -> opd.v1.Tensor
 	0,   // 2: opd.v1.ValueList.values:type_name -> opd.v1.Value
-	77,  // 3: opd.v1.Tensor.values:type_name -> google.protobuf.Value
+	78,  // 3: opd.v1.Tensor.values:type_name -> google.protobuf.Value
 	0,   // 4: opd.v1.CallRequest.args:type_name -> opd.v1.Value
-	71,  // 5: opd.v1.CallRequest.kwargs:type_name -> opd.v1.CallRequest.KwargsEntry
+	72,  // 5: opd.v1.CallRequest.kwargs:type_name -> opd.v1.CallRequest.KwargsEntry
 	4,   // 6: opd.v1.CallRequest.keep:type_name -> opd.v1.Keep
 	1,   // 7: opd.v1.RedispatchRequest.args:type_name -> opd.v1.ValueList
-	72,  // 8: opd.v1.RedispatchRequest.kwargs:type_name -> opd.v1.RedispatchRequest.KwargsEntry
+	73,  // 8: opd.v1.RedispatchRequest.kwargs:type_name -> opd.v1.RedispatchRequest.KwargsEntry
 	4,   // 9: opd.v1.RedispatchRequest.keep:type_name -> opd.v1.Keep
 	7,   // 10: opd.v1.RedispatchRequest.keys:type_name -> opd.v1.KeyList
 	0,   // 11: opd.v1.CallResponse.results:type_name -> opd.v1.Value
@@ -7411,24 +7555,24 @@ var file_opd_proto_depIdxs = []int32{
 	2,   // 13: opd.v1.GetRequest.into:type_name -> opd.v1.Tensor
 	2,   // 14: opd.v1.WriteRequest.from:type_name -> opd.v1.Tensor
 	2,   // 15: opd.v1.LoadRequest.weights:type_name -> opd.v1.Tensor
-	73,  // 16: opd.v1.LoadRequest.tensors:type_name -> opd.v1.LoadRequest.TensorsEntry
+	74,  // 16: opd.v1.LoadRequest.tensors:type_name -> opd.v1.LoadRequest.TensorsEntry
 	30,  // 17: opd.v1.ProgramsResponse.programs:type_name -> opd.v1.ProgramSummary
 	0,   // 18: opd.v1.CreateTraceRequest.inputs:type_name -> opd.v1.Value
 	0,   // 19: opd.v1.EndTraceRequest.results:type_name -> opd.v1.Value
-	74,  // 20: opd.v1.InfoResponse.limits:type_name -> opd.v1.InfoResponse.LimitsEntry
-	45,  // 21: opd.v1.StatsResponse.fallbacks:type_name -> opd.v1.FallbackCount
-	75,  // 22: opd.v1.TableResponse.slots:type_name -> opd.v1.TableResponse.SlotsEntry
-	55,  // 23: opd.v1.LayersResponse.layers:type_name -> opd.v1.Layer
-	56,  // 24: opd.v1.Layer.owner:type_name -> opd.v1.Identity
+	75,  // 20: opd.v1.InfoResponse.limits:type_name -> opd.v1.InfoResponse.LimitsEntry
+	46,  // 21: opd.v1.StatsResponse.fallbacks:type_name -> opd.v1.FallbackCount
+	76,  // 22: opd.v1.TableResponse.slots:type_name -> opd.v1.TableResponse.SlotsEntry
+	56,  // 23: opd.v1.LayersResponse.layers:type_name -> opd.v1.Layer
+	57,  // 24: opd.v1.Layer.owner:type_name -> opd.v1.Identity
 	0,   // 25: opd.v1.ExplainRequest.args:type_name -> opd.v1.Value
-	76,  // 26: opd.v1.ExplainRequest.kwargs:type_name -> opd.v1.ExplainRequest.KwargsEntry
-	59,  // 27: opd.v1.Explanation.masked:type_name -> opd.v1.Step
-	59,  // 28: opd.v1.Explanation.kernels:type_name -> opd.v1.Step
-	56,  // 29: opd.v1.Step.owner:type_name -> opd.v1.Identity
-	63,  // 30: opd.v1.WatchedCalls.calls:type_name -> opd.v1.WatchedCall
-	64,  // 31: opd.v1.WatchedCall.tensors:type_name -> opd.v1.WatchedTensor
-	56,  // 32: opd.v1.WatchedCall.caller:type_name -> opd.v1.Identity
-	70,  // 33: opd.v1.SessionRequest.reply:type_name -> opd.v1.Reply
+	77,  // 26: opd.v1.ExplainRequest.kwargs:type_name -> opd.v1.ExplainRequest.KwargsEntry
+	60,  // 27: opd.v1.Explanation.masked:type_name -> opd.v1.Step
+	60,  // 28: opd.v1.Explanation.kernels:type_name -> opd.v1.Step
+	57,  // 29: opd.v1.Step.owner:type_name -> opd.v1.Identity
+	64,  // 30: opd.v1.WatchedCalls.calls:type_name -> opd.v1.WatchedCall
+	65,  // 31: opd.v1.WatchedCall.tensors:type_name -> opd.v1.WatchedTensor
+	57,  // 32: opd.v1.WatchedCall.caller:type_name -> opd.v1.Identity
+	71,  // 33: opd.v1.SessionRequest.reply:type_name -> opd.v1.Reply
 	3,   // 34: opd.v1.SessionRequest.call:type_name -> opd.v1.CallRequest
 	5,   // 35: opd.v1.SessionRequest.redispatch:type_name -> opd.v1.RedispatchRequest
 	9,   // 36: opd.v1.SessionRequest.put:type_name -> opd.v1.PutRequest
@@ -7439,11 +7583,11 @@ var file_opd_proto_depIdxs = []int32{
 	17,  // 41: opd.v1.SessionRequest.define:type_name -> opd.v1.DefineRequest
 	18,  // 42: opd.v1.SessionRequest.register:type_name -> opd.v1.RegisterRequest
 	19,  // 43: opd.v1.SessionRequest.unregister:type_name -> opd.v1.UnregisterRequest
-	41,  // 44: opd.v1.SessionRequest.info:type_name -> opd.v1.InfoRequest
-	43,  // 45: opd.v1.SessionRequest.stats:type_name -> opd.v1.StatsRequest
-	46,  // 46: opd.v1.SessionRequest.ops:type_name -> opd.v1.OpsRequest
-	48,  // 47: opd.v1.SessionRequest.schema:type_name -> opd.v1.SchemaRequest
-	50,  // 48: opd.v1.SessionRequest.table:type_name -> opd.v1.TableRequest
+	42,  // 44: opd.v1.SessionRequest.info:type_name -> opd.v1.InfoRequest
+	44,  // 45: opd.v1.SessionRequest.stats:type_name -> opd.v1.StatsRequest
+	47,  // 46: opd.v1.SessionRequest.ops:type_name -> opd.v1.OpsRequest
+	49,  // 47: opd.v1.SessionRequest.schema:type_name -> opd.v1.SchemaRequest
+	51,  // 48: opd.v1.SessionRequest.table:type_name -> opd.v1.TableRequest
 	6,   // 49: opd.v1.SessionRequest.cancel:type_name -> opd.v1.CancelRequest
 	14,  // 50: opd.v1.SessionRequest.attach:type_name -> opd.v1.AttachRequest
 	15,  // 51: opd.v1.SessionRequest.detach:type_name -> opd.v1.DetachRequest
@@ -7453,10 +7597,10 @@ var file_opd_proto_depIdxs = []int32{
 	22,  // 55: opd.v1.SessionRequest.name_backend:type_name -> opd.v1.NameBackendRequest
 	23,  // 56: opd.v1.SessionRequest.create_mode:type_name -> opd.v1.CreateModeRequest
 	24,  // 57: opd.v1.SessionRequest.create_level:type_name -> opd.v1.CreateLevelRequest
-	53,  // 58: opd.v1.SessionRequest.layers:type_name -> opd.v1.LayersRequest
-	57,  // 59: opd.v1.SessionRequest.explain:type_name -> opd.v1.ExplainRequest
-	60,  // 60: opd.v1.SessionRequest.watch:type_name -> opd.v1.WatchRequest
-	61,  // 61: opd.v1.SessionRequest.read_watch:type_name -> opd.v1.ReadWatchRequest
+	54,  // 58: opd.v1.SessionRequest.layers:type_name -> opd.v1.LayersRequest
+	58,  // 59: opd.v1.SessionRequest.explain:type_name -> opd.v1.ExplainRequest
+	61,  // 60: opd.v1.SessionRequest.watch:type_name -> opd.v1.WatchRequest
+	62,  // 61: opd.v1.SessionRequest.read_watch:type_name -> opd.v1.ReadWatchRequest
 	25,  // 62: opd.v1.SessionRequest.load:type_name -> opd.v1.LoadRequest
 	27,  // 63: opd.v1.SessionRequest.unload:type_name -> opd.v1.UnloadRequest
 	28,  // 64: opd.v1.SessionRequest.programs:type_name -> opd.v1.ProgramsRequest
@@ -7464,129 +7608,133 @@ var file_opd_proto_depIdxs = []int32{
 	33,  // 66: opd.v1.SessionRequest.disassemble:type_name -> opd.v1.DisassembleRequest
 	35,  // 67: opd.v1.SessionRequest.create_trace:type_name -> opd.v1.CreateTraceRequest
 	36,  // 68: opd.v1.SessionRequest.end_trace:type_name -> opd.v1.EndTraceRequest
-	67,  // 69: opd.v1.SessionResponse.welcome:type_name -> opd.v1.Welcome
-	69,  // 70: opd.v1.SessionResponse.invoke:type_name -> opd.v1.Invoke
-	68,  // 71: opd.v1.SessionResponse.error:type_name -> opd.v1.Error
-	8,   // 72: opd.v1.SessionResponse.call:type_name -> opd.v1.CallResponse
-	8,   // 73: opd.v1.SessionResponse.redispatch:type_name -> opd.v1.CallResponse
-	2,   // 74: opd.v1.SessionResponse.put:type_name -> opd.v1.Tensor
-	2,   // 75: opd.v1.SessionResponse.allocate:type_name -> opd.v1.Tensor
-	2,   // 76: opd.v1.SessionResponse.get:type_name -> opd.v1.Tensor
-	16,  // 77: opd.v1.SessionResponse.write:type_name -> opd.v1.Done
-	16,  // 78: opd.v1.SessionResponse.free:type_name -> opd.v1.Done
-	20,  // 79: opd.v1.SessionResponse.define:type_name -> opd.v1.Registration
-	20,  // 80: opd.v1.SessionResponse.register:type_name -> opd.v1.Registration
-	16,  // 81: opd.v1.SessionResponse.unregister:type_name -> opd.v1.Done
-	42,  // 82: opd.v1.SessionResponse.info:type_name -> opd.v1.InfoResponse
-	44,  // 83: opd.v1.SessionResponse.stats:type_name -> opd.v1.StatsResponse
-	47,  // 84: opd.v1.SessionResponse.ops:type_name -> opd.v1.OpsResponse
-	49,  // 85: opd.v1.SessionResponse.schema:type_name -> opd.v1.SchemaResponse
-	51,  // 86: opd.v1.SessionResponse.table:type_name -> opd.v1.TableResponse
-	16,  // 87: opd.v1.SessionResponse.cancel:type_name -> opd.v1.Done
-	16,  // 88: opd.v1.SessionResponse.attach:type_name -> opd.v1.Done
-	16,  // 89: opd.v1.SessionResponse.detach:type_name -> opd.v1.Done
-	16,  // 90: opd.v1.SessionResponse.seed:type_name -> opd.v1.Done
-	40,  // 91: opd.v1.SessionResponse.reserve:type_name -> opd.v1.Series
-	20,  // 92: opd.v1.SessionResponse.create_key:type_name -> opd.v1.Registration
-	20,  // 93: opd.v1.SessionResponse.name_backend:type_name -> opd.v1.Registration
-	20,  // 94: opd.v1.SessionResponse.create_mode:type_name -> opd.v1.Registration
-	20,  // 95: opd.v1.SessionResponse.create_level:type_name -> opd.v1.Registration
-	54,  // 96: opd.v1.SessionResponse.layers:type_name -> opd.v1.LayersResponse
-	58,  // 97: opd.v1.SessionResponse.explain:type_name -> opd.v1.Explanation
-	20,  // 98: opd.v1.SessionResponse.watch:type_name -> opd.v1.Registration
-	62,  // 99: opd.v1.SessionResponse.read_watch:type_name -> opd.v1.WatchedCalls
-	26,  // 100: opd.v1.SessionResponse.load:type_name -> opd.v1.Loaded
-	16,  // 101: opd.v1.SessionResponse.unload:type_name -> opd.v1.Done
-	29,  // 102: opd.v1.SessionResponse.programs:type_name -> opd.v1.ProgramsResponse
-	32,  // 103: opd.v1.SessionResponse.assemble:type_name -> opd.v1.AssembleResponse
-	34,  // 104: opd.v1.SessionResponse.disassemble:type_name -> opd.v1.DisassembleResponse
-	20,  // 105: opd.v1.SessionResponse.create_trace:type_name -> opd.v1.Registration
-	37,  // 106: opd.v1.SessionResponse.end_trace:type_name -> opd.v1.Traced
-	0,   // 107: opd.v1.Invoke.args:type_name -> opd.v1.Value
-	1,   // 108: opd.v1.Reply.results:type_name -> opd.v1.ValueList
-	68,  // 109: opd.v1.Reply.error:type_name -> opd.v1.Error
-	0,   // 110: opd.v1.CallRequest.KwargsEntry.value:type_name -> opd.v1.Value
-	0,   // 111: opd.v1.RedispatchRequest.KwargsEntry.value:type_name -> opd.v1.Value
-	0,   // 112: opd.v1.LoadRequest.TensorsEntry.value:type_name -> opd.v1.Value
-	52,  // 113: opd.v1.TableResponse.SlotsEntry.value:type_name -> opd.v1.Slot
-	0,   // 114: opd.v1.ExplainRequest.KwargsEntry.value:type_name -> opd.v1.Value
-	65,  // 115: opd.v1.Dispatcher.Session:input_type -> opd.v1.SessionRequest
-	3,   // 116: opd.v1.Dispatcher.Call:input_type -> opd.v1.CallRequest
-	5,   // 117: opd.v1.Dispatcher.Redispatch:input_type -> opd.v1.RedispatchRequest
-	6,   // 118: opd.v1.Dispatcher.Cancel:input_type -> opd.v1.CancelRequest
-	9,   // 119: opd.v1.Dispatcher.Put:input_type -> opd.v1.PutRequest
-	10,  // 120: opd.v1.Dispatcher.Allocate:input_type -> opd.v1.AllocateRequest
-	11,  // 121: opd.v1.Dispatcher.Get:input_type -> opd.v1.GetRequest
-	12,  // 122: opd.v1.Dispatcher.Write:input_type -> opd.v1.WriteRequest
-	13,  // 123: opd.v1.Dispatcher.Free:input_type -> opd.v1.FreeRequest
-	14,  // 124: opd.v1.Dispatcher.Attach:input_type -> opd.v1.AttachRequest
-	15,  // 125: opd.v1.Dispatcher.Detach:input_type -> opd.v1.DetachRequest
-	38,  // 126: opd.v1.Dispatcher.Seed:input_type -> opd.v1.SeedRequest
-	39,  // 127: opd.v1.Dispatcher.Reserve:input_type -> opd.v1.ReserveRequest
-	17,  // 128: opd.v1.Dispatcher.Define:input_type -> opd.v1.DefineRequest
-	18,  // 129: opd.v1.Dispatcher.Register:input_type -> opd.v1.RegisterRequest
-	19,  // 130: opd.v1.Dispatcher.Unregister:input_type -> opd.v1.UnregisterRequest
-	21,  // 131: opd.v1.Dispatcher.CreateKey:input_type -> opd.v1.CreateKeyRequest
-	22,  // 132: opd.v1.Dispatcher.NameBackend:input_type -> opd.v1.NameBackendRequest
-	23,  // 133: opd.v1.Dispatcher.CreateMode:input_type -> opd.v1.CreateModeRequest
-	24,  // 134: opd.v1.Dispatcher.CreateLevel:input_type -> opd.v1.CreateLevelRequest
-	25,  // 135: opd.v1.Dispatcher.Load:input_type -> opd.v1.LoadRequest
-	27,  // 136: opd.v1.Dispatcher.Unload:input_type -> opd.v1.UnloadRequest
-	28,  // 137: opd.v1.Dispatcher.Programs:input_type -> opd.v1.ProgramsRequest
-	31,  // 138: opd.v1.Dispatcher.Assemble:input_type -> opd.v1.AssembleRequest
-	33,  // 139: opd.v1.Dispatcher.Disassemble:input_type -> opd.v1.DisassembleRequest
-	35,  // 140: opd.v1.Dispatcher.CreateTrace:input_type -> opd.v1.CreateTraceRequest
-	36,  // 141: opd.v1.Dispatcher.EndTrace:input_type -> opd.v1.EndTraceRequest
-	41,  // 142: opd.v1.Dispatcher.Info:input_type -> opd.v1.InfoRequest
-	43,  // 143: opd.v1.Dispatcher.Stats:input_type -> opd.v1.StatsRequest
-	46,  // 144: opd.v1.Dispatcher.Ops:input_type -> opd.v1.OpsRequest
-	48,  // 145: opd.v1.Dispatcher.Schema:input_type -> opd.v1.SchemaRequest
-	50,  // 146: opd.v1.Dispatcher.Table:input_type -> opd.v1.TableRequest
-	53,  // 147: opd.v1.Dispatcher.Layers:input_type -> opd.v1.LayersRequest
-	57,  // 148: opd.v1.Dispatcher.Explain:input_type -> opd.v1.ExplainRequest
-	60,  // 149: opd.v1.Dispatcher.Watch:input_type -> opd.v1.WatchRequest
-	61,  // 150: opd.v1.Dispatcher.ReadWatch:input_type -> opd.v1.ReadWatchRequest
-	66,  // 151: opd.v1.Dispatcher.Session:output_type -> opd.v1.SessionResponse
-	8,   // 152: opd.v1.Dispatcher.Call:output_type -> opd.v1.CallResponse
-	8,   // 153: opd.v1.Dispatcher.Redispatch:output_type -> opd.v1.CallResponse
-	16,  // 154: opd.v1.Dispatcher.Cancel:output_type -> opd.v1.Done
-	2,   // 155: opd.v1.Dispatcher.Put:output_type -> opd.v1.Tensor
-	2,   // 156: opd.v1.Dispatcher.Allocate:output_type -> opd.v1.Tensor
-	2,   // 157: opd.v1.Dispatcher.Get:output_type -> opd.v1.Tensor
-	16,  // 158: opd.v1.Dispatcher.Write:output_type -> opd.v1.Done
-	16,  // 159: opd.v1.Dispatcher.Free:output_type -> opd.v1.Done
-	16,  // 160: opd.v1.Dispatcher.Attach:output_type -> opd.v1.Done
-	16,  // 161: opd.v1.Dispatcher.Detach:output_type -> opd.v1.Done
-	16,  // 162: opd.v1.Dispatcher.Seed:output_type -> opd.v1.Done
-	40,  // 163: opd.v1.Dispatcher.Reserve:output_type -> opd.v1.Series
-	20,  // 164: opd.v1.Dispatcher.Define:output_type -> opd.v1.Registration
-	20,  // 165: opd.v1.Dispatcher.Register:output_type -> opd.v1.Registration
-	16,  // 166: opd.v1.Dispatcher.Unregister:output_type -> opd.v1.Done
-	20,  // 167: opd.v1.Dispatcher.CreateKey:output_type -> opd.v1.Registration
-	20,  // 168: opd.v1.Dispatcher.NameBackend:output_type -> opd.v1.Registration
-	20,  // 169: opd.v1.Dispatcher.CreateMode:output_type -> opd.v1.Registration
-	20,  // 170: opd.v1.Dispatcher.CreateLevel:output_type -> opd.v1.Registration
-	26,  // 171: opd.v1.Dispatcher.Load:output_type -> opd.v1.Loaded
-	16,  // 172: opd.v1.Dispatcher.Unload:output_type -> opd.v1.Done
-	29,  // 173: opd.v1.Dispatcher.Programs:output_type -> opd.v1.ProgramsResponse
-	32,  // 174: opd.v1.Dispatcher.Assemble:output_type -> opd.v1.AssembleResponse
-	34,  // 175: opd.v1.Dispatcher.Disassemble:output_type -> opd.v1.DisassembleResponse
-	20,  // 176: opd.v1.Dispatcher.CreateTrace:output_type -> opd.v1.Registration
-	37,  // 177: opd.v1.Dispatcher.EndTrace:output_type -> opd.v1.Traced
-	42,  // 178: opd.v1.Dispatcher.Info:output_type -> opd.v1.InfoResponse
-	44,  // 179: opd.v1.Dispatcher.Stats:output_type -> opd.v1.StatsResponse
-	47,  // 180: opd.v1.Dispatcher.Ops:output_type -> opd.v1.OpsResponse
-	49,  // 181: opd.v1.Dispatcher.Schema:output_type -> opd.v1.SchemaResponse
-	51,  // 182: opd.v1.Dispatcher.Table:output_type -> opd.v1.TableResponse
-	54,  // 183: opd.v1.Dispatcher.Layers:output_type -> opd.v1.LayersResponse
-	58,  // 184: opd.v1.Dispatcher.Explain:output_type -> opd.v1.Explanation
-	20,  // 185: opd.v1.Dispatcher.Watch:output_type -> opd.v1.Registration
-	62,  // 186: opd.v1.Dispatcher.ReadWatch:output_type -> opd.v1.WatchedCalls
-	151, // [151:187] is the sub-list for method output_type
-	115, // [115:151] is the sub-list for method input_type
-	115, // [115:115] is the sub-list for extension type_name
-	115, // [115:115] is the sub-list for extension extendee
-	0,   // [0:115] is the sub-list for field type_name
+	41,  // 69: opd.v1.SessionRequest.authenticate:type_name -> opd.v1.AuthenticateRequest
+	68,  // 70: opd.v1.SessionResponse.welcome:type_name -> opd.v1.Welcome
+	70,  // 71: opd.v1.SessionResponse.invoke:type_name -> opd.v1.Invoke
+	69,  // 72: opd.v1.SessionResponse.error:type_name -> opd.v1.Error
+	8,   // 73: opd.v1.SessionResponse.call:type_name -> opd.v1.CallResponse
+	8,   // 74: opd.v1.SessionResponse.redispatch:type_name -> opd.v1.CallResponse
+	2,   // 75: opd.v1.SessionResponse.put:type_name -> opd.v1.Tensor
+	2,   // 76: opd.v1.SessionResponse.allocate:type_name -> opd.v1.Tensor
+	2,   // 77: opd.v1.SessionResponse.get:type_name -> opd.v1.Tensor
+	16,  // 78: opd.v1.SessionResponse.write:type_name -> opd.v1.Done
+	16,  // 79: opd.v1.SessionResponse.free:type_name -> opd.v1.Done
+	20,  // 80: opd.v1.SessionResponse.define:type_name -> opd.v1.Registration
+	20,  // 81: opd.v1.SessionResponse.register:type_name -> opd.v1.Registration
+	16,  // 82: opd.v1.SessionResponse.unregister:type_name -> opd.v1.Done
+	43,  // 83: opd.v1.SessionResponse.info:type_name -> opd.v1.InfoResponse
+	45,  // 84: opd.v1.SessionResponse.stats:type_name -> opd.v1.StatsResponse
+	48,  // 85: opd.v1.SessionResponse.ops:type_name -> opd.v1.OpsResponse
+	50,  // 86: opd.v1.SessionResponse.schema:type_name -> opd.v1.SchemaResponse
+	52,  // 87: opd.v1.SessionResponse.table:type_name -> opd.v1.TableResponse
+	16,  // 88: opd.v1.SessionResponse.cancel:type_name -> opd.v1.Done
+	16,  // 89: opd.v1.SessionResponse.attach:type_name -> opd.v1.Done
+	16,  // 90: opd.v1.SessionResponse.detach:type_name -> opd.v1.Done
+	16,  // 91: opd.v1.SessionResponse.seed:type_name -> opd.v1.Done
+	40,  // 92: opd.v1.SessionResponse.reserve:type_name -> opd.v1.Series
+	20,  // 93: opd.v1.SessionResponse.create_key:type_name -> opd.v1.Registration
+	20,  // 94: opd.v1.SessionResponse.name_backend:type_name -> opd.v1.Registration
+	20,  // 95: opd.v1.SessionResponse.create_mode:type_name -> opd.v1.Registration
+	20,  // 96: opd.v1.SessionResponse.create_level:type_name -> opd.v1.Registration
+	55,  // 97: opd.v1.SessionResponse.layers:type_name -> opd.v1.LayersResponse
+	59,  // 98: opd.v1.SessionResponse.explain:type_name -> opd.v1.Explanation
+	20,  // 99: opd.v1.SessionResponse.watch:type_name -> opd.v1.Registration
+	63,  // 100: opd.v1.SessionResponse.read_watch:type_name -> opd.v1.WatchedCalls
+	26,  // 101: opd.v1.SessionResponse.load:type_name -> opd.v1.Loaded
+	16,  // 102: opd.v1.SessionResponse.unload:type_name -> opd.v1.Done
+	29,  // 103: opd.v1.SessionResponse.programs:type_name -> opd.v1.ProgramsResponse
+	32,  // 104: opd.v1.SessionResponse.assemble:type_name -> opd.v1.AssembleResponse
+	34,  // 105: opd.v1.SessionResponse.disassemble:type_name -> opd.v1.DisassembleResponse
+	20,  // 106: opd.v1.SessionResponse.create_trace:type_name -> opd.v1.Registration
+	37,  // 107: opd.v1.SessionResponse.end_trace:type_name -> opd.v1.Traced
+	16,  // 108: opd.v1.SessionResponse.authenticate:type_name -> opd.v1.Done
+	0,   // 109: opd.v1.Invoke.args:type_name -> opd.v1.Value
+	1,   // 110: opd.v1.Reply.results:type_name -> opd.v1.ValueList
+	69,  // 111: opd.v1.Reply.error:type_name -> opd.v1.Error
+	0,   // 112: opd.v1.CallRequest.KwargsEntry.value:type_name -> opd.v1.Value
+	0,   // 113: opd.v1.RedispatchRequest.KwargsEntry.value:type_name -> opd.v1.Value
+	0,   // 114: opd.v1.LoadRequest.TensorsEntry.value:type_name -> opd.v1.Value
+	53,  // 115: opd.v1.TableResponse.SlotsEntry.value:type_name -> opd.v1.Slot
+	0,   // 116: opd.v1.ExplainRequest.KwargsEntry.value:type_name -> opd.v1.Value
+	66,  // 117: opd.v1.Dispatcher.Session:input_type -> opd.v1.SessionRequest
+	3,   // 118: opd.v1.Dispatcher.Call:input_type -> opd.v1.CallRequest
+	5,   // 119: opd.v1.Dispatcher.Redispatch:input_type -> opd.v1.RedispatchRequest
+	6,   // 120: opd.v1.Dispatcher.Cancel:input_type -> opd.v1.CancelRequest
+	9,   // 121: opd.v1.Dispatcher.Put:input_type -> opd.v1.PutRequest
+	10,  // 122: opd.v1.Dispatcher.Allocate:input_type -> opd.v1.AllocateRequest
+	11,  // 123: opd.v1.Dispatcher.Get:input_type -> opd.v1.GetRequest
+	12,  // 124: opd.v1.Dispatcher.Write:input_type -> opd.v1.WriteRequest
+	13,  // 125: opd.v1.Dispatcher.Free:input_type -> opd.v1.FreeRequest
+	14,  // 126: opd.v1.Dispatcher.Attach:input_type -> opd.v1.AttachRequest
+	15,  // 127: opd.v1.Dispatcher.Detach:input_type -> opd.v1.DetachRequest
+	38,  // 128: opd.v1.Dispatcher.Seed:input_type -> opd.v1.SeedRequest
+	39,  // 129: opd.v1.Dispatcher.Reserve:input_type -> opd.v1.ReserveRequest
+	17,  // 130: opd.v1.Dispatcher.Define:input_type -> opd.v1.DefineRequest
+	18,  // 131: opd.v1.Dispatcher.Register:input_type -> opd.v1.RegisterRequest
+	19,  // 132: opd.v1.Dispatcher.Unregister:input_type -> opd.v1.UnregisterRequest
+	21,  // 133: opd.v1.Dispatcher.CreateKey:input_type -> opd.v1.CreateKeyRequest
+	22,  // 134: opd.v1.Dispatcher.NameBackend:input_type -> opd.v1.NameBackendRequest
+	23,  // 135: opd.v1.Dispatcher.CreateMode:input_type -> opd.v1.CreateModeRequest
+	24,  // 136: opd.v1.Dispatcher.CreateLevel:input_type -> opd.v1.CreateLevelRequest
+	25,  // 137: opd.v1.Dispatcher.Load:input_type -> opd.v1.LoadRequest
+	27,  // 138: opd.v1.Dispatcher.Unload:input_type -> opd.v1.UnloadRequest
+	28,  // 139: opd.v1.Dispatcher.Programs:input_type -> opd.v1.ProgramsRequest
+	31,  // 140: opd.v1.Dispatcher.Assemble:input_type -> opd.v1.AssembleRequest
+	33,  // 141: opd.v1.Dispatcher.Disassemble:input_type -> opd.v1.DisassembleRequest
+	35,  // 142: opd.v1.Dispatcher.CreateTrace:input_type -> opd.v1.CreateTraceRequest
+	36,  // 143: opd.v1.Dispatcher.EndTrace:input_type -> opd.v1.EndTraceRequest
+	41,  // 144: opd.v1.Dispatcher.Authenticate:input_type -> opd.v1.AuthenticateRequest
+	42,  // 145: opd.v1.Dispatcher.Info:input_type -> opd.v1.InfoRequest
+	44,  // 146: opd.v1.Dispatcher.Stats:input_type -> opd.v1.StatsRequest
+	47,  // 147: opd.v1.Dispatcher.Ops:input_type -> opd.v1.OpsRequest
+	49,  // 148: opd.v1.Dispatcher.Schema:input_type -> opd.v1.SchemaRequest
+	51,  // 149: opd.v1.Dispatcher.Table:input_type -> opd.v1.TableRequest
+	54,  // 150: opd.v1.Dispatcher.Layers:input_type -> opd.v1.LayersRequest
+	58,  // 151: opd.v1.Dispatcher.Explain:input_type -> opd.v1.ExplainRequest
+	61,  // 152: opd.v1.Dispatcher.Watch:input_type -> opd.v1.WatchRequest
+	62,  // 153: opd.v1.Dispatcher.ReadWatch:input_type -> opd.v1.ReadWatchRequest
+	67,  // 154: opd.v1.Dispatcher.Session:output_type -> opd.v1.SessionResponse
+	8,   // 155: opd.v1.Dispatcher.Call:output_type -> opd.v1.CallResponse
+	8,   // 156: opd.v1.Dispatcher.Redispatch:output_type -> opd.v1.CallResponse
+	16,  // 157: opd.v1.Dispatcher.Cancel:output_type -> opd.v1.Done
+	2,   // 158: opd.v1.Dispatcher.Put:output_type -> opd.v1.Tensor
+	2,   // 159: opd.v1.Dispatcher.Allocate:output_type -> opd.v1.Tensor
+	2,   // 160: opd.v1.Dispatcher.Get:output_type -> opd.v1.Tensor
+	16,  // 161: opd.v1.Dispatcher.Write:output_type -> opd.v1.Done
+	16,  // 162: opd.v1.Dispatcher.Free:output_type -> opd.v1.Done
+	16,  // 163: opd.v1.Dispatcher.Attach:output_type -> opd.v1.Done
+	16,  // 164: opd.v1.Dispatcher.Detach:output_type -> opd.v1.Done
+	16,  // 165: opd.v1.Dispatcher.Seed:output_type -> opd.v1.Done
+	40,  // 166: opd.v1.Dispatcher.Reserve:output_type -> opd.v1.Series
+	20,  // 167: opd.v1.Dispatcher.Define:output_type -> opd.v1.Registration
+	20,  // 168: opd.v1.Dispatcher.Register:output_type -> opd.v1.Registration
+	16,  // 169: opd.v1.Dispatcher.Unregister:output_type -> opd.v1.Done
+	20,  // 170: opd.v1.Dispatcher.CreateKey:output_type -> opd.v1.Registration
+	20,  // 171: opd.v1.Dispatcher.NameBackend:output_type -> opd.v1.Registration
+	20,  // 172: opd.v1.Dispatcher.CreateMode:output_type -> opd.v1.Registration
+	20,  // 173: opd.v1.Dispatcher.CreateLevel:output_type -> opd.v1.Registration
+	26,  // 174: opd.v1.Dispatcher.Load:output_type -> opd.v1.Loaded
+	16,  // 175: opd.v1.Dispatcher.Unload:output_type -> opd.v1.Done
+	29,  // 176: opd.v1.Dispatcher.Programs:output_type -> opd.v1.ProgramsResponse
+	32,  // 177: opd.v1.Dispatcher.Assemble:output_type -> opd.v1.AssembleResponse
+	34,  // 178: opd.v1.Dispatcher.Disassemble:output_type -> opd.v1.DisassembleResponse
+	20,  // 179: opd.v1.Dispatcher.CreateTrace:output_type -> opd.v1.Registration
+	37,  // 180: opd.v1.Dispatcher.EndTrace:output_type -> opd.v1.Traced
+	16,  // 181: opd.v1.Dispatcher.Authenticate:output_type -> opd.v1.Done
+	43,  // 182: opd.v1.Dispatcher.Info:output_type -> opd.v1.InfoResponse
+	45,  // 183: opd.v1.Dispatcher.Stats:output_type -> opd.v1.StatsResponse
+	48,  // 184: opd.v1.Dispatcher.Ops:output_type -> opd.v1.OpsResponse
+	50,  // 185: opd.v1.Dispatcher.Schema:output_type -> opd.v1.SchemaResponse
+	52,  // 186: opd.v1.Dispatcher.Table:output_type -> opd.v1.TableResponse
+	55,  // 187: opd.v1.Dispatcher.Layers:output_type -> opd.v1.LayersResponse
+	59,  // 188: opd.v1.Dispatcher.Explain:output_type -> opd.v1.Explanation
+	20,  // 189: opd.v1.Dispatcher.Watch:output_type -> opd.v1.Registration
+	63,  // 190: opd.v1.Dispatcher.ReadWatch:output_type -> opd.v1.WatchedCalls
+	154, // [154:191] is the sub-list for method output_type
+	117, // [117:154] is the sub-list for method input_type
+	117, // [117:117] is the sub-list for extension type_name
+	117, // [117:117] is the sub-list for extension extendee
+	0,   // [0:117] is the sub-list for field type_name
 }
 
 func init() { file_opd_proto_init() }
@@ -7631,17 +7779,19 @@ func file_opd_proto_init() {
 	file_opd_proto_msgTypes[38].OneofWrappers = []any{}
 	file_opd_proto_msgTypes[39].OneofWrappers = []any{}
 	file_opd_proto_msgTypes[41].OneofWrappers = []any{}
+	file_opd_proto_msgTypes[42].OneofWrappers = []any{}
 	file_opd_proto_msgTypes[43].OneofWrappers = []any{}
-	file_opd_proto_msgTypes[46].OneofWrappers = []any{}
-	file_opd_proto_msgTypes[48].OneofWrappers = []any{}
-	file_opd_proto_msgTypes[50].OneofWrappers = []any{}
-	file_opd_proto_msgTypes[52].OneofWrappers = []any{}
+	file_opd_proto_msgTypes[44].OneofWrappers = []any{}
+	file_opd_proto_msgTypes[47].OneofWrappers = []any{}
+	file_opd_proto_msgTypes[49].OneofWrappers = []any{}
+	file_opd_proto_msgTypes[51].OneofWrappers = []any{}
 	file_opd_proto_msgTypes[53].OneofWrappers = []any{}
-	file_opd_proto_msgTypes[57].OneofWrappers = []any{}
-	file_opd_proto_msgTypes[59].OneofWrappers = []any{}
+	file_opd_proto_msgTypes[54].OneofWrappers = []any{}
+	file_opd_proto_msgTypes[58].OneofWrappers = []any{}
 	file_opd_proto_msgTypes[60].OneofWrappers = []any{}
 	file_opd_proto_msgTypes[61].OneofWrappers = []any{}
-	file_opd_proto_msgTypes[65].OneofWrappers = []any{
+	file_opd_proto_msgTypes[62].OneofWrappers = []any{}
+	file_opd_proto_msgTypes[66].OneofWrappers = []any{
 		(*SessionRequest_Reply)(nil),
 		(*SessionRequest_Call)(nil),
 		(*SessionRequest_Redispatch)(nil),
@@ -7678,8 +7828,9 @@ func file_opd_proto_init() {
 		(*SessionRequest_Disassemble)(nil),
 		(*SessionRequest_CreateTrace)(nil),
 		(*SessionRequest_EndTrace)(nil),
+		(*SessionRequest_Authenticate)(nil),
 	}
-	file_opd_proto_msgTypes[66].OneofWrappers = []any{
+	file_opd_proto_msgTypes[67].OneofWrappers = []any{
 		(*SessionResponse_Welcome)(nil),
 		(*SessionResponse_Invoke)(nil),
 		(*SessionResponse_Error)(nil),
@@ -7718,8 +7869,9 @@ func file_opd_proto_init() {
 		(*SessionResponse_Disassemble)(nil),
 		(*SessionResponse_CreateTrace)(nil),
 		(*SessionResponse_EndTrace)(nil),
+		(*SessionResponse_Authenticate)(nil),
 	}
-	file_opd_proto_msgTypes[70].OneofWrappers = []any{
+	file_opd_proto_msgTypes[71].OneofWrappers = []any{
 		(*Reply_Results)(nil),
 		(*Reply_Redispatch)(nil),
 		(*Reply_Error)(nil),
@@ -7730,7 +7882,7 @@ func file_opd_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_opd_proto_rawDesc), len(file_opd_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   77,
+			NumMessages:   78,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

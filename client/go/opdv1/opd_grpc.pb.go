@@ -1,4 +1,5 @@
 // opd over gRPC. The daemon serves this on its Unix socket, with reflection and grpc.health.v1.
+// Over TCP every call but those of health needs the metadata `authorization: Bearer TOKEN`.
 //
 // To call an operator, use Call:
 //
@@ -35,42 +36,43 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	Dispatcher_Session_FullMethodName     = "/opd.v1.Dispatcher/Session"
-	Dispatcher_Call_FullMethodName        = "/opd.v1.Dispatcher/Call"
-	Dispatcher_Redispatch_FullMethodName  = "/opd.v1.Dispatcher/Redispatch"
-	Dispatcher_Cancel_FullMethodName      = "/opd.v1.Dispatcher/Cancel"
-	Dispatcher_Put_FullMethodName         = "/opd.v1.Dispatcher/Put"
-	Dispatcher_Allocate_FullMethodName    = "/opd.v1.Dispatcher/Allocate"
-	Dispatcher_Get_FullMethodName         = "/opd.v1.Dispatcher/Get"
-	Dispatcher_Write_FullMethodName       = "/opd.v1.Dispatcher/Write"
-	Dispatcher_Free_FullMethodName        = "/opd.v1.Dispatcher/Free"
-	Dispatcher_Attach_FullMethodName      = "/opd.v1.Dispatcher/Attach"
-	Dispatcher_Detach_FullMethodName      = "/opd.v1.Dispatcher/Detach"
-	Dispatcher_Seed_FullMethodName        = "/opd.v1.Dispatcher/Seed"
-	Dispatcher_Reserve_FullMethodName     = "/opd.v1.Dispatcher/Reserve"
-	Dispatcher_Define_FullMethodName      = "/opd.v1.Dispatcher/Define"
-	Dispatcher_Register_FullMethodName    = "/opd.v1.Dispatcher/Register"
-	Dispatcher_Unregister_FullMethodName  = "/opd.v1.Dispatcher/Unregister"
-	Dispatcher_CreateKey_FullMethodName   = "/opd.v1.Dispatcher/CreateKey"
-	Dispatcher_NameBackend_FullMethodName = "/opd.v1.Dispatcher/NameBackend"
-	Dispatcher_CreateMode_FullMethodName  = "/opd.v1.Dispatcher/CreateMode"
-	Dispatcher_CreateLevel_FullMethodName = "/opd.v1.Dispatcher/CreateLevel"
-	Dispatcher_Load_FullMethodName        = "/opd.v1.Dispatcher/Load"
-	Dispatcher_Unload_FullMethodName      = "/opd.v1.Dispatcher/Unload"
-	Dispatcher_Programs_FullMethodName    = "/opd.v1.Dispatcher/Programs"
-	Dispatcher_Assemble_FullMethodName    = "/opd.v1.Dispatcher/Assemble"
-	Dispatcher_Disassemble_FullMethodName = "/opd.v1.Dispatcher/Disassemble"
-	Dispatcher_CreateTrace_FullMethodName = "/opd.v1.Dispatcher/CreateTrace"
-	Dispatcher_EndTrace_FullMethodName    = "/opd.v1.Dispatcher/EndTrace"
-	Dispatcher_Info_FullMethodName        = "/opd.v1.Dispatcher/Info"
-	Dispatcher_Stats_FullMethodName       = "/opd.v1.Dispatcher/Stats"
-	Dispatcher_Ops_FullMethodName         = "/opd.v1.Dispatcher/Ops"
-	Dispatcher_Schema_FullMethodName      = "/opd.v1.Dispatcher/Schema"
-	Dispatcher_Table_FullMethodName       = "/opd.v1.Dispatcher/Table"
-	Dispatcher_Layers_FullMethodName      = "/opd.v1.Dispatcher/Layers"
-	Dispatcher_Explain_FullMethodName     = "/opd.v1.Dispatcher/Explain"
-	Dispatcher_Watch_FullMethodName       = "/opd.v1.Dispatcher/Watch"
-	Dispatcher_ReadWatch_FullMethodName   = "/opd.v1.Dispatcher/ReadWatch"
+	Dispatcher_Session_FullMethodName      = "/opd.v1.Dispatcher/Session"
+	Dispatcher_Call_FullMethodName         = "/opd.v1.Dispatcher/Call"
+	Dispatcher_Redispatch_FullMethodName   = "/opd.v1.Dispatcher/Redispatch"
+	Dispatcher_Cancel_FullMethodName       = "/opd.v1.Dispatcher/Cancel"
+	Dispatcher_Put_FullMethodName          = "/opd.v1.Dispatcher/Put"
+	Dispatcher_Allocate_FullMethodName     = "/opd.v1.Dispatcher/Allocate"
+	Dispatcher_Get_FullMethodName          = "/opd.v1.Dispatcher/Get"
+	Dispatcher_Write_FullMethodName        = "/opd.v1.Dispatcher/Write"
+	Dispatcher_Free_FullMethodName         = "/opd.v1.Dispatcher/Free"
+	Dispatcher_Attach_FullMethodName       = "/opd.v1.Dispatcher/Attach"
+	Dispatcher_Detach_FullMethodName       = "/opd.v1.Dispatcher/Detach"
+	Dispatcher_Seed_FullMethodName         = "/opd.v1.Dispatcher/Seed"
+	Dispatcher_Reserve_FullMethodName      = "/opd.v1.Dispatcher/Reserve"
+	Dispatcher_Define_FullMethodName       = "/opd.v1.Dispatcher/Define"
+	Dispatcher_Register_FullMethodName     = "/opd.v1.Dispatcher/Register"
+	Dispatcher_Unregister_FullMethodName   = "/opd.v1.Dispatcher/Unregister"
+	Dispatcher_CreateKey_FullMethodName    = "/opd.v1.Dispatcher/CreateKey"
+	Dispatcher_NameBackend_FullMethodName  = "/opd.v1.Dispatcher/NameBackend"
+	Dispatcher_CreateMode_FullMethodName   = "/opd.v1.Dispatcher/CreateMode"
+	Dispatcher_CreateLevel_FullMethodName  = "/opd.v1.Dispatcher/CreateLevel"
+	Dispatcher_Load_FullMethodName         = "/opd.v1.Dispatcher/Load"
+	Dispatcher_Unload_FullMethodName       = "/opd.v1.Dispatcher/Unload"
+	Dispatcher_Programs_FullMethodName     = "/opd.v1.Dispatcher/Programs"
+	Dispatcher_Assemble_FullMethodName     = "/opd.v1.Dispatcher/Assemble"
+	Dispatcher_Disassemble_FullMethodName  = "/opd.v1.Dispatcher/Disassemble"
+	Dispatcher_CreateTrace_FullMethodName  = "/opd.v1.Dispatcher/CreateTrace"
+	Dispatcher_EndTrace_FullMethodName     = "/opd.v1.Dispatcher/EndTrace"
+	Dispatcher_Authenticate_FullMethodName = "/opd.v1.Dispatcher/Authenticate"
+	Dispatcher_Info_FullMethodName         = "/opd.v1.Dispatcher/Info"
+	Dispatcher_Stats_FullMethodName        = "/opd.v1.Dispatcher/Stats"
+	Dispatcher_Ops_FullMethodName          = "/opd.v1.Dispatcher/Ops"
+	Dispatcher_Schema_FullMethodName       = "/opd.v1.Dispatcher/Schema"
+	Dispatcher_Table_FullMethodName        = "/opd.v1.Dispatcher/Table"
+	Dispatcher_Layers_FullMethodName       = "/opd.v1.Dispatcher/Layers"
+	Dispatcher_Explain_FullMethodName      = "/opd.v1.Dispatcher/Explain"
+	Dispatcher_Watch_FullMethodName        = "/opd.v1.Dispatcher/Watch"
+	Dispatcher_ReadWatch_FullMethodName    = "/opd.v1.Dispatcher/ReadWatch"
 )
 
 // DispatcherClient is the client API for Dispatcher service.
@@ -139,7 +141,9 @@ type DispatcherClient interface {
 	CreateTrace(ctx context.Context, in *CreateTraceRequest, opts ...grpc.CallOption) (*Registration, error)
 	// Makes a program of them.
 	EndTrace(ctx context.Context, in *EndTraceRequest, opts ...grpc.CallOption) (*Traced, error)
-	// Gives the daemon's version and limits.
+	// Opens a msgpack-RPC connection over TCP. Over gRPC it does nothing.
+	Authenticate(ctx context.Context, in *AuthenticateRequest, opts ...grpc.CallOption) (*Done, error)
+	// Gives the daemon's version and limits, and the caller's rights.
 	Info(ctx context.Context, in *InfoRequest, opts ...grpc.CallOption) (*InfoResponse, error)
 	// Counts what all clients hold.
 	Stats(ctx context.Context, in *StatsRequest, opts ...grpc.CallOption) (*StatsResponse, error)
@@ -440,6 +444,16 @@ func (c *dispatcherClient) EndTrace(ctx context.Context, in *EndTraceRequest, op
 	return out, nil
 }
 
+func (c *dispatcherClient) Authenticate(ctx context.Context, in *AuthenticateRequest, opts ...grpc.CallOption) (*Done, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Done)
+	err := c.cc.Invoke(ctx, Dispatcher_Authenticate_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *dispatcherClient) Info(ctx context.Context, in *InfoRequest, opts ...grpc.CallOption) (*InfoResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(InfoResponse)
@@ -596,7 +610,9 @@ type DispatcherServer interface {
 	CreateTrace(context.Context, *CreateTraceRequest) (*Registration, error)
 	// Makes a program of them.
 	EndTrace(context.Context, *EndTraceRequest) (*Traced, error)
-	// Gives the daemon's version and limits.
+	// Opens a msgpack-RPC connection over TCP. Over gRPC it does nothing.
+	Authenticate(context.Context, *AuthenticateRequest) (*Done, error)
+	// Gives the daemon's version and limits, and the caller's rights.
 	Info(context.Context, *InfoRequest) (*InfoResponse, error)
 	// Counts what all clients hold.
 	Stats(context.Context, *StatsRequest) (*StatsResponse, error)
@@ -704,6 +720,9 @@ func (UnimplementedDispatcherServer) CreateTrace(context.Context, *CreateTraceRe
 }
 func (UnimplementedDispatcherServer) EndTrace(context.Context, *EndTraceRequest) (*Traced, error) {
 	return nil, status.Error(codes.Unimplemented, "method EndTrace not implemented")
+}
+func (UnimplementedDispatcherServer) Authenticate(context.Context, *AuthenticateRequest) (*Done, error) {
+	return nil, status.Error(codes.Unimplemented, "method Authenticate not implemented")
 }
 func (UnimplementedDispatcherServer) Info(context.Context, *InfoRequest) (*InfoResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Info not implemented")
@@ -1228,6 +1247,24 @@ func _Dispatcher_EndTrace_Handler(srv interface{}, ctx context.Context, dec func
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Dispatcher_Authenticate_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(AuthenticateRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(DispatcherServer).Authenticate(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Dispatcher_Authenticate_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(DispatcherServer).Authenticate(ctx, req.(*AuthenticateRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Dispatcher_Info_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(InfoRequest)
 	if err := dec(in); err != nil {
@@ -1500,6 +1537,10 @@ var Dispatcher_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "EndTrace",
 			Handler:    _Dispatcher_EndTrace_Handler,
+		},
+		{
+			MethodName: "Authenticate",
+			Handler:    _Dispatcher_Authenticate_Handler,
 		},
 		{
 			MethodName: "Info",
