@@ -1,6 +1,7 @@
 add_subdirectory(unit)
 add_subdirectory(bench)
 add_subdirectory(agents)
+add_subdirectory(fuzz)
 
 # AddressSanitizer has an allocator of its own, and opd keeps no spare blocks under it.
 if(NOT OPD_SANITIZE)
