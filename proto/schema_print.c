@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "escape.h"
 #include "limit.h"
 #include "schema_parts.h"
 
@@ -29,12 +30,13 @@ static void print_type(FILE *out, const opd_type *type) {
 static void print_string(FILE *out, opd_bytes text) {
   static const char escaped[] = OPD_ESCAPED_BYTES;
   fputc('"', out);
-  for (size_t i = 0; i < text.len; i++) {
+  for (size_t i = 0, plain_until = 0; i < text.len; i++) {
+    if (i >= plain_until) plain_until = i + opd_escape_span((opd_bytes){text.at + i, text.len - i});
     unsigned char c = (unsigned char)text.at[i];
     const char *special = memchr(escaped, c, sizeof escaped - 1);
     if (special)
       fprintf(out, "\\%c", OPD_ESCAPE_LETTERS[special - escaped]);
-    else if (c < ' ' || c == 0x7f)
+    else if (i == plain_until)
       fprintf(out, "\\%03o", c);
     else
       fputc(c, out);

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "escape.h"
 #include "utf8.h"
 
 const char *opd_status_name(opd_status code) {
@@ -13,7 +14,8 @@ const char *opd_status_name(opd_status code) {
   return (unsigned)code < OPD_STATUS_END ? names[code] : names[OPD_UNKNOWN];
 }
 
-static void set_message(opd_error *err, const char *text, size_t len) {
+/* Gives the length of what it kept, which is UTF-8. */
+static size_t fit_message(opd_error *err, const char *text, size_t len) {
   enum { HEAD = OPD_MESSAGE_SIZE / 4, GAP = 5, TAIL = OPD_MESSAGE_SIZE - HEAD - GAP - 1 };
   if (len < OPD_MESSAGE_SIZE) {
     memcpy(err->message, text, len + 1);
@@ -23,6 +25,20 @@ static void set_message(opd_error *err, const char *text, size_t len) {
   }
   for (size_t at = 0; (at += opd_utf8_valid(err->message + at, len - at)) < len;)
     err->message[at] = '?';
+  return len;
+}
+
+/* Apart, so that only a message which needs it pays for the stack. */
+static __attribute__((noinline)) void escape_message(opd_error *err, opd_bytes message) {
+  char escaped[OPD_ESCAPE_GROWTH * OPD_MESSAGE_SIZE];
+  fit_message(err, escaped, opd_escape(escaped, sizeof escaped, &message, "\n\t"));
+}
+
+/* Messages quote what others wrote, and programs in every language print them as they are. So they
+ * are made harmless here, but keep the lines of a kernel's traceback. */
+static void set_message(opd_error *err, const char *text, size_t len) {
+  opd_bytes message = {err->message, fit_message(err, text, len)};
+  if (opd_escape_span(message) < message.len) escape_message(err, message);
 }
 
 void opd_error_set(opd_error *err, opd_status code, const char *format, ...) {

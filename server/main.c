@@ -8,6 +8,7 @@
 #include "door.h"
 #include "kernels.h"
 #include "layers.h"
+#include "log.h"
 #include "loop.h"
 #include "options.h"
 #include "runtime.h"
@@ -15,7 +16,7 @@
 #include "source.h"
 
 static int complain(const opd_error *err, int exit_code) {
-  (void)fprintf(stderr, "opd: %s\n", err->message);
+  opd_log("opd: %s", err->message);
   return exit_code;
 }
 

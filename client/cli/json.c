@@ -79,11 +79,20 @@ static json_t *from_value(const opd_value *value, precision *needed) {
   }
 }
 
+/* Jansson lets one control through, which can be only in a string. */
+static int write_piece(const char *piece, size_t len, void *to) {
+  for (const char *del; (del = memchr(piece, 0x7f, len)); piece = del + 1) {
+    (void)fprintf(to, "%.*s\\u007F", (int)(del - piece), piece);
+    len -= (size_t)(del + 1 - piece);
+  }
+  return fwrite(piece, 1, len, to) == len ? 0 : -1;
+}
+
 opd_status opctl_print_json(const opd_value *value, opd_error *err) {
   precision needed = {DBL_DIG};
   json_t *json = from_value(value, &needed);
   if (!json) return opd_fail(err, OPD_INTERNAL, "cannot make JSON: out of memory, or invalid text");
-  json_dumpf(json, stdout,
+  json_dump_callback(json, write_piece, stdout,
              JSON_ENCODE_ANY | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(needed.digits));
   putchar('\n');
   json_decref(json);

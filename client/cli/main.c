@@ -4,9 +4,9 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "escape.h"
 #include "opctl.h"
 #include "options.h"
-#include "print.h"
 #include "suggest.h"
 
 enum { EXIT_USAGE = 2 };
@@ -150,11 +150,20 @@ static void reserve_standard_streams(void) {
   if (fd >= 0) close(fd);
 }
 
+/* The later lines of a message are all indented, so none can pass for the start of another. */
+static void print_message(const char *line) {
+  for (size_t len;; line += len + 1) {
+    len = strcspn(line, "\n");
+    opd_escape_write(stderr, (opd_bytes){line, len});
+    (void)fputc('\n', stderr);
+    if (!line[len] || !line[len + 1]) return;
+    if (strncmp(line + len, "\n  ", 3) != 0) (void)fputs("  ", stderr);
+  }
+}
+
 static void report(const opctl_session *session, const command *chosen) {
-  const char *message = session->err->message;
   (void)fputs("opctl: ", stderr);
-  opctl_print_text(stderr, (opd_bytes){message, strlen(message)});
-  (void)fputc('\n', stderr);
+  print_message(session->err->message);
   if (session->misused)
     (void)fprintf(stderr, "See 'opctl %s%s--help'.\n", chosen ? chosen->name : "",
                   chosen ? " " : "");

@@ -1,31 +1,7 @@
 #include "print.h"
 
 #include "element.h"
-#include "utf8.h"
-
-/* Text */
-
-/* How many bytes at `at` are not to reach a terminal: a control character, a mark that reorders
- * what follows it, or none. `at` is valid UTF-8. */
-static size_t unsafe_length(const unsigned char *at) {
-  if ((at[0] < ' ' && at[0] != '\n' && at[0] != '\t') || at[0] == 0x7f) return 1;
-  if (at[0] == 0xc2 && at[1] < 0xa0) return 2;
-  if (at[0] != 0xe2) return 0;
-  bool embeds = at[1] == 0x80 && at[2] >= 0xaa && at[2] <= 0xae;
-  bool isolates = at[1] == 0x81 && at[2] >= 0xa6 && at[2] <= 0xa9;
-  return embeds || isolates ? 3 : 0;
-}
-
-void opctl_print_text(FILE *to, opd_bytes text) {
-  const unsigned char *bytes = (const unsigned char *)text.at;
-  size_t valid_until = 0;
-  size_t escape_until = 0;
-  for (size_t i = 0; i < text.len; i++) {
-    if (i >= valid_until) valid_until = i + opd_utf8_valid(text.at + i, text.len - i);
-    if (i >= escape_until) escape_until = i + (i == valid_until ? 1 : unsafe_length(bytes + i));
-    (void)(i < escape_until ? fprintf(to, "\\x%02x", bytes[i]) : putc(bytes[i], to));
-  }
-}
+#include "escape.h"
 
 /* Tensors */
 
@@ -105,7 +81,7 @@ void opctl_print_value(const opd_value *value) {
     case OPD_VALUE_INT:
     case OPD_VALUE_BIG_INT:
     case OPD_VALUE_FLOAT: printf("%s", opd_element_print(*value).text); break;
-    case OPD_VALUE_STRING: opctl_print_text(stdout, value->string); break;
+    case OPD_VALUE_STRING: opd_escape_write(stdout, value->string); break;
     case OPD_VALUE_TENSOR: print_tensor(value->tensor); break;
     case OPD_VALUE_LIST:
     case OPD_VALUE_MAP: print_items(value); break;

@@ -7,9 +7,6 @@
 
 #include "opd/value.h"
 
-/* Writes text from elsewhere, with an escape for all that a terminal might act on but line ends. */
-void opctl_print_text(FILE *to, opd_bytes text);
-
 /* These write to the standard output. Only the JSON ends its line. */
 void opctl_print_value(const opd_value *value);
 opd_status opctl_print_json(const opd_value *value, opd_error *err);

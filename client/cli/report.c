@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "print.h"
+#include "escape.h"
 
 static const opd_value *field_of(const opd_value *record, const char *field, opd_value_kind kind) {
   static const opd_value zero;
@@ -28,13 +28,7 @@ opd_list opctl_list_of(const opd_value *record, const char *field) {
 }
 
 void opctl_print_name(const char *name, int width) {
-  int used = (int)strlen(name);
-  while (*name) {
-    size_t len = strcspn(name, "\n\t");
-    opctl_print_text(stdout, (opd_bytes){name, len});
-    name += len;
-    if (*name) printf("\\x%02x", *name++);
-  }
+  int used = (int)opd_escape_write(stdout, opd_value_string(name).string);
   if (width) printf("%*s", used < width ? width - used : 1, "");
 }
 

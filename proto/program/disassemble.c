@@ -5,17 +5,11 @@
 #include <stdlib.h>
 
 #include "code_parts.h"
+#include "escape.h"
 #include "line.h"
 
 /* A short file can name a long register many times, so every loop asks. */
 static bool is_full(FILE *out) { return ftell(out) > OPD_MAX_CODE_SIZE; }
-
-/* Whether a terminal or an editor might act on it: controls, line breaks and changes of direction.
- */
-static bool is_active(uint32_t c) {
-  return c < ' ' || (c >= 0x7f && c <= 0x9f) || c == 0x61c || (c >= 0x200b && c <= 0x200f) ||
-         (c >= 0x2028 && c <= 0x202e) || (c >= 0x2066 && c <= 0x2069) || c == 0xfeff;
-}
 
 static void print_string(FILE *out, opd_bytes text) {
   static const char escaped[] = OPD_LINE_ESCAPED;
@@ -23,7 +17,7 @@ static void print_string(FILE *out, opd_bytes text) {
   for (const char *at = text.at; at < text.at + text.len;) {
     const char *start = at, *known = memchr(escaped, *at, sizeof escaped - 1);
     uint32_t c = opd_line_take_character(&at);
-    if (!is_active(c) && c != '"' && c != '\\')
+    if (!opd_is_active(c) && c != '"' && c != '\\')
       fwrite(start, 1, (size_t)(at - start), out);
     else if (known)
       fprintf(out, "\\%c", OPD_LINE_LETTERS[known - escaped]);

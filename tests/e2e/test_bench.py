@@ -351,9 +351,10 @@ def test_a_kernels_error_stays_text_in_every_format(launch, bench, host, tmp_pat
     with host.serving():
         table, _ = finish(launch(f"{words} --csv c --html h"), 1)
         assert text in bench(words, 1)["workload"][0]["first_error"]
-    assert "\\nrun\\x1b[2J" in table
+    shown = text.replace("\n", "\\x0a")
+    assert "\\x0arun\\x1b[2J" in table
     (row,) = csv.DictReader(io.StringIO((tmp_path / "c").read_text()))
-    assert row["workload"] == "'=mix" and text in row["first_error"]
+    assert row["workload"] == "'=mix" and shown in row["first_error"]
     page = Page((tmp_path / "h").read_text())
-    assert text in page.text and page.tags.count("section") == 2
+    assert shown in page.text and page.tags.count("section") == 2
     assert "script" not in page.tags and not page.attributes & {"src", "href"}

@@ -4,7 +4,7 @@
 #include <inttypes.h>
 #include <math.h>
 
-#include "print.h"
+#include "escape.h"
 
 enum { LINE_SIZE = OPD_MESSAGE_SIZE + 512 };
 
@@ -100,14 +100,8 @@ void opctl_report_notes(FILE *to, const opctl_report *report, opctl_say *say) {
 
 /* The table */
 
-/* A line end in someone else's text must not start a line that looks like ours. */
 static void say_plainly(FILE *to, const char *line) {
-  for (size_t len;; line += len + 1) {
-    len = strcspn(line, "\n");
-    opctl_print_text(to, (opd_bytes){line, len});
-    if (!line[len]) break;
-    fputs("\\n", to);
-  }
+  opd_escape_write(to, opd_value_string(line).string);
   fputc('\n', to);
 }
 
@@ -138,18 +132,25 @@ void opctl_report_table(FILE *to, const opctl_report *report) {
 
 /* CSV */
 
+static bool starts_formula(const char *text) {
+  static const char *const signs[] = {"=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20"};
+  text += strspn(text, " \"");
+  for (size_t i = 0; i < sizeof signs / sizeof *signs; i++)
+    if (strncmp(text, signs[i], strlen(signs[i])) == 0) return true;
+  return false;
+}
+
 /* A spreadsheet runs a cell that starts like a formula, quoted or not, unless an apostrophe leads.
- */
+ * In some locales it takes any semicolon for the start of a cell. */
 static void put_field(FILE *to, const char *text) {
   fputs(",\"", to);
   if (!text) text = "";
-  char first = text[strspn(text, " \t\r\n")];
-  if (first && strchr("=+-@", first)) fputc('\'', to);
+  if (starts_formula(text)) fputc('\'', to);
   for (size_t len;; text += len + 1) {
-    len = strcspn(text, "\"");
-    opctl_print_text(to, (opd_bytes){text, len});
+    len = strcspn(text, "\";");
+    opd_escape_write(to, (opd_bytes){text, len});
     if (!text[len]) break;
-    fputs("\"\"", to);
+    fputs(text[len] == '"' ? "\"\"" : starts_formula(text + len + 1) ? ";'" : ";", to);
   }
   fputc('"', to);
 }

@@ -1,7 +1,7 @@
 /* The report as one page, with its plots as inline SVG. It has no script and loads nothing. */
 #include <math.h>
 
-#include "print.h"
+#include "escape.h"
 #include "report.h"
 
 enum { WIDTH = 560, HEIGHT = 360, LEFT = 64, RIGHT = 532, TOP = 14, BOTTOM = 310 };
@@ -39,7 +39,7 @@ static void say_paragraph(FILE *to, const char *line) {
   fputs("<p>", to);
   for (size_t len;; line += len + 1) {
     len = strcspn(line, "<>&\"'");
-    opctl_print_text(to, (opd_bytes){line, len});
+    opd_escape_write(to, (opd_bytes){line, len});
     if (!line[len]) break;
     fprintf(to, "&#%d;", line[len]);
   }
