@@ -93,7 +93,7 @@ opd_status opctl_print_json(const opd_value *value, opd_error *err) {
   json_t *json = from_value(value, &needed);
   if (!json) return opd_fail(err, OPD_INTERNAL, "cannot make JSON: out of memory, or invalid text");
   json_dump_callback(json, write_piece, stdout,
-             JSON_ENCODE_ANY | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(needed.digits));
+                     JSON_ENCODE_ANY | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(needed.digits));
   putchar('\n');
   json_decref(json);
   return OPD_OK;

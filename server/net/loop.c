@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <malloc.h>
 #include <signal.h>
-#include <stdio.h>
 #include <sys/socket.h>
 #include <uv.h>
 
@@ -11,6 +10,7 @@
 #include "connection.h"
 #include "door.h"
 #include "kernels.h"
+#include "log.h"
 #include "runtime.h"
 #include "stopping.h"
 #include "task.h"
@@ -101,9 +101,9 @@ static void close_listeners(void) {
 
 static void announce(void) {
   const char *tcp = opd_api_tcp_address;
-  (void)fprintf(stderr, "opd %s: listening on %s%s%s (%s, threads: %d)\n", OPD_VERSION,
-                acceptors[acceptor_count - 1].listener.address.sun_path, tcp ? " and tcp://" : "",
-                tcp ? tcp : "", opd_cpu_capability(), opd_runtime_threads());
+  opd_log("opd %s: listening on %s%s%s (%s, threads: %d)", OPD_VERSION,
+          acceptors[acceptor_count - 1].listener.address.sun_path, tcp ? " and tcp://" : "",
+          tcp ? tcp : "", opd_cpu_capability(), opd_runtime_threads());
 }
 
 /* Turns */

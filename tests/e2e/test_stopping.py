@@ -8,6 +8,7 @@ import signal
 import socket
 import time
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 
 import hpack
@@ -200,6 +201,50 @@ def test_sigkill_leaves_no_shared_memory_and_nothing_in_the_way(start, folder):
         creators = [row.split()[4] for row in Path("/proc/sysvipc/shm").read_text().splitlines()]
         assert str(old.process.pid) not in creators
     assert values(start(socket=folder / "s").connect().call("neg", [1])) == [-1]
+
+
+# TCP
+
+
+@pytest.fixture
+def served(start):
+    return start("--stop-timeout", 3_600_000, tcp=True)
+
+
+def test_no_reset_destroys_a_reply_that_the_kernel_has_yet_to_send(served):
+    peer = served.connect_tcp(Peer)
+    peer.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 16)
+    request = peer.send("call", op="ones", args=[[1 << 17]])
+    peer.await_input()
+    terminate(served)
+    time.sleep(0.15)  # by now the daemon has written it all, and has ended its side
+    peer.send("info")
+    assert array(*peer.result(request)).sum() == 1 << 17
+    assert exits(served)
+
+
+@pytest.mark.parametrize("kind", [Peer, GrpcPeer])
+def test_a_call_over_tcp_finishes_while_a_new_daemon_has_the_port(start, served, kind):
+    peer, host = served.connect_tcp(kind), served.connect()
+    define(host, F)
+    request, invoke = begin(peer, host, "t::f", [1.0])
+    terminate(served)
+    assert start(tcp=served.tcp.target).connect_tcp(Peer).call("neg", [1])
+    invoke.reply([tensor([2.0])])
+    assert values(peer.result(request)) == [2]
+    assert exits(served)
+
+
+def test_a_tcp_client_in_the_accept_queue_is_told(served):
+    with frozen(served):
+        peers = [served.connect_tcp(Peer, replace(served.tcp, token=None)) for _ in range(40)]
+        for peer in peers:
+            peer.send("authenticate", token=served.tcp.token)
+        served.process.terminate()
+    for peer in peers:
+        _, _, error, _ = peer.next_reply()
+        assert error == [Code.UNAVAILABLE, "the daemon is stopping"] or peer.await_stopping()
+    assert exits(served)
 
 
 # HTTP/2
