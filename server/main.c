@@ -28,9 +28,11 @@ static opd_status publish(const char *flag, opd_error *err) {
   char *name = strndup(flag, (size_t)(equals - flag));
   opd_program *program = NULL;
   opd_registration *added;
-  opd_status status = name ? opd_shelf_check_name(name, false, err) : opd_no_memory(err);
+  opd_status status =
+      name ? opd_shelf_check_name(OPD_OWNERS, name, OPD_PUBLISHED, err) : opd_no_memory(err);
   if (status == OPD_OK) status = opd_source_load_file(&context.cx, equals + 1, &program);
-  if (status == OPD_OK) status = opd_shelf_add(NULL, name, program, false, &added, err);
+  if (status == OPD_OK)
+    status = opd_shelf_add(opd_registry_daemon(), name, program, OPD_PUBLISHED, &added, err);
   opd_program_release(program);
   free(name);
   return status;

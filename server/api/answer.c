@@ -40,8 +40,12 @@ opd_value opd_answer_keys(opd_answer *a, opd_keyset keys) {
 opd_value opd_answer_identity(opd_answer *a, const opd_identity *identity) {
   static const char *const kinds[] = {
       [OPD_BUILT_IN] = "built in", [OPD_A_LIBRARY] = "library", [OPD_A_CLIENT] = "client"};
+  static const opd_process hidden;
+  const opd_process *process = &identity->process;
+  if (!opd_user_reaches(opd_owner_user(a->reader), process->user, OPD_RIGHT_WATCH))
+    process = &hidden;
   return OPD_RECORD(a, {"kind", opd_value_string(kinds[identity->kind])},
                     {"client", opd_value_int(identity->client)},
-                    {"pid", opd_value_int(identity->process.pid)},
-                    {"process", opd_value_string(identity->process.name)});
+                    {"pid", opd_value_int(process->pid)},
+                    {"process", opd_value_string(process->name)});
 }

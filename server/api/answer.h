@@ -10,6 +10,7 @@
 typedef struct {
   opd_arena *arena;
   bool failed;
+  const opd_owner *reader; /* for opd_answer_identity */
 } opd_answer;
 
 typedef struct {
@@ -28,6 +29,7 @@ opd_value opd_answer_record(opd_answer *a, const opd_member *members, size_t cou
 void opd_answer_append(opd_answer *a, opd_value *list, opd_value item);
 
 opd_value opd_answer_keys(opd_answer *a, opd_keyset keys); /* their names, lowest first */
+/* Another user's process is left out, unless the reader may watch. */
 opd_value opd_answer_identity(opd_answer *a, const opd_identity *identity);
 
 static inline opd_status opd_answer_check(const opd_answer *a, opd_error *err) {

@@ -6,6 +6,7 @@
 #include "kernels.h"
 #include "method.h"
 #include "overload.h"
+#include "privacy.h"
 #include "scope.h"
 #include "traces.h"
 #include "vmap.h"
@@ -247,6 +248,8 @@ static opd_status dispatch_at_keys(const operation *o, const opd_scope *scope) {
   if (o->schema != o->op->schema) return opd_invalid(err, "a batching rule cannot choose its keys");
   opd_keyset keys;
   OPD_TRY_AT(opd_field_keys(o->request, o->request->field[KEYS], &keys, err), err, "field 'keys'");
+  opd_keyset had = opd_keyset_union(scope->include, o->request->parent->call->chosen.keys);
+  OPD_TRY(opd_privacy_check_keys(opd_request_user(o->request), keys, had, err));
   return opd_dispatch_to(scope, o->op, opd_choose_at(o->op, keys), o->args, o->results, err);
 }
 

@@ -98,7 +98,7 @@ static opd_status explain_overload(opd_request *request, opd_context *context,
   OPD_TRY(opd_scope_apply(request, SCOPE, &scope, err));
   OPD_TRY(opd_arguments_bind(request, &context->cx, op->schema, &args));
 
-  opd_answer a = {request->message.arena};
+  opd_answer a = {request->message.arena, .reader = &request->client->owner};
   opd_keyset given = opd_keys_of_arguments(op->schema, args);
   opd_keyset included = opd_keys_included(&scope);
   opd_choice first = opd_choose(&scope, op, given);

@@ -15,7 +15,7 @@ static void add(opd_answer *a, opd_value *list, const char *kind, const char *na
 }
 
 static opd_status layers(opd_request *request, opd_context *context, opd_value *result) {
-  opd_answer a = {request->message.arena};
+  opd_answer a = {request->message.arena, .reader = &request->client->owner};
   opd_keyset included = opd_scope_default(NULL, NULL).include;
   opd_key keys[OPD_SLOT_COUNT];
   *result = OPD_EMPTY_LIST;

@@ -7,6 +7,7 @@
 #include "kernels.h"
 #include "meter.h"
 #include "method.h"
+#include "privacy.h"
 #include "shelf.h"
 #include "source.h"
 #include "wire_tensor.h"
@@ -96,15 +97,16 @@ static opd_status load_and_name(opd_request *request, opd_context *context,
   if (publishes && !name) return opd_invalid(err, "a published program needs a 'name'");
   if (replaces && !publishes) return opd_invalid(err, "'replace' needs 'publish'");
   if (!publishes) OPD_TRY(opd_client_check_lasts(request->client, err));
-  if (name) OPD_TRY(opd_shelf_check_name(name, replaces, err));
+  opd_shelving how = publishes ? OPD_PUBLISHED : OPD_PRIVATE;
+  if (replaces) how = OPD_REPLACING;
+  if (name) OPD_TRY(opd_shelf_check_name(opd_request_user(request), name, how, err));
   opd_bytes file;
   opd_source source;
   opd_program *program;
   OPD_TRY(gather(request, &context->cx, &file, &source));
   OPD_TRY(make(request, &context->cx, &source, &program));
   OPD_TRY(opd_scope_check(&context->scope, err)); /* its client may have gone meanwhile */
-  return opd_shelf_add(publishes ? NULL : &request->client->owner, name, program, replaces, out,
-                       err);
+  return opd_shelf_add(&request->client->owner, name, program, how, out, err);
 }
 
 static opd_status load(opd_request *request, opd_context *context, opd_value *result) {
@@ -122,7 +124,8 @@ static opd_status load(opd_request *request, opd_context *context, opd_value *re
 
 static opd_status unload(opd_request *request, opd_context *context, opd_value *result) {
   (void)result;
-  return opd_shelf_unpublish(request->field[0]->string.at, context->cx.err);
+  return opd_shelf_unpublish(opd_request_user(request), request->field[0]->string.at,
+                             context->cx.err);
 }
 
 static int by_name(const void *a, const void *b) {
@@ -134,7 +137,7 @@ static opd_status programs(opd_request *request, opd_context *context, opd_value
   *result = OPD_EMPTY_LIST;
   for (const opd_operator *op = NULL; (op = opd_registry_next_operator(op));) {
     const opd_program *program = opd_program_of(op->body);
-    if (!program) continue;
+    if (!program || !opd_privacy_may_use(opd_request_user(request), op->body)) continue;
     const char *name = op->schema->name;
     opd_answer_append(
         &a, result,
@@ -166,7 +169,7 @@ static opd_status assemble(opd_request *request, opd_context *context, opd_value
 static opd_status disassemble(opd_request *request, opd_context *context, opd_value *result) {
   opd_error *err = context->cx.err;
   opd_program *program;
-  OPD_TRY(opd_shelf_find(request->field[0]->string.at, &program, err));
+  OPD_TRY(opd_shelf_find(opd_request_user(request), request->field[0]->string.at, &program, err));
   result->kind = OPD_VALUE_STRING;
   opd_program_retain(program); /* it may be unloaded meanwhile */
   opd_meter meter = opd_meter_make(&context->cx);

@@ -17,16 +17,18 @@ static opd_status define(opd_request *request, opd_context *context, opd_value *
 
 enum { OP, KEY, KIND, OVERRIDE, DATA, INLINE_LIMIT, MODE, NAME, PROGRAM };
 
-static opd_status propose_program(opd_value *const *field, opd_proposal *out, opd_error *err) {
+static opd_status propose_program(opd_user user, opd_value *const *field, opd_proposal *out,
+                                  opd_error *err) {
   if (!field[PROGRAM]) return opd_invalid(err, "register: field 'program' is missing");
   if (field[MODE]) return opd_invalid(err, "register: a program cannot be a mode's handler");
   opd_program *program;
-  OPD_TRY(opd_shelf_find(field[PROGRAM]->string.at, &program, err));
+  OPD_TRY(opd_shelf_find(user, field[PROGRAM]->string.at, &program, err));
   opd_program_propose(program, out);
   return opd_program_check_suits(program, out->op, out->key, err);
 }
 
-static opd_status propose(opd_value *const *field, opd_proposal *out, opd_error *err) {
+static opd_status propose(opd_user user, opd_value *const *field, opd_proposal *out,
+                          opd_error *err) {
   *out = (opd_proposal){
       .override = opd_field_flag(field[OVERRIDE], false),
       .inline_limit = field[INLINE_LIMIT] ? field[INLINE_LIMIT]->integer : INT64_MAX};
@@ -34,7 +36,7 @@ static opd_status propose(opd_value *const *field, opd_proposal *out, opd_error 
   if (field[OP]) OPD_TRY(opd_registry_find(field[OP]->string.at, &out->op, err));
   OPD_TRY(opd_field_key(field[KEY], &out->key, err));
   const char *kind = field[KIND] ? field[KIND]->string.at : "kernel";
-  if (strcmp(kind, "program") == 0) return propose_program(field, out, err);
+  if (strcmp(kind, "program") == 0) return propose_program(user, field, out, err);
   if (field[PROGRAM]) return opd_invalid(err, "register: field 'program' needs the kind 'program'");
   if (strcmp(kind, "kernel") == 0)
     out->kernel = &opd_remote_kernel;
@@ -53,7 +55,7 @@ static opd_status add(opd_request *request, opd_context *context, opd_value *res
   opd_owner *owner = &request->client->owner;
   opd_proposal proposal;
   opd_registration *added;
-  OPD_TRY(propose(field, &proposal, err));
+  OPD_TRY(propose(opd_owner_user(owner), field, &proposal, err));
   if (field[MODE])
     OPD_TRY(opd_mode_add_handler(owner, field[MODE]->string.at,
                                  field[NAME] ? field[NAME]->string.at : "unnamed", &proposal,

@@ -101,8 +101,9 @@ static opd_status list_fallbacks(opd_arena *arena, opd_value *out, opd_error *er
 }
 
 static opd_status stats(opd_request *request, opd_context *context, opd_value *result) {
-  opd_value fallbacks;
-  OPD_TRY(list_fallbacks(request->message.arena, &fallbacks, context->cx.err));
+  opd_value fallbacks = opd_value_list(NULL, 0); /* they say what others call */
+  if (opd_user_has(opd_request_user(request), OPD_RIGHT_WATCH))
+    OPD_TRY(list_fallbacks(request->message.arena, &fallbacks, context->cx.err));
   /* clang-format off */
   opd_value pairs[] = {
       opd_value_string("connections"),   count(opd_client_count()),

@@ -4,6 +4,7 @@
 #include "level.h"
 #include "limit.h"
 #include "mode.h"
+#include "privacy.h"
 
 enum { INCLUDE, EXCLUDE, DEFAULTS, MODES, LEVELS, AUTOCAST };
 
@@ -24,6 +25,7 @@ static opd_status push_modes(opd_request *request, opd_list names, opd_scope *sc
   for (size_t i = 0; i < names.len; i++) {
     opd_registration *mode;
     OPD_TRY(opd_mode_find(names.at[i].string.at, &mode, err));
+    OPD_TRY(opd_privacy_check_use(scope->user, mode, "mode", opd_mode_name(mode), err));
     OPD_TRY(push(request, mode, &scope->modes, err));
     scope->exclude = opd_keyset_remove(scope->exclude, OPD_KEY_Python);
   }
@@ -57,6 +59,8 @@ static opd_status turn_autocast_on(const opd_value *dtype, opd_scope *scope, opd
 
 opd_status opd_scope_apply(opd_request *request, size_t at, opd_scope *scope, opd_error *err) {
   opd_value *const *field = request->field + at;
+  if (request->parent) opd_privacy_hand_over(scope, opd_request_user(request));
+  opd_keyset inherited = scope->include;
   if (!opd_field_flag(field[DEFAULTS], true)) scope->include = scope->exclude = OPD_NO_KEYS;
   if (field[MODES])
     OPD_TRY_AT(push_modes(request, field[MODES]->list, scope, err), err, "field 'modes'");
@@ -68,6 +72,7 @@ opd_status opd_scope_apply(opd_request *request, size_t at, opd_scope *scope, op
   opd_keyset exclude;
   OPD_TRY_AT(opd_field_keys(request, field[INCLUDE], &include, err), err, "field 'include'");
   OPD_TRY_AT(opd_field_keys(request, field[EXCLUDE], &exclude, err), err, "field 'exclude'");
+  if (field[INCLUDE]) OPD_TRY(opd_privacy_check_keys(scope->user, include, inherited, err));
   scope->include = opd_keyset_union(scope->include, include);
   scope->exclude = opd_keyset_union(opd_keyset_difference(scope->exclude, include), exclude);
   return OPD_OK;

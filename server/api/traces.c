@@ -87,7 +87,7 @@ static opd_status make_program(opd_request *request, opd_context *context, opd_t
   opd_registration *definition;
   opd_status status = opd_scope_check(&context->scope, err); /* its client may have gone */
   if (status == OPD_OK)
-    status = opd_shelf_add(&request->client->owner, NULL, program, false, &definition, err);
+    status = opd_shelf_add(&request->client->owner, NULL, program, OPD_PRIVATE, &definition, err);
   opd_program_release(program);
   OPD_TRY(status);
   *result = OPD_RECORD(&a, {"op", opd_value_string(definition->op->schema->name)},

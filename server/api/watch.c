@@ -49,6 +49,8 @@ static opd_status watch(opd_request *request, opd_context *context, opd_value *r
   opd_error *err = context->cx.err;
   opd_value *const *field = request->field;
   OPD_TRY_AT(opd_client_check_lasts(request->client, err), err, "watch");
+  if (!opd_user_has(opd_request_user(request), OPD_RIGHT_WATCH))
+    return opd_deny(err, OPD_RIGHT_WATCH, "watch: a guest may not see what others call");
   watcher w = {.cursor = opd_journal_end(),
                .began = opd_journal_now(),
                .pid = field[PID] ? field[PID]->integer : 0,
@@ -137,7 +139,7 @@ static opd_status read_watch(opd_request *request, opd_context *context, opd_val
   int64_t id = request->field[WATCH]->integer;
   int64_t wait_ms = request->field[WAIT_MS] ? request->field[WAIT_MS]->integer : 0;
   uint64_t began = opd_journal_now();
-  opd_answer a = {request->message.arena};
+  opd_answer a = {request->message.arena, .reader = &request->client->owner};
   opd_value calls = OPD_EMPTY_LIST;
   uint64_t lost;
   do {

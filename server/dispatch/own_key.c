@@ -3,6 +3,7 @@
 #include <ctype.h>
 
 #include "limit.h"
+#include "privacy.h"
 #include "runtime.h"
 
 typedef struct {
@@ -10,12 +11,13 @@ typedef struct {
   char name[OPD_MAX_LAYER_NAME + 1];
 } holder;
 
-static const opd_registration *holders[OPD_KEY_COUNT];
+static opd_registration *holders[OPD_KEY_COUNT];
 static size_t count;
 
 const opd_owner *opd_own_key_owner(opd_key key) {
   return holders[key] ? holders[key]->owner : NULL;
 }
+const opd_registration *opd_own_key_holder(opd_key key) { return holders[key]; }
 size_t opd_own_key_count(void) { return count; }
 
 opd_status opd_check_layer_name(const char *name, opd_error *err) {
@@ -31,10 +33,18 @@ opd_status opd_check_layer_name(const char *name, opd_error *err) {
                      OPD_MAX_LAYER_NAME, name);
 }
 
-static opd_status check_is_new(const char *name, opd_error *err) {
+/* Ends a key if `owner` may take its place, and says whether it did. */
+static bool displace(const opd_owner *owner, opd_key key) {
+  if (!holders[key] || !opd_privacy_displaces(opd_owner_user(owner), holders[key])) return false;
+  opd_registry_drop(holders[key]);
+  return true;
+}
+
+static opd_status claim_name(const opd_owner *owner, const char *name, opd_error *err) {
   OPD_TRY(opd_check_layer_name(name, err));
   opd_key key;
-  if (!opd_key_parse(name, strlen(name), &key) && !opd_device_parse(name)) return OPD_OK;
+  if (opd_key_parse(name, strlen(name), &key) ? displace(owner, key) : !opd_device_parse(name))
+    return OPD_OK;
   return opd_fail(err, OPD_ALREADY_EXISTS, "a key or device is already called '%s'", name);
 }
 
@@ -60,12 +70,19 @@ static opd_status hold(opd_owner *owner, opd_key key, opd_registration **out, op
 
 opd_status opd_own_key_create(opd_owner *owner, const char *name, opd_key above, bool for_everyone,
                               opd_registration **out, opd_error *err) {
-  OPD_TRY(check_is_new(name, err));
+  if (for_everyone)
+    OPD_TRY(opd_privacy_check_shared(opd_owner_user(owner), "a key for everyone", err));
   if (!opd_key_is_runtime(above))
     return opd_invalid(err, "%s has no priority; name a runtime key, such as Python",
                        opd_key_name(above));
+  OPD_TRY(claim_name(owner, name, err));
+  if (opd_key_is_own(above) && !holders[above])
+    return opd_invalid(err, "a key cannot be above the one whose name it takes");
   opd_key key;
-  if (!opd_key_create(name, above, &key)) return opd_past_limit(err, max_all_keys);
+  for (opd_key other = OPD_FIRST_OWN_KEY; !opd_key_create(name, above, &key); other++) {
+    if (!opd_key_is_own(other)) return opd_past_limit(err, max_all_keys);
+    if (other != above) displace(owner, other);
+  }
   opd_status status = hold(owner, key, out, err);
   if (status == OPD_OK)
     opd_scope_include_by_default(key, for_everyone);
@@ -76,7 +93,8 @@ opd_status opd_own_key_create(opd_owner *owner, const char *name, opd_key above,
 
 opd_status opd_own_key_name_backend(opd_owner *owner, const char *name, opd_key key,
                                     opd_registration **out, opd_error *err) {
-  OPD_TRY(check_is_new(name, err));
+  OPD_TRY(opd_privacy_check_shared(opd_owner_user(owner), "naming a backend", err));
+  OPD_TRY(claim_name(owner, name, err));
   if (!opd_key_is_private_backend(key))
     return opd_invalid(err, "expected a PrivateUse key, got %s", opd_key_name(key));
   if (holders[key])

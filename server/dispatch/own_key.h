@@ -10,7 +10,8 @@ opd_status opd_own_key_create(opd_owner *owner, const char *name, opd_key above,
 opd_status opd_own_key_name_backend(opd_owner *owner, const char *name, opd_key key,
                                     opd_registration **out, opd_error *err);
 
-const opd_owner *opd_own_key_owner(opd_key key); /* who created or named it, or NULL */
+const opd_owner *opd_own_key_owner(opd_key key);         /* who created or named it, or NULL */
+const opd_registration *opd_own_key_holder(opd_key key); /* what does, or NULL */
 size_t opd_own_key_count(void);
 
 /* Refuses what can't be the name of a key, a backend or a mode. */

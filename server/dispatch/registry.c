@@ -7,6 +7,7 @@
 #include "catalog.h"
 #include "limit.h"
 #include "own_key.h"
+#include "privacy.h"
 #include "runtime.h"
 #include "table.h"
 
@@ -60,7 +61,11 @@ static opd_status new_registration(opd_owner *owner, size_t size, opd_registrati
     return opd_past_limit(err, max_registrations);
   *out = calloc(1, size);
   if (!*out) return opd_no_memory(err);
-  **out = (opd_registration){.refs = 1, .id = ++last_id, .built_in = built_in, .owner = owner};
+  **out = (opd_registration){.refs = 1,
+                             .id = ++last_id,
+                             .built_in = built_in,
+                             .user = opd_owner_user(owner),
+                             .owner = owner};
   return OPD_OK;
 }
 
@@ -146,6 +151,7 @@ static opd_status operator_for(const opd_owner *owner, opd_schema *schema, bool 
   if (opd_catalog_is_aten(schema->name) && owner != &daemon_owner)
     return opd_fail(err, OPD_PERMISSION_DENIED, "%s: the namespace 'aten' is the daemon's",
                     schema->name);
+  OPD_TRY(opd_privacy_claim_operator(opd_owner_user(owner), schema->name, err));
   OPD_TRY(opd_catalog_enter(schema, out, err));
   if (strcmp((*out)->schema->text, schema->text) == 0) return OPD_OK;
   return opd_fail(err, OPD_ALREADY_EXISTS, "%s: already defined as %s", schema->name,
@@ -164,6 +170,7 @@ static opd_status define(opd_owner *owner, opd_bytes text, bool is_program, opd_
     free(added);
     return status;
   }
+  added->op->family->user = added->user;
   install(added);
   *out = added;
   return OPD_OK;
@@ -189,7 +196,8 @@ opd_status opd_registry_define_program(opd_owner *owner, opd_bytes text, const o
     free(made);
     return status;
   }
-  *made = (opd_registration){.refs = 1, .built_in = true, .op = (*out)->op, .key = OPD_KEY_Program};
+  *made = (opd_registration){
+      .refs = 1, .built_in = true, .user = (*out)->user, .op = (*out)->op, .key = OPD_KEY_Program};
   take_kernel(made, body);
   made->op->body = made;
   return OPD_OK;
@@ -234,6 +242,7 @@ opd_status opd_registry_add(opd_owner *owner, const opd_proposal *proposal, opd_
     OPD_TRY(opd_operator_schema_at(op, proposal->key, &schema, err));
     OPD_TRY(opd_schema_check_kernel(schema, proposal->kernel, err));
   }
+  OPD_TRY_AT(opd_privacy_check_proposal(opd_owner_user(owner), proposal, err), err, "%s", name);
   const char *why =
       proposal->override || owner == &daemon_owner ? NULL : why_override(owner, proposal);
   if (why)

@@ -70,6 +70,8 @@ struct opd_registration {
   int refs;
   int64_t id; /* higher for a newer one; clients see it only if `built_in` is false */
   bool built_in;
+  bool is_published;         /* of a program's body: every user may run it */
+  opd_user user;             /* who made it */
   opd_owner *owner;          /* NULL once it is removed */
   opd_operator *op;          /* NULL for a fallback */
   opd_key key;               /* Undefined for a definition */
@@ -114,6 +116,7 @@ typedef struct opd_family {
   opd_map_node by_name;
   TAILQ_HEAD(, opd_operator) overloads;
   size_t count;
+  opd_user user; /* who last defined one */
   char name[];
 } opd_family;
 

@@ -5,6 +5,7 @@
 
 #include "keyset.h"
 #include "opd/kernel.h"
+#include "rights.h"
 
 /* Why some work must stop. Whoever starts the work sets this, and the work looks now and then. */
 typedef struct {
@@ -36,6 +37,7 @@ typedef struct {
   const opd_layer_stack *ruled;  /* the level that the innermost batching rule serves */
   opd_dtype autocast;            /* what AutocastCPU casts to */
   bool may_not_draw; /* a vmap around it would give wrong samples if it drew random numbers */
+  opd_user user;     /* whose call it is; see Note [Confined users] */
   const struct opd_identity *caller; /* the client that made the outermost call */
   struct opd_entry *entry;           /* the journal's for the innermost call, if it is watched */
 } opd_scope;

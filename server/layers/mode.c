@@ -5,6 +5,7 @@
 #include "call.h"
 #include "cpu_fallback.h"
 #include "own_key.h"
+#include "privacy.h"
 
 typedef struct {
   opd_registration held;
@@ -51,8 +52,11 @@ opd_status opd_mode_create(opd_owner *owner, const char *name, opd_registration 
                            opd_error *err) {
   OPD_TRY(opd_check_layer_name(name, err));
   size_t len = strlen(name);
-  if (opd_map_find_name(&modes, name, len))
+  opd_map_node *taken = opd_map_find_name(&modes, name, len);
+  opd_registration *old = taken ? &OPD_CONTAINER(taken, mode, by_name)->held : NULL;
+  if (old && !opd_privacy_displaces(opd_owner_user(owner), old))
     return opd_fail(err, OPD_ALREADY_EXISTS, "a mode is already called '%s'", name);
+  if (old) opd_registry_drop(old);
   OPD_TRY(opd_registry_hold(owner, sizeof(mode), end_mode, out, err));
   mode *m = (mode *)*out;
   opd_map_add_name(&modes, &m->by_name, memcpy(m->name, name, len + 1), len);

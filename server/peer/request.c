@@ -100,7 +100,10 @@ static void execute(opd_request *request) {
   opd_scope scope = request->parent ? request->parent->call->scope
                                     : opd_scope_default(NULL, &request->client->generator);
   scope.stop = &request->stop;
-  if (!request->parent) scope.caller = &request->client->owner.identity;
+  if (!request->parent) {
+    scope.caller = &request->client->owner.identity;
+    scope.user = scope.caller->process.user;
+  }
   opd_keyset_pin(&request->pinned, scope.include);
   opd_context context = opd_context_make(&scope, &err);
   opd_value result = opd_value_none();

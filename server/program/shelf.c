@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "limit.h"
+#include "privacy.h"
 
 static opd_owner published = {TAILQ_HEAD_INITIALIZER(published.registrations)};
 
@@ -29,14 +30,20 @@ static opd_status find(const char *name, opd_operator **out, opd_error *err) {
   return opd_fail(err, OPD_NOT_FOUND, "unknown program '%.200s'", name);
 }
 
-opd_status opd_shelf_find(const char *name, opd_program **out, opd_error *err) {
+opd_status opd_shelf_find(opd_user user, const char *name, opd_program **out, opd_error *err) {
   opd_operator *op;
   OPD_TRY(find(name, &op, err));
+  OPD_TRY(opd_privacy_check_use(user, op->body, "program", op->schema->name, err));
   *out = opd_program_of(op->body);
   return OPD_OK;
 }
 
-opd_status opd_shelf_check_name(const char *name, bool replace, opd_error *err) {
+static opd_status check_may_unpublish(opd_user user, const opd_operator *op, opd_error *err) {
+  if (opd_user_reaches(user, definition_of(op)->user, OPD_RIGHT_REPLACE)) return OPD_OK;
+  return opd_deny(err, OPD_RIGHT_REPLACE, "another user published %s", op->schema->name);
+}
+
+opd_status opd_shelf_check_name(opd_user user, const char *name, opd_shelving how, opd_error *err) {
   size_t len = 0;
   while (isalnum((unsigned char)name[len]) || name[len] == '_') len++;
   if (len > OPD_MAX_PROGRAM_NAME)
@@ -49,18 +56,21 @@ opd_status opd_shelf_check_name(const char *name, bool replace, opd_error *err) 
                        "letter, got '%.200s'",
                        OPD_MAX_PROGRAM_NAME, name);
   opd_operator *op;
-  if (find(name, &op, err) != OPD_OK || (replace && opd_shelf_is_published(op))) return OPD_OK;
+  if (find(name, &op, err) != OPD_OK) return OPD_OK;
+  if (opd_shelf_is_published(op) && how == OPD_REPLACING) return check_may_unpublish(user, op, err);
+  if (opd_privacy_displaces(user, definition_of(op))) return OPD_OK;
   return opd_fail(
       err, OPD_ALREADY_EXISTS, "a program is already called '%s'; %s", name,
       opd_shelf_is_published(op) ? "'replace' takes its place" : "it is a client's own");
 }
 
-opd_status opd_shelf_unpublish(const char *name, opd_error *err) {
+opd_status opd_shelf_unpublish(opd_user user, const char *name, opd_error *err) {
   opd_operator *op;
   OPD_TRY(find(name, &op, err));
   if (!opd_shelf_is_published(op))
     return opd_fail(err, OPD_PERMISSION_DENIED, "%s is not published; it ends by `unregister`",
                     op->schema->name);
+  OPD_TRY(check_may_unpublish(user, op, err));
   opd_registry_drop(definition_of(op));
   return OPD_OK;
 }
@@ -78,12 +88,12 @@ static opd_status define(opd_owner *owner, const char *name, const char *text, o
   return opd_registry_define_program(owner, opd_value_string(text).string, &body, definition, err);
 }
 
-opd_status opd_shelf_add(opd_owner *owner, const char *name, opd_program *program, bool replace,
+opd_status opd_shelf_add(opd_owner *owner, const char *name, opd_program *program, opd_shelving how,
                          opd_registration **definition, opd_error *err) {
   static int64_t unnamed;
   char picked[24];
   if (name) {
-    OPD_TRY(opd_shelf_check_name(name, replace && !owner, err));
+    OPD_TRY(opd_shelf_check_name(opd_owner_user(owner), name, how, err));
   } else {
     (void)snprintf(picked, sizeof picked, "_%" PRId64, ++unnamed);
     name = picked;
@@ -91,7 +101,11 @@ opd_status opd_shelf_add(opd_owner *owner, const char *name, opd_program *progra
   char *text;
   if (asprintf(&text, OPD_PROGRAM_NAMESPACE "%s%s", name, opd_program_code(program)->signature) < 0)
     return opd_no_memory(err);
-  opd_status status = define(owner ? owner : &published, name, text, program, definition, err);
+  opd_status status =
+      define(how == OPD_PRIVATE ? owner : &published, name, text, program, definition, err);
   free(text);
-  return status;
+  if (status != OPD_OK || how == OPD_PRIVATE) return status;
+  (*definition)->user = opd_owner_user(owner);
+  (*definition)->op->body->is_published = true;
+  return OPD_OK;
 }

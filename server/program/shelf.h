@@ -5,14 +5,16 @@
 
 #include "program.h"
 
-/* With no `owner` it is published. With no `name` one is picked. The shelf takes a reference. */
-opd_status opd_shelf_add(opd_owner *owner, const char *name, opd_program *program, bool replace,
+typedef enum { OPD_PRIVATE, OPD_PUBLISHED, OPD_REPLACING } opd_shelving;
+
+/* With no `name` one is picked. The shelf takes a reference. */
+opd_status opd_shelf_add(opd_owner *owner, const char *name, opd_program *program, opd_shelving how,
                          opd_registration **definition, opd_error *err);
 /* What opd_shelf_add would say of the name now, so that a refusal need not wait for the weights. */
-opd_status opd_shelf_check_name(const char *name, bool replace, opd_error *err);
-opd_status opd_shelf_unpublish(const char *name, opd_error *err);
+opd_status opd_shelf_check_name(opd_user user, const char *name, opd_shelving how, opd_error *err);
+opd_status opd_shelf_unpublish(opd_user user, const char *name, opd_error *err);
 
-opd_status opd_shelf_find(const char *name, opd_program **out,
+opd_status opd_shelf_find(opd_user user, const char *name, opd_program **out,
                           opd_error *err); /* not a reference */
 bool opd_shelf_is_published(const opd_operator *op);
 size_t opd_shelf_published_count(void);
