@@ -10,6 +10,7 @@ import ctypes
 import mmap
 import os
 import random
+import resource
 import signal
 import time
 import traceback
@@ -29,6 +30,12 @@ PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36
 
 def shared_counters(count: int) -> memoryview:
     return memoryview(mmap.mmap(-1, 8 * count)).cast("q")
+
+
+def cpu_seconds() -> float:
+    """Of this process, and of the children that it has waited for."""
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.process_time() + children.ru_utime + children.ru_stime
 
 
 class Tally:
@@ -56,7 +63,7 @@ class Member:
 
 
 class Crew:
-    """`callers` for each wire, and every host. `busy` is the share of its time that each works."""
+    """`callers` for each wire, and every host. `busy` is the share of a core for each caller."""
 
     def __init__(self, daemon: Subject, chance: random.Random, callers: int, busy: float = 1):
         self._daemon = daemon
@@ -187,9 +194,10 @@ class Crew:
                 caller = Caller(peer, self._daemon.socket, chance)
                 peer.ask("allocate", id=100, dtype="float32", shape=[1000])  # left for the daemon
                 for step in chance.choices(caller.local + caller.remote, k=chance.randint(1, 60)):
-                    began = time.monotonic()
+                    began, spent = time.monotonic(), cpu_seconds()
                     self._take(step, step in caller.remote, member.tally)
-                    time.sleep(min((time.monotonic() - began) * (1 / self._busy - 1), 1))
+                    due = began + (cpu_seconds() - spent) / self._busy
+                    time.sleep(max(0, due - time.monotonic()))
 
     def _take(self, step: Callable[[], None], needs_host: bool, tally: Tally) -> None:
         """See Note [Excuses]."""

@@ -1,17 +1,17 @@
 """Mixed load at a steady pace, with clients that come and go, while the daemon's memory is read."""
 
-import os
 import random
 import statistics
 import time
 from argparse import Namespace
 
 from bench.report import Report, megabytes
-from soak.crew import Crew
+from soak.crew import Crew, cpu_seconds
 from soak.rig import WIRES, Subject
 
 CALLERS = 2
-CORES = 0.5
+CORES = 0.25
+"""For the callers. The daemon and the hosts take about as much again."""
 SAMPLE_SECONDS = 0.1
 SAMPLES_BETWEEN_KILLS = 10
 STRETCHES = 5
@@ -23,7 +23,7 @@ TOLERANCE = 0.05
 def run(options: Namespace, report: Report) -> None:
     chance = random.Random(options.seed)
     samples: list[int] = []
-    began = os.times()
+    began, spent = time.monotonic(), cpu_seconds()
     with Subject(options.opd, "--threads", 2) as daemon:
         with Crew(daemon, chance, CALLERS, busy=CORES / (CALLERS * len(WIRES))) as crew:
             crew.settle()
@@ -37,8 +37,7 @@ def run(options: Namespace, report: Report) -> None:
                 samples.append(daemon.resident())
             crew.settle()
         left = daemon.leftovers()
-    ended = os.times()
-    cores = (sum(ended[:4]) - sum(began[:4])) / (ended.elapsed - began.elapsed)
+    cores = (cpu_seconds() - spent) / (time.monotonic() - began)
     right, connections = crew.total(lambda t: t.right), crew.total(lambda t: t.connections)
     report.target(
         "load: no wrong answer or daemon exit",
