@@ -10,6 +10,9 @@
 
 enum { SHORT_CHAIN = 4, FIRST_BITS = 4, SPLITS_PER_ADD = 8 };
 
+/* An emptied map keeps only a small table, so that one busy moment costs an idle client nothing. */
+enum { KEPT_BITS = 7 };
+
 static uint64_t mix(uint64_t x) {
   x = (x ^ (x >> 32)) * 0x9e3779b97f4a7c15U;
   return (x ^ (x >> 29)) * 0xbf58476d1ce4e5b9U;
@@ -106,7 +109,7 @@ void opd_map_remove(opd_map *map, opd_map_node *node) {
   opd_map_node **link = bucket(map, node->id, node->name);
   while (*link != node) link = &(*link)->next;
   *link = node->next;
-  map->count--;
+  if (!--map->count && map->bits > KEPT_BITS) opd_map_clear(map);
 }
 
 opd_map_node *opd_map_seek(const opd_map *map, size_t *place) {

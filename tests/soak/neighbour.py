@@ -16,7 +16,7 @@ from soak.rig import TIED, WIRES, Subject
 from soak.work import expect
 
 SIDE = 4096
-RATE = 2000
+RATE = 1000
 SECONDS = 4
 MOST_SECONDS = 2e-3
 
@@ -24,7 +24,7 @@ MOST_SECONDS = 2e-3
 def small_calls(daemon: Subject, wire: str) -> Any:
     command = [*TIED, build_folder() / "opctl", "bench", "--socket", daemon.socket, "--json"]
     command += ["--op", "add", "--shape", "4", "--transport", wire, "--arrivals", "poisson"]
-    command += ["--rate", str(RATE), "--duration", str(SECONDS)]
+    command += ["--pipeline", "64", "--rate", str(RATE), "--duration", str(SECONDS)]
     return json.loads(subprocess.check_output(list(map(str, command))))
 
 

@@ -60,7 +60,7 @@ class Crowded:
                 peer.result(request)
 
     def _latency(self, *words: str) -> float:
-        program = build_folder() / "tests/bench/bench_calls"
+        program = build_folder() / "bench_calls"
         socket = f"OPD_SOCKET={self._daemon.socket}"
         return program_figure(*TIED, "env", socket, program, *words) / 1e9
 

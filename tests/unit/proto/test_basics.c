@@ -89,6 +89,22 @@ static void a_map_agrees_with_an_array(void **state) {
   opd_map_clear(&map);
 }
 
+static void an_emptied_map_gives_a_large_table_back(void **state) {
+  (void)state;
+  enum { COUNT = 2100 };
+  static opd_map_node nodes[COUNT];
+  opd_map map = {0};
+  for (int round = 0; round < 2; round++) {
+    for (int i = 0; i < COUNT; i++) opd_map_add(&map, &nodes[i], i);
+    for (opd_map_node *node = opd_map_next(&map, NULL), *next; node; node = next) {
+      next = opd_map_next(&map, node);
+      opd_map_remove(&map, node);
+    }
+    assert_int_equal(map.count, 0);
+    assert_null(map.buckets);
+  }
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(a_long_message_keeps_its_start_and_its_end),
@@ -96,6 +112,7 @@ int main(void) {
       cmocka_unit_test(every_half_survives_widening_and_ties_go_to_even),
       cmocka_unit_test(a_tensor_stays_inside_its_storage),
       cmocka_unit_test(a_map_agrees_with_an_array),
+      cmocka_unit_test(an_emptied_map_gives_a_large_table_back),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }
