@@ -34,6 +34,7 @@ enum {
 typedef struct block {
   opd_storage storage; /* first, so that a storage is its block */
   opd_allocator *owner;
+  opd_account *account; /* or NULL */
   char *base, *data;
   size_t length; /* from `base` */
   size_t size_class;
@@ -53,6 +54,27 @@ struct opd_allocator {
   LIST_HEAD(, block) by_class[CLASS_COUNT];
 };
 
+struct opd_account {
+  size_t refs; /* its holder's, and one for each storage */
+  size_t used;
+};
+
+opd_account *opd_account_open(void) {
+  opd_account *account = malloc(sizeof *account);
+  if (account) *account = (opd_account){.refs = 1};
+  return account;
+}
+
+void opd_account_close(opd_account *account) {
+  if (--account->refs == 0) free(account);
+}
+
+size_t opd_account_used(const opd_account *account) { return account->used; }
+
+static size_t room_in(const opd_allocator *a) {
+  return a->used < a->limit ? a->limit - a->used : 0;
+}
+
 static size_t least(size_t a, size_t b) { return a < b ? a : b; }
 
 /* The class of a size, and how many bytes a block of that class has room for. */
@@ -67,6 +89,10 @@ static void file_block(opd_storage *storage) {
   block *b = (block *)storage;
   opd_allocator *a = b->owner;
   a->used -= storage->size;
+  if (b->account) {
+    b->account->used -= storage->size;
+    opd_account_close(b->account);
+  }
   a->cached += b->length;
   LIST_INSERT_HEAD(&a->by_class[b->size_class], b, by_class);
   TAILQ_INSERT_TAIL(&a->by_age, b, by_age);
@@ -132,22 +158,38 @@ static block *new_block(opd_allocator *a, size_t size_class, size_t capacity) {
 /* See Note [A bounded cache]. */
 static block *take_fresh(opd_allocator *a, size_t size, size_t size_class, size_t capacity) {
   size_t keep = a->cached > ALLOWANCE + capacity ? a->cached - capacity : ALLOWANCE;
-  shed_to(a, least(keep, a->limit - a->used - size));
+  shed_to(a, least(keep, room_in(a) - least(room_in(a), size)));
   block *b = new_block(a, size_class, capacity);
   if (b) return b;
   shed_to(a, 0);
   return new_block(a, size_class, capacity);
 }
 
-opd_status opd_allocator_take(opd_allocator *allocator, size_t size, opd_storage **out,
-                              opd_error *err) {
-  if (size > allocator->limit - allocator->used) {
+static opd_status check_room(const opd_allocator *a, const opd_account *account, size_t size,
+                             opd_error *err) {
+  if (size > room_in(a) &&
+      (!account || size > OPD_FEW_BYTES || account->used + size > OPD_FEW_BYTES)) {
     opd_limit_refuse(
-        err, allocator->row, OPD_RESOURCE_EXHAUSTED,
+        err, a->row, OPD_RESOURCE_EXHAUSTED,
         "out of memory: %zu bytes more, with %zu in use, would pass the limit of %zu bytes", size,
-        allocator->used, allocator->limit);
+        a->used, a->limit);
     return OPD_RESOURCE_EXHAUSTED;
   }
+  if (!account || size <= opd_limit.max_client_memory - account->used) return OPD_OK;
+  return opd_refuse(err, max_client_memory, OPD_RESOURCE_EXHAUSTED,
+                    "out of memory: %zu bytes more, with %zu in use by this client, would pass "
+                    "its share of --max-memory, %zu bytes",
+                    size, account->used, opd_limit.max_client_memory);
+}
+
+opd_status opd_allocator_take(opd_allocator *allocator, size_t size, opd_storage **out,
+                              opd_error *err) {
+  return opd_allocator_charge(allocator, NULL, size, out, err);
+}
+
+opd_status opd_allocator_charge(opd_allocator *allocator, opd_account *account, size_t size,
+                                opd_storage **out, opd_error *err) {
+  OPD_TRY(check_room(allocator, account, size, err));
   if (size > INT64_MAX / 2) return opd_no_memory(err);
   size_t capacity;
   size_t size_class = classify(size + RED_ZONE, &capacity);
@@ -164,6 +206,11 @@ opd_status opd_allocator_take(opd_allocator *allocator, size_t size, opd_storage
   ASAN_UNPOISON_MEMORY_REGION(b->data, size);
   b->storage = (opd_storage){.refs = 1, .data = b->data, .size = size, .destroy = file_block};
   allocator->used += size;
+  b->account = account;
+  if (account) {
+    account->refs++;
+    account->used += size;
+  }
   *out = &b->storage;
   return OPD_OK;
 }

@@ -17,6 +17,18 @@ void opd_allocator_free(opd_allocator *allocator); /* after all its storages; NU
 opd_status opd_allocator_take(opd_allocator *allocator, size_t size, opd_storage **out,
                               opd_error *err);
 
+/* Who pays for some storages, within --max-client-memory. It lasts until its holder has closed it
+ * and the last of them has gone. */
+typedef struct opd_account opd_account;
+opd_account *opd_account_open(void); /* NULL if memory ran out */
+void opd_account_close(opd_account *account);
+size_t opd_account_used(const opd_account *account);
+
+/* Like opd_allocator_take, and charges `account`, unless that is NULL. The allocator's limit is
+ * then a total: see Note [Totals]. */
+opd_status opd_allocator_charge(opd_allocator *allocator, opd_account *account, size_t size,
+                                opd_storage **out, opd_error *err);
+
 /* The sum of the sizes of its live storages. */
 size_t opd_allocator_used(const opd_allocator *allocator);
 

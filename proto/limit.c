@@ -30,6 +30,10 @@ void opd_limits_fit(size_t memory) {
     else if (*row->value > row->most)
       *row->value = memory / 16 * (SIZE_MAX - *row->value);
   }
+  /* A host reads nothing while its kernel runs. */
+  size_t usual = opd_limit_rows[OPD_LIMIT_stall_timeout].usual;
+  if (opd_limit.stall_timeout == usual && usual < 2 * opd_limit.kernel_timeout)
+    opd_limit.stall_timeout = 2 * opd_limit.kernel_timeout;
 }
 
 void opd_limit_refuse(opd_error *err, const opd_limit_row *row, opd_status code, const char *format,

@@ -39,6 +39,12 @@ typedef struct {
 opd_status opd_rpc_read(opd_rpc_reader *reader, opd_bytes *input, opd_message *out, opd_error *err);
 void opd_rpc_reader_clear(opd_rpc_reader *reader);
 
+/* The bytes that it holds of a message that has not come whole. */
+static inline size_t opd_rpc_held(const opd_rpc_reader *reader) { return reader->at.held_len; }
+
+/* Frees those, and will pass over the rest of that message. `out` is as after a failed read. */
+void opd_rpc_abandon(opd_rpc_reader *reader, opd_message *out);
+
 /* Writing */
 
 /* Queues a whole message or, if memory runs out, none of it. Its arena is not used. INTS go as an

@@ -197,6 +197,25 @@ static void identify_refused(opd_rpc_reader *reader, opd_bytes piece, opd_messag
     out->method = method.root.string;
 }
 
+static void discard(opd_rpc_reader *reader, opd_bytes piece, opd_message *out) {
+  identify_refused(reader, piece, out);
+  drop_held(&reader->at);
+  reader->at.discarding = true;
+}
+
+void opd_rpc_abandon(opd_rpc_reader *reader, opd_message *out) {
+  *out = (opd_message){.type = OPD_NO_MESSAGE};
+  discard(reader, (opd_bytes){"", 0}, out);
+}
+
+/* Moves the method of a refused message out of the bytes that are about to be freed. */
+static void keep_method(opd_rpc_reader *reader, opd_message *out) {
+  size_t len = out->method.len < sizeof reader->head ? out->method.len : 0;
+  if (len) memcpy(reader->head, out->method.at, len);
+  reader->head[len] = '\0';
+  out->method = (opd_bytes){reader->head, len};
+}
+
 /* The map in `params`, an empty one if there is nothing in it, or else None. */
 static opd_value fields_of(const opd_value *params) {
   if (params->kind == OPD_VALUE_NONE) return opd_value_map(NULL, 0); /* Go's empty slice */
@@ -205,21 +224,30 @@ static opd_value fields_of(const opd_value *params) {
   return params->list.at->kind == OPD_VALUE_MAP ? *params->list.at : opd_value_none();
 }
 
-static opd_status open_envelope(const opd_unpacked *whole, opd_message *out, opd_error *err) {
+static bool is_name(const opd_value *value) {
+  return value->kind == OPD_VALUE_STRING || value->kind == OPD_VALUE_BYTES;
+}
+
+static opd_status open_envelope(opd_rpc_reader *reader, const opd_unpacked *whole, opd_message *out,
+                                opd_error *err) {
   opd_list parts = whole->root.list;
   out->size = whole->size + whole->objects * sizeof(opd_value);
   if (parts.len >= 2) identify(&parts.at[0], &parts.at[1], out);
-  if (out->type == OPD_NO_MESSAGE || parts.len != (out->type == OPD_NOTIFICATION ? 3 : 4))
+  size_t method = out->type == OPD_NOTIFICATION ? 1 : 2;
+  if (out->type == OPD_NO_MESSAGE || parts.len != method + 2) {
+    if (method < parts.len && is_name(&parts.at[method])) out->method = parts.at[method].string;
+    keep_method(reader, out);
     return opd_invalid(err,
                        "not msgpack-RPC: expected [0, id, method, params], "
                        "[1, id, error, result] or [2, method, params]");
+  }
   const opd_value *last = &parts.at[parts.len - 1];
   if (out->type == OPD_RESPONSE) {
     out->error = last[-1];
     out->body = *last;
     return OPD_OK;
   }
-  if (last[-1].kind != OPD_VALUE_STRING && last[-1].kind != OPD_VALUE_BYTES)
+  if (!is_name(&last[-1]))
     return opd_invalid(err, "the method: expected a string, got %s",
                        opd_value_kind_name(last[-1].kind));
   out->method = last[-1].string;
@@ -241,10 +269,12 @@ static opd_status decode(opd_rpc_reader *reader, opd_bytes piece, opd_message *o
     identify_refused(reader, piece, out);
     return opd_no_memory(err);
   }
-  OPD_TRY(open_envelope(&whole, out, err));
+  OPD_TRY(open_envelope(reader, &whole, out, err));
   at->held = NULL;
+  opd_message refused = *out;
+  keep_method(reader, &refused);
   opd_status status = in_pieces ? opd_arena_defer(out->arena, free, bytes, err) : OPD_OK;
-  if (status != OPD_OK) out->method = (opd_bytes){0}; /* it lay in those bytes */
+  if (status != OPD_OK) *out = refused;
   return status;
 }
 
@@ -275,11 +305,7 @@ static opd_status scan_and_decode(opd_rpc_reader *reader, opd_bytes *input, opd_
 
   if (status == OPD_OK && !at->discarding && !is_complete(at) && !hold(at, piece.at, piece.len))
     status = opd_no_memory(err);
-  if (status != OPD_OK) {
-    identify_refused(reader, piece, out);
-    drop_held(at);
-    at->discarding = true;
-  }
+  if (status != OPD_OK) discard(reader, piece, out);
   if (!is_complete(at)) return status;
   if (!at->discarding) status = decode(reader, piece, out, err);
   opd_rpc_reader_clear(reader);
@@ -295,7 +321,7 @@ opd_status opd_rpc_read(opd_rpc_reader *reader, opd_bytes *input, opd_message *o
   opd_status status;
   if (out->arena) {
     *input = (opd_bytes){input->at + whole.size, input->len - whole.size};
-    status = open_envelope(&whole, out, err);
+    status = open_envelope(reader, &whole, out, err);
   } else {
     status = scan_and_decode(reader, input, out, err);
   }

@@ -41,6 +41,8 @@ static void empty(void *arg) {
   *ending = (store){0};
 }
 
+void opd_spare_trim(void) { empty(&own); }
+
 static void make_key(void) { has_thread_end = pthread_key_create(&thread_end, empty) == 0; }
 
 static bool watch_thread(void) {

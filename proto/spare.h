@@ -16,4 +16,7 @@ void *opd_spare_take_zeroed(size_t size);
 /* Ends a block that was taken with this `size`. NULL is fine. */
 void opd_spare_give(void *block, size_t size);
 
+/* Frees the blocks that this thread keeps. */
+void opd_spare_trim(void);
+
 #endif

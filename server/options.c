@@ -130,7 +130,7 @@ static const struct {
 enum { FLAG_COUNT = sizeof flags / sizeof *flags };
 enum { HELP = 'h', VERSION = 256, FIRST_FLAG, FIRST_LIMIT = FIRST_FLAG + FLAG_COUNT };
 
-enum { COLUMN = 31 };
+enum { COLUMN = 34 };
 
 static void print_flag(const char *name, const char *unit, const char *help) {
   printf("  --%s %-*s", name, COLUMN - 5 - (int)strlen(name), unit);
@@ -216,6 +216,8 @@ static void fit_descriptors(bool has_tcp) {
     if (opd_limit.max_strangers > room / 4) opd_limit.max_strangers = room / 4 + 1;
     if (room > opd_limit.max_strangers) room -= opd_limit.max_strangers;
   }
+  if (opd_limit.max_all_passed > room / 4) opd_limit.max_all_passed = room / 4;
+  room -= opd_limit.max_all_passed;
   if (opd_limit.max_connections > room) opd_limit.max_connections = room;
 }
 

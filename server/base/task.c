@@ -5,7 +5,6 @@
 #include <uv.h>
 
 #include "coroutine.h"
-#include "limit.h"
 
 enum { SLICE_NS = 400000, INPUT_NS = 1000000, MAX_SPARES = 64, STARTS_PER_LOOK = 4 };
 
@@ -66,7 +65,6 @@ static void resume(opd_chore *turn) {
 
 opd_status opd_task_new(opd_share *share, void (*run)(void *arg), void *arg, opd_task **out,
                         opd_error *err) {
-  if (live_count >= opd_limit.max_running) return opd_past_limit(err, max_running);
   opd_task *task = take_spare();
   if (!task) {
     task = malloc(sizeof *task);

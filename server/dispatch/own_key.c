@@ -68,6 +68,13 @@ static opd_status hold(opd_owner *owner, opd_key key, opd_registration **out, op
   return OPD_OK;
 }
 
+static size_t keys_of(const opd_owner *owner) {
+  size_t keys = 0;
+  for (opd_key key = OPD_FIRST_OWN_KEY; key < OPD_FIRST_OWN_KEY + OPD_MAX_OWN_KEYS; key++)
+    keys += opd_own_key_owner(key) == owner;
+  return keys;
+}
+
 opd_status opd_own_key_create(opd_owner *owner, const char *name, opd_key above, bool for_everyone,
                               opd_registration **out, opd_error *err) {
   if (for_everyone)
@@ -75,6 +82,7 @@ opd_status opd_own_key_create(opd_owner *owner, const char *name, opd_key above,
   if (!opd_key_is_runtime(above))
     return opd_invalid(err, "%s has no priority; name a runtime key, such as Python",
                        opd_key_name(above));
+  if (keys_of(owner) >= opd_limit.max_keys) return opd_past_limit(err, max_keys);
   OPD_TRY(claim_name(owner, name, err));
   if (opd_key_is_own(above) && !holders[above])
     return opd_invalid(err, "a key cannot be above the one whose name it takes");

@@ -54,11 +54,18 @@ const opd_table *opd_operator_refresh(const opd_operator *op) {
   return &op->table;
 }
 
+/* True if a total has no room for one more of this owner's. See Note [Totals]. */
+static bool is_crowded(const opd_owner *owner, size_t total, size_t limit) {
+  return owner != &daemon_owner && opd_crowds(total + 1, limit, owner->count + 1, OPD_FEW_ITEMS);
+}
+
 static opd_status new_registration(opd_owner *owner, size_t size, opd_registration **out,
                                    opd_error *err) {
   bool built_in = owner == &daemon_owner;
   if (!built_in && owner->count >= opd_limit.max_registrations)
     return opd_past_limit(err, max_registrations);
+  if (is_crowded(owner, registrations.count, opd_limit.max_all_registrations))
+    return opd_past_limit(err, max_all_registrations);
   *out = calloc(1, size);
   if (!*out) return opd_no_memory(err);
   **out = (opd_registration){.refs = 1,
@@ -151,6 +158,9 @@ static opd_status operator_for(const opd_owner *owner, opd_schema *schema, bool 
   if (opd_catalog_is_aten(schema->name) && owner != &daemon_owner)
     return opd_fail(err, OPD_PERMISSION_DENIED, "%s: the namespace 'aten' is the daemon's",
                     schema->name);
+  if (is_crowded(owner, opd_registry_operator_count(), opd_limit.max_operators) &&
+      opd_registry_find(schema->name, out, err) != OPD_OK)
+    return opd_past_limit(err, max_operators);
   OPD_TRY(opd_privacy_claim_operator(opd_owner_user(owner), schema->name, err));
   OPD_TRY(opd_catalog_enter(schema, out, err));
   if (strcmp((*out)->schema->text, schema->text) == 0) return OPD_OK;

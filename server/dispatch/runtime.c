@@ -7,6 +7,7 @@
 #include "limit.h"
 #include "pace.h"
 #include "pool.h"
+#include "spare.h"
 #include "task.h"
 
 static opd_allocator *tensors;
@@ -34,7 +35,11 @@ void opd_runtime_end(void) {
 
 int opd_runtime_threads(void) { return thread_count; }
 size_t opd_runtime_tensor_bytes(void) { return opd_allocator_used(tensors); }
-bool opd_runtime_trim(void) { return opd_allocator_trim(tensors) || opd_allocator_trim(snapshots); }
+
+bool opd_runtime_trim(void) {
+  opd_spare_trim();
+  return opd_allocator_trim(tensors) || opd_allocator_trim(snapshots);
+}
 
 opd_scope opd_scope_default(const opd_stop *stop, opd_generator *generator) {
   opd_keyset include =
@@ -53,7 +58,7 @@ opd_status opd_scope_check(const opd_scope *scope, opd_error *err) {
 }
 
 opd_status opd_context_allocate(opd_ctx *cx, size_t size, opd_storage **out) {
-  return opd_allocator_take(tensors, size, out, cx->err);
+  return opd_allocator_charge(tensors, ((opd_context *)cx)->scope.account, size, out, cx->err);
 }
 
 opd_status opd_generator_prepare(opd_generator *generator, opd_error *err) {

@@ -40,6 +40,7 @@ typedef struct {
   opd_user user;     /* whose call it is; see Note [Confined users] */
   const struct opd_identity *caller; /* the client that made the outermost call */
   struct opd_entry *entry;           /* the journal's for the innermost call, if it is watched */
+  struct opd_account *account;       /* of the client whose request this is, or NULL */
 } opd_scope;
 
 /* The daemon's form of a context. `cx` is first, so that it converts to this. */

@@ -4,6 +4,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "limit.h"
 #include "linger.h"
 
 /* A descriptor is looked for behind more wake-ups than a socket holds, but not behind a flood. */
@@ -18,8 +19,9 @@ static void send_byte(const opd_channel *channel, char byte) {
 
 static opd_status map_ring(opd_channel *channel, int order, int fd, opd_error *err) {
   if (order < OPD_RING_MIN_ORDER || order > OPD_RING_MAX_ORDER)
-    return opd_invalid(err, "expected an order from %d to %d in the second byte",
-                       OPD_RING_MIN_ORDER, OPD_RING_MAX_ORDER);
+    return opd_refuse(err, max_ring, OPD_INVALID_ARGUMENT,
+                      "expected an order from %d to %d in the second byte", OPD_RING_MIN_ORDER,
+                      OPD_RING_MAX_ORDER);
   if (fd < 0) return opd_invalid(err, "no descriptor came with the hello");
   OPD_TRY(opd_segment_map(fd, opd_ring_size(order), false, &channel->memory, err));
   opd_ring_init(&channel->watched.ring, channel->memory.data, order, OPD_RING_DAEMON);
@@ -50,7 +52,10 @@ void opd_channel_close(opd_channel *channel) {
 static ssize_t receive_from_socket(opd_channel *channel, char *buffer, size_t size) {
   ssize_t len = opd_descriptors_receive(&channel->passed, channel->socket, buffer, size);
   if (len > 0) return len;
-  if (len < 0 && errno == EMFILE && opd_channel_has_ring(channel)) channel->broken = true;
+  if (len < 0 && errno == EMFILE) {
+    channel->overflowed = channel->passed.count == OPD_MAX_DESCRIPTORS;
+    if (opd_channel_has_ring(channel)) channel->broken = true;
+  }
   return len < 0 && can_retry() ? 0 : -1;
 }
 

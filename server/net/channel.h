@@ -12,6 +12,7 @@
 typedef struct {
   int socket;
   bool broken;            /* a cursor was impossible, or a descriptor lost: close it */
+  bool overflowed;        /* one came while `passed` was full */
   opd_descriptors passed; /* those that no message has taken yet */
   opd_segment memory;     /* of the ring, if there is one */
   opd_watched watched;

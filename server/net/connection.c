@@ -3,6 +3,7 @@
 #include "connection.h"
 
 #include <poll.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/queue.h>
 #include <sys/socket.h>
@@ -12,10 +13,12 @@
 #include "channel.h"
 #include "door.h"
 #include "greeting.h"
+#include "hoard.h"
 #include "limit.h"
 #include "map.h"
 #include "protocol.h"
 #include "spin.h"
+#include "stall.h"
 #include "stranger.h"
 #include "task.h"
 #include "tcp.h"
@@ -32,6 +35,8 @@ typedef struct connection {
   opd_channel channel;
   int events; /* those being polled for */
   opd_link link;
+  opd_stall stall; /* of its output */
+  opd_hoard hoard;
   const opd_protocol *protocol;
   void *speaker; /* the protocol's state; NULL once it is done, while the last replies drain */
   opd_stranger *stranger; /* while it is one, and so not in connection_count */
@@ -81,6 +86,9 @@ static void on_closed(uv_handle_t *poll) { free(poll); }
 static void close_connection(connection *c) {
   close_speaker(c);
   opd_outbox_clear(&c->link.output);
+  opd_link_count_output(&c->link);
+  opd_stall_turn(&c->stall, false);
+  opd_hoard_count(&c->hoard, 0);
   if (c->dirty) LIST_REMOVE(c, in_dirty);
   LIST_REMOVE(c, in_all);
   if (c->stranger)
@@ -93,14 +101,48 @@ static void close_connection(connection *c) {
 
 static void transmit(connection *c);
 
-/* Says why, if the socket has room for that, and closes. */
-static void turn_away(void *self, opd_error *why) {
-  connection *c = self;
+static void hang_up(connection *c, opd_error *why) {
   if (c->speaker && c->protocol == &opd_protocol_msgpack) opd_msgpack_hang_up(c->speaker, why);
   if (c->speaker && c->protocol == &opd_protocol_greeting) opd_greeting_hang_up(c->speaker, why);
   if (c->speaker && c->protocol == &opd_protocol_http2) opd_http2_hang_up(c->speaker, why);
+}
+
+/* Says why, if the socket has room for that, and closes. */
+static void turn_away(void *self, opd_error *why) {
+  connection *c = self;
+  hang_up(c, why);
   transmit(c);
   close_connection(c);
+}
+
+/* A peer that reads nothing can't be told, so the log is. */
+static void on_stall(opd_stall *stall, opd_error *err) {
+  connection *c = OPD_CONTAINER(stall, connection, stall);
+  (void)fprintf(stderr, "opd: closed a connection of process %d: %s\n", (int)c->link.process.pid,
+                err->message);
+  close_connection(c);
+}
+
+/* Reads no more, since later messages would take the wrong descriptors. */
+static void drop_descriptors(connection *c, opd_error *err) {
+  opd_descriptors_clear(&c->channel.passed);
+  opd_hoard_count(&c->hoard, 0);
+  hang_up(c, err);
+  mark_dirty(c);
+}
+
+static void count_descriptors(connection *c) {
+  opd_error err;
+  if (c->channel.overflowed) {
+    c->channel.overflowed = false;
+    (void)opd_past_limit(&err, max_passed);
+    drop_descriptors(c, &err);
+  }
+  opd_hoard_count(&c->hoard, c->channel.passed.count);
+  for (opd_hoard *oldest; (oldest = opd_hoard_in_excess());) {
+    (void)opd_past_limit(&err, max_all_passed);
+    drop_descriptors(OPD_CONTAINER(oldest, connection, hoard), &err);
+  }
 }
 
 /* Reading */
@@ -180,6 +222,7 @@ static void on_poll(uv_poll_t *poll, int status, int events) {
   else if (events & UV_READABLE)
     opd_channel_hear(&c->channel);
   if ((events & UV_READABLE) && appetite(c) == OPD_WANTS_INPUT) receive(c);
+  if (c->channel.passed.count || c->hoard.count) count_descriptors(c);
   mark_dirty(c);
 }
 
@@ -187,6 +230,7 @@ static void on_ring(opd_watched *watched) {
   connection *c = OPD_CONTAINER(watched, connection, channel.watched);
   opd_spin_end(&spin);
   if (appetite(c) == OPD_WANTS_INPUT) receive(c);
+  if (c->channel.passed.count || c->hoard.count) count_descriptors(c);
   mark_dirty(c);
 }
 
@@ -207,9 +251,12 @@ static void transmit(connection *c) {
     c->deaf = len < 0;
     if (len <= 0) break;
     opd_outbox_sent(output, (size_t)len);
+    opd_stall_moved(&c->stall, (size_t)len);
     written += (size_t)len;
   }
   if (c->deaf) opd_outbox_clear(output);
+  opd_link_count_output(&c->link);
+  opd_stall_turn(&c->stall, output->size > OPD_FEW_BYTES);
 }
 
 /* Polling for priority data keeps the socket in libuv's set, and so a full close is reported, even
@@ -297,6 +344,7 @@ void opd_connection_accept(int fd, bool is_tcp) {
   connection *c = malloc(sizeof *c);
   if (c) {
     *c = (connection){.channel.socket = fd,
+                      .stall = {on_stall},
                       .link = {.process = process,
                                .is_tcp = is_tcp,
                                .trust = trust,

@@ -25,6 +25,28 @@ size_t opd_grpc_tally(opd_grpc_call *call) {
   return call->channel->tallied;
 }
 
+static size_t all_open_count;
+
+static void count_output(opd_grpc_call *call) {
+  size_t size = call->output.size;
+  if (size < call->unsent) opd_stall_moved(&call->reading, call->unsent - size);
+  call->channel->unsent += size - call->unsent;
+  opd_backlog_count(&opd_backlog.unread, &call->unsent, size);
+}
+
+opd_status opd_grpc_admit(opd_grpc_call *call, opd_outbox before, opd_error *err) {
+  OPD_TRY(opd_backlog_admit(&call->output, before, err));
+  count_output(call);
+  return OPD_OK;
+}
+
+/* A connection may spread what it holds over many calls, so it is the sum that must be small. */
+static void watch_for_stalls(opd_grpc_call *call) {
+  const opd_grpc_channel *channel = call->channel;
+  opd_stall_turn(&call->sending, call->in.len && !call->paused && channel->held > OPD_FEW_BYTES);
+  opd_stall_turn(&call->reading, call->unsent && channel->unsent > OPD_FEW_BYTES);
+}
+
 /* Ending */
 
 void opd_grpc_touch(opd_grpc_call *call) {
@@ -43,6 +65,8 @@ static void untouch(opd_grpc_call *call) {
 static char *take_held(opd_grpc_call *call) {
   char *bytes = call->in.bytes;
   call->channel->held -= call->in.len;
+  opd_backlog.arriving -= call->in.len;
+  opd_stall_turn(&call->sending, false);
   call->in.bytes = NULL;
   call->in.len = call->in.capacity = 0;
   return bytes;
@@ -78,12 +102,31 @@ static void on_deadline(void *call) {
   abort_for(call, (opd_stop){OPD_DEADLINE_EXCEEDED, "the call's deadline has passed"});
 }
 
+static void on_stalled_sending(opd_stall *stall, opd_error *err) {
+  abort_call(OPD_CONTAINER(stall, opd_grpc_call, sending), err);
+}
+
+/* The output is lost, so this end replaces any earlier one. */
+static void on_stalled_reading(opd_stall *stall, opd_error *err) {
+  opd_grpc_call *call = OPD_CONTAINER(stall, opd_grpc_call, reading);
+  abort_call(call, err);
+  opd_outbox_clear(&call->output);
+  free(call->why);
+  call->code = err->code;
+  call->why = opd_grpc_write_message(err->message);
+  opd_grpc_touch(call);
+}
+
 void opd_grpc_close(opd_grpc_call *call) {
   abort_call(call, NULL);
   untouch(call);
   LIST_REMOVE(call, in_channel);
   call->channel->tallied -= call->tallied;
   opd_outbox_clear(&call->output);
+  count_output(call);
+  opd_stall_turn(&call->reading, false);
+  call->channel->open_count--;
+  all_open_count--;
   free(call->why);
   free(call);
 }
@@ -121,7 +164,9 @@ opd_grpc_call *opd_grpc_tend_next(opd_grpc_channel *channel) {
   opd_grpc_call *call = TAILQ_FIRST(&channel->touched);
   if (!call) return NULL;
   if (call->tallied) opd_grpc_tally(call);
+  count_output(call);
   if (call->service && call->service->tend) call->service->tend(call);
+  watch_for_stalls(call);
   untouch(call);
   return call;
 }
@@ -131,9 +176,14 @@ opd_grpc_call *opd_grpc_tend_next(opd_grpc_channel *channel) {
 opd_grpc_call *opd_grpc_open(opd_grpc_channel *channel, int32_t stream) {
   opd_grpc_call *call = malloc(sizeof *call);
   if (!call) return NULL;
-  *call = (opd_grpc_call){.stream = stream, .channel = channel};
+  *call = (opd_grpc_call){.stream = stream,
+                          .channel = channel,
+                          .sending = {on_stalled_sending},
+                          .reading = {on_stalled_reading}};
   LIST_INSERT_HEAD(&channel->calls, call, in_channel);
   channel->unfinished++;
+  channel->open_count++;
+  all_open_count++;
   return call;
 }
 
@@ -198,6 +248,11 @@ static opd_status begin(opd_grpc_call *call, opd_error *err) {
   if (!call->is_post || !call->is_grpc || !call->method)
     return opd_invalid(err, "expected a POST of application/grpc to a method");
   OPD_TRY(authenticate(call, err));
+  const opd_grpc_channel *channel = call->channel;
+  if (opd_crowds(all_open_count, opd_limit.max_all_grpc_calls, channel->open_count, OPD_FEW_ITEMS))
+    return opd_past_limit(err, max_all_grpc_calls);
+  /* A call may bring a client of its own, which nothing unread would hold back. */
+  if (opd_backlog_crowds_output(channel->unsent)) return opd_past_limit(err, max_all_unread);
   call->service = opd_grpc_find_service(call->method->service);
   return call->service->begin ? call->service->begin(call, err) : OPD_OK;
 }
@@ -254,6 +309,7 @@ static opd_status hold(opd_grpc_call *call, opd_bytes piece, opd_error *err) {
   if (piece.len) memcpy(in->bytes + in->len, piece.at, piece.len);
   in->len = len;
   call->channel->held += piece.len;
+  opd_backlog.arriving += piece.len;
   return OPD_OK;
 }
 
@@ -264,7 +320,7 @@ static opd_status check_size(const opd_grpc_call *call, opd_error *err) {
     return opd_message_too_large(opd_limit.max_message, err);
   if (held > call->in.len && held > opd_limit.max_pending_memory)
     return opd_past_limit(err, max_pending_memory);
-  return OPD_OK;
+  return opd_backlog_check_arriving(held, err);
 }
 
 static opd_status read_body(opd_grpc_call *call, opd_bytes *input, opd_error *err) {
@@ -311,7 +367,9 @@ static opd_status feed(opd_grpc_call *call, opd_bytes input, opd_error *err) {
 
 void opd_grpc_feed(opd_grpc_call *call, opd_bytes input) {
   opd_error err;
+  opd_stall_moved(&call->sending, input.len);
   if (feed(call, input, &err) != OPD_OK) abort_call(call, &err);
+  watch_for_stalls(call);
 }
 
 static opd_status end_input(opd_grpc_call *call, opd_error *err) {

@@ -7,6 +7,7 @@
 
 #include "alarm.h"
 #include "protocol.h"
+#include "stall.h"
 #include "transcode.h"
 
 typedef struct opd_grpc_call opd_grpc_call;
@@ -42,9 +43,11 @@ typedef struct {
   LIST_HEAD(, opd_grpc_call) calls;
   TAILQ_HEAD(, opd_grpc_call) touched;
   size_t unfinished;
-  size_t held;    /* bytes of messages that have not come whole */
-  size_t tallied; /* see opd_grpc_tally */
-  bool aborted;   /* a call was cut short since the connection was last read */
+  size_t held;       /* bytes of messages that have not come whole */
+  size_t open_count; /* of `calls` */
+  size_t unsent;     /* the output of all those, ended or not */
+  size_t tallied;    /* see opd_grpc_tally */
+  bool aborted;      /* a call was cut short since the connection was last read */
 } opd_grpc_channel;
 
 enum { OPD_GRPC_TOKEN_SIZE = 32 };
@@ -72,7 +75,9 @@ struct opd_grpc_call {
   LIST_ENTRY(opd_grpc_call) in_channel;
   TAILQ_ENTRY(opd_grpc_call) in_touched;
   bool touched;
-  size_t tallied; /* its share of the channel's */
+  size_t tallied;             /* its share of the channel's */
+  size_t unsent;              /* likewise */
+  opd_stall sending, reading; /* by the peer */
   opd_alarm *deadline;
   struct opd_grpc_inbox { /* the message that is coming */
     uint8_t prefix[OPD_PB_PREFIX_SIZE];
@@ -92,6 +97,9 @@ static inline opd_process opd_grpc_process(const opd_grpc_call *call) {
 
 /* Has the call tended, and its output sent, soon. */
 void opd_grpc_touch(opd_grpc_call *call);
+
+/* Counts the message that was added to the output since `before`, or fails and takes it back. */
+opd_status opd_grpc_admit(opd_grpc_call *call, opd_outbox before, opd_error *err);
 
 /* Ends the call after its output, with `err` or, if that is NULL, with OK. The first end stands. */
 void opd_grpc_finish(opd_grpc_call *call, const opd_error *err);

@@ -52,8 +52,10 @@ static void count_unsent(member *m) {
 
 static opd_status answer_unary(member *m, const opd_message *reply, opd_error *err) {
   if (reply->error.kind == OPD_VALUE_NONE) {
+    opd_outbox before = m->call->output;
     OPD_TRY(opd_pb_write_unary(&m->call->output, m->call->method, &reply->body,
                                &m->pending->answering, err));
+    OPD_TRY(opd_grpc_admit(m->call, before, err));
     opd_grpc_finish(m->call, NULL);
   } else {
     opd_error failure;
@@ -65,13 +67,19 @@ static opd_status answer_unary(member *m, const opd_message *reply, opd_error *e
   return OPD_OK;
 }
 
+static opd_status write_streamed(opd_grpc_call *call, const opd_message *message, const question *q,
+                                 opd_error *err) {
+  opd_outbox before = call->output;
+  OPD_TRY(
+      opd_pb_write_session(&call->output, call->method, message, q ? &q->answering : NULL, err));
+  return opd_grpc_admit(call, before, err);
+}
+
 static opd_status queue_message(opd_wire *wire, const opd_message *message, opd_error *err) {
   const question *q = (const question *)message->ticket;
   member *m = q ? q->asker : ((session *)wire)->owner;
   if (!m) return OPD_OK;
-  OPD_TRY(is_stream(m) ? opd_pb_write_session(&m->call->output, m->call->method, message,
-                                              q ? &q->answering : NULL, err)
-                       : answer_unary(m, message, err));
+  OPD_TRY(is_stream(m) ? write_streamed(m->call, message, q, err) : answer_unary(m, message, err));
   count_unsent(m);
   return OPD_OK;
 }

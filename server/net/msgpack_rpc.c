@@ -2,21 +2,28 @@
 #include <stdlib.h>
 
 #include "api.h"
+#include "backlog.h"
 #include "limit.h"
 #include "protocol.h"
 #include "rpc.h"
+#include "stall.h"
 
 typedef struct {
   opd_wire wire; /* first, so that it converts to the speaker */
   opd_link *link;
   opd_client *client;
   opd_rpc_reader reader;
+  size_t arriving; /* its share of the backlog's */
+  opd_stall stall; /* of the message that is arriving */
 } speaker;
 
 static opd_status queue_message(opd_wire *wire, const opd_message *message, opd_error *err) {
   opd_outbox *output = &((speaker *)wire)->link->output;
+  opd_outbox before = *output;
   OPD_TRY(opd_rpc_write(output, message, err));
+  OPD_TRY(opd_backlog_admit(output, before, err));
   wire->unsent = output->size;
+  opd_link_count_output(((speaker *)wire)->link);
   return OPD_OK;
 }
 
@@ -30,11 +37,14 @@ static int take_descriptor(opd_wire *wire) {
   return link->take_descriptor(link);
 }
 
+static void on_stall(opd_stall *stall, opd_error *err);
+
 static void *open_speaker(opd_link *link) {
   speaker *s = malloc(sizeof *s);
   if (!s) return NULL;
   *s = (speaker){.wire = {queue_message, on_changed, link->is_tcp ? NULL : take_descriptor},
                  .link = link,
+                 .stall = {on_stall},
                  .reader = {opd_limit.max_message, opd_limit.max_values}};
   s->client = opd_client_open(&s->wire, link->process);
   if (s->client) return s;
@@ -63,8 +73,32 @@ void opd_msgpack_hang_up(void *self, opd_error *err) {
 
 void opd_msgpack_refuse_ring(void *self, opd_error *err) { announce(self, -1, err); }
 
+/* Refuses the message that is arriving. */
+static void abandon(speaker *s, opd_error *err) {
+  opd_message message;
+  opd_rpc_abandon(&s->reader, &message);
+  opd_backlog_count(&opd_backlog.arriving, &s->arriving, 0);
+  if (message.type == OPD_NO_MESSAGE)
+    opd_msgpack_hang_up(s, err);
+  else
+    opd_api_refuse(s->client, &message, err);
+}
+
+static void on_stall(opd_stall *stall, opd_error *err) {
+  abandon(OPD_CONTAINER(stall, speaker, stall), err);
+}
+
+static void count_arriving(speaker *s, size_t len) {
+  opd_error err;
+  opd_backlog_count(&opd_backlog.arriving, &s->arriving, opd_rpc_held(&s->reader));
+  if (opd_backlog_check_arriving(s->arriving, &err) != OPD_OK) abandon(s, &err);
+  opd_stall_moved(&s->stall, len);
+  if (s->arriving <= OPD_FEW_BYTES) opd_stall_turn(&s->stall, false);
+}
+
 static void feed(void *self, opd_bytes input) {
   speaker *s = self;
+  size_t len = input.len;
   while (input.len && !s->client->input_ended) {
     opd_message message;
     opd_error err;
@@ -77,12 +111,14 @@ static void feed(void *self, opd_bytes input) {
       opd_api_refuse(s->client, &message, &err);
     }
   }
+  if (s->arriving || opd_rpc_held(&s->reader)) count_arriving(s, len);
 }
 
 static bool settle(void *self) {
   speaker *s = self;
   s->wire.unsent = s->link->output.size;
   opd_client_did_read(s->client);
+  if (s->arriving > OPD_FEW_BYTES) opd_stall_turn(&s->stall, appetite(s) != OPD_IS_FULL);
   return !opd_client_is_done(s->client);
 }
 
@@ -107,6 +143,8 @@ static void close_speaker(void *self) {
   speaker *s = self;
   opd_client_close(s->client);
   opd_rpc_reader_clear(&s->reader);
+  opd_backlog_count(&opd_backlog.arriving, &s->arriving, 0);
+  opd_stall_turn(&s->stall, false);
   free(s);
 }
 

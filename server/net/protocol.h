@@ -3,6 +3,7 @@
 #ifndef OPD_PROTOCOL_H
 #define OPD_PROTOCOL_H
 
+#include "backlog.h"
 #include "opd/value.h"
 #include "outbox.h"
 #include "process.h"
@@ -11,6 +12,7 @@
 /* What a protocol sees of its connection. */
 typedef struct opd_link {
   opd_outbox output;
+  size_t counted;      /* its share of the backlog's unread bytes */
   opd_process process; /* that connected */
   bool is_tcp;
   /* Says that a token has come over TCP. Fails if there is no room for one more connection. */
@@ -20,6 +22,10 @@ typedef struct opd_link {
   /* See opd_wire. */
   int (*take_descriptor)(struct opd_link *link);
 } opd_link;
+
+static inline void opd_link_count_output(opd_link *link) {
+  opd_backlog_count(&opd_backlog.unread, &link->counted, link->output.size);
+}
 
 typedef enum {
   OPD_WANTS_INPUT,

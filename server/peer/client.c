@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "allocator.h"
+#include "backlog.h"
 #include "frame.h"
 #include "limit.h"
 #include "request.h"
@@ -15,8 +17,13 @@ size_t opd_client_count(void) { return open_count; }
 
 opd_client *opd_client_open(opd_wire *wire, opd_process process) {
   opd_client *client = malloc(sizeof *client);
-  if (!client) return NULL;
-  *client = (opd_client){.refs = 1, .wire = wire, .share = {opd_share_join(process.pid)}};
+  opd_account *account = client ? opd_account_open() : NULL;
+  if (!account) {
+    free(client);
+    return NULL;
+  }
+  *client = (opd_client){
+      .refs = 1, .account = account, .wire = wire, .share = {opd_share_join(process.pid)}};
   opd_owner_init(&client->owner);
   client->owner.identity = (opd_identity){OPD_A_CLIENT, ++last_number, process};
   open_count++;
@@ -35,7 +42,12 @@ void opd_client_release(opd_client *client) {
   opd_map_clear(&client->requests);
   opd_map_clear(&client->frames);
   opd_share_leave(client->share.parent);
+  opd_account_close(client->account);
   free(client);
+}
+
+size_t opd_client_tensor_bytes(const opd_client *client) {
+  return opd_account_used(client->account);
 }
 
 void opd_client_end_input(opd_client *client) {
@@ -77,7 +89,8 @@ void opd_client_close(opd_client *client) {
 }
 
 bool opd_client_is_backed_up(const opd_client *client) {
-  return client->wire && client->wire->unsent - client->unsent_invokes > opd_limit.max_unread;
+  size_t unread = client->wire ? client->wire->unsent - client->unsent_invokes : 0;
+  return unread > opd_limit.max_unread || opd_backlog_crowds_output(unread);
 }
 
 bool opd_client_is_full(const opd_client *client) {

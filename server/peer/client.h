@@ -39,6 +39,7 @@ typedef struct opd_client {
   size_t cleared;     /* how far that has come in its handles */
   opd_owner owner;
   opd_generator generator;
+  struct opd_account *account;
   opd_handles handles;
   opd_attachments attachments;
   opd_map streams;                 /* the busy ones, by number */
@@ -94,6 +95,9 @@ static inline bool opd_client_is_done(const opd_client *client) {
 
 opd_client *opd_client_retain(opd_client *client);
 void opd_client_release(opd_client *client);
+
+/* The bytes in the live storages that its requests allocated, whoever holds them now. */
+size_t opd_client_tensor_bytes(const opd_client *client);
 
 /* Fails if a handle or registration of this client would be gone before it could be used. */
 opd_status opd_client_check_lasts(const opd_client *client, opd_error *err);

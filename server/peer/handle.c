@@ -54,6 +54,9 @@ opd_status opd_handles_promise(opd_handles *table, int64_t id, opd_handle **out,
     OPD_TRY(opd_handle_check_free(handle, err));
   } else {
     if (table->cells.count >= opd_limit.max_handles) return opd_past_limit(err, max_handles);
+    if (opd_crowds(listed_count + 1, opd_limit.max_all_handles, table->cells.count + 1,
+                   OPD_FEW_ITEMS))
+      return opd_past_limit(err, max_all_handles);
     handle = opd_spare_take(sizeof *handle);
     if (!handle) return opd_no_memory(err);
     *handle = (opd_handle){.serial = ++table->made, .refs = 1, .table = table};

@@ -8,6 +8,10 @@
 const opd_stop opd_cancelled = {OPD_CANCELLED, "the call was cancelled"};
 static const opd_stop too_late = {OPD_DEADLINE_EXCEEDED, "the request's timeout_ms ran out"};
 
+/* Of all clients */
+static size_t all_pending, all_pending_bytes;
+static size_t running_count; /* streams that have a task */
+
 /* Requests */
 
 opd_request *opd_request_new(opd_client *client, const opd_message *message) {
@@ -23,6 +27,8 @@ opd_request *opd_request_new(opd_client *client, const opd_message *message) {
   if (message->ticket) message->ticket->request = request;
   client->pending++;
   client->pending_bytes += message->size;
+  all_pending++;
+  all_pending_bytes += message->size;
   return request;
 }
 
@@ -65,6 +71,8 @@ void opd_request_finish(opd_request *request, const opd_value *result, opd_error
   if (request->listed) opd_map_remove(&client->requests, &request->by_id);
   client->pending--;
   client->pending_bytes -= request->message.size;
+  all_pending--;
+  all_pending_bytes -= request->message.size;
   opd_arena_free(request->message.arena);
 }
 
@@ -100,6 +108,7 @@ static void execute(opd_request *request) {
   opd_scope scope = request->parent ? request->parent->call->scope
                                     : opd_scope_default(NULL, &request->client->generator);
   scope.stop = &request->stop;
+  scope.account = request->client->account;
   if (!request->parent) {
     scope.caller = &request->client->owner.identity;
     scope.user = scope.caller->process.user;
@@ -162,6 +171,7 @@ static void run_stream(void *arg) {
     }
   }
   stream->task = NULL;
+  running_count--;
   if (stream->watcher)
     opd_task_wake(stream->watcher);
   else
@@ -197,16 +207,33 @@ static void list_by_id(opd_request *request) {
   if (request->listed) opd_map_add(requests, &request->by_id, message->id.integer);
 }
 
-opd_status opd_request_submit(opd_request *request, int64_t number, opd_error *err) {
-  const opd_client *client = request->client;
+static opd_status check_room(const opd_client *client, opd_error *err) {
   if (client->pending > opd_limit.max_pending) return opd_past_limit(err, max_pending);
   if (client->pending > 1 && client->pending_bytes > opd_limit.max_pending_memory)
     return opd_past_limit(err, max_pending_memory);
+  if (opd_crowds(all_pending, opd_limit.max_all_pending, client->pending, OPD_FEW_ITEMS))
+    return opd_past_limit(err, max_all_pending);
+  if (opd_crowds(all_pending_bytes, opd_limit.max_all_pending_memory, client->pending_bytes,
+                 OPD_FEW_BYTES))
+    return opd_past_limit(err, max_all_pending_memory);
+  return OPD_OK;
+}
+
+/* A task has a stack, so here a client's allowance is one stream. See Note [Totals]. */
+static opd_status give_task(opd_stream *stream, opd_error *err) {
+  bool is_first = !stream->watcher && stream->client->streams.count == 1;
+  if (running_count >= opd_limit.max_running && !is_first) return opd_past_limit(err, max_running);
+  OPD_TRY(opd_task_new(&stream->client->share, run_stream, stream, &stream->task, err));
+  running_count++;
+  return OPD_OK;
+}
+
+opd_status opd_request_submit(opd_request *request, int64_t number, opd_error *err) {
+  OPD_TRY(check_room(request->client, err));
   opd_stream *stream = request->parent ? &request->parent->stream : NULL;
   if (!stream) OPD_TRY(open_stream(request->client, number, &stream, err));
   bool idle = !stream->task;
-  opd_status status =
-      idle ? opd_task_new(&request->client->share, run_stream, stream, &stream->task, err) : OPD_OK;
+  opd_status status = idle ? give_task(stream, err) : OPD_OK;
   if (status != OPD_OK) {
     if (!stream->watcher) close_stream(stream);
     return status;

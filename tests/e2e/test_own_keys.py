@@ -28,6 +28,7 @@ def test_a_new_key_falls_through_and_callers_opt_in(peer, host):
     assert values(peer.result(request)) == [7]
 
 
+@pytest.mark.flags("--max-keys", 48)
 def test_keys_run_in_the_order_that_their_creation_stated(peer):
     chance = random.Random(6)
     trace = []
@@ -81,6 +82,7 @@ def test_others_need_override_on_a_key_and_lose_their_kernels_with_it(peer, host
     await_stats(peer, registrations=0, keys=0)
 
 
+@pytest.mark.flags("--max-keys", 48)
 def test_a_running_call_never_finds_another_key_in_the_place_of_one_that_ended(peer, host):
     trace = []
     old = host.ask("create_key", name="Old", above="Python")

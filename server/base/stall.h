@@ -1,0 +1,35 @@
+/* stall.h: bounds how long a peer can hold memory by not sending, or by not reading. Progress is
+ * OPD_FEW_BYTES or more, so a trickle is a stall too. */
+#ifndef OPD_STALL_H
+#define OPD_STALL_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "alarm.h"
+
+/* Start with `expire` and zeros. Turn it off before its memory goes. */
+typedef struct opd_stall {
+  /* Called, with the stall off, after --stall-timeout with no progress. `err` says so. */
+  void (*expire)(struct opd_stall *stall, opd_error *err);
+  /* The rest is private. */
+  opd_alarm *alarm; /* while it is on */
+  uint64_t since;   /* the last progress, in the loop's milliseconds */
+  size_t moved;     /* since then */
+} opd_stall;
+
+/* Private */
+void opd_stall_toggle(opd_stall *stall);
+void opd_stall_add(opd_stall *stall, size_t len);
+
+/* Turn it on while the daemon holds much and waits for the peer. */
+static inline void opd_stall_turn(opd_stall *stall, bool on) {
+  if (on != (stall->alarm != NULL)) opd_stall_toggle(stall);
+}
+
+/* The peer has sent, or read, `len` bytes. */
+static inline void opd_stall_moved(opd_stall *stall, size_t len) {
+  if (stall->alarm) opd_stall_add(stall, len);
+}
+
+#endif

@@ -1,0 +1,3 @@
+#include "backlog.h"
+
+opd_backlogs opd_backlog;
