@@ -2,6 +2,8 @@
 clients made, and must exit cleanly."""
 
 import contextlib
+import functools
+import os
 import subprocess
 import tempfile
 from pathlib import Path
@@ -51,13 +53,25 @@ def folder():
         yield Path(name)
 
 
+@functools.cache
+def caps():
+    """Options for a `Daemon` that end it if it takes 2 GiB, or 30 s of CPU time."""
+    if b"__asan_init" not in (build_folder() / "opd").read_bytes():
+        return {"wrapper": ["prlimit", "--cpu=30", f"--data={2 << 30}"]}
+    # The sanitizer maps terabytes.
+    options = os.environ.get("ASAN_OPTIONS", "") + ":hard_rss_limit_mb=2048"
+    return {"wrapper": ["prlimit", "--cpu=30"], "env": {"ASAN_OPTIONS": options}}
+
+
 @pytest.fixture
-def start(folder, wire):
+def start(folder, wire, request):
     """Starts a daemon; takes what `Daemon` takes."""
     with contextlib.ExitStack() as stack:
         daemons = []
 
         def start_one(*flags, **options):
+            if request.node.get_closest_marker("edge"):
+                flags, options = ("--threads=2", *flags), caps() | options
             daemons.append(stack.enter_context(Daemon(*flags, wire=wire, **options)))
             return daemons[-1]
 

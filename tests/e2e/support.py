@@ -8,10 +8,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from harness import RpcError, array, strided
+from harness import Code, RpcError, array, strided
 
 ROOT = Path(__file__).parents[2]
 GO_ON = {"redispatch": True}
+edge = pytest.mark.edge
 
 
 def blocks(page, language):
@@ -32,6 +33,24 @@ def refused(code, *words):
     assert caught.value.code == code, caught.value
     for word in words:
         assert word in caught.value.message
+
+
+@contextlib.contextmanager
+def past(name, code=Code.RESOURCE_EXHAUSTED):
+    """The block must be refused by the flag or name of this limit, and with `code` if given."""
+    with pytest.raises(RpcError) as caught:
+        yield
+    assert code in (None, caught.value.code), caught.value
+    assert caught.value.message.endswith((f"(--{name.replace('_', '-')})", f"({name}, fixed)"))
+
+
+def limit(peer, name):
+    return peer.ask("info")["limits"][name]
+
+
+def check_serves(*peers):
+    for peer in peers:
+        assert values(peer.call("neg", [1])) == [-1]
 
 
 def values(results):

@@ -126,6 +126,7 @@ def test_a_flood_of_cancelled_calls_leaves_the_connection_open_and_room_for_work
 
 
 @pytest.mark.flags("--max-unread", MIB)
+@pytest.mark.edge("max_unread")
 def test_a_session_that_is_not_read_waits_and_then_catches_up(http2, peer):
     http2.reading = False
     stream = http2.open(SESSION)
@@ -155,6 +156,7 @@ def test_a_session_that_is_never_read_is_given_no_more_room(http2):
 
 
 @pytest.mark.flags("--max-unread-invokes", MIB)
+@pytest.mark.edge("max_unread_invokes")
 def test_calls_fail_once_a_session_has_too_many_invokes_unread(http2, peer):
     http2.reading = False
     stream = http2.open(SESSION)
@@ -166,6 +168,7 @@ def test_calls_fail_once_a_session_has_too_many_invokes_unread(http2, peer):
     assert "max-unread-invokes" in peer.next_reply()[2][1]
 
 
+@pytest.mark.edge("max_unread_reflection")
 def test_reflection_is_refused_while_a_connection_has_much_of_it_unread(http2):
     def ask(times):
         stream = http2.open("/grpc.reflection.v1.ServerReflection/ServerReflectionInfo")

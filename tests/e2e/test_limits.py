@@ -4,15 +4,11 @@ import numpy as np
 import pytest
 
 from harness import Code, array, tensor
-from support import await_stats, begin, define, refused, values
+from support import await_stats, begin, define, past, refused, values
 
 pytestmark = pytest.mark.both_wires
 
 MIB = 1 << 20
-
-
-def past(flag):
-    return refused(Code.RESOURCE_EXHAUSTED, flag)
 
 
 @pytest.mark.flags("--max-memory", 16 * MIB)
@@ -54,6 +50,7 @@ def test_an_oversized_reply_fails_its_call_at_once(peer, host):
 
 
 @pytest.mark.flags("--max-handles", 2)
+@pytest.mark.edge("max_handles")
 def test_handles_are_limited_for_each_client(peer, host):
     for handle in (1, 2):
         peer.ask("put", id=handle, tensor=[1])
@@ -66,6 +63,7 @@ def test_handles_are_limited_for_each_client(peer, host):
 
 
 @pytest.mark.flags("--max-registrations", 2)
+@pytest.mark.edge("max_registrations")
 def test_registrations_are_limited_for_each_client(peer, host):
     kernel = define(peer, "t::f(Tensor x) -> ()")
     with past("max-registrations"):
@@ -77,6 +75,7 @@ def test_registrations_are_limited_for_each_client(peer, host):
 
 
 @pytest.mark.parametrize("flag", ["max-pending", "max-streams", "max-running"])
+@pytest.mark.edge("max_pending", "max_streams", "max_running")
 def test_calls_past_a_limit_are_refused_while_replies_are_still_read(start, flag):
     peer = start(f"--{flag}", 4).connect()
     define(peer, "t::f(Tensor x) -> ()")
@@ -89,6 +88,7 @@ def test_calls_past_a_limit_are_refused_while_replies_are_still_read(start, flag
 
 
 @pytest.mark.flags("--max-pending-memory", MIB)
+@pytest.mark.edge("max_pending_memory")
 def test_queued_bytes_are_limited(peer, host):
     define(host, "t::f(Tensor x) -> ()")
     _, invoke = begin(peer, host, "t::f", [0])
@@ -102,6 +102,7 @@ def test_queued_bytes_are_limited(peer, host):
 
 @pytest.mark.flags("--max-connections", 8)
 @pytest.mark.msgpack_only
+@pytest.mark.edge("max_connections")
 def test_a_connection_past_the_limit_is_closed(daemon, peer):
     await_stats(peer, connections=1)
     others = [daemon.connect() for _ in range(7)]

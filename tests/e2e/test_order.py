@@ -97,6 +97,7 @@ def test_a_deadline_ends_a_remote_kernels_frame(peer, host):
 
 
 @pytest.mark.flags("--kernel-timeout", 300)
+@pytest.mark.edge("kernel_timeout")
 def test_a_late_reply_is_dropped_and_the_kernel_stays(peer, host):
     request, late = begin(peer, host, "t::gate", [0])
     with refused(Code.DEADLINE_EXCEEDED, "t::gate"):

@@ -35,8 +35,12 @@ def test_reading_and_writing_code_give_way(peer):
 
 @pytest.mark.parametrize(
     ("count", "code", "cause"),
-    [(100_000, Code.INVALID_ARGUMENT, "tensor 'a'"), (1_100_000, Code.RESOURCE_EXHAUSTED, "many")],
+    [
+        (100_000, Code.INVALID_ARGUMENT, "tensor 'a'"),
+        (1_100_000, Code.RESOURCE_EXHAUSTED, "max_header_memory"),
+    ],
 )
+@pytest.mark.edge("max_header_memory")
 def test_reading_a_header_gives_way_and_has_a_limit(peer, count, code, cause):
     header = b'{"a":[' + b"{}," * count + b"{}]}"
     file = len(header).to_bytes(8, "little") + header
@@ -114,6 +118,7 @@ def test_recursion_ends_at_the_limit_and_not_at_the_end_of_the_stack(peer, watch
 
 
 @pytest.mark.flags("--max-program-memory", "4M")
+@pytest.mark.edge("max_program_memory")
 def test_all_programs_and_their_runs_share_a_limit_on_memory(peer):
     def past():
         return refused(Code.RESOURCE_EXHAUSTED, "--max-program-memory")

@@ -195,6 +195,7 @@ def test_kernels_nest_up_to_the_depth_limit(peer):
         peer.call("t::down", 20)
 
 
+@pytest.mark.edge("max_depth")
 def test_endless_recursion_between_two_clients_meets_the_default_limit(peer, host):
     define(peer, "t::ping(Tensor x) -> ()")
     define(host, "t::pong(Tensor x) -> ()")

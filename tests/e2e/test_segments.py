@@ -289,6 +289,7 @@ def test_a_client_that_leaves_during_a_call_leaves_no_mapping(daemon, host):
 
 
 @pytest.mark.flags("--max-segments=2", "--max-all-segments=3", "--max-segment-memory=256")
+@pytest.mark.edge("max_segments", "max_all_segments")
 def test_the_limits_count_whatever_is_mapped(peer, host):
     attach(peer)
     peer.ask("put", id=1, tensor=at(0, 1), share=True)

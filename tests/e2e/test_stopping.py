@@ -134,6 +134,7 @@ def test_a_long_reply_is_delivered_to_a_client_that_reads_late_and_goes_on_writi
 
 
 @pytest.mark.parametrize("second_signal", [False, True])
+@pytest.mark.edge("stop_timeout")
 def test_the_timeout_or_a_second_signal_ends_what_would_never_end(start, second_signal):
     daemon = start("--stop-timeout", 3_600_000 if second_signal else 50)
     peer, host, deaf = daemon.connect(), daemon.connect(), daemon.connect()

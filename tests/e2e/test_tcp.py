@@ -161,6 +161,7 @@ def test_a_close_cancels_the_clients_work(daemon):
     await_stats(host, connections=1, frames=0, tensor_bytes=0)
 
 
+@pytest.mark.edge("max_greeting")
 def test_the_greeting_has_so_many_bytes(start):
     size = len(msgpack.packb(authenticate("x" * 32)))
     daemon = start("--max-greeting", size, tcp=True)
@@ -181,6 +182,7 @@ def test_http2_without_a_token_has_no_more(daemon):
     assert b"--max-greeting" in said
 
 
+@pytest.mark.edge("greeting_timeout")
 def test_the_greeting_has_so_much_time(start):
     daemon = start("--greeting-timeout", 400, tcp=True)
     known, silent, slow = daemon.connect_tcp(), stranger(daemon), stranger(daemon)
@@ -190,6 +192,7 @@ def test_the_greeting_has_so_much_time(start):
     assert known.ask("info")["role"] == "guest"
 
 
+@pytest.mark.edge("max_strangers")
 def test_strangers_keep_nobody_out(start):
     daemon = start(
         "--max-strangers", 3, "--max-connections", 2, "--greeting-timeout", 60000, tcp=True

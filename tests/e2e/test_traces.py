@@ -92,11 +92,12 @@ def test_a_spoiled_trace_still_serves_its_calls(peer, trace, why, spoil):
 
 
 @pytest.mark.msgpack_only
+@pytest.mark.edge("max_trace_operands")
 def test_naming_a_tensor_again_and_again_counts_toward_the_limit(peer, trace):
     peer.call("view", X, [2] + [1] * 15, keep=[2], trace=trace)
     for number in range(10, 15000):
         peer.notify("put", id=number, tensor=Y, trace=trace)
-    with refused(Code.FAILED_PRECONDITION, "too long"):
+    with refused(Code.FAILED_PRECONDITION, "too long", "max_trace_operands"):
         peer.ask("end_trace", trace=trace)
 
 
