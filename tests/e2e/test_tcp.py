@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from harness import Code, Daemon, Peer, array, build_folder, tensor
-from harness.grpc_peer import GrpcPeer, bearer, open_channel
+from harness.grpc_peer import GrpcPeer, bearer, fill, messages, open_channel
 from support import await_stats, begin, define, refused, send_endless_call, values
 
 TOKEN = b"0123456789abcdef"
@@ -141,6 +141,18 @@ def test_each_grpc_call_needs_the_token_except_for_health(daemon):
             )
         with pytest.raises(grpc.RpcError, match="--max-greeting"):
             health(bytes(10000))
+
+
+def test_a_large_first_grpc_call_is_served_or_told_why_not(daemon):
+    large = tensor(np.ones(1 << 16, np.float32))
+    request = fill(messages().CallRequest(), {"op": "sum", "args": [large]}).SerializeToString()
+    with open_channel(daemon.tcp) as channel:
+        call = channel.unary_unary("/opd.v1.Dispatcher/Call")
+        with pytest.raises(grpc.RpcError) as caught:
+            call(request, 60)
+        assert caught.value.code() == grpc.StatusCode.UNAUTHENTICATED
+    with open_channel(daemon.tcp) as channel:
+        assert channel.unary_unary("/opd.v1.Dispatcher/Call")(request, 60, bearer(daemon.tcp))
 
 
 def test_a_sessions_token_is_of_no_use_to_another_user(daemon):
