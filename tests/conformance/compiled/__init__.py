@@ -12,7 +12,7 @@ import torch
 
 import opd
 
-from . import graphs, process, real, weights  # noqa: F401 (they fill CHECKS)
+from . import graphs, process, real, tcp, weights  # noqa: F401 (they fill CHECKS)
 from .rig import CHECKS, Check
 
 
