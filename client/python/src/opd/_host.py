@@ -39,10 +39,12 @@ class _Entry:
     holds_operator: bool
     signatures: dict[str, _schema.Signature] = dataclasses.field(default_factory=dict)
 
-    def signature(self, op: str, key: str) -> _schema.Signature:
+    def signature(self, invoke: Fields) -> _schema.Signature:
+        op, key = invoke["op"], "BatchRule" if invoke["key"] == "BatchRule" else None
         if known := self.signatures.get(op):
             return known
-        asking = self.session.ask("schema", op=op, key=key if key == "BatchRule" else None)
+        # A daemon that is stopping answers only what is asked for a frame.
+        asking = self.session.ask("schema", op=op, key=key, parent=invoke["frame"])
         signature = _schema.parse(self.session.run(asking))
         if self.holds_operator or op.startswith("aten::"):  # any other may be defined anew
             self.signatures[op] = signature
@@ -146,7 +148,7 @@ class Host:
     def _run(self, entry: _Entry, number: int, invoke: Fields) -> None:
         assert entry.kernel
         session = entry.session
-        signature = entry.signature(invoke["op"], invoke["key"])
+        signature = entry.signature(invoke)
         frame = Frame(session, invoke, signature)
         with contextlib.ExitStack() as stack:
             stack.callback(frame._end)
