@@ -181,6 +181,34 @@ def test_token_files_are_read_alike(address, language, tmp_path, monkeypatch):
     assert_error(call(language, address), Code.UNAUTHENTICATED, "OPD_TOKEN_FILE")
 
 
+# Users
+
+
+@each_language
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can start a client as another user")
+def test_a_refused_user_is_told_why(start, folder, language):
+    daemon = start(socket=folder / "opd.sock")
+    folder.chmod(0o755)
+    nobody = pwd.getpwnam("nobody")
+
+    def call_as_nobody():
+        if language == "python":
+            os.seteuid(nobody.pw_uid)
+            try:
+                return call(language, daemon.socket)
+            finally:
+                os.seteuid(0)
+        command = agent_command(language, daemon.socket, "call", "aten::neg", 1)
+        done = subprocess.run(command, user=nobody.pw_uid, capture_output=True, text=True)
+        if not done.stdout:
+            pytest.skip(f"another user cannot run the agent: {done.stderr[:100]}")
+        return done.stdout
+
+    for mode in 0o600, 0o666:
+        daemon.socket.chmod(mode)
+        assert_error(call_as_nobody(), Code.PERMISSION_DENIED, "--group")
+
+
 # Listeners that are no daemon of ours
 
 
@@ -241,13 +269,13 @@ def test_a_call_and_its_kernel_outlast_the_notice_of_a_stop(start, token_file, l
         with refused(Code.UNAVAILABLE):
             while True:
                 peer.ask("info", stream=1)
-        first.fail([Code.ABORTED, "as planned"])
-        assert_error(caller.communicate(timeout=PATIENCE)[0], Code.ABORTED, "as planned")
         large = np.arange(LARGE, dtype="float32")
         (doubled,) = second.call(f"{language}::twice", tensor(large))
         assert np.array_equal(array(doubled), 2 * large)
         second.reply([tensor([7.0])])
         assert values(peer.result(request)) == [7]
+        first.fail([Code.ALREADY_EXISTS, "as planned"])
+        assert_error(caller.communicate(timeout=PATIENCE)[0], Code.ALREADY_EXISTS, "as planned")
         assert daemon.process.wait(PATIENCE) == 0
         host.communicate(timeout=PATIENCE)
         assert host.returncode == 0
