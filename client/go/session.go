@@ -53,7 +53,8 @@ func openSession(ctx context.Context, socket net.Conn, to target) (*session, err
 		wake:    make(chan struct{}, 1),
 	}
 	s.ctx, s.end = context.WithCancelCause(context.Background())
-	conn, err := newConn(socket, to)
+	heard := &refusable{Conn: socket}
+	conn, err := newConn(heard, to)
 	context.AfterFunc(s.ctx, func() {
 		if conn != nil {
 			conn.Close()
@@ -65,6 +66,9 @@ func openSession(ctx context.Context, socket net.Conn, to target) (*session, err
 		stop := context.AfterFunc(ctx, func() { s.end(asError(ctx.Err())) })
 		err = s.greet(conn, to.token)
 		stop()
+	}
+	if refusal := heard.refusal.Load(); refusal != nil {
+		err = refusal
 	}
 	if err != nil {
 		s.end(asError(err))

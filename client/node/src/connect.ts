@@ -1,6 +1,7 @@
 // Opens a client, and checks that the daemon speaks its protocol.
-import { findAddress } from "./address";
+import { type Address, findAddress } from "./address";
 import { Client } from "./client";
+import { Connection } from "./connection";
 import { Code, OpdError } from "./errors";
 import { type ConnectOptions, checkOptions } from "./options";
 import { type Info, counts } from "./reports";
@@ -9,6 +10,17 @@ import { readToken } from "./token";
 
 const PROTOCOL = 1;
 const CONNECT_TIMEOUT_MS = 10_000;
+const REFUSAL_TIMEOUT_MS = 1000;
+
+/** A daemon that refuses a client says why at once, and one that writes nothing is sure to hear. */
+async function hearRefusal(address: Address): Promise<OpdError | undefined> {
+  const connection = new Connection(address);
+  const giveUp = (): OpdError => connection.close(Code.Unavailable, "no refusal");
+  const timer = setTimeout(giveUp, REFUSAL_TIMEOUT_MS);
+  const reason = await connection.closed;
+  clearTimeout(timer);
+  return reason.code === Code.Unavailable ? undefined : reason;
+}
 
 /** Connects to the daemon, at the socket given or the default one. */
 export async function connect(options: string | ConnectOptions = {}): Promise<Client> {
@@ -39,6 +51,6 @@ export async function connect(options: string | ConnectOptions = {}): Promise<Cl
     return client;
   } catch (error) {
     await client.close();
-    throw error;
+    throw (session.connection.cutOff && (await hearRefusal(address))) || error;
   }
 }

@@ -53,6 +53,8 @@ export class Connection {
   readonly closed: Promise<OpdError>;
   readonly path: string;
   serve: Serve | undefined;
+  /** A failed write closes the socket unread, so the daemon's last words can be lost. */
+  cutOff = false;
   readonly #socket: Socket;
   readonly #pending = new Map<number, Settle>();
   #failure: OpdError | undefined;
@@ -81,15 +83,14 @@ export class Connection {
     let connected = false;
     this.#socket.on("connect", () => (connected = true));
     this.#socket.on("error", ({ code }: NodeJS.ErrnoException) => {
+      this.cutOff = connected;
       if (connected) return;
       const failure = unreachable(address, code);
       this.close(failure.code, failure.message);
     });
     this.closed = new Promise((resolve) => {
       this.#socket.on("close", () => {
-        // A failed write closes the socket unread, so the daemon's own refusal can be lost.
-        const hint = this.#lastId > 1 ? "" : ", refuses this user, or is at its --max-connections";
-        const how = this.#stopping ? "has stopped" : `went away${hint}`;
+        const how = this.#stopping ? "has stopped" : "went away";
         resolve(this.close(Code.Unavailable, `the daemon at ${path} ${how}`));
       });
     });
