@@ -165,8 +165,10 @@ static block *take_fresh(opd_allocator *a, size_t size, size_t size_class, size_
   return new_block(a, size_class, capacity);
 }
 
-static opd_status check_room(const opd_allocator *a, const opd_account *account, size_t size,
-                             opd_error *err) {
+/* Out of line, since nearly every take is plainly within both limits. */
+__attribute__((noinline)) static opd_status check_room(const opd_allocator *a,
+                                                       const opd_account *account, size_t size,
+                                                       opd_error *err) {
   if (size > room_in(a) &&
       (!account || size > OPD_FEW_BYTES || account->used + size > OPD_FEW_BYTES)) {
     opd_limit_refuse(
@@ -175,7 +177,8 @@ static opd_status check_room(const opd_allocator *a, const opd_account *account,
         a->used, a->limit);
     return OPD_RESOURCE_EXHAUSTED;
   }
-  if (!account || size <= opd_limit.max_client_memory - account->used) return OPD_OK;
+  if (!account || size <= opd_limit.max_client_memory - account->used)
+    return size > INT64_MAX / 2 ? opd_no_memory(err) : OPD_OK;
   return opd_refuse(err, max_client_memory, OPD_RESOURCE_EXHAUSTED,
                     "out of memory: %zu bytes more, with %zu in use by this client, would pass "
                     "its share of --max-memory, %zu bytes",
@@ -189,8 +192,9 @@ opd_status opd_allocator_take(opd_allocator *allocator, size_t size, opd_storage
 
 opd_status opd_allocator_charge(opd_allocator *allocator, opd_account *account, size_t size,
                                 opd_storage **out, opd_error *err) {
-  OPD_TRY(check_room(allocator, account, size, err));
-  if (size > INT64_MAX / 2) return opd_no_memory(err);
+  if (size > INT64_MAX / 2 || allocator->used + size > allocator->limit ||
+      (account && account->used + size > opd_limit.max_client_memory))
+    OPD_TRY(check_room(allocator, account, size, err));
   size_t capacity;
   size_t size_class = classify(size + RED_ZONE, &capacity);
   block *b = LIST_FIRST(&allocator->by_class[size_class]);

@@ -97,7 +97,10 @@ opd_context opd_context_make(const opd_scope *scope, opd_error *err) {
   return (opd_context){cx, *scope};
 }
 
+/* While others fill that memory, a small one counts as its client's tensor. See Note [Totals]. */
 static opd_status allocate_snapshot(opd_ctx *cx, size_t size, opd_storage **out) {
+  if (size <= OPD_FEW_BYTES && opd_allocator_used(snapshots) + size > opd_limit.max_snapshot_memory)
+    return opd_context_allocate(cx, size, out);
   return opd_allocator_take(snapshots, size, out, cx->err);
 }
 

@@ -292,6 +292,15 @@ def test_unread_replies(peer, host):
     host.result(ask_for(host, MIB))
 
 
+@pytest.mark.flags("--max-snapshot-memory=4M")
+def test_a_small_copy_is_made_while_others_fill_the_memory_for_copies(peer, host):
+    host.send("call", op="expand", args=[octets(1), [4 * MIB]])
+    host.await_input()
+    peer.call("expand", octets(1), [64 * KIB])
+    with past("max_snapshot_memory"):
+        peer.call("expand", octets(1), [64 * KIB + 1])
+
+
 def leave_a_session_unread(http2, size):
     http2.reading = False
     request = framed("SessionRequest", id=1, call={"op": "zeros", "args": [[size // 4]]})

@@ -116,10 +116,28 @@ static void trimming_empties_the_cache_in_slices(void **state) {
   opd_allocator_free(allocator);
 }
 
+static void an_account_outlasts_its_holder_while_its_storages_live(void **state) {
+  (void)state;
+  opd_error err;
+  opd_allocator *allocator = opd_allocator_new(MB, "--max-memory");
+  opd_account *account = opd_account_open();
+  opd_storage *large;
+  opd_storage *empty;
+  assert_int_equal(opd_allocator_charge(allocator, account, MB, &large, &err), OPD_OK);
+  assert_int_equal(opd_allocator_charge(allocator, account, 0, &empty, &err), OPD_OK);
+  assert_int_equal(opd_account_used(account), MB);
+  opd_account_close(account);
+  opd_storage_release(large);
+  assert_int_equal(opd_account_used(account), 0);
+  opd_storage_release(empty);
+  opd_allocator_free(allocator);
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(storages_are_aligned_counted_and_apart),
       cmocka_unit_test(a_released_block_serves_the_next_take_of_a_like_size),
+      cmocka_unit_test(an_account_outlasts_its_holder_while_its_storages_live),
       cmocka_unit_test(a_take_past_the_limit_names_the_limit_and_its_flag),
       cmocka_unit_test(a_take_that_the_system_refuses_is_an_error),
       cmocka_unit_test(the_cache_makes_way_for_live_storage),

@@ -48,10 +48,21 @@ static void what_a_thread_keeps_ends_with_it(void **state) {
   assert_in_range(mallinfo2().uordblks, 0, before + COUNT * SIZE / 20);
 }
 
+static void trimming_frees_what_a_thread_keeps(void **state) {
+  (void)state;
+  opd_spare_trim();
+  size_t before = mallinfo2().uordblks;
+  take_all();
+  give_all(NULL);
+  opd_spare_trim();
+  assert_in_range(mallinfo2().uordblks, 0, before + 16 * (size_t)SIZE); /* malloc's own cache */
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(a_zeroed_block_shows_nothing_of_its_last_use),
       cmocka_unit_test(a_thread_keeps_only_a_few_of_the_blocks_that_it_ends),
+      cmocka_unit_test(trimming_frees_what_a_thread_keeps),
       cmocka_unit_test(what_a_thread_keeps_ends_with_it),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
