@@ -127,8 +127,13 @@ static void print_fields(const opd_value *map, int indent) {
     if (pair[1].kind == OPD_VALUE_MAP) {
       print_line(&pair[0]);
       print_fields(&pair[1], indent + 2);
-    } else if (pair[1].kind == OPD_VALUE_LIST) {
+    } else if (&pair[1] == opd_value_get(map, "fallbacks") && pair[1].kind == OPD_VALUE_LIST) {
       print_fallbacks(pair[1].list);
+    } else if (pair[1].kind == OPD_VALUE_LIST || pair[1].kind == OPD_VALUE_NONE) {
+      print_padded(&pair[0], NAME_WIDTH - indent);
+      bool has_names = pair[1].kind == OPD_VALUE_LIST && pair[1].list.len;
+      if (has_names) opctl_print_names(pair[1].list, ", ");
+      puts(has_names ? "" : "none");
     } else {
       print_padded(&pair[0], NAME_WIDTH - indent);
       print_line(&pair[1]);

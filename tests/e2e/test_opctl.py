@@ -196,6 +196,10 @@ def test_reports_say_what_the_daemon_says(opctl, peer):
     info = peer.ask("info")
     assert strict_json(opctl("info", "--json")) == info
     assert ["cpu_capability", info["cpu_capability"]] in map(str.split, opctl("info").splitlines())
+    assert ["rights", "override,", "watch,", "replace"] in map(
+        str.split, opctl("info").splitlines()
+    )
+    assert ["tcp", "none"] in map(str.split, opctl("info").splitlines())
     assert opctl("--version") == f"opctl {info['version']}\n"
     peer.ask("put", id=1, tensor=[1])
     assert strict_json(opctl("stats", "--json"))["handles"] == 1

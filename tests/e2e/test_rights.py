@@ -203,10 +203,11 @@ def test_a_guests_names_give_way_to_an_owner(owner, guest):
         guest.ask("create_key", name="spy", above="CPU")
 
 
-def test_a_guest_cannot_keep_an_old_schema_or_every_key(owner, guest):
+def test_a_guest_cannot_keep_an_old_schema_or_every_key(daemon, owner, guest):
     definition = owner.ask("define", schema=TWICE)
     for number in range(48):
-        guest.ask("create_key", name=f"key{number}", above="Python")
+        maker = guest if number < 10 else daemon.connect_tcp()
+        maker.ask("create_key", name=f"key{number}", above="Python")
     guest.register(op="demo::twice", key="key9")
     owner.ask("unregister", registration=definition)
     owner.ask("define", schema="demo::twice(int x) -> int")
