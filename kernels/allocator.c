@@ -10,6 +10,7 @@
 #include <sys/queue.h>
 
 #include "asan.h"
+#include "discard.h"
 #include "limit.h"
 #include "pages.h"
 
@@ -128,7 +129,7 @@ static void shed_some(opd_allocator *a, size_t wanted) {
   if (!a->dying_length) return;
   size_t whole_pages = (least(wanted, a->dying_length) / OPD_HUGE_PAGE + 1) * OPD_HUGE_PAGE;
   size_t length = least(whole_pages, a->dying_length);
-  munmap(a->dying, length);
+  opd_discard_mapping(a->dying, length);
   a->dying += length;
   a->dying_length -= length;
   a->cached -= length;
@@ -162,6 +163,7 @@ static block *take_fresh(opd_allocator *a, size_t size, size_t size_class, size_
   block *b = new_block(a, size_class, capacity);
   if (b) return b;
   shed_to(a, 0);
+  opd_discard_finish();
   return new_block(a, size_class, capacity);
 }
 

@@ -181,12 +181,16 @@ static void open_job(opd_pool *pool, job *j) {
   LIST_INSERT_HEAD(&pool->open, j, link);
 }
 
-/* See Note [Joining a job]. */
-static void close_job(opd_pool *pool, job *j) {
+/* See Note [Joining a job]. A worker may have lost its core, so the wait has pauses too. */
+static void close_job(opd_pool *pool, job *j, opd_pause *pause, opd_ctx *cx) {
   LIST_REMOVE(j, link);
   offer(pool, LIST_FIRST(&pool->open));
-  for (int i = 1; i < pool->threads; i++)
-    for (unsigned turn = 1; atomic_load(&pool->workers[i].job) == j; turn++) relax(turn);
+  for (int i = 1; i < pool->threads; i++) {
+    for (unsigned turn = 1; atomic_load(&pool->workers[i].job) == j; turn++) {
+      relax(turn);
+      if (pause && turn % SPINS_PER_YIELD == 0 && pause(cx) != OPD_OK) pause = NULL;
+    }
+  }
 }
 
 opd_status opd_pool_run(opd_pool *pool, int64_t count, int64_t grain, opd_work *work, void *arg,
@@ -209,7 +213,7 @@ opd_status opd_pool_run(opd_pool *pool, int64_t count, int64_t grain, opd_work *
     offer(pool, &j); /* each time, as other jobs may have run during the pause */
     if (!do_next_piece(pool, &j, 0, &drained)) break;
   }
-  close_job(pool, &j);
+  close_job(pool, &j, status == OPD_OK ? pause : NULL, cx);
   return status;
 }
 

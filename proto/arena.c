@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "discard.h"
 #include "spare.h"
 
 /* The first block holds a small call whole. Later ones double, up to a bound on what is wasted. */
@@ -33,14 +34,18 @@ opd_arena *opd_arena_new(void) {
   return arena;
 }
 
+static void free_blocks(void *newest, size_t size) {
+  (void)size;
+  for (block *at = newest, *older; at; at = older) {
+    older = at->older;
+    opd_dispose_of_block(at);
+  }
+}
+
 void opd_arena_free(opd_arena *arena) {
   if (!arena) return;
   for (deferred *d = arena->deferred; d; d = d->older) d->end(d->arg);
-  while (arena->blocks) {
-    block *newest = arena->blocks;
-    arena->blocks = newest->older;
-    free(newest);
-  }
+  if (arena->blocks) opd_discard(free_blocks, arena->blocks, arena->added);
   opd_spare_give(arena, sizeof *arena + FIRST_BLOCK);
 }
 

@@ -4,6 +4,7 @@
 
 #include "coerce.h"
 #include "keyset.h"
+#include "pace.h"
 #include "utf8.h"
 #include "wire_tensor.h"
 
@@ -64,6 +65,7 @@ static int fit_list(const opd_type *type, const opd_value *value, opd_error *err
   }
   int worst = 0;
   for (size_t i = 0; i < length(value); i++) {
+    opd_pace();
     opd_value element = item(value, i);
     int cost = fit(type->element, &element, err);
     if (cost == MISFIT) {
@@ -119,6 +121,7 @@ static opd_status convert_list(const opd_binder *binder, const opd_type *type,
   void *items = opd_arena_alloc(binder->arena, len, packed ? sizeof(int64_t) : sizeof(opd_value));
   if (!items) return opd_no_memory(err);
   for (size_t i = 0; i < len; i++) {
+    opd_pace();
     opd_value element = is_list(value) ? item(value, i) : *value;
     if (packed)
       opd_coerce_int(&element, (int64_t *)items + i);

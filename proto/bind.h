@@ -1,5 +1,6 @@
 /* bind.h: reads the values of a message according to a schema, giving Note [Boxed values].
  * Handles must have been replaced by TENSOR values first. Boxed values bind to themselves. */
+/* Binding and costing pace themselves, so hold a reference to the owner of the schema. */
 #ifndef OPD_BIND_H
 #define OPD_BIND_H
 

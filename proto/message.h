@@ -19,7 +19,19 @@ typedef struct {
   opd_arena *arena; /* of a message that was read: holds all of the above */
   size_t size;      /* of a message that was read: about how much memory that takes */
   struct opd_ticket *ticket; /* a transport may give a request one; its response has the same */
+  bool is_long; /* it, or a request's result, has many values that last while the wire gives way */
 } opd_message;
+
+/* Whether a list or map within `depth` levels has enough items to hold up others. */
+static inline bool opd_value_is_long(const opd_value *value, int depth) {
+  enum { MANY = 1024 };
+  if (value->kind == OPD_VALUE_INTS) return value->ints.len > MANY;
+  if (value->kind != OPD_VALUE_LIST && value->kind != OPD_VALUE_MAP) return false;
+  size_t count = value->list.len << (value->kind == OPD_VALUE_MAP);
+  for (size_t i = 0; depth > 1 && count <= MANY && i < count; i++)
+    if (opd_value_is_long(&value->list.at[i], depth - 1)) return true;
+  return count > MANY;
+}
 
 /* The limits on a message, which are the same in every codec. */
 

@@ -78,6 +78,14 @@ void opd_outbox_sent(opd_outbox *outbox, size_t size) {
   outbox->tail = NULL;
 }
 
+void opd_outbox_append(opd_outbox *outbox, opd_outbox *rest) {
+  if (!rest->head) return;
+  *(outbox->tail ? &outbox->tail->next : &outbox->head) = rest->head;
+  outbox->tail = rest->tail;
+  outbox->size += rest->size;
+  *rest = (opd_outbox){0};
+}
+
 void opd_outbox_clear(opd_outbox *outbox) {
   while (outbox->head) outbox->head = free_chunk(outbox->head);
   *outbox = (opd_outbox){0};

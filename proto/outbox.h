@@ -19,6 +19,7 @@ struct opd_outbox_chunk {
 /* All zeros is an empty one. */
 typedef struct {
   size_t size;
+  bool paced; /* it has one writer, who may give way while encoding into it */
   struct opd_outbox_chunk *head, *tail; /* private */
 } opd_outbox;
 
@@ -70,6 +71,7 @@ void opd_outbox_undo(opd_outbox *outbox, opd_outbox before);
 /* Points up to `max` vectors at the oldest bytes, until the next call on `outbox`. */
 size_t opd_outbox_peek(const opd_outbox *outbox, struct iovec *vectors, size_t max);
 void opd_outbox_sent(opd_outbox *outbox, size_t size);
+void opd_outbox_append(opd_outbox *outbox, opd_outbox *rest); /* which is left empty */
 void opd_outbox_clear(opd_outbox *outbox);
 
 #endif

@@ -3,6 +3,7 @@
  * refuses a message. */
 #include <stdlib.h>
 
+#include "discard.h"
 #include "rpc.h"
 #include "rpc_unpack.h"
 
@@ -138,7 +139,7 @@ static opd_status scan(opd_rpc_reader *reader, opd_bytes input, size_t *used, op
 static bool hold(progress *at, const char *bytes, size_t len) {
   if (at->held_len + len >= at->held_capacity) {
     size_t capacity = 2 * (at->held_len + len) + 1;
-    char *grown = realloc(at->held, capacity);
+    char *grown = opd_move_block(at->held, at->held_len, capacity);
     if (!grown) return false;
     at->held = grown;
     at->held_capacity = capacity;
@@ -149,13 +150,13 @@ static bool hold(progress *at, const char *bytes, size_t len) {
 }
 
 static void drop_held(progress *at) {
-  free(at->held);
+  opd_discard_block(at->held);
   at->held = NULL;
   at->held_len = at->held_capacity = 0;
 }
 
 void opd_rpc_reader_clear(opd_rpc_reader *reader) {
-  if (reader->at.held) free(reader->at.held);
+  if (reader->at.held) opd_discard_block(reader->at.held);
   reader->at = (progress){0};
 }
 
@@ -273,7 +274,8 @@ static opd_status decode(opd_rpc_reader *reader, opd_bytes piece, opd_message *o
   at->held = NULL;
   opd_message refused = *out;
   keep_method(reader, &refused);
-  opd_status status = in_pieces ? opd_arena_defer(out->arena, free, bytes, err) : OPD_OK;
+  opd_status status =
+      in_pieces ? opd_arena_defer(out->arena, opd_discard_block, bytes, err) : OPD_OK;
   if (status != OPD_OK) *out = refused;
   return status;
 }

@@ -3,10 +3,13 @@
 #include "rpc_unpack.h"
 
 #include "message.h"
+#include "pace.h"
 
 #define MSGPACK_EMBED_STACK_SIZE OPD_MAX_NESTING
 #include <msgpack/unpack.h>
 #include <msgpack/unpack_define.h>
+
+enum { ITEMS_PER_PAUSE = 2048 };
 
 /* The places in a list or map that are still to be filled. */
 typedef struct {
@@ -23,6 +26,7 @@ typedef struct {
   opd_arena *arena;
   size_t objects_left;
   char *string_end; /* of the latest string, which has no NUL yet */
+  size_t items_to_pause;
 } builder;
 
 static inline opd_value *place(builder *b, opd_value_kind kind) {
@@ -84,6 +88,14 @@ static inline int on_container(builder *b, opd_value_kind kind, size_t len) {
   return 0;
 }
 
+/* As opd_pace, but with the count in a register. */
+static inline int on_item(builder *b) {
+  if (--b->items_to_pause) return 0;
+  b->items_to_pause = ITEMS_PER_PAUSE;
+  if (opd_pace_hook) opd_pace_hook();
+  return 0;
+}
+
 /* clang-format off */
 #define ON_root(b)                     (nothing){}
 #define ON_nil(b, out)                 (place(*(b), OPD_VALUE_NONE), 0)
@@ -104,8 +116,8 @@ static inline int on_container(builder *b, opd_value_kind kind, size_t len) {
 #define ON_ext(b, base, at, len, out)  on_extension(*(b), len)
 #define ON_array(b, len, out)          on_container(*(b), OPD_VALUE_LIST, len)
 #define ON_map(b, len, out)            on_container(*(b), OPD_VALUE_MAP, len)
-#define ON_array_item(b, list, item)   0
-#define ON_map_item(b, map, key, item) 0
+#define ON_array_item(b, list, item)   on_item(*(b))
+#define ON_map_item(b, map, key, item) on_item(*(b))
 /* clang-format on */
 
 #define msgpack_unpack_callback(name) ON##name
@@ -118,7 +130,8 @@ static inline int on_container(builder *b, opd_value_kind kind, size_t len) {
 bool opd_rpc_unpack(char *bytes, size_t len, size_t max_objects, opd_arena *arena,
                     opd_unpacked *out) {
   vacancy outer[OPD_MAX_NESTING];
-  builder b = {{&out->root, &out->root + 1}, outer, arena, max_objects, bytes + len};
+  builder b = {
+      {&out->root, &out->root + 1}, outer, arena, max_objects, bytes + len, ITEMS_PER_PAUSE};
   struct parser_context parser;
   parser.user = &b;
   parser_init(&parser);

@@ -1,5 +1,6 @@
 #include <msgpack.h>
 
+#include "pace.h"
 #include "rpc.h"
 
 typedef struct {
@@ -63,10 +64,26 @@ static int pack_tensor(writer *w, const opd_tensor *tensor) {
 
 static int pack_items(writer *w, const opd_value *items, size_t count);
 
+enum { RUN = 256 }; /* items between two chances to give way */
+
+static void pause_if_paced(const writer *w) {
+  if (w->outbox->paced && opd_pace_hook) opd_pace_hook();
+}
+
+static int pack_list(writer *w, const opd_value *items, size_t count) {
+  for (; count > RUN; count -= RUN, items += RUN) {
+    if (pack_items(w, items, RUN)) return -1;
+    pause_if_paced(w);
+  }
+  return pack_items(w, items, count);
+}
+
 static int pack_ints(writer *w, opd_ints ints) {
   if (msgpack_pack_array(INTO(w), ints.len)) return -1;
-  for (size_t i = 0; i < ints.len; i++)
+  for (size_t i = 0; i < ints.len; i++) {
+    if (i % RUN == RUN - 1) pause_if_paced(w);
     if (msgpack_pack_int64(INTO(w), ints.at[i])) return -1;
+  }
   return 0;
 }
 
@@ -83,7 +100,7 @@ static int pack(writer *w, const opd_value *value) {
     case OPD_VALUE_TENSOR: return pack_tensor(w, value->tensor);
     case OPD_VALUE_INTS: return pack_ints(w, value->ints);
     case OPD_VALUE_LIST:
-      return msgpack_pack_array(INTO(w), list->len) || pack_items(w, list->at, list->len);
+      return msgpack_pack_array(INTO(w), list->len) || pack_list(w, list->at, list->len);
     case OPD_VALUE_MAP:
       return msgpack_pack_map(INTO(w), list->len) || pack_items(w, list->at, 2 * list->len);
     default: return msgpack_pack_nil(INTO(w));

@@ -1,4 +1,5 @@
 #include "segment.h"
+#include "discard.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -54,7 +55,7 @@ opd_status opd_segment_map(int fd, size_t size, bool read_only, opd_segment *out
 }
 
 void opd_segment_unmap(opd_segment *segment) {
-  if (segment->data) munmap(segment->data, segment->size);
+  if (segment->data) opd_discard_mapping(segment->data, segment->size);
   *segment = (opd_segment){0};
 }
 

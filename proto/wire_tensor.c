@@ -6,6 +6,7 @@
 #include "element.h"
 #include "keyset.h"
 #include "limit.h"
+#include "pace.h"
 
 /* Inline tensors */
 
@@ -178,6 +179,7 @@ typedef struct {
 } nesting;
 
 static opd_status visit(nesting *n, const opd_value *value, size_t depth, opd_error *err) {
+  opd_pace();
   if (depth == n->shape.ndim) {
     opd_value number;
     if (!opd_coerce_scalar(value, &number)) return opd_coerce_refuse("a number", value, err);

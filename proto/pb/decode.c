@@ -7,6 +7,7 @@
 #include <stdlib.h>
 
 #include "message.h"
+#include "pace.h"
 #include "record.h"
 #include "transcode.h"
 
@@ -40,6 +41,7 @@ static opd_status malformed(const opd_pb_decoder *d, const opd_pb_type *type) {
 /* Counting */
 
 static opd_status count_value(opd_pb_decoder *d) {
+  opd_pace();
   return ++d->values > d->max_values ? opd_message_too_many(d->max_values, d->err) : OPD_OK;
 }
 
@@ -111,8 +113,10 @@ static opd_status convert(opd_pb_decoder *d, const opd_pb_field *field, const op
 static opd_status append(opd_pb_decoder *d, const opd_pb_field *field, opd_pb_record *record,
                          opd_list *list) {
   if (is_packed(field, record)) {
-    while (opd_pb_take_varint(&record->bytes, &record->bits))
+    while (opd_pb_take_varint(&record->bytes, &record->bits)) {
+      opd_pace();
       OPD_TRY(convert(d, field, record, &list->at[list->len++]));
+    }
     return OPD_OK;
   }
   if (!opd_pb_is_map(field)) return convert(d, field, record, &list->at[list->len++]);
@@ -134,8 +138,10 @@ static opd_status gather(opd_pb_decoder *d, const opd_pb_field *field, opd_bytes
   if (!own->count) return OPD_OK;
   OPD_TRY(descend(d));
   for (opd_pb_record record;
-       own->value.list.len < own->count && opd_pb_take_record(&rest, &record);)
+       own->value.list.len < own->count && opd_pb_take_record(&rest, &record);) {
+    opd_pace();
     if (record.number == field->number) OPD_TRY(append(d, field, &record, &own->value.list));
+  }
   d->depth--;
   return OPD_OK;
 }

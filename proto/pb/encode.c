@@ -3,6 +3,7 @@
 #include <pb_encode.h>
 #include <stdlib.h>
 
+#include "pace.h"
 #include "transcode.h"
 
 enum { FEW_LENGTHS = 32 };
@@ -11,6 +12,7 @@ typedef struct {
   pb_ostream_t stream;
   opd_outbox *outbox; /* NULL while measuring */
   size_t *lengths;    /* of the messages, in the order in which they begin */
+  bool paced;
   size_t next;
   size_t capacity;
   size_t few[FEW_LENGTHS];
@@ -104,6 +106,7 @@ static bool put_field(encoder *e, const opd_pb_type *type, const opd_pb_field *f
     opd_value item = of_ints  ? opd_value_int(value->ints.at[i])
                      : is_map ? opd_value_list(&value->list.at[2 * i], 2)
                               : value->list.at[i];
+    if (e->paced) opd_pace();
     if (!holds(field, &item)) return misfit(e, type);
     if (!put_item(e, field, &item)) return false;
   }
@@ -157,7 +160,7 @@ static bool put_whole(encoder *e, opd_outbox *outbox, size_t prefix_size, const 
 
 static opd_status encode(opd_outbox *outbox, size_t prefix_size, const opd_pb_type *type,
                          const opd_value *value, opd_error *err) {
-  encoder e = {.stream = PB_OSTREAM_SIZING, .capacity = FEW_LENGTHS};
+  encoder e = {.stream = PB_OSTREAM_SIZING, .paced = outbox->paced, .capacity = FEW_LENGTHS};
   e.lengths = e.few;
   opd_outbox before = *outbox;
   bool done = put_whole(&e, outbox, prefix_size, type, value);

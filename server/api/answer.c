@@ -28,6 +28,12 @@ void opd_answer_append(opd_answer *a, opd_value *list, opd_value item) {
   list->list.at[list->list.len++] = item;
 }
 
+opd_value opd_answer_text(opd_answer *a, const char *text) {
+  const char *copy = opd_arena_string(a->arena, text, strlen(text));
+  a->failed |= !copy;
+  return opd_value_string(copy ? copy : "");
+}
+
 opd_value opd_answer_keys(opd_answer *a, opd_keyset keys) {
   opd_key members[OPD_SLOT_COUNT];
   size_t count = opd_keyset_members(keys, members);

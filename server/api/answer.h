@@ -27,6 +27,7 @@ opd_value opd_answer_record(opd_answer *a, const opd_member *members, size_t cou
 /* `list` starts as OPD_EMPTY_LIST, and grows only by this. */
 #define OPD_EMPTY_LIST opd_value_list(NULL, 0)
 void opd_answer_append(opd_answer *a, opd_value *list, opd_value item);
+opd_value opd_answer_text(opd_answer *a, const char *text); /* a copy */
 
 opd_value opd_answer_keys(opd_answer *a, opd_keyset keys); /* their names, lowest first */
 /* Another user's process is left out, unless the reader may watch. */

@@ -192,6 +192,7 @@ static opd_status show_results(const operation *o, opd_value *out) {
     status = opd_map_tensors(arena, &o->results[i], show_result, &s, &out->list.at[i], o->cx->err);
   }
   opd_export_end(&s.export);
+  request->message.is_long = status == OPD_OK && opd_value_is_long(out, 2);
   return status;
 }
 

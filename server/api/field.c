@@ -4,12 +4,14 @@
 
 #include "coerce.h"
 #include "method.h"
+#include "pace.h"
 
 static opd_status expect(const opd_value *value, opd_value_kind kind, opd_error *err) {
   return value->kind == kind ? OPD_OK : opd_coerce_refuse(opd_value_kind_name(kind), value, err);
 }
 
 static opd_status make_int(opd_value *value, opd_error *err) {
+  opd_pace();
   int64_t number;
   if (!opd_coerce_int(value, &number)) return opd_coerce_refuse("an int", value, err);
   *value = opd_value_int(number);
@@ -32,18 +34,20 @@ opd_status opd_field_keys(opd_request *request, const opd_value *field, opd_keys
                           opd_error *err) {
   *out = OPD_NO_KEYS;
   for (size_t i = 0; field && i < field->list.len; i++) {
+    opd_pace();
     opd_key key;
     OPD_TRY(opd_field_key(&field->list.at[i], &key, err));
     if (!opd_key_is_runtime(key))
       return opd_invalid(err, "%s is never in a key set; name a runtime key, such as AutogradCPU",
                          opd_key_name(key));
     *out = opd_keyset_add(*out, key);
+    opd_keyset_pin(&request->pinned, *out);
   }
-  opd_keyset_pin(&request->pinned, *out);
   return OPD_OK;
 }
 
 static opd_status check_name(const opd_value *value, opd_error *err) {
+  opd_pace();
   return opd_coerce_name(value) ? OPD_OK : opd_coerce_refuse("a string with no NUL", value, err);
 }
 
@@ -73,11 +77,13 @@ static opd_status collect_kwargs(opd_request *request, opd_value *value, opd_err
 }
 
 static opd_status promise(opd_request *request, int64_t id, opd_error *err) {
+  opd_pace();
   if (id >= 1 && id <= OPD_MAX_CLIENT_ID) return opd_request_promise(request, id, err);
   return opd_invalid(err, "expected an id from 1 to 2^31-1, got %" PRId64, id);
 }
 
 static int by_integer(const void *a, const void *b) {
+  opd_pace();
   int64_t x = ((const opd_value *)a)->integer;
   int64_t y = ((const opd_value *)b)->integer;
   return (x > y) - (x < y);
@@ -132,8 +138,10 @@ opd_status opd_field_accept(opd_request *request, opd_field_type type, opd_value
       return OPD_OK;
     case OPD_FIELD_FREED:
       OPD_TRY(make_ints(value, err));
-      for (size_t i = 0; i < value->list.len; i++)
+      for (size_t i = 0; i < value->list.len; i++) {
+        opd_pace();
         opd_handles_free(handles, value->list.at[i].integer);
+      }
       return OPD_OK;
   }
   return OPD_OK;

@@ -7,6 +7,7 @@
 #include "kernels.h"
 #include "meter.h"
 #include "method.h"
+#include "pace.h"
 #include "privacy.h"
 #include "shelf.h"
 #include "source.h"
@@ -58,6 +59,7 @@ static opd_status make_weight(opd_request *request, opd_ctx *cx, const opd_value
 }
 
 static int by_key(const void *a, const void *b) {
+  opd_pace();
   return strcmp(((const opd_value *)a)->string.at, ((const opd_value *)b)->string.at);
 }
 
@@ -135,15 +137,15 @@ static int by_name(const void *a, const void *b) {
 static opd_status programs(opd_request *request, opd_context *context, opd_value *result) {
   opd_answer a = {request->message.arena};
   *result = OPD_EMPTY_LIST;
-  for (const opd_operator *op = NULL; (op = opd_registry_next_operator(op));) {
+  for (opd_operator *op = NULL; (op = opd_registry_walk(op));) {
     const opd_program *program = opd_program_of(op->body);
     if (!program || !opd_privacy_may_use(opd_request_user(request), op->body)) continue;
     const char *name = op->schema->name;
     opd_answer_append(
         &a, result,
         OPD_RECORD(
-            &a, {"name", opd_value_string(name + strlen(OPD_PROGRAM_NAMESPACE))},
-            {"op", opd_value_string(name)}, {"schema", opd_value_string(op->schema->text)},
+            &a, {"name", opd_answer_text(&a, name + strlen(OPD_PROGRAM_NAMESPACE))},
+            {"op", opd_answer_text(&a, name)}, {"schema", opd_answer_text(&a, op->schema->text)},
             {"instructions", opd_value_int((int64_t)opd_program_code(program)->ninstructions)},
             {"weight_bytes", opd_value_int((int64_t)opd_program_weight_bytes(program))},
             {"published", opd_value_bool(opd_shelf_is_published(op))}));

@@ -1,7 +1,8 @@
 /* The methods that describe the daemon: `info`, `stats`, `ops`, `schema` and `table`.
- * None gives way, so their results may borrow from the registry. */
+ * A result may borrow from the registry unless its method gives way. */
 #include <stdlib.h>
 
+#include "answer.h"
 #include "api.h"
 #include "builtin.h"
 #include "frame.h"
@@ -11,6 +12,7 @@
 #include "method.h"
 #include "mode.h"
 #include "own_key.h"
+#include "pace.h"
 #include "shelf.h"
 
 static void clear_result(void *copy) { opd_value_clear(copy, 1); }
@@ -55,48 +57,34 @@ static opd_status info(opd_request *request, opd_context *context, opd_value *re
   return answer(request, OPD_VALUE_PAIRS(pairs), result, context->cx.err);
 }
 
-enum { FALLBACK_PAIRS = 3 };
-
-/* Writes a record at `out` unless that is NULL, and says whether there is one. */
-static bool note_fallback(opd_key key, const opd_operator *op, size_t calls, opd_value *out) {
-  if (!calls || !out) return calls;
-  /* clang-format off */
-  opd_value pairs[2 * FALLBACK_PAIRS] = {
-      opd_value_string("calls"), count(calls),
-      opd_value_string("key"),   opd_value_string(opd_key_name(key)),
-      opd_value_string("op"),    opd_value_string(op->schema->name),
-  };
-  /* clang-format on */
-  memcpy(out, pairs, sizeof pairs);
-  return true;
-}
-
-static size_t note_fallbacks(opd_value (*out)[2 * FALLBACK_PAIRS]) {
-  size_t len = 0;
-  for (const opd_operator *op = NULL; (op = opd_registry_next_operator(op));) {
-    len += note_fallback(OPD_KEY_BatchRule, op, op->slow_fallbacks, out ? out[len] : NULL);
-    for (opd_device device = OPD_CPU; device < OPD_DEVICE_END; device++)
-      len += note_fallback(opd_key_of_device(device), op, op->cpu_fallbacks[device],
-                           out ? out[len] : NULL);
-  }
-  return len;
+static void note_fallback(opd_answer *a, opd_value *list, opd_key key, const opd_operator *op,
+                          size_t calls) {
+  if (!calls) return;
+  opd_answer_append(
+      a, list,
+      OPD_RECORD(a, {"calls", count(calls)}, {"key", opd_answer_text(a, opd_key_name(key))},
+                 {"op", opd_answer_text(a, op->schema->name)}));
 }
 
 static int busiest_first(const void *a, const void *b) {
-  const opd_value *x = a;
-  const opd_value *y = b;
+  opd_pace();
+  const opd_value *x = ((const opd_value *)a)->list.at;
+  const opd_value *y = ((const opd_value *)b)->list.at;
   if (x[1].integer != y[1].integer) return x[1].integer > y[1].integer ? -1 : 1;
   int order = strcmp(x[3].string.at, y[3].string.at);
   return order ? order : strcmp(x[5].string.at, y[5].string.at);
 }
 
 static opd_status list_fallbacks(opd_arena *arena, opd_value *out, opd_error *err) {
-  size_t len = note_fallbacks(NULL);
-  opd_value(*records)[2 * FALLBACK_PAIRS] = opd_arena_alloc(arena, len, sizeof *records);
-  *out = opd_value_list(opd_arena_alloc(arena, len, sizeof *out), len);
-  if (!records || !out->list.at) return opd_no_memory(err);
-  qsort(records, note_fallbacks(records), sizeof *records, busiest_first);
-  for (size_t i = 0; i < len; i++) out->list.at[i] = opd_value_map(records[i], FALLBACK_PAIRS);
+  opd_answer a = {arena};
+  *out = OPD_EMPTY_LIST;
+  for (opd_operator *op = NULL; (op = opd_registry_walk(op));) {
+    note_fallback(&a, out, OPD_KEY_BatchRule, op, op->slow_fallbacks);
+    for (opd_device device = OPD_CPU; device < OPD_DEVICE_END; device++)
+      note_fallback(&a, out, opd_key_of_device(device), op, op->cpu_fallbacks[device]);
+  }
+  OPD_TRY(opd_answer_check(&a, err));
+  if (out->list.len) qsort(out->list.at, out->list.len, sizeof *out, busiest_first);
   return OPD_OK;
 }
 
@@ -123,18 +111,18 @@ static opd_status stats(opd_request *request, opd_context *context, opd_value *r
 }
 
 static int by_text(const void *a, const void *b) {
+  opd_pace();
   return strcmp(((const opd_value *)a)->string.at, ((const opd_value *)b)->string.at);
 }
 
 static opd_status ops(opd_request *request, opd_context *context, opd_value *result) {
-  opd_value *names =
-      opd_arena_alloc(request->message.arena, opd_registry_operator_count(), sizeof *names);
-  if (!names) return opd_no_memory(context->cx.err);
-  size_t len = 0;
-  for (const opd_operator *op = NULL; (op = opd_registry_next_operator(op));)
-    names[len++] = opd_value_string(op->schema->name);
-  qsort(names, len, sizeof *names, by_text);
-  *result = opd_value_list(names, len);
+  opd_answer a = {request->message.arena};
+  *result = OPD_EMPTY_LIST;
+  for (opd_operator *op = NULL; (op = opd_registry_walk(op));)
+    opd_answer_append(&a, result, opd_answer_text(&a, op->schema->name));
+  OPD_TRY(opd_answer_check(&a, context->cx.err));
+  qsort(result->list.at, result->list.len, sizeof *result, by_text);
+  request->message.is_long = true;
   return OPD_OK;
 }
 

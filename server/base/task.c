@@ -14,6 +14,7 @@ struct opd_task {
   void (*run)(void *arg); /* NULL once it has ended */
   void *arg;
   bool waiting;
+  bool is_input;
   SLIST_ENTRY(opd_task) in_spares;
 };
 
@@ -21,6 +22,7 @@ static SLIST_HEAD(, opd_task) spares;
 static size_t spare_count;
 static size_t live_count;
 static opd_task *current;
+static opd_task *handed; /* by a task for input, which goes on once this one has had a turn */
 static uint64_t slice_end;
 static uint64_t input_end;   /* 0 until this turn has had input */
 static unsigned free_starts; /* tasks that may start before the clock is read again */
@@ -50,9 +52,15 @@ static void destroy(opd_task *task) {
 static void resume(opd_chore *turn) {
   opd_task *task = (opd_task *)turn;
   task->waiting = false;
-  current = task;
-  opd_coroutine_enter(&task->coroutine);
-  current = NULL;
+  for (;;) {
+    current = task;
+    opd_coroutine_enter(&task->coroutine);
+    current = NULL;
+    if (!handed) break;
+    opd_task *started = handed;
+    handed = NULL;
+    resume(&started->turn);
+  }
   if (task->run) return;
   live_count--;
   if (spare_count == MAX_SPARES) {
@@ -63,14 +71,13 @@ static void resume(opd_chore *turn) {
   spare_count++;
 }
 
-opd_status opd_task_new(opd_share *share, void (*run)(void *arg), void *arg, opd_task **out,
-                        opd_error *err) {
+static opd_task *make(opd_share *share, void (*run)(void *arg), void *arg) {
   opd_task *task = take_spare();
   if (!task) {
     task = malloc(sizeof *task);
     if (!task || opd_coroutine_init(&task->coroutine, task_main) != 0) {
       free(task);
-      return opd_no_memory(err);
+      return NULL;
     }
     task->turn = (opd_chore){.run = resume};
   }
@@ -78,9 +85,23 @@ opd_status opd_task_new(opd_share *share, void (*run)(void *arg), void *arg, opd
   task->run = run;
   task->arg = arg;
   task->waiting = true;
+  task->is_input = false;
   live_count++;
-  *out = task;
-  return OPD_OK;
+  return task;
+}
+
+opd_status opd_task_new(opd_share *share, void (*run)(void *arg), void *arg, opd_task **out,
+                        opd_error *err) {
+  *out = make(share, run, arg);
+  return *out ? OPD_OK : opd_no_memory(err);
+}
+
+bool opd_task_run_input(opd_share *share, void (*run)(void *arg), void *arg) {
+  opd_task *task = make(share, run, arg);
+  if (!task) return false;
+  task->is_input = true;
+  resume(&task->turn);
+  return true;
 }
 
 bool opd_slice_is_over(void) {
@@ -97,10 +118,14 @@ static bool may_start(void) {
 }
 
 void opd_task_start(opd_task *task) {
-  if (current || !may_start())
+  if ((current && !current->is_input) || !may_start()) {
     opd_task_wake(task);
-  else
+  } else if (current) {
+    handed = task;
+    opd_coroutine_leave(&current->coroutine);
+  } else {
     resume(&task->turn);
+  }
 }
 
 void opd_task_wake(opd_task *task) {

@@ -32,6 +32,10 @@ opd_status opd_task_new(opd_share *share, void (*run)(void *arg), void *arg, opd
 /* Runs a new task at once if no task is running and the slice has time left; else wakes it. */
 void opd_task_start(opd_task *task);
 
+/* Runs `run(arg)` at once, in a task that may give way. To the tasks that it
+ * starts, it is no task but the loop itself. False if memory ran out. */
+bool opd_task_run_input(opd_share *share, void (*run)(void *arg), void *arg);
+
 /* Has a task run soon. Waking one that is not waiting does nothing, so wait in a loop. */
 void opd_task_wake(opd_task *task);
 

@@ -4,6 +4,7 @@
 #include <sys/random.h>
 
 #include "allocator.h"
+#include "janitor.h"
 #include "limit.h"
 #include "pace.h"
 #include "pool.h"
@@ -18,6 +19,7 @@ static opd_keyset for_everyone;
 
 opd_status opd_runtime_start(int threads, opd_error *err) {
   thread_count = threads;
+  opd_discard_hook = &opd_janitor;
   opd_pace_hook = opd_task_give_way;
   tensors = opd_allocator_new(opd_limit.max_memory, "--max-memory");
   snapshots = opd_allocator_new(opd_limit.max_snapshot_memory, "--max-snapshot-memory");
@@ -29,6 +31,7 @@ void opd_runtime_end(void) {
   opd_pool_free(pool);
   opd_allocator_free(snapshots);
   opd_allocator_free(tensors);
+  opd_discard_finish();
   pool = NULL;
   tensors = snapshots = NULL;
 }

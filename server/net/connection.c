@@ -14,6 +14,7 @@
 #include "door.h"
 #include "greeting.h"
 #include "hoard.h"
+#include "intake.h"
 #include "limit.h"
 #include "map.h"
 #include "protocol.h"
@@ -23,12 +24,15 @@
 #include "task.h"
 #include "tcp.h"
 
-/* What one connection may read and write in one turn of the loop. */
-enum { READ_SIZE = 128 << 10, WRITE_BUDGET = 1 << 20, MAX_VECTORS = 64 };
+/* What one connection may write in one turn of the loop. */
+enum { WRITE_BUDGET = 1 << 20, MAX_VECTORS = 64 };
 
 /* Busy rings keep the loop from its poll for LINGER_NS and one close watch at most, and not at all
  * until sockets have brought no message for QUIET_TURNS. */
 enum { LINGER_NS = 20000, QUIET_TURNS = 64 };
+
+/* To stop polling a socket and start again costs more than to ignore it a few times. */
+enum { IDLE_POLLS = 4 };
 
 typedef struct connection {
   uv_poll_t poll; /* first, so that it converts to the connection */
@@ -37,6 +41,10 @@ typedef struct connection {
   opd_link link;
   opd_stall stall; /* of its output */
   opd_hoard hoard;
+  opd_intake intake;
+  unsigned polls_while_busy;
+  size_t last_input; /* bytes read since it hung up */
+  bool hung_up;
   const opd_protocol *protocol;
   void *speaker; /* the protocol's state; NULL once it is done, while the last replies drain */
   opd_stranger *stranger; /* while it is one, and so not in connection_count */
@@ -84,7 +92,12 @@ static void close_speaker(connection *c) {
 static void on_closed(uv_handle_t *poll) { free(poll); }
 
 static void close_connection(connection *c) {
+  if (c->intake.busy) {
+    c->channel.broken = true; /* which closes it later */
+    return;
+  }
   close_speaker(c);
+  opd_intake_close(&c->intake);
   opd_outbox_clear(&c->link.output);
   opd_link_count_output(&c->link);
   opd_stall_turn(&c->stall, false);
@@ -145,6 +158,11 @@ static void count_descriptors(connection *c) {
   }
 }
 
+/* A busy intake may be about to take them. */
+static void check_descriptors(connection *c) {
+  if ((c->channel.passed.count || c->hoard.count) && !c->intake.busy) count_descriptors(c);
+}
+
 /* Reading */
 
 static void speak(connection *c, const opd_protocol *protocol) {
@@ -154,6 +172,7 @@ static void speak(connection *c, const opd_protocol *protocol) {
 }
 
 static opd_appetite appetite(const connection *c) {
+  if (c->intake.busy) return c->polls_while_busy < IDLE_POLLS ? OPD_IS_AHEAD : OPD_IS_FULL;
   if (c->stranger && !opd_stranger_allowance(c->stranger)) return OPD_INPUT_ENDED;
   return c->speaker ? c->protocol->appetite(c->speaker) : OPD_INPUT_ENDED;
 }
@@ -174,18 +193,22 @@ static void hear_first(connection *c, opd_bytes *input) {
 
 /* Gives the number of bytes read. */
 static size_t receive(connection *c) {
-  static char buffer[READ_SIZE];
-  size_t most = c->stranger ? opd_stranger_allowance(c->stranger) : sizeof buffer;
+  char *buffer = opd_intake_room();
+  size_t most = c->stranger ? opd_stranger_allowance(c->stranger) : OPD_INTAKE_SIZE;
   ssize_t len =
-      opd_channel_receive(&c->channel, buffer, most < sizeof buffer ? most : sizeof buffer);
+      opd_channel_receive(&c->channel, buffer, most < OPD_INTAKE_SIZE ? most : OPD_INTAKE_SIZE);
   if (len < 0) c->protocol->end_input(c->speaker);
   if (len <= 0) return 0;
   opd_bytes input = {buffer, (size_t)len};
   if (!c->heard) hear_first(c, &input);
-  opd_tasks_begin_input();
   if (c->protocol == &opd_protocol_greeting && opd_greeting_hear(c->speaker, &input))
     speak(c, &opd_protocol_msgpack);
-  if (c->speaker && c->protocol->feed) c->protocol->feed(c->speaker, input);
+  if (c->speaker && c->protocol->feed) {
+    if (c->stranger)
+      c->protocol->feed(c->speaker, input);
+    else
+      opd_intake_feed(&c->intake, c->protocol, c->speaker, input);
+  }
   if (c->stranger) opd_stranger_charge(c->stranger, (size_t)len);
   return (size_t)len;
 }
@@ -195,9 +218,36 @@ static size_t receive(connection *c) {
 static void receive_last(connection *c) {
   shutdown(c->channel.socket, SHUT_RDWR);
   size_t most = opd_channel_has_ring(&c->channel) ? c->channel.memory.size : SIZE_MAX;
-  for (size_t total = 0, len = 1; len && total < most && appetite(c) != OPD_INPUT_ENDED;
-       total += len)
+  for (size_t len = 1;
+       len && c->last_input < most && !c->intake.busy && appetite(c) != OPD_INPUT_ENDED;
+       c->last_input += len)
     len = receive(c);
+}
+
+/* See Note [Input takes turns]. */
+static void take_input(opd_link *link) {
+  connection *c = OPD_CONTAINER(link, connection, link);
+  c->polls_while_busy = 0;
+  mark_dirty(c);
+  if (!c->hung_up) {
+    if (appetite(c) == OPD_WANTS_INPUT) receive(c);
+    check_descriptors(c);
+    return;
+  }
+  receive_last(c);
+  if (c->intake.busy) return;
+  if (c->stranger) opd_stranger_give_up(c->stranger);
+  close_connection(c);
+}
+
+/* A stranger can send little, and may have to be closed at any moment, so it never waits. */
+static void ask_for_input(connection *c) {
+  if (c->stranger) {
+    opd_tasks_begin_input();
+    take_input(&c->link);
+  } else {
+    opd_intake_ask(&c->intake);
+  }
 }
 
 /* True after a full close. Out-of-band data is no part of the protocol, and counts as one. So does
@@ -211,34 +261,38 @@ static bool has_hung_up(const connection *c) {
 static void on_poll(uv_poll_t *poll, int status, int events) {
   connection *c = (connection *)poll;
   opd_spin_end(&spin);
+  c->polls_while_busy += c->intake.busy;
+  mark_dirty(c);
   if (status < 0 || ((events & (UV_PRIORITIZED | UV_DISCONNECT)) && has_hung_up(c))) {
-    receive_last(c);
-    if (c->stranger) opd_stranger_give_up(c->stranger);
-    close_connection(c);
+    c->hung_up = true;
+    uv_poll_stop(poll);
+    opd_lookout_forget(&c->channel.watched);
+    if (!c->intake.busy) ask_for_input(c);
     return;
   }
   if (!opd_channel_has_ring(&c->channel))
     quiet_turns = 0;
   else if (events & UV_READABLE)
     opd_channel_hear(&c->channel);
-  if ((events & UV_READABLE) && appetite(c) == OPD_WANTS_INPUT) receive(c);
-  if (c->channel.passed.count || c->hoard.count) count_descriptors(c);
-  mark_dirty(c);
+  if ((events & UV_READABLE) && appetite(c) == OPD_WANTS_INPUT)
+    ask_for_input(c);
+  else
+    check_descriptors(c);
 }
 
 static void on_ring(opd_watched *watched) {
   connection *c = OPD_CONTAINER(watched, connection, channel.watched);
   opd_spin_end(&spin);
-  if (appetite(c) == OPD_WANTS_INPUT) receive(c);
-  if (c->channel.passed.count || c->hoard.count) count_descriptors(c);
   mark_dirty(c);
+  c->polls_while_busy += c->intake.busy;
+  if (appetite(c) == OPD_WANTS_INPUT) ask_for_input(c);
 }
 
 /* Writing */
 
 /* Tops the output up. A protocol that holds some back thus always leaves some to wait for. */
 static bool has_output(connection *c) {
-  if (c->speaker && c->protocol->fill) c->protocol->fill(c->speaker);
+  if (c->speaker && c->protocol->fill && !c->intake.busy) c->protocol->fill(c->speaker);
   return c->link.output.size > 0;
 }
 
@@ -277,6 +331,13 @@ static void watch(connection *c) {
   c->events = events;
 }
 
+static void await_intake(connection *c) {
+  if (!c->hung_up)
+    watch(c);
+  else if (!c->intake.busy)
+    opd_intake_ask_later(&c->intake);
+}
+
 void opd_connections_poll_for(int64_t microseconds) { spin = opd_spin_make(microseconds); }
 
 bool opd_connections_expect_more(void) { return opd_spin_again(&spin) || !opd_lookout_rest(); }
@@ -287,6 +348,10 @@ void opd_connections_flush(void) {
     LIST_REMOVE(c, in_dirty);
     transmit(c); /* still marked, since it sees to whatever changes meanwhile */
     c->dirty = false;
+    if (c->hung_up || c->intake.busy) {
+      await_intake(c);
+      continue;
+    }
     if (c->speaker && !c->protocol->settle(c->speaker)) close_speaker(c);
     opd_error why;
     if (c->stranger && opd_stranger_check(c->stranger, &why) != OPD_OK)
@@ -353,9 +418,11 @@ void opd_connection_accept(int fd, bool is_tcp) {
                       .stranger = is_tcp ? opd_stranger_arrive(turn_away, c) : NULL};
     if (c->stranger || !is_tcp) speak(c, is_tcp ? &opd_protocol_greeting : &opd_protocol_msgpack);
   }
-  if (!c || !c->speaker || uv_poll_init(uv_default_loop(), &c->poll, fd) != 0) {
+  if (!c || !c->speaker || !opd_intake_open(&c->intake, &c->link, take_input) ||
+      uv_poll_init(uv_default_loop(), &c->poll, fd) != 0) {
     if (c) close_speaker(c);
     if (c && c->stranger) opd_stranger_leave(c->stranger);
+    if (c) opd_intake_close(&c->intake);
     free(c);
     close(fd);
     return;

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "discard.h"
 #include "door.h"
 #include "grpc_text.h"
 #include "limit.h"
@@ -80,7 +81,7 @@ void opd_grpc_finish(opd_grpc_call *call, const opd_error *err) {
   call->code = err ? err->code : OPD_OK;
   call->why = err ? opd_grpc_write_message(err->message) : NULL;
   opd_alarm_drop(&call->deadline);
-  free(take_held(call));
+  opd_discard_block(take_held(call));
   opd_grpc_touch(call);
 }
 
@@ -301,7 +302,14 @@ static opd_status hold(opd_grpc_call *call, opd_bytes piece, opd_error *err) {
   size_t len = in->len + piece.len;
   if (len > in->capacity) {
     size_t capacity = len + (in->left < 3 * len ? in->left : 3 * len);
-    char *grown = realloc(in->bytes, capacity);
+    char *old = in->bytes;
+    in->bytes = NULL; /* the call may be finished while they move */
+    char *grown = opd_move_block(old, in->len, capacity);
+    if (call->finished) {
+      opd_discard_block(grown ? grown : old);
+      return OPD_OK;
+    }
+    in->bytes = old;
     if (!grown) return opd_no_memory(err);
     in->bytes = grown;
     in->capacity = capacity;
@@ -330,10 +338,11 @@ static opd_status read_body(opd_grpc_call *call, opd_bytes *input, opd_error *er
   in->left -= piece.len;
   if (in->skipping) return OPD_OK;
   opd_status status = hold(call, piece, err);
+  if (call->finished) return OPD_OK;
   if (status == OPD_OK && (in->len >= HEAD_SIZE || !in->left)) status = check_size(call, err);
   if (status == OPD_OK || !can_skip(call) || !in->len) return status;
   status = call->service->refuse(call, (opd_bytes){in->bytes, in->len}, err);
-  free(take_held(call));
+  opd_discard_block(take_held(call));
   in->skipping = true;
   return status;
 }
@@ -349,7 +358,7 @@ static opd_status deliver(opd_grpc_call *call, opd_error *err) {
     free(bytes);
     return opd_no_memory(err);
   }
-  if (opd_arena_defer(arena, free, bytes, err) == OPD_OK)
+  if (opd_arena_defer(arena, opd_discard_block, bytes, err) == OPD_OK)
     return call->service->receive(call, arena, message, err);
   opd_arena_free(arena);
   return err->code;
@@ -360,7 +369,7 @@ static opd_status feed(opd_grpc_call *call, opd_bytes input, opd_error *err) {
   while (input.len && is_open(call)) {
     if (is_whole(in)) return opd_invalid(err, "%s takes one request, not more", call->method->name);
     OPD_TRY(in->left ? read_body(call, &input, err) : read_prefix(call, &input, err));
-    if (is_whole(in) && call->method->input_streams) OPD_TRY(deliver(call, err));
+    if (is_whole(in) && is_open(call) && call->method->input_streams) OPD_TRY(deliver(call, err));
   }
   return OPD_OK;
 }

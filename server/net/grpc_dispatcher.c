@@ -75,10 +75,31 @@ static opd_status write_streamed(opd_grpc_call *call, const opd_message *message
   return opd_grpc_admit(call, before, err);
 }
 
+/* Others may write meanwhile, and the call or its session may end. */
+static opd_status queue_long(member *m, const opd_message *message, opd_error *err) {
+  const question *q = (const question *)message->ticket;
+  const opd_client *client = m->session->client;
+  const opd_pb_answering *answering = q ? &q->answering : NULL;
+  opd_outbox own = {.paced = true};
+  OPD_TRY(is_stream(m) ? opd_pb_write_session(&own, m->call->method, message, answering, err)
+                       : opd_pb_write_unary(&own, m->call->method, &message->body, answering, err));
+  if (client->wire && (!q || q->asker)) {
+    opd_outbox before = m->call->output;
+    opd_outbox_append(&m->call->output, &own);
+    OPD_TRY(opd_grpc_admit(m->call, before, err));
+    if (!is_stream(m)) opd_grpc_finish(m->call, NULL);
+    m->pending = NULL;
+    count_unsent(m);
+  }
+  opd_outbox_clear(&own);
+  return OPD_OK;
+}
+
 static opd_status queue_message(opd_wire *wire, const opd_message *message, opd_error *err) {
   const question *q = (const question *)message->ticket;
   member *m = q ? q->asker : ((session *)wire)->owner;
   if (!m) return OPD_OK;
+  if (message->is_long) return queue_long(m, message, err);
   OPD_TRY(is_stream(m) ? write_streamed(m->call, message, q, err) : answer_unary(m, message, err));
   count_unsent(m);
   return OPD_OK;
@@ -200,11 +221,12 @@ static opd_status refuse(opd_grpc_call *call, opd_bytes head, opd_error *err) {
 }
 
 /* Leaves `out` with no type if the message was dropped or has been refused. */
-static opd_status read_streamed(opd_pb_decoder *decoder, const member *m, opd_bytes bytes,
+static opd_status read_streamed(opd_pb_decoder *decoder, const opd_grpc_call *call, opd_bytes bytes,
                                 opd_message *out, question *q) {
+  const member *m = call->state;
   if (m->session->client->input_ended) return OPD_OK;
-  if (opd_pb_read_session(decoder, m->call->method, bytes, out, &q->answering) == OPD_OK)
-    return OPD_OK;
+  opd_status status = opd_pb_read_session(decoder, call->method, bytes, out, &q->answering);
+  if (status == OPD_OK || call->finished) return OPD_OK;
   opd_message refused = *out;
   out->type = OPD_NO_MESSAGE;
   return refuse_message(m, &refused, decoder->err);
@@ -213,27 +235,31 @@ static opd_status read_streamed(opd_pb_decoder *decoder, const member *m, opd_by
 static opd_status read_unary(opd_pb_decoder *decoder, opd_grpc_call *call, opd_bytes bytes,
                              opd_message *out, question *q) {
   OPD_TRY(opd_pb_read_unary(decoder, call->method, bytes, out, &q->answering));
+  if (call->finished) return OPD_OK;
   OPD_TRY(find_session(call, decoder->err));
   ((member *)call->state)->pending = q;
   return OPD_OK;
 }
 
+/* Decoding and admitting may give way, and the call may be finished meanwhile. */
 static opd_status receive(opd_grpc_call *call, opd_arena *arena, opd_bytes bytes, opd_error *err) {
   opd_pb_decoder decoder = {arena, opd_limit.max_values, err};
   opd_message message = {0};
   question *q = opd_arena_alloc(arena, 1, sizeof *q);
   opd_status status = !q ? opd_no_memory(err)
                       : call->method->input_streams
-                          ? read_streamed(&decoder, call->state, bytes, &message, q)
+                          ? read_streamed(&decoder, call, bytes, &message, q)
                           : read_unary(&decoder, call, bytes, &message, q);
-  if (status != OPD_OK || message.type == OPD_NO_MESSAGE) {
+  if (status != OPD_OK || call->finished || message.type == OPD_NO_MESSAGE) {
     opd_arena_free(arena);
     return status;
   }
   member *m = q->asker = call->state;
   message.ticket = &q->ticket;
-  opd_api_receive(m->session->client, &message);
-  call->paused = is_stream(m) && opd_client_is_full(m->session->client);
+  opd_client *client = opd_client_retain(m->session->client);
+  opd_api_receive(client, &message);
+  call->paused = !call->finished && call->method->input_streams && opd_client_is_full(client);
+  opd_client_release(client);
   return OPD_OK;
 }
 

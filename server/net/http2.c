@@ -111,6 +111,7 @@ static void feed(void *self, opd_bytes input) {
   s->channel.aborted = false;
   if (nghttp2_session_mem_recv(s->session, (const uint8_t *)input.at, input.len) < 0)
     s->broken = true;
+  s->channel.link->undecoded = s->channel.held;
 }
 
 static void end_input(void *self) { ((speaker *)self)->broken = true; }

@@ -2,11 +2,18 @@
 
 #include <uv.h>
 
-enum { SWEEP_MS = 1, MUTE_RETRY_MS = 10, SHED_AFTER_MS = 1000, SHEDS_PER_TURN = 8 };
+enum {
+  SWEEP_MS = 1,
+  FIRST_RETRY_MS = 10,
+  LAST_RETRY_MS = 5000,
+  SHED_AFTER_MS = 1000,
+  SHEDS_PER_TURN = 8
+};
 
 static LIST_HEAD(, opd_watched) busy;
 static LIST_HEAD(, opd_watched) stuck; /* mute ones that wait for room, which a timer looks at */
 static uv_timer_t retry;
+static uint64_t retry_ms; /* doubles while none of those moves */
 static uint64_t last_sweep;
 
 /* Dozing rings that have yet to shed their pages. Those that fall asleep join the young, and the
@@ -47,9 +54,12 @@ bool opd_lookout_look(void (*on_ready)(opd_watched *watched)) {
 }
 
 static void on_retry(uv_timer_t *timer) {
-  (void)timer;
-  for (opd_watched *watched; (watched = LIST_FIRST(&stuck));)
-    opd_lookout_watch(watched, watched->wanted);
+  for (opd_watched *watched = LIST_FIRST(&stuck), *next; watched; watched = next) {
+    next = LIST_NEXT(watched, link);
+    if (is_ready(watched)) opd_lookout_watch(watched, watched->wanted);
+  }
+  if (retry_ms < LAST_RETRY_MS) retry_ms *= 2;
+  if (!LIST_EMPTY(&stuck)) uv_timer_start(timer, on_retry, retry_ms, 0);
 }
 
 /* See Note [An idle ring is its client's]. */
@@ -84,7 +94,9 @@ static void doze(opd_watched *watched) {
   LIST_INSERT_HEAD(&stuck, watched, link);
   watched->listed = true;
   if (!retry.loop) uv_timer_init(uv_default_loop(), &retry);
-  if (!uv_is_active((uv_handle_t *)&retry)) uv_timer_start(&retry, on_retry, MUTE_RETRY_MS, 0);
+  if (uv_is_active((uv_handle_t *)&retry) && retry_ms == FIRST_RETRY_MS) return;
+  retry_ms = FIRST_RETRY_MS;
+  uv_timer_start(&retry, on_retry, retry_ms, 0);
 }
 
 static void let_doze(bool even_if_used) {

@@ -4,6 +4,7 @@
 #include "api.h"
 #include "backlog.h"
 #include "limit.h"
+#include "pace.h"
 #include "protocol.h"
 #include "rpc.h"
 #include "stall.h"
@@ -14,10 +15,28 @@ typedef struct {
   opd_client *client;
   opd_rpc_reader reader;
   size_t arriving; /* its share of the backlog's */
+  bool feeding;    /* which may give way, and then the delay is not the client's */
   opd_stall stall; /* of the message that is arriving */
 } speaker;
 
+/* Others may write meanwhile, and the client may close. */
+static opd_status queue_long(speaker *s, const opd_message *message, opd_error *err) {
+  const opd_client *client = s->client;
+  opd_outbox own = {.paced = true};
+  opd_status status = opd_rpc_write(&own, message, err);
+  if (status == OPD_OK && client->wire) {
+    opd_outbox before = s->link->output;
+    opd_outbox_append(&s->link->output, &own);
+    status = opd_backlog_admit(&s->link->output, before, err);
+    opd_link_count_output(s->link);
+    s->wire.unsent = s->link->output.size;
+  }
+  opd_outbox_clear(&own);
+  return status;
+}
+
 static opd_status queue_message(opd_wire *wire, const opd_message *message, opd_error *err) {
+  if (message->is_long) return queue_long((speaker *)wire, message, err);
   opd_outbox *output = &((speaker *)wire)->link->output;
   opd_outbox before = *output;
   OPD_TRY(opd_rpc_write(output, message, err));
@@ -85,7 +104,8 @@ static void abandon(speaker *s, opd_error *err) {
 }
 
 static void on_stall(opd_stall *stall, opd_error *err) {
-  abandon(OPD_CONTAINER(stall, speaker, stall), err);
+  speaker *s = OPD_CONTAINER(stall, speaker, stall);
+  if (!s->feeding) abandon(s, err);
 }
 
 static void count_arriving(speaker *s, size_t len) {
@@ -99,6 +119,7 @@ static void count_arriving(speaker *s, size_t len) {
 static void feed(void *self, opd_bytes input) {
   speaker *s = self;
   size_t len = input.len;
+  s->feeding = true;
   while (input.len && !s->client->input_ended) {
     opd_message message;
     opd_error err;
@@ -110,8 +131,11 @@ static void feed(void *self, opd_bytes input) {
     } else {
       opd_api_refuse(s->client, &message, &err);
     }
+    opd_pace();
   }
+  s->feeding = false;
   if (s->arriving || opd_rpc_held(&s->reader)) count_arriving(s, len);
+  s->link->undecoded = s->arriving;
 }
 
 static bool settle(void *self) {

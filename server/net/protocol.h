@@ -13,6 +13,7 @@
 typedef struct opd_link {
   opd_outbox output;
   size_t counted;      /* its share of the backlog's unread bytes */
+  size_t undecoded;    /* bytes of messages that have partly come */
   opd_process process; /* that connected */
   bool is_tcp;
   /* Says that a token has come over TCP. Fails if there is no room for one more connection. */

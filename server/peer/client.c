@@ -128,7 +128,11 @@ void opd_client_answer(opd_client *client, const opd_message *request, const opd
   opd_message reply = {.type = OPD_RESPONSE, .id = request->id, .ticket = request->ticket};
   if (result) {
     reply.body = *result;
-    if (wire->send(wire, &reply, err) == OPD_OK) return;
+    reply.is_long = request->is_long;
+    opd_status status = wire->send(wire, &reply, err);
+    if (reply.is_long && client->wire) wire->changed(wire);
+    if (status == OPD_OK || !client->wire) return;
+    reply.is_long = false;
   }
   opd_value pair[] = {opd_value_int(err->code), opd_value_string(err->message)};
   reply.body = opd_value_none();

@@ -14,7 +14,8 @@
 /* How messages reach a client. A transport puts one in its own structure. It is called from inside
  * tasks, so it queues what it is given and never calls back. */
 typedef struct opd_wire {
-  /* Takes a copy of the message; see opd_rpc_write for what TENSOR values mean. */
+  /* Takes a copy of the message; see opd_rpc_write for what TENSOR values mean. It gives way if
+   * the message is long: hold the client, and see afterwards whether it still has a wire. */
   opd_status (*send)(struct opd_wire *wire, const opd_message *message, opd_error *err);
   /* Asks the transport to look at the client again soon. */
   void (*changed)(struct opd_wire *wire);

@@ -4,11 +4,13 @@
 #include "kernels.h"
 #include "limit.h"
 #include "outbox.h"
+#include "pace.h"
 #include "runtime.h"
 #include "wire_tensor.h"
 
 opd_status opd_map_tensors(opd_arena *arena, const opd_value *value, opd_tensor_mapper *mapper,
                            void *arg, opd_value *out, opd_error *err) {
+  opd_pace();
   if (value->kind == OPD_VALUE_TENSOR) return mapper(arg, value->tensor, out, err);
   if (value->kind != OPD_VALUE_LIST) {
     *out = *value;

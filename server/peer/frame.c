@@ -98,15 +98,19 @@ opd_status opd_frame_invoke(opd_frame *frame, const opd_value *fields, opd_error
   OPD_TRY(check(frame, err));
   OPD_TRY(opd_alarm_set(opd_limit.kernel_timeout, on_timeout, frame, &frame->timeout, err));
   opd_wire *wire = frame->host->wire;
+  opd_value args = opd_value_list((opd_value *)frame->args, frame->call->schema->nargs);
   opd_message invoke = {.type = OPD_REQUEST,
                         .id = opd_value_int(frame->by_invoke.id),
                         .method = opd_value_string("invoke").string,
-                        .body = *fields};
+                        .body = *fields,
+                        .is_long = opd_value_is_long(&args, 2)};
   size_t before = wire->unsent;
   OPD_TRY(wire->send(wire, &invoke, err));
-  frame->host->unsent_invokes += wire->unsent - before;
+  if (!frame->host->wire) return check(frame, err); /* a long one gave way */
+  if (wire->unsent > before) frame->host->unsent_invokes += wire->unsent - before;
   wire->changed(wire);
   frame->state = OPD_FRAME_SENT;
+  OPD_TRY(check(frame, err));
   while (frame->state != OPD_FRAME_ANSWERED || frame->stream.task) {
     opd_task_wait();
     OPD_TRY(check(frame, err));

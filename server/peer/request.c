@@ -23,7 +23,7 @@ opd_request *opd_request_new(opd_client *client, const opd_message *message) {
     opd_arena_free(message->arena);
     return NULL;
   }
-  *request = (opd_request){.client = client, .message = *message};
+  *request = (opd_request){.client = client, .message = *message, .uses.paced = true};
   if (message->ticket) message->ticket->request = request;
   client->pending++;
   client->pending_bytes += message->size;
@@ -78,7 +78,7 @@ void opd_request_finish(opd_request *request, const opd_value *result, opd_error
 
 void opd_request_cancel(opd_request *request, opd_stop stop) {
   opd_stream *stream = request->stream;
-  if (request == stream->running) {
+  if (!stream || request == stream->running) {
     if (request->stop.code == OPD_OK) request->stop = stop;
   } else {
     opd_error err;
@@ -87,7 +87,7 @@ void opd_request_cancel(opd_request *request, opd_stop stop) {
     TAILQ_REMOVE(&stream->queue, request, in_queue);
     opd_request_finish(request, NULL, &err);
   }
-  opd_task_wake(stream->task);
+  if (stream) opd_task_wake(stream->task);
 }
 
 void opd_requests_withdraw(opd_client *client, int64_t id) {
@@ -142,7 +142,10 @@ static void run_next(opd_stream *stream) {
   opd_client *client = stream->client;
   stream->running = TAILQ_FIRST(&stream->queue);
   TAILQ_REMOVE(&stream->queue, stream->running, in_queue);
-  execute(stream->running);
+  if (client->wire)
+    execute(stream->running);
+  else
+    opd_request_finish(stream->running, NULL, NULL); /* nobody is left to answer */
   stream->running = NULL;
   opd_streams_unblock(client);
   if (TAILQ_EMPTY(&stream->queue)) return;
@@ -229,6 +232,9 @@ static opd_status give_task(opd_stream *stream, opd_error *err) {
 }
 
 opd_status opd_request_submit(opd_request *request, int64_t number, opd_error *err) {
+  /* Either can happen while a long message is being admitted. */
+  if (!request->client->wire) return opd_fail(err, OPD_UNAVAILABLE, "the caller went away");
+  if (request->stop.code) return opd_fail(err, request->stop.code, "%s", request->stop.why);
   OPD_TRY(check_room(request->client, err));
   opd_stream *stream = request->parent ? &request->parent->stream : NULL;
   if (!stream) OPD_TRY(open_stream(request->client, number, &stream, err));
@@ -247,6 +253,10 @@ opd_status opd_request_submit(opd_request *request, int64_t number, opd_error *e
 
 void opd_stream_cancel(opd_stream *stream, opd_stop stop) {
   if (stream->running) opd_request_cancel(stream->running, stop);
+  if (!stream->client->wire) { /* its task drops the rest, a slice at a time */
+    if (stream->task) opd_task_wake(stream->task);
+    return;
+  }
   for (opd_request *request = TAILQ_FIRST(&stream->queue), *next; request; request = next) {
     next = TAILQ_NEXT(request, in_queue);
     opd_request_cancel(request, stop);

@@ -4,6 +4,7 @@
 
 #include "coerce.h"
 #include "frame.h"
+#include "pace.h"
 
 opd_status opd_uses_add(opd_uses *uses, const opd_handles *table, opd_arena *arena, opd_value *slot,
                         int64_t id, opd_error *err) {
@@ -54,6 +55,7 @@ static bool may_refer(const opd_value *map) {
 
 static opd_status collect(opd_uses *uses, const opd_client *client, opd_arena *arena,
                           const opd_value *item, opd_value *value, opd_error *err) {
+  if (uses->paced) opd_pace();
   for (size_t i = 0; value->kind == OPD_VALUE_LIST && i < value->list.len; i++)
     OPD_TRY(collect(uses, client, arena, item, &value->list.at[i], err));
   if (value->kind != OPD_VALUE_MAP || !may_refer(value)) return OPD_OK;
@@ -75,6 +77,7 @@ opd_status opd_uses_collect(opd_uses *uses, const opd_client *client, opd_arena 
 
 opd_status opd_uses_pin(opd_uses *uses, const opd_value **culprit, opd_error *err) {
   for (opd_use *use = uses->first; use; use = use->next) {
+    opd_pace();
     const opd_handle *handle = use->handle;
     *culprit = use->item;
     if (use->placed) {

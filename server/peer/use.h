@@ -21,6 +21,7 @@ typedef struct opd_use {
 /* All zeros is none. Its memory is the message's arena. */
 typedef struct {
   opd_use *first, *last;
+  bool paced; /* collecting may give way */
 } opd_uses;
 
 /* On arrival: notes that `slot` names `id`. */

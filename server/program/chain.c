@@ -1,5 +1,6 @@
 /* Finds chains of calls, and offers them to their fusers. See Note [Chains]. */
 #include "journal.h"
+#include "pace.h"
 #include "steps.h"
 
 /* A call of which only the first result, a tensor, is read. */
@@ -27,6 +28,7 @@ static bool continues(opd_step *step, size_t reg, const size_t *reads) {
 /* The last step is a return, which ends any chain. */
 void opd_program_find_chains(opd_program *program, const size_t *reads) {
   for (opd_step *first = program->steps; first < program->steps + program->nsteps; first++) {
+    opd_pace();
     opd_fuser *fuser = can_be_stage(first, reads) ? opd_fuser_for(first->schema->name) : NULL;
     size_t len = 1;
     while (fuser && len < OPD_MAX_STAGES &&
