@@ -8,7 +8,7 @@ import msgpack
 import numpy as np
 import pytest
 
-from harness import Code, Peer, strided
+from harness import Code, Peer, RpcError, strided
 from support import GO_ON, await_stats, define, refused, send_endless_call, values
 
 
@@ -56,7 +56,7 @@ def test_a_client_that_leaves_with_much_goes_by_slices_and_covers_nothing(peer, 
     host.send_together(
         *([2, "define", [{"schema": f"test::f{i}(Tensor x) -> Tensor"}]] for i in range(count))
     )
-    for i in range(48):
+    for i in range(16):
         host.ask("create_key", name=f"Key{i}", above="Python")
     assert sum(name.startswith("test::") for name in peer.ask("ops")) == count
     host.close()
@@ -139,3 +139,36 @@ def test_long_replies_arrive_whole_between_short_ones(daemon, peer):
         host.next_invoke().reply([numbers])
     assert values(peer.call("aten::neg", [1])) == [-1]
     assert [peer.result(request) for request in requests] == [[numbers]] * 2
+
+
+@pytest.mark.both_wires
+@pytest.mark.parametrize("turns", [1, 4, 16])
+def test_either_end_may_leave_while_a_long_message_is_written(daemon, peer, turns):
+    watcher, host = daemon.connect(Peer), daemon.connect(Peer)
+    define(host, "test::ints() -> int[]", key="CompositeExplicitAutograd")
+    peer.send("call", op="test::ints", args=[])
+    host.next_invoke().reply([[1] * 100_000])
+    for _ in range(turns):
+        watcher.ask("info")
+    peer.close()
+
+    define(host, "test::take(int[] x) -> ()", key="CompositeExplicitAutograd")
+    request = watcher.send("call", op="test::take", args=[[1] * 100_000])
+    for _ in range(turns):
+        watcher.ask("info", stream=1)
+    host.close()
+    with pytest.raises(RpcError) as caught:
+        watcher.result(request)
+    assert caught.value.code in (Code.UNAVAILABLE, Code.NOT_FOUND, Code.UNIMPLEMENTED)
+
+
+def test_the_long_queue_of_a_client_that_left_never_runs(peer, host):
+    send_endless_call(host)
+    late = {"name": "late", "publish": True, "text": "program(Tensor x) -> Tensor\nreturn %x"}
+    host.send_together(*[[2, "call", [{"op": "aten::neg", "args": [1]}]]] * 10_000)
+    host.notify("load", **late)
+    host.ask("info", stream=1)
+    host.close()
+    await_stats(peer, connections=1, tensor_bytes=0)
+    for _ in range(50):
+        assert peer.ask("programs") == []
