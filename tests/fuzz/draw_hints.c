@@ -48,11 +48,13 @@ static const struct {
     {"embedding", "num_weights", "a"},
     {"cdist", "x1", "abc"}, {"cdist", "x2", "adc"}, {"pdist", "self", "ab"},
     {"baddbmm", "self", "abd"}, {"bmm", "batch1 self", "abc"}, {"bmm", "batch2 mat2", "acd"},
-    {"addmm", "self", "c"}, {"mm", "self mat1", "ab"}, {"mm", "mat2", "bc"},
+    {"addmm_", "self", "ac"}, {"addmm", "self", "c"},
+    {"mm", "self mat1", "ab"}, {"mm", "mat2", "bc"},
     {"addmv", "self", "a"}, {"mv", "self mat", "ab"}, {"mv", "vec", "b"},
     {"matmul", "other", "ze"}, {"linear", "weight", "ez"}, {"linear", "bias", "e"},
     {"dot", "self tensor other", "a"}, {"outer", "self vec2", "a"},
-    {"::t(", "self", "ab"}, {"multinomial", "self", "ab"}, {"one_hot", "self", "#*"},
+    {"::isnan", "out", "!*"}, {"::isinf", "out", "!*"}, {"opd::", "self", "2a"}, {"opd::", "dim", "0"},
+    {"multinomial", "self", "ab"}, {"one_hot", "self", "#*"},
     {"index_select", "index", "#e"}, {"index_", "index", "#S"}, {"index_", "source", "*"},
     {"index", "indices", "#e"},
     {"index_put", "values", ""}, {"masked_fill", "value", ""}, {"fill", "value", ""},
@@ -95,9 +97,26 @@ const char *fuzz_hint(const fuzz_draw *d, const char *argument) {
   return known[slot].hint = i < FUZZ_COUNT(hints) ? hints[i].hint : NULL;
 }
 
+static int64_t times(int64_t a, int64_t b) {
+  int64_t product;
+  return __builtin_mul_overflow(a, b, &product) ? INT64_MAX : product;
+}
+
 static int64_t windows(const int64_t *v, int64_t length) {
-  int64_t room = length + 2 * v['p'] - v['l'] * (v['k'] - 1) - 1;
-  return room < 0 ? 0 : room / v['s'] + 1;
+  int64_t room;
+  if (__builtin_add_overflow(length - times(v['l'], v['k'] - 1), times(2, v['p']), &room))
+    room = INT64_MAX;
+  return room <= 0 ? 0 : (room - 1) / v['s'] + 1;
+}
+
+/* These are odd in all arguments alike, so they get past checks that the arguments agree. */
+static void inflate_letters(fuzz_draw *d) {
+  for (int i = 0; i < 6; i++) {
+    if (!fuzz_is_odd(d)) continue;
+    int64_t odd = fuzz_odd_int(fuzz_below(d, 256));
+    d->letters[(int)"abcdeabcdeksplg"[fuzz_below(d, 15)]] = odd > 0 ? odd : 1 - odd / 2;
+    if (fuzz_below(d, 2)) d->letters['a' + fuzz_below(d, 5)] = 0;
+  }
 }
 
 /* Most are small. The others lie around the widths of vectors and tiles. */
@@ -126,15 +145,19 @@ void fuzz_draw_letters(fuzz_draw *d) {
   v['p'] = fuzz_below(d, (unsigned)v['k'] / 2 + 1);
   v['l'] = strstr(d->op, "avg") ? 1 : 1 + fuzz_below(d, 4) / 3;
   v['g'] = 1 + fuzz_below(d, 5) / 2;
+  inflate_letters(d);
   v['x'] = windows(v, v['c']);
   v['y'] = windows(v, v['d']);
-  v['B'] = v['b'] * v['g'];
-  v['E'] = v['e'] * v['g'];
-  v['h'] = v['c'] * v['d'];
-  v['K'] = v['b'] * v['k'] * v['k'];
-  v['L'] = v['x'] * v['y'];
+  v['B'] = times(v['b'], v['g']);
+  v['E'] = times(v['e'], v['g']);
+  v['h'] = times(v['c'], v['d']);
+  v['K'] = times(v['b'], times(v['k'], v['k']));
+  v['L'] = times(v['x'], v['y']);
   v['n'] = v['z'] = 1;
-  for (size_t i = 0; i < d->rank; i++) v['n'] *= v['z'] = v['a' + i];
+  for (size_t i = 0; i < d->rank; i++) {
+    v['z'] = v['a' + i];
+    v['n'] = times(v['n'], v['z']);
+  }
   int64_t rank = d->rank ? (int64_t)d->rank : 1;
   int64_t dim = fuzz_below(d, (unsigned)rank);
   v['D'] = fuzz_below(d, 2) ? dim : dim - rank;

@@ -95,7 +95,7 @@ static void fill(fuzz_draw *d, opd_storage *storage, opd_dtype dtype, char role)
   for (int64_t i = 0; i < PERIOD && done < storage->size; i++, done += width) {
     uint64_t bits = fuzz_random(&state);
     bool odd = (bits >> 32) % 8 < odd_rate;
-    uint64_t offset = (uint64_t)(i * d->letters['c'] / (d->letters['d'] + 1));
+    uint64_t offset = (uint64_t)i * (uint64_t)d->letters['c'] / ((uint64_t)d->letters['d'] + 1);
     store(&all, i, odd ? bits : role == '@' ? offset : bits % bound + (bound == 64), odd);
   }
   for (size_t len; done < storage->size; done += len) {
@@ -146,10 +146,10 @@ static int add_batch(fuzz_draw *d, const opd_argument *arg, geometry *g) {
 
 opd_tensor *fuzz_draw_tensor(fuzz_draw *d, const opd_argument *arg, const char *hint) {
   bool is_out = arg->written && arg->keyword_only;
-  if (!hint || is_out) hint = is_out && fuzz_below(d, 2) ? "0" : "*";
+  if (!hint || (is_out && *hint != '!')) hint = is_out && fuzz_below(d, 2) ? "0" : "*";
   opd_tensor *tensor = fuzz_is_odd(d) && fuzz_below(d, 2) ? d->latest : NULL;
   int batch_dim = -1;
-  for (; !tensor; hint = "*") {
+  for (; !tensor; hint = "") {
     geometry g = {0};
     g.ndim = fuzz_spell(d, hint, g.size);
     for (size_t i = 0; i < g.ndim; i++) g.size[i] = g.size[i] < 0 ? 1 : g.size[i];
