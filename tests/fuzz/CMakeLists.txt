@@ -5,9 +5,14 @@ target_link_libraries(fuzz_support PUBLIC opd_proto m)
 
 if(OPD_SANITIZE MATCHES fuzzer)
   target_link_options(fuzz_support INTERFACE -fsanitize=fuzzer)
-  # Tracing each comparison slows the inner loops tenfold, and guides nothing there.
+  file(GLOB products ${PROJECT_SOURCE_DIR}/kernels/cpu/gemm*.c)
+  set(pointer_checks alignment,null,object-size,pointer-overflow,array-bounds)
   foreach(name ${OPD_CAPABILITIES})
+    # Tracing each comparison slows the inner loops, and guides nothing there.
     target_compile_options(opd_cpu_${name} PRIVATE -fno-sanitize-coverage=trace-cmp)
+    # Unrolled, with a check on each pointer, some of these take clang minutes to compile.
+    set_source_files_properties(${products} TARGET_DIRECTORY opd_cpu_${name} PROPERTIES COMPILE_FLAGS
+      "-mllvm -pragma-unroll-threshold=0 -Wno-pass-failed -fno-sanitize=${pointer_checks}")
   endforeach()
 else()
   target_sources(fuzz_support PRIVATE replay.c)
@@ -29,7 +34,8 @@ add_custom_target(fuzz_tests)
 file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} fuzz_*.c)
 foreach(source ${sources})
   string(REGEX REPLACE "^fuzz_|\\.c$" "" name ${source})
-  add_executable(fuzz_${name} ${source})
+  file(GLOB mutator mutate_${name}.c)
+  add_executable(fuzz_${name} ${source} ${mutator})
   set_target_properties(fuzz_${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
   target_link_libraries(fuzz_${name} PRIVATE ${uses_${name}} fuzz_support)
   add_dependencies(fuzz_tests fuzz_${name})

@@ -6,9 +6,13 @@
 #include "opd/kernel.h"
 #include "outbox.h"
 
-/* Each target defines this. libFuzzer calls it, or else replay.c. */
-/* NOLINTNEXTLINE(readability-identifier-naming) */
+/* libFuzzer's interface. Each target defines the first, which replay.c calls too. A mutate_NAME.c
+ * defines the second, and may fall back on the third. */
+/* NOLINTBEGIN(readability-identifier-naming) */
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t max_size, unsigned seed);
+size_t LLVMFuzzerMutate(uint8_t *data, size_t size, size_t max_size);
+/* NOLINTEND(readability-identifier-naming) */
 
 #define FUZZ_COUNT(array) (sizeof(array) / sizeof *(array))
 

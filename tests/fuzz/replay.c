@@ -41,6 +41,13 @@ static void replay_random(unsigned long count) {
   }
 }
 
+/* Nothing calls a mutator here, but it is built, so that it keeps up with the code. */
+/* NOLINTNEXTLINE(readability-non-const-parameter) */
+size_t LLVMFuzzerMutate(uint8_t *data, size_t size, size_t max_size) {
+  (void)data, (void)max_size;
+  return size;
+}
+
 int main(int argc, char **argv) {
   (void)signal(SIGABRT, name_the_input);
   for (int i = 1; i < argc; i++) {
