@@ -254,13 +254,12 @@ def test_python_gives_up_on_a_silent_daemon_and_on_a_full_backlog(listener):
 
 
 @each_language
-def test_a_call_and_its_kernel_outlast_the_notice_of_a_stop(start, token_file, language):
-    daemon = start("--tcp", 0, "--token-file", token_file)
-    address, stuck, peer = address_of(daemon), daemon.connect(), daemon.connect()
+def test_a_call_and_its_kernel_outlast_the_notice_of_a_stop(daemon, language):
+    stuck, peer = daemon.connect(), daemon.connect()
     define(stuck, "stuck::relay(Tensor x, str path) -> Tensor")
     words = ["call", f"{language}::relay", 1, "stuck"]
     with (
-        hosting(language, address) as host,
+        hosting(language, daemon.socket) as host,
         running(agent_command(language, daemon.socket, *words)) as caller,
     ):
         first = stuck.next_invoke()
