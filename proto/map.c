@@ -79,7 +79,7 @@ static void grow(opd_map *map) {
 
 static void add(opd_map *map, opd_map_node *node, int64_t id, const char *name) {
   if (map->count >= SHORT_CHAIN && map->count >> map->bits && !map->unsplit) grow(map);
-  for (int i = 0; map->unsplit && i < SPLITS_PER_ADD; i++) split(map);
+  for (int i = 0; map->old && i < SPLITS_PER_ADD; i++) split(map);
   node->id = id;
   node->name = name;
   link_node(map, node);

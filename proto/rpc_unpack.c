@@ -9,7 +9,9 @@
 #include <msgpack/unpack.h>
 #include <msgpack/unpack_define.h>
 
-enum { ITEMS_PER_PAUSE = 2048 };
+/* A long list is filled in runs, with a chance to give way between, so that no value has to count.
+ */
+enum { RUN = 2048 };
 
 /* The places in a list or map that are still to be filled. */
 typedef struct {
@@ -26,11 +28,22 @@ typedef struct {
   opd_arena *arena;
   size_t objects_left;
   char *string_end; /* of the latest string, which has no NUL yet */
-  size_t items_to_pause;
 } builder;
 
+static void give_way(void) {
+  if (opd_pace_hook) opd_pace_hook();
+}
+
+static inline void open_run(builder *b, vacancy places) {
+  b->open = places;
+  if (__builtin_expect(places.end - places.next <= RUN, 1)) return;
+  b->open.end = places.next + RUN;
+  *b->outer++ = (vacancy){b->open.end, places.end};
+  give_way();
+}
+
 static inline opd_value *place(builder *b, opd_value_kind kind) {
-  if (b->open.next == b->open.end) b->open = *--b->outer;
+  if (b->open.next == b->open.end) open_run(b, *--b->outer);
   opd_value *value = b->open.next++;
   *value = opd_value_none();
   value->kind = kind;
@@ -78,21 +91,14 @@ static inline int on_extension(builder *b, size_t len) {
 static inline int on_container(builder *b, opd_value_kind kind, size_t len) {
   size_t count = kind == OPD_VALUE_MAP ? 2 * len : len;
   if (count > b->objects_left) return -1;
+  if (b->objects_left % RUN < count) give_way(); /* many short lists add up too */
   b->objects_left -= count;
   opd_value *items = opd_arena_alloc(b->arena, count, sizeof *items);
   if (!items) return -1;
   place(b, kind)->list = (opd_list){items, len};
   if (!count) return 0;
   if (b->open.next != b->open.end) *b->outer++ = b->open;
-  b->open = (vacancy){items, items + count};
-  return 0;
-}
-
-/* As opd_pace, but with the count in a register. */
-static inline int on_item(builder *b) {
-  if (--b->items_to_pause) return 0;
-  b->items_to_pause = ITEMS_PER_PAUSE;
-  if (opd_pace_hook) opd_pace_hook();
+  open_run(b, (vacancy){items, items + count});
   return 0;
 }
 
@@ -116,8 +122,8 @@ static inline int on_item(builder *b) {
 #define ON_ext(b, base, at, len, out)  on_extension(*(b), len)
 #define ON_array(b, len, out)          on_container(*(b), OPD_VALUE_LIST, len)
 #define ON_map(b, len, out)            on_container(*(b), OPD_VALUE_MAP, len)
-#define ON_array_item(b, list, item)   on_item(*(b))
-#define ON_map_item(b, map, key, item) on_item(*(b))
+#define ON_array_item(b, list, item)   0
+#define ON_map_item(b, map, key, item) 0
 /* clang-format on */
 
 #define msgpack_unpack_callback(name) ON##name
@@ -129,9 +135,8 @@ static inline int on_item(builder *b) {
 
 bool opd_rpc_unpack(char *bytes, size_t len, size_t max_objects, opd_arena *arena,
                     opd_unpacked *out) {
-  vacancy outer[OPD_MAX_NESTING];
-  builder b = {
-      {&out->root, &out->root + 1}, outer, arena, max_objects, bytes + len, ITEMS_PER_PAUSE};
+  vacancy outer[2 * (OPD_MAX_NESTING + 1)]; /* for each level, the rest of a run and of its list */
+  builder b = {{&out->root, &out->root + 1}, outer, arena, max_objects, bytes + len};
   struct parser_context parser;
   parser.user = &b;
   parser_init(&parser);

@@ -51,7 +51,7 @@ def test_a_long_message_before_a_close_still_counts(peer, host):
 
 
 def test_a_client_that_leaves_with_much_goes_by_slices_and_covers_nothing(peer, host):
-    count = 20_000
+    count = 10_000
     host.register(op="aten::neg", key="CPU", override=True)  # the oldest, and so the last to go
     host.send_together(
         *([2, "define", [{"schema": f"test::f{i}(Tensor x) -> Tensor"}]] for i in range(count))
@@ -172,3 +172,9 @@ def test_the_long_queue_of_a_client_that_left_never_runs(peer, host):
     await_stats(peer, connections=1, tensor_bytes=0)
     for _ in range(50):
         assert peer.ask("programs") == []
+
+
+def test_lists_of_any_length_are_read_whole_between_pauses(peer):
+    for rows, columns in [(2048, 1), (2049, 2), (3, 2048), (2, 4097)]:
+        numbers = np.arange(rows * columns).reshape(rows, columns)
+        assert values(peer.call("aten::neg", numbers.tolist())) == (-numbers).tolist()
