@@ -134,6 +134,7 @@ void opd_owner_init(opd_owner *owner) {
 /* Newest first, so that a key or mode has few of its owner's kernels left to take with it. */
 bool opd_owner_drop_one(opd_owner *owner) {
   if (TAILQ_EMPTY(&owner->registrations)) return false;
+  /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): see opd_registry_drop_at. */
   opd_registry_drop(TAILQ_LAST(&owner->registrations, opd_owned));
   return true;
 }
