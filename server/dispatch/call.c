@@ -57,7 +57,7 @@ static opd_status check_and_run(opd_call *call, const opd_value *args, opd_value
                       "%zu nested kernels fill the stack, short of the limit", call->scope.depth);
   OPD_TRY(opd_scope_check(&call->scope, err));
   if (chosen->user != call->scope.user)
-    OPD_TRY(opd_privacy_enter_kernel(&call->scope, chosen, err));
+    OPD_TRY(opd_privacy_check_kernel(call->scope.user, chosen, err));
   bool sees_batches = opd_key_sees_batches(call->chosen.key);
   if (!sees_batches) call->scope.levels = NULL; /* if it got here, FuncTorchBatched was left out */
   OPD_TRY(opd_guard_arguments(call->schema, sees_batches, args, err));

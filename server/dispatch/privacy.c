@@ -41,15 +41,12 @@ void opd_privacy_hand_over(opd_scope *scope, opd_user user) {
   }
 }
 
-opd_status opd_privacy_enter_kernel(opd_scope *scope, const opd_registration *kernel,
-                                    opd_error *err) {
+opd_status opd_privacy_check_kernel(opd_user user, const opd_registration *kernel, opd_error *err) {
   if (kernel->is_published) return OPD_OK;
   if (is_confined(kernel->user))
     return deny(err, "this is a guest's, and runs only for that guest's user");
-  if (kernel->key == OPD_KEY_Program && !opd_privacy_may_use(scope->user, kernel))
+  if (kernel->key == OPD_KEY_Program && !opd_privacy_may_use(user, kernel))
     return deny(err, "the program is another user's, and is not published");
-  /* A program makes its calls in this scope. A client's kernel hands over as it makes each. */
-  if (kernel->shared) opd_privacy_hand_over(scope, kernel->user);
   return OPD_OK;
 }
 

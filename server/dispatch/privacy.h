@@ -18,9 +18,8 @@
 #include "registry.h"
 #include "runtime.h"
 
-/* Rule 1, for a kernel that is not the scope's user's. It may make the scope that of its own. */
-opd_status opd_privacy_enter_kernel(opd_scope *scope, const opd_registration *kernel,
-                                    opd_error *err);
+/* Rule 1, for a kernel that is not `user`'s. */
+opd_status opd_privacy_check_kernel(opd_user user, const opd_registration *kernel, opd_error *err);
 
 /* Rule 2. To define in a name, and to register. The first applies rule 4 as well. */
 opd_status opd_privacy_claim_operator(opd_user user, const char *name, opd_error *err);
@@ -34,7 +33,8 @@ opd_status opd_privacy_check_use(opd_user user, const opd_registration *thing, c
                                  const char *name, opd_error *err);
 /* Keys that the call `had` already are not checked. */
 opd_status opd_privacy_check_keys(opd_user user, opd_keyset named, opd_keyset had, opd_error *err);
-void opd_privacy_hand_over(opd_scope *scope, opd_user user); /* its calls are this user's now */
+/* For the new calls that a kernel of `user`'s makes. A redispatch is still its caller's call. */
+void opd_privacy_hand_over(opd_scope *scope, opd_user user);
 
 /* Rule 4. Whether `user` may end `held` to take its name or place. */
 bool opd_privacy_displaces(opd_user user, const opd_registration *held);

@@ -69,18 +69,17 @@ static bool is_plain(const opd_scope *scope, const opd_step *step, const opd_sta
 opd_status opd_run_chain(opd_run *run, const opd_step *first, size_t *taken) {
   opd_value args[OPD_MAX_STAGES][OPD_MAX_STAGE_ARGUMENTS];
   opd_stage stages[OPD_MAX_STAGES];
-  const opd_call *call = opd_call_of(run->cx);
   size_t count = 0;
   /* Filling may give way, so all the choices come after it. A misfit is for the call to report. */
   while (count < first->chain && opd_run_fill(run, first + count, count > 0, args[count]) == OPD_OK)
     count++;
   for (size_t i = 0; i < count; i++) {
     stages[i] = (opd_stage){first[i].schema->name, args[i], i ? first[i].chained : SIZE_MAX};
-    if (!is_plain(&call->scope, first + i, &stages[i])) count = i;
+    if (!is_plain(&run->scope, first + i, &stages[i])) count = i;
   }
   *taken = 0;
   if (count < 2 || opd_journal_readers) return OPD_OK;
-  opd_context context = opd_context_make(&call->scope, run->cx->err);
+  opd_context context = opd_context_make(&run->scope, run->cx->err);
   opd_tensor *result = NULL;
   opd_status status = first->fuser(&context.cx, stages, count, taken, &result);
   if (status == OPD_OK && *taken)

@@ -1,6 +1,7 @@
 /* Runs a program's steps. */
 #include <stdlib.h>
 
+#include "privacy.h"
 #include "steps.h"
 
 enum { STEPS_PER_PAUSE = 8, MOST_OPERANDS = 5 };
@@ -27,7 +28,7 @@ static opd_status run_call(opd_run *run, const opd_step *step, opd_value *args) 
   opd_operator *op;
   OPD_TRY(fill_and_check(run, step, args));
   OPD_TRY(find_operator(step, &op, err));
-  opd_status status = opd_dispatch(&opd_call_of(run->cx)->scope, opd_operator_retain(op), args,
+  opd_status status = opd_dispatch(&run->scope, opd_operator_retain(op), args,
                                    run->registers + step->code->output, err);
   opd_operator_release(op);
   return status;
@@ -118,10 +119,12 @@ static opd_status run_steps(opd_run *run, opd_value *args, opd_value *results) {
 }
 
 opd_status opd_program_run(opd_ctx *cx, const opd_value *args, opd_value *results) {
-  const opd_program *p = opd_program_of(opd_call_of(cx)->chosen.registration);
+  const opd_registration *chosen = opd_call_of(cx)->chosen.registration;
+  const opd_program *p = opd_program_of(chosen);
   size_t count = p->code.nregisters;
   size_t size = (count + p->most_args + 1) * sizeof(opd_value);
-  opd_run run = {p, cx, args};
+  opd_run run = {p, cx, args, opd_call_of(cx)->scope};
+  if (!chosen->is_published) opd_privacy_hand_over(&run.scope, chosen->user);
   OPD_TRY(opd_meter_add(&run.charge, size, cx->err));
   opd_value *registers = run.registers = malloc(size);
   opd_status status = registers ? OPD_OK : opd_no_memory(cx->err);

@@ -70,6 +70,7 @@ typedef struct {
   const opd_program *program;
   opd_ctx *cx;
   const opd_value *args;
+  opd_scope scope; /* of its calls, but not of a super */
   opd_value *registers;
   opd_arena *scratch; /* of the current step, if it has needed any */
   size_t listed;      /* values that it has copied into lists */

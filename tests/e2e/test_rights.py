@@ -256,6 +256,16 @@ def test_a_guests_layers_stop_at_an_owners_kernel(owner, guest, kind, key):
     assert seen == (["demo::twice"] * 2 if key == "CPU" else [])  # a composite runs above both
 
 
+def test_an_owners_program_gives_a_guests_call_back_with_super(owner, guest):
+    seen = spy_on(guest)
+    text = "program(Tensor x) -> Tensor\n%a = call aten::abs(%x)\n%y = super(%a)\nreturn %y"
+    program = owner.ask("load", text=text)["op"]
+    owner.register(op="neg", key="AutogradCPU", kind="program", program=program, override=True)
+    for scope in {"include": ["spy"]}, {"modes": ["spy"]}:
+        assert values(guest.call("neg", [-2], **scope)) == [-2]
+    assert seen == ["aten::neg"] * 2
+
+
 def test_a_frame_is_its_hosts_alone(daemon, owner, guest):
     define(owner, TWICE)
     _, invoke = begin(daemon.connect(), owner, "demo::twice", [SECRET])
