@@ -3,7 +3,6 @@
 #include "connection.h"
 
 #include <poll.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/queue.h>
 #include <sys/socket.h>
@@ -16,6 +15,7 @@
 #include "hoard.h"
 #include "intake.h"
 #include "limit.h"
+#include "log.h"
 #include "map.h"
 #include "protocol.h"
 #include "spin.h"
@@ -115,9 +115,7 @@ static void close_connection(connection *c) {
 static void transmit(connection *c);
 
 static void hang_up(connection *c, opd_error *why) {
-  if (c->speaker && c->protocol == &opd_protocol_msgpack) opd_msgpack_hang_up(c->speaker, why);
-  if (c->speaker && c->protocol == &opd_protocol_greeting) opd_greeting_hang_up(c->speaker, why);
-  if (c->speaker && c->protocol == &opd_protocol_http2) opd_http2_hang_up(c->speaker, why);
+  if (c->speaker) c->protocol->hang_up(c->speaker, why);
 }
 
 /* Says why, if the socket has room for that, and closes. */
@@ -131,8 +129,7 @@ static void turn_away(void *self, opd_error *why) {
 /* A peer that reads nothing can't be told, so the log is. */
 static void on_stall(opd_stall *stall, opd_error *err) {
   connection *c = OPD_CONTAINER(stall, connection, stall);
-  (void)fprintf(stderr, "opd: closed a connection of process %d: %s\n", (int)c->link.process.pid,
-                err->message);
+  opd_log("opd: closed a connection of process %d: %s", (int)c->link.process.pid, err->message);
   close_connection(c);
 }
 
@@ -342,6 +339,11 @@ void opd_connections_poll_for(int64_t microseconds) { spin = opd_spin_make(micro
 
 bool opd_connections_expect_more(void) { return opd_spin_again(&spin) || !opd_lookout_rest(); }
 
+static bool is_over(const connection *c) {
+  if (c->channel.broken || (c->stranger && opd_stopping_phase() >= OPD_CLOSING)) return true;
+  return !c->speaker && (!c->link.output.size || opd_stopping_phase() == OPD_CUT);
+}
+
 void opd_connections_flush(void) {
   if (LIST_EMPTY(&dirty)) return;
   for (connection *c; (c = LIST_FIRST(&dirty));) {
@@ -356,8 +358,7 @@ void opd_connections_flush(void) {
     opd_error why;
     if (c->stranger && opd_stranger_check(c->stranger, &why) != OPD_OK)
       turn_away(c, &why);
-    else if (c->channel.broken ||
-             (!c->speaker && (!c->link.output.size || opd_stopping_phase() == OPD_CUT)))
+    else if (is_over(c))
       close_connection(c);
     else
       watch(c);
@@ -391,12 +392,16 @@ void opd_connections_stop(void) {
   }
 }
 
+/* One that is silent or a stranger is waited for only as long as its words may be on their way. */
+static bool has_work(const connection *c) {
+  if (!c->speaker || (c->heard && !c->protocol->has_work(c->speaker))) return false;
+  return (c->heard && !c->stranger) || opd_stopping_has_just_begun();
+}
+
 bool opd_connections_have_work(void) {
   const connection *c;
   LIST_FOREACH (c, &all, in_all)
-    if (c->speaker &&
-        (c->heard ? c->protocol->has_work(c->speaker) : opd_stopping_has_just_begun()))
-      return true;
+    if (has_work(c)) return true;
   return false;
 }
 

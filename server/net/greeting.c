@@ -34,7 +34,7 @@ static void refuse(greeter *g, opd_value id, const opd_error *why) {
   g->ended = true;
 }
 
-void opd_greeting_hang_up(void *self, const opd_error *err) { refuse(self, opd_value_int(0), err); }
+static void hang_up(void *self, opd_error *err) { refuse(self, opd_value_int(0), err); }
 
 static opd_status expect_token(opd_error *err) {
   return opd_fail(err, OPD_UNAUTHENTICATED,
@@ -88,7 +88,7 @@ static void stop(void *self, opd_phase phase) {
   (void)phase;
   opd_error why;
   opd_error_set(&why, opd_daemon_stopping.code, "%s", opd_daemon_stopping.why);
-  opd_greeting_hang_up(self, &why);
+  hang_up(self, &why);
 }
 
 static bool has_work(const void *self) {
@@ -107,4 +107,5 @@ const opd_protocol opd_protocol_greeting = {.open = open_greeter,
                                             .settle = settle,
                                             .stop = stop,
                                             .has_work = has_work,
-                                            .close = close_greeter};
+                                            .close = close_greeter,
+                                            .hang_up = hang_up};

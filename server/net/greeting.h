@@ -10,7 +10,4 @@ extern const opd_protocol opd_protocol_greeting;
 /* Takes the place of `feed`. True once the peer is let in; `input` is then what it sent next. */
 bool opd_greeting_hear(void *self, opd_bytes *input);
 
-/* As opd_msgpack_hang_up. */
-void opd_greeting_hang_up(void *self, const opd_error *err);
-
 #endif

@@ -47,6 +47,7 @@ typedef struct {
   size_t open_count; /* of `calls` */
   size_t unsent;     /* the output of all those, ended or not */
   size_t tallied;    /* see opd_grpc_tally */
+  bool is_trusted;   /* it is local, or a call has shown the token */
   bool aborted;      /* a call was cut short since the connection was last read */
 } opd_grpc_channel;
 
@@ -66,6 +67,7 @@ struct opd_grpc_call {
   char *why; /* as `grpc-message` has it, or NULL */
   int32_t stream;
   size_t unacknowledged; /* bytes for which the peer has got no new room */
+  unsigned headers_seen; /* a bit for each that the daemon knows */
   bool is_post, is_grpc;
   bool is_bearer; /* its `authorization` has the daemon's token */
   enum { OPD_GRPC_OPENING, OPD_GRPC_SILENT, OPD_GRPC_SENDING, OPD_GRPC_CLOSING } phase;

@@ -251,7 +251,7 @@ static bool has_work(const void *self) {
   return s->goaway.state != OPD_GOAWAY_FINAL || opd_grpc_has_work(&s->channel);
 }
 
-void opd_http2_hang_up(void *self, const opd_error *err) {
+static void hang_up(void *self, opd_error *err) {
   nghttp2_session *session = ((speaker *)self)->session;
   nghttp2_submit_goaway(session, NGHTTP2_FLAG_NONE,
                         nghttp2_session_get_last_proc_stream_id(session), NGHTTP2_NO_ERROR,
@@ -317,5 +317,5 @@ static void *open_speaker(opd_link *link) {
   return NULL;
 }
 
-const opd_protocol opd_protocol_http2 = {open_speaker, appetite, feed,     end_input,    fill,
-                                         settle,       stop,     has_work, close_speaker};
+const opd_protocol opd_protocol_http2 = {open_speaker, appetite, feed,     end_input,     fill,
+                                         settle,       stop,     has_work, close_speaker, hang_up};

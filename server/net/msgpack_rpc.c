@@ -85,7 +85,7 @@ static void announce(speaker *s, int64_t id, opd_error *err) {
   opd_api_refuse(s->client, &nobodys, err);
 }
 
-void opd_msgpack_hang_up(void *self, opd_error *err) {
+static void hang_up(void *self, opd_error *err) {
   announce(self, 0, err);
   end_input(self);
 }
@@ -98,7 +98,7 @@ static void abandon(speaker *s, opd_error *err) {
   opd_rpc_abandon(&s->reader, &message);
   opd_backlog_count(&opd_backlog.arriving, &s->arriving, 0);
   if (message.type == OPD_NO_MESSAGE)
-    opd_msgpack_hang_up(s, err);
+    hang_up(s, err);
   else
     opd_api_refuse(s->client, &message, err);
 }
@@ -125,7 +125,7 @@ static void feed(void *self, opd_bytes input) {
     opd_error err;
     opd_status status = opd_rpc_read(&s->reader, &input, &message, &err);
     if (message.type == OPD_NO_MESSAGE) {
-      if (status != OPD_OK) opd_msgpack_hang_up(s, &err);
+      if (status != OPD_OK) hang_up(s, &err);
     } else if (status == OPD_OK) {
       opd_api_receive(s->client, &message);
     } else {
@@ -172,5 +172,5 @@ static void close_speaker(void *self) {
   free(s);
 }
 
-const opd_protocol opd_protocol_msgpack = {open_speaker, appetite, feed,     end_input,    NULL,
-                                           settle,       stop,     has_work, close_speaker};
+const opd_protocol opd_protocol_msgpack = {
+    open_speaker, appetite, feed, end_input, NULL, settle, stop, has_work, close_speaker, hang_up};

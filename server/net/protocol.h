@@ -48,15 +48,11 @@ typedef struct {
   void (*stop)(void *self, opd_phase phase); /* as the daemon enters one; some may be skipped */
   bool (*has_work)(const void *self);        /* that a stopping daemon should wait for */
   void (*close)(void *self);
+  /* Says why the connection will end: in a GOAWAY, or as the answer to a request nobody made. */
+  void (*hang_up)(void *self, opd_error *why);
 } opd_protocol;
 
 extern const opd_protocol opd_protocol_msgpack, opd_protocol_http2;
-
-/* Says why a msgpack-RPC connection will end, as the answer to a request that nobody made. */
-void opd_msgpack_hang_up(void *self, opd_error *err);
-
-/* Says why an HTTP/2 connection will end, in a GOAWAY. */
-void opd_http2_hang_up(void *self, const opd_error *err);
 
 /* Says why a msgpack-RPC connection gets no ring, and goes on. */
 void opd_msgpack_refuse_ring(void *self, opd_error *err);

@@ -81,7 +81,9 @@ opd_status opd_stranger_check(const opd_stranger *stranger, opd_error *err) {
 
 void opd_stranger_see_off(opd_stranger *stranger, int socket) {
   stranger->connection = NULL;
-  if (!stranger->given_up && !stopping && shutdown(socket, SHUT_WR) == 0)
+  if (stopping)
+    shutdown(socket, SHUT_RDWR); /* or the daemon would linger for as long as the peer sent */
+  else if (!stranger->given_up && shutdown(socket, SHUT_WR) == 0)
     stranger->socket = fcntl(socket, F_DUPFD_CLOEXEC, 0);
   if (stranger->socket < 0) opd_stranger_leave(stranger);
 }

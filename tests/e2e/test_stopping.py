@@ -7,11 +7,9 @@ import os
 import signal
 import socket
 import time
-from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
-import hpack
 import numpy as np
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
@@ -19,6 +17,7 @@ from hyperframe import frame as frames
 
 from harness import Code, Peer, array, tensor
 from harness.grpc_peer import GrpcPeer, fill, messages
+from harness.http2_frames import Frames
 from harness.peer import PATIENCE
 from harness.ring_peer import RingPeer, memfd
 from support import GO_ON, begin, define, refused, send_endless_call, values
@@ -258,62 +257,6 @@ def framed(message):
 NEG = framed(fill(messages().CallRequest(), {"op": "neg", "args": [[1]]}))
 
 
-class Frames(contextlib.AbstractContextManager):
-    """Bare frames, since the package h2 takes any GOAWAY for the end. It answers no PING."""
-
-    def __init__(self, path):
-        self.socket = socket.socket(socket.AF_UNIX)
-        self.socket.settimeout(PATIENCE)
-        self.socket.connect(str(path))
-        self.input = self.socket.makefile("rb")
-        self.encoder, self.decoder = hpack.Encoder(), hpack.Decoder()
-        self.headers, self.data, self.resets = defaultdict(dict), defaultdict(bytes), {}
-        self.socket.sendall(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n")
-        self.send(frames.SettingsFrame())
-
-    def __exit__(self, *_):
-        self.input.close()
-        self.socket.close()
-
-    def send(self, *some):
-        self.socket.sendall(b"".join(frame.serialize() for frame in some))
-
-    def request(self, stream, method, body=None):
-        path = f"/{'grpc.health' if method.startswith('Health') else 'opd'}.v1.{method}"
-        fields = {":method": "POST", ":path": path, "content-type": "application/grpc"}
-        yield frames.HeadersFrame(stream, self.encoder.encode(fields), flags=["END_HEADERS"])
-        if body is not None:
-            yield frames.DataFrame(stream, body, flags=["END_STREAM"])
-
-    def open(self, *request):
-        self.send(*self.request(*request))
-
-    def read(self):
-        frame, length = frames.Frame.parse_frame_header(memoryview(self.input.read(9)))
-        frame.parse_body(memoryview(self.input.read(length)))
-        if isinstance(frame, frames.HeadersFrame):
-            self.headers[frame.stream_id] |= dict(self.decoder.decode(frame.data))
-        elif isinstance(frame, frames.DataFrame):
-            self.data[frame.stream_id] += frame.data
-        elif isinstance(frame, frames.RstStreamFrame):
-            self.resets[frame.stream_id] = frame.error_code
-        return frame
-
-    def until(self, kind):
-        while not isinstance(frame := self.read(), kind):
-            pass
-        return frame
-
-    def sync(self):
-        self.send(frames.PingFrame(0, b"12345678"))
-        self.until(frames.PingFrame)
-
-    def status(self, stream):
-        while "grpc-status" not in self.headers[stream]:
-            self.read()
-        return int(self.headers[stream]["grpc-status"])
-
-
 def test_calls_that_cross_the_first_goaway_are_served_and_later_ones_are_known_not_to_run(daemon):
     with Frames(daemon.socket) as http2:
         http2.open(1, "Dispatcher/Call")
@@ -353,3 +296,22 @@ def test_a_unary_call_keeps_its_host_on_another_connection(daemon, host):
     invoke.reply([tensor([3.0])])
     assert values(caller.await_unary(future)) == [3]
     assert exits(daemon)
+
+
+def test_a_stranger_cannot_make_the_daemon_wait(start):
+    daemon = start("--stop-timeout", 3_600_000, "--greeting-timeout", 3_600_000, tcp=True)
+    with Frames(daemon.tcp) as half_open, Frames(daemon.tcp) as deaf:
+        half_open.open(1, "Health/Check")
+        deaf.send(frames.SettingsFrame(0, {frames.SettingsFrame.INITIAL_WINDOW_SIZE: 0}))
+        deaf.open(1, "Health/Watch", bytes(5))
+        talker = daemon.connect_tcp(Peer, replace(daemon.tcp, token=None))
+        talker.send_bytes(b"\x94")
+        talker.socket.settimeout(PATIENCE)
+        half_open.sync()
+        deaf.sync()
+        daemon.process.terminate()
+        deadline = time.monotonic() + PATIENCE
+        with pytest.raises(ConnectionError):
+            while time.monotonic() < deadline:
+                talker.socket.sendall(bytes(1 << 16))
+        assert exits(daemon)

@@ -11,6 +11,7 @@ import pytest
 
 from harness import Code, Daemon, Peer, array, build_folder, tensor
 from harness.grpc_peer import GrpcPeer, bearer, fill, messages, open_channel
+from harness.http2_frames import Frames
 from support import await_stats, begin, define, refused, send_endless_call, values
 
 TOKEN = b"0123456789abcdef"
@@ -192,6 +193,26 @@ def test_http2_without_a_token_has_no_more(daemon):
         said = b"".join(iter(lambda: raw.recv(1 << 16), b""))
     assert said.count(b"pingping") == (8192 - len(preface)) // len(ping)
     assert b"--max-greeting" in said
+
+
+def test_a_stranger_has_few_calls_open(start):
+    daemon = start("--greeting-timeout", 3_600_000, tcp=True)
+    with Frames(daemon.tcp) as http2:
+        for stream in range(1, 67, 2):
+            http2.open(stream, "Health/Check")
+        http2.open(67, "Health/Check", bytes(5), bearer(daemon.tcp))
+        http2.open(69, "Health/Check", bytes(5))
+        assert http2.status(67) == http2.status(69) == 0
+        assert http2.headers[65]["grpc-status"] == str(Code.RESOURCE_EXHAUSTED.value)
+        assert "--max-greeting" in http2.headers[65]["grpc-message"]
+        assert not http2.headers[63]
+
+
+def test_a_call_is_one_guess_at_the_token(daemon):
+    guesses = [("authorization", "Bearer " + "x" * 32), *bearer(daemon.tcp)]
+    with Frames(daemon.tcp) as http2:
+        http2.open(1, "Dispatcher/Info", bytes(5), guesses)
+        assert http2.status(1) == Code.UNAUTHENTICATED
 
 
 @pytest.mark.edge("greeting_timeout")
