@@ -68,7 +68,7 @@ static void start(void) {
 /* The highest bidder, so that a new operator changes the meaning of few inputs. */
 static candidate *choose(uint32_t pick) {
   static candidate *chosen[1 << PICK_BITS];
-  pick %= FUZZ_COUNT(chosen);
+  pick %= 1 << PICK_BITS;
   if (chosen[pick]) return chosen[pick];
   uint64_t highest = 0;
   for (candidate *c = candidates; c < candidates + candidate_count; c++) {

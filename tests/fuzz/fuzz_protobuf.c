@@ -56,7 +56,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   static const opd_pb_type *types[FUZZ_COUNT(type_names)];
   FUZZ_OK(opd_pb_load(&fuzz_err));
   opd_bytes input = {(const char *)data, size};
-  size_t pick = fuzz_take(&input, 1) % FUZZ_COUNT(types);
+  size_t pick = fuzz_take(&input, 1) % FUZZ_COUNT(type_names);
   if (!types[pick]) types[pick] = opd_pb_find_type(type_names[pick]);
   FUZZ_REQUIRE(types[pick]);
   opd_arena *arena = fuzz_arena();

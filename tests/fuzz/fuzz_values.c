@@ -131,14 +131,14 @@ static void try_value(opd_arena *arena, size_t pick, const opd_value *value) {
     if (fuzz_accepted(opd_bind_value(&binder, type, value, &bound)))
       check_bound(&binder, type, &bound);
   } else if (value->kind == OPD_VALUE_LIST) {
-    bind_call(&binder, schemas[pick % FUZZ_COUNT(schemas)], value->list);
+    bind_call(&binder, schemas[pick % FUZZ_COUNT(schema_texts)], value->list);
   } else if (value->kind == OPD_VALUE_MAP) {
     place(arena, value);
   }
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-  for (size_t i = 0; i < FUZZ_COUNT(schemas) && !schemas[i]; i++)
+  for (size_t i = 0; i < FUZZ_COUNT(schema_texts) && !schemas[i]; i++)
     FUZZ_OK(opd_schema_parse(schema_texts[i], strlen(schema_texts[i]), &schemas[i], &fuzz_err));
   opd_bytes input = {(const char *)data, size};
   size_t pick = fuzz_take(&input, 1) % 32;
