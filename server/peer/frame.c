@@ -27,7 +27,8 @@ static void fail(opd_frame *frame, opd_stop stop) {
 
 static void on_timeout(void *arg) {
   opd_frame *frame = arg;
-  if (frame->call->chosen.registration->is_imposed)
+  /* A host that waits for a nested request is not at fault, and a caller can make that one slow. */
+  if (frame->call->chosen.registration->is_imposed && !frame->stream.task)
     opd_owner_set_presence(&frame->host->owner, OPD_SILENT);
   fail(frame,
        (opd_stop){OPD_DEADLINE_EXCEEDED, "the kernel did not answer in time (--kernel-timeout)"});

@@ -266,6 +266,20 @@ def test_an_owners_program_gives_a_guests_call_back_with_super(owner, guest):
     assert seen == ["aten::neg"] * 2
 
 
+def test_a_guests_slow_kernel_does_not_turn_an_owners_layer_off(start):
+    daemon = start("--kernel-timeout", 500, tcp=True)
+    owner, guest, other = daemon.connect(), daemon.connect_tcp(), daemon.connect()
+    owner.ask("create_key", name="audit", above="Python", everyone=True, override=True)
+    owner.register(op="neg", key="audit")
+    guest.ask("create_key", name="slow", above="CPU")
+    guest.register(op="neg", key="slow")
+    request, invoke = begin(guest, owner, "neg", [1], include=["slow"])
+    owner.send("redispatch", parent=invoke.frame)
+    with refused(Code.DEADLINE_EXCEEDED, "--kernel-timeout"):
+        guest.result(request)
+    assert other.ask("explain", op="neg", args=[[1]])["kernels"][0]["key"] == "audit"
+
+
 def test_a_frame_is_its_hosts_alone(daemon, owner, guest):
     define(owner, TWICE)
     _, invoke = begin(daemon.connect(), owner, "demo::twice", [SECRET])

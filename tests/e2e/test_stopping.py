@@ -203,6 +203,18 @@ def test_sigkill_leaves_no_shared_memory_and_nothing_in_the_way(start, folder):
     assert values(start(socket=folder / "s").connect().call("neg", [1])) == [-1]
 
 
+@pytest.mark.parametrize("wire", [Peer, GrpcPeer])
+@pytest.mark.parametrize("turns", [0, 2, 8])
+def test_time_may_run_out_while_a_long_message_is_read(start, wire, turns):
+    daemon = start("--stop-timeout", 1)
+    peer, witness = daemon.connect(wire), daemon.connect()
+    peer.send("call", op="sum", args=[[1] * 100_000])
+    for _ in range(turns):
+        witness.ask("info")
+    daemon.process.terminate()
+    assert exits(daemon)
+
+
 # TCP
 
 
