@@ -82,8 +82,7 @@ static opd_status serve_with_descriptor(opd_request *request, const opd_method *
   if (fd < 0) return opd_invalid(err, "no file descriptor came with the request");
   opd_value *const *common;
   opd_status status = accept_fields(request, method, &common, err);
-  /* A kernel may need a segment for its reply. */
-  if (status == OPD_OK && !request->client->frames.count) status = opd_drain_check(err);
+
   if (status == OPD_OK) status = method->with_descriptor(request, fd, err);
   close(fd);
   opd_value nothing = opd_value_none();
@@ -100,6 +99,7 @@ static opd_status admit(opd_request *request, const opd_method *method, opd_erro
     return OPD_OK;
   }
   OPD_TRY(accept_common(request, common, err));
+  request->fetches = method == &opd_method_get;
   OPD_TRY(opd_drain_admit(request, err));
   if (common[TIMEOUT]) OPD_TRY(opd_request_set_deadline(request, common[TIMEOUT]->integer, err));
   return opd_request_submit(request, common[STREAM] ? common[STREAM]->integer : 0, err);

@@ -6,6 +6,7 @@
 #include <sys/random.h>
 
 #include "api.h"
+#include "drain.h"
 #include "envelope.h"
 #include "grpc.h"
 #include "limit.h"
@@ -290,7 +291,7 @@ static bool is_ahead(const opd_grpc_call *call) {
 
 static bool has_work(const opd_grpc_call *call) {
   const member *m = call->state;
-  return m && m->session->client->pending;
+  return m && opd_drain_awaits(m->session->client);
 }
 
 static bool stop(opd_grpc_call *call) {

@@ -3,6 +3,7 @@
 
 #include "api.h"
 #include "backlog.h"
+#include "drain.h"
 #include "limit.h"
 #include "pace.h"
 #include "protocol.h"
@@ -161,7 +162,7 @@ static void stop(void *self, opd_phase phase) {
   (void)queue_message(&s->wire, &notice, &err); /* its next request would tell it too */
 }
 
-static bool has_work(const void *self) { return ((const speaker *)self)->client->pending > 0; }
+static bool has_work(const void *self) { return opd_drain_awaits(((const speaker *)self)->client); }
 
 static void close_speaker(void *self) {
   speaker *s = self;

@@ -54,6 +54,7 @@ typedef struct opd_client {
   size_t unsent_invokes;    /* at most this much of wire->unsent is invokes */
   size_t preparing_replies; /* bytes of tensors being copied for it */
   size_t preparing_invokes;
+  uint64_t reads_until; /* see drain.h; by the loop's clock */
 } opd_client;
 
 extern const opd_stop opd_daemon_stopping;

@@ -1,5 +1,6 @@
 #include "request.h"
 
+#include "drain.h"
 #include "export.h"
 #include "frame.h"
 #include "limit.h"
@@ -61,6 +62,7 @@ opd_status opd_request_fulfil(opd_request *request, opd_promise *promise, const 
 void opd_request_finish(opd_request *request, const opd_value *result, opd_error *err) {
   opd_client *client = request->client;
   opd_client_answer(client, &request->message, result, err);
+  if (result) opd_drain_note(request);
   for (opd_promise *promise = request->promises; promise; promise = promise->next) {
     if (promise->bound && !result) opd_handle_unbind(promise->handle);
     opd_handle_settle(promise->handle);

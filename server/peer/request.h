@@ -41,6 +41,7 @@ struct opd_request {
   size_t promise_count;
   opd_keyset pinned; /* see Note [Own keys] */
   bool writes;       /* it has begun to change a tensor, so its client can no longer withdraw it */
+  bool fetches;      /* it is a `get` */
   /* The rest is private. */
   opd_stream *stream;
   TAILQ_ENTRY(opd_request) in_queue;

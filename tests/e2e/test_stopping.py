@@ -7,6 +7,7 @@ import os
 import signal
 import socket
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,6 +16,7 @@ import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from hyperframe import frame as frames
 
+import opd
 from harness import Code, Peer, array, tensor
 from harness.grpc_peer import GrpcPeer, fill, messages
 from harness.http2_frames import Frames
@@ -79,6 +81,34 @@ def test_accepted_requests_finish_with_all_that_they_need_and_new_ones_fail(daem
 
 
 @WIRES
+def test_the_result_of_a_running_call_can_be_read(daemon, peer, host):
+    define(host, F)
+    bystander = daemon.connect()
+    bystander.ask("put", id=1, tensor=tensor([1.0]))
+    running, invoke = begin(peer, host, "t::f", [1.0], keep=[1])
+    terminate(daemon)
+    with refused(Code.UNAVAILABLE):
+        bystander.ask("get", id=1)
+    reading = peer.send("get", id=1)
+    invoke.reply([tensor([7.0])])
+    assert peer.result(running)[0]["id"] == 1
+    assert values([peer.result(reading)]) == [7]
+    assert exits(daemon)
+
+
+def test_a_package_reads_the_large_result_of_a_running_call(daemon, host):
+    define(host, F)
+    large = np.arange(1 << 20, dtype="float32")
+    with opd.connect(daemon.socket) as c, ThreadPoolExecutor(1) as pool:
+        result = pool.submit(lambda: np.asarray(c.ops.t.f(c.tensor([1.0]))))
+        invoke = host.next_invoke()
+        terminate(daemon)
+        invoke.reply([tensor(large)])
+        assert np.array_equal(result.result(PATIENCE), large)
+    assert exits(daemon)
+
+
+@WIRES
 def test_a_running_call_can_still_be_cancelled(daemon, peer):
     request = send_endless_call(peer)
     peer.ask("info", stream=1)
@@ -89,14 +119,12 @@ def test_a_running_call_can_still_be_cancelled(daemon, peer):
     assert exits(daemon)
 
 
-def test_only_a_host_at_work_may_attach_a_segment(daemon, peer, host):
+def test_a_host_may_attach_a_segment_for_its_reply(daemon, peer, host):
     host.register(op="neg", key="CPU", override=True)
     request, invoke = begin(peer, host, "neg", [1])
     terminate(daemon)
     with os.fdopen(memfd(64)) as segment:
         host.ask_with(segment.fileno(), "attach", id=1, size=64)
-        with refused(Code.UNAVAILABLE, "stopping"):
-            peer.ask_with(segment.fileno(), "attach", id=1, size=64)
     invoke.reply(GO_ON)
     assert values(peer.result(request)) == [-1]
     assert exits(daemon)
