@@ -73,7 +73,8 @@ static void load_and_run(opd_arena *arena, const opd_source *source, uint64_t se
   opd_program *program;
   opd_registration *definition;
   if (!fuzz_accepted(opd_source_load(&context.cx, source, &program))) return;
-  if (fuzz_accepted(opd_shelf_add(NULL, "fuzzed", program, false, &definition, &fuzz_err)))
+  if (fuzz_accepted(opd_shelf_add(opd_registry_daemon(), "fuzzed", program, OPD_PUBLISHED,
+                                  &definition, &fuzz_err)))
     for (uint64_t i = 0; i < 2; i++) run(definition->op, (fuzz_draw){arena, .state = seed + i});
   opd_program_release(program);
   opd_shelf_clear();
