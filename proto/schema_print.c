@@ -8,6 +8,7 @@
 #include "escape.h"
 #include "limit.h"
 #include "schema_parts.h"
+#include "text_stream.h"
 
 opd_status opd_schema_format(opd_schema_parser *p, const char **out, const char *format, ...) {
   char *text;
@@ -107,19 +108,17 @@ static void print_list(FILE *out, const opd_argument *items, size_t count, bool 
 }
 
 opd_status opd_schema_print(opd_schema *schema, opd_error *err) {
-  char *text = NULL;
-  size_t len = 0;
-  FILE *out = open_memstream(&text, &len);
-  if (!out) return opd_no_memory(err);
+  opd_text_stream stream;
+  if (!opd_text_stream_open(&stream)) return opd_no_memory(err);
+  FILE *out = stream.file;
   fputs(schema->name, out);
   print_list(out, schema->args, schema->nargs, schema->more_args, false);
   fputs(" -> ", out);
   bool tuple = schema->nreturns > 0 && schema->returns[0].type->text[0] == '(';
   bool bare = schema->nreturns + schema->more_returns == 1 && !tuple;
   print_list(out, schema->returns, schema->nreturns, schema->more_returns, bare);
-  bool whole = !ferror(out);
-  if (fclose(out) == 0 && whole && text) schema->text = opd_arena_string(schema->arena, text, len);
-  free(text);
+  schema->text = opd_text_stream_close(&stream, schema->arena);
+  size_t len = stream.len;
   if (len > OPD_MAX_SCHEMA_SIZE)
     return opd_refuse(err, max_schema, OPD_RESOURCE_EXHAUSTED,
                       "a schema that prints as %zu bytes is over the limit of %d", len,

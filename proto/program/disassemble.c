@@ -7,9 +7,10 @@
 #include "code_parts.h"
 #include "escape.h"
 #include "line.h"
+#include "text_stream.h"
 
 /* A short file can name a long register many times, so every loop asks. */
-static bool is_full(FILE *out) { return ftell(out) > OPD_MAX_CODE_SIZE; }
+static bool is_full(FILE *out) { return ferror(out) || ftell(out) > OPD_MAX_CODE_SIZE; }
 
 static void print_string(FILE *out, opd_bytes text) {
   static const char escaped[] = OPD_LINE_ESCAPED;
@@ -93,18 +94,16 @@ static opd_status print_code(FILE *out, const opd_code *code, opd_pacer *pacer, 
     print_instruction(out, code, i);
     OPD_TRY(opd_code_pause(pacer, (size_t)ftell(out)));
   }
-  if (is_full(out)) return opd_code_too_large(err);
-  return ferror(out) ? opd_no_memory(err) : OPD_OK;
+  if (ferror(out)) return opd_no_memory(err);
+  return is_full(out) ? opd_code_too_large(err) : OPD_OK;
 }
 
 opd_status opd_code_disassemble(opd_arena *arena, const opd_code *code, opd_pacer *pacer,
                                 opd_bytes *text, opd_error *err) {
-  char *printed = NULL;
-  FILE *out = open_memstream(&printed, &text->len);
-  if (!out) return opd_no_memory(err);
-  opd_status status = print_code(out, code, pacer, err);
-  bool whole = fclose(out) == 0 && printed && status == OPD_OK;
-  text->at = whole ? opd_arena_string(arena, printed, text->len) : NULL;
-  free(printed);
+  opd_text_stream stream;
+  if (!opd_text_stream_open(&stream)) return opd_no_memory(err);
+  opd_status status = print_code(stream.file, code, pacer, err);
+  text->at = opd_text_stream_close(&stream, status == OPD_OK ? arena : NULL);
+  text->len = stream.len;
   return status == OPD_OK && !text->at ? opd_no_memory(err) : status;
 }

@@ -4,6 +4,7 @@
 
 #include <inttypes.h>
 #include <jansson.h>
+#include <setjmp.h>
 #include <stdlib.h>
 
 #include "code_parts.h"
@@ -148,7 +149,24 @@ typedef struct {
   bool quoted, escaped;
   int depth;
   size_t held; /* about what Jansson has taken */
+  opd_arena *tree;
+  jmp_buf no_memory;
 } feed;
+
+/* Jansson's lexer drops the characters that it has no memory for, and goes on. So while it parses a
+ * header its memory comes from an arena, and a failure leaves it at once. */
+static _Thread_local feed *parsing;
+
+static void *take_for_jansson(size_t size) {
+  if (!parsing) return malloc(size);
+  void *block = opd_arena_alloc(parsing->tree, 1, size);
+  if (!block) longjmp(parsing->no_memory, 1);
+  return block;
+}
+
+static void give_from_jansson(void *block) {
+  if (!parsing) free(block);
+}
 
 static opd_status look_at(feed *f, char c) {
   bool is_text = f->quoted;
@@ -174,18 +192,26 @@ static size_t feed_more(void *buffer, size_t room, void *arg) {
   f->rest = (opd_bytes){f->rest.at + len, f->rest.len - len};
   for (size_t i = 0; f->status == OPD_OK && i < len; i++)
     f->status = look_at(f, ((char *)buffer)[i]);
+  parsing = NULL; /* others run in the pause */
   if (f->status == OPD_OK) f->status = opd_code_pause(f->pacer, f->held);
+  parsing = f;
   return f->status == OPD_OK ? len : (size_t)-1;
 }
 
-static opd_status parse_header(opd_bytes text, opd_pacer *pacer, json_t **out, opd_error *err) {
-  feed f = {text, pacer, err};
-  json_error_t why;
-  *out = json_load_callback(feed_more, &f, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &why);
-  if (f.status != OPD_OK) {
-    json_decref(*out);
-    return f.status;
+/* The result lives in `tree`. */
+static opd_status parse_header(opd_arena *tree, opd_bytes text, opd_pacer *pacer, json_t **out,
+                               opd_error *err) {
+  feed f = {text, pacer, err, .tree = tree};
+  if (setjmp(f.no_memory)) {
+    parsing = NULL;
+    return opd_no_memory(err);
   }
+  json_set_alloc_funcs(take_for_jansson, give_from_jansson);
+  json_error_t why;
+  parsing = &f;
+  *out = json_load_callback(feed_more, &f, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &why);
+  parsing = NULL;
+  OPD_TRY(f.status);
   return *out ? OPD_OK : opd_invalid(err, "the safetensors header is not valid: %s", why.text);
 }
 
@@ -216,11 +242,13 @@ opd_status opd_safetensors_read(opd_arena *arena, opd_bytes file, opd_pacer *pac
   if (len > rest.len)
     return opd_invalid(err, "the file is cut short: it has %zu of its header's %" PRIu64 " bytes",
                        rest.len, len);
-  json_t *header;
-  OPD_TRY(parse_header((opd_bytes){rest.at, len}, pacer, &header, err));
-  opd_status status =
-      read_header(arena, header, (opd_bytes){rest.at + len, rest.len - len}, out, err);
-  json_decref(header);
+  opd_arena *tree = opd_arena_new();
+  if (!tree) return opd_no_memory(err);
+  json_t *header = NULL;
+  opd_status status = parse_header(tree, (opd_bytes){rest.at, len}, pacer, &header, err);
+  if (status == OPD_OK)
+    status = read_header(arena, header, (opd_bytes){rest.at + len, rest.len - len}, out, err);
+  opd_arena_free(tree);
   return status;
 }
 

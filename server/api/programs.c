@@ -112,16 +112,18 @@ static opd_status load_and_name(opd_request *request, opd_context *context,
 }
 
 static opd_status load(opd_request *request, opd_context *context, opd_value *result) {
+  /* The answer is made first, since nothing may fail once the program has its name. */
+  opd_answer a = {request->message.arena};
+  *result = OPD_RECORD(&a, {"op"}, {"schema"}, {"registration"});
+  OPD_TRY(opd_answer_check(&a, context->cx.err));
   opd_registration *definition;
   OPD_TRY_AT(load_and_name(request, context, &definition), context->cx.err, "load");
   const opd_operator *op = definition->op;
-  opd_answer a = {request->message.arena};
-  *result =
-      OPD_RECORD(&a, {"op", opd_value_string(op->schema->name)},
-                 {"schema", opd_value_string(op->schema->text)},
-                 {"registration",
-                  opd_shelf_is_published(op) ? opd_value_none() : opd_value_int(definition->id)});
-  return opd_answer_check(&a, context->cx.err);
+  result->list.at[1] = opd_value_string(op->schema->name);
+  result->list.at[3] = opd_value_string(op->schema->text);
+  result->list.at[5] =
+      opd_shelf_is_published(op) ? opd_value_none() : opd_value_int(definition->id);
+  return OPD_OK;
 }
 
 static opd_status unload(opd_request *request, opd_context *context, opd_value *result) {

@@ -78,6 +78,8 @@ static opd_status make_program(opd_request *request, opd_context *context, opd_t
   opd_answer a = {request->message.arena};
   opd_value taken = OPD_EMPTY_LIST;
   for (size_t i = 0; i < ids.len; i++) opd_answer_append(&a, &taken, opd_value_int(ids.at[i]));
+  /* The answer is made first, since nothing may fail once the program has its name. */
+  *result = OPD_RECORD(&a, {"op"}, {"registration"}, {"tensors", taken});
   OPD_TRY(opd_answer_check(&a, err));
 
   opd_arena *arena = tape->arena;
@@ -90,9 +92,9 @@ static opd_status make_program(opd_request *request, opd_context *context, opd_t
     status = opd_shelf_add(&request->client->owner, NULL, program, OPD_PRIVATE, &definition, err);
   opd_program_release(program);
   OPD_TRY(status);
-  *result = OPD_RECORD(&a, {"op", opd_value_string(definition->op->schema->name)},
-                       {"registration", opd_value_int(definition->id)}, {"tensors", taken});
-  return opd_answer_check(&a, err);
+  result->list.at[1] = opd_value_string(definition->op->schema->name);
+  result->list.at[3] = opd_value_int(definition->id);
+  return OPD_OK;
 }
 
 static opd_status end(opd_request *request, opd_context *context, opd_value *result) {

@@ -150,7 +150,10 @@ static opd_status list_operator(opd_family *family, opd_schema *schema, opd_oper
 
 opd_status opd_catalog_enter(opd_schema *schema, opd_operator **out, opd_error *err) {
   opd_family *family = find_family(schema->name);
-  *out = family ? find_overload(family, schema->name) : NULL;
+  bool is_program =
+      strncmp(schema->name, OPD_PROGRAM_NAMESPACE, strlen(OPD_PROGRAM_NAMESPACE)) == 0;
+  /* A program that replaces another is listed behind it, until that one is dropped. */
+  *out = family && !is_program ? find_overload(family, schema->name) : NULL;
   return *out ? OPD_OK : list_operator(family, schema, out, err);
 }
 

@@ -17,6 +17,7 @@
 #include "limit.h"
 #include "log.h"
 #include "map.h"
+#include "poll_room.h"
 #include "protocol.h"
 #include "spin.h"
 #include "stall.h"
@@ -424,7 +425,7 @@ void opd_connection_accept(int fd, bool is_tcp) {
     if (c->stranger || !is_tcp) speak(c, is_tcp ? &opd_protocol_greeting : &opd_protocol_msgpack);
   }
   if (!c || !c->speaker || !opd_intake_open(&c->intake, &c->link, take_input) ||
-      uv_poll_init(uv_default_loop(), &c->poll, fd) != 0) {
+      opd_poll_init(&c->poll, fd) != 0) {
     if (c) close_speaker(c);
     if (c && c->stranger) opd_stranger_leave(c->stranger);
     if (c) opd_intake_close(&c->intake);

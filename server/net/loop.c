@@ -11,6 +11,7 @@
 #include "door.h"
 #include "kernels.h"
 #include "log.h"
+#include "poll_room.h"
 #include "runtime.h"
 #include "stopping.h"
 #include "task.h"
@@ -191,6 +192,7 @@ static opd_status start(uv_loop_t *loop, const opd_entrances *at, opd_error *err
 }
 
 opd_status opd_loop_serve(const opd_entrances *at, opd_error *err) {
+  opd_poll_room_init();
   uv_loop_t *loop = uv_default_loop();
   if (!loop) return opd_fail(err, OPD_RESOURCE_EXHAUSTED, "cannot make an event loop");
   opd_status status = start(loop, at, err);

@@ -118,6 +118,12 @@ opd_status opd_client_check_lasts(const opd_client *client, opd_error *err) {
       "or with its token as the metadata 'opd-session'");
 }
 
+/* Whether it is the receipt for a change that stands, such as a registration, rather than data. */
+static bool is_receipt(const opd_value *result) {
+  if (result->kind == OPD_VALUE_MAP) return opd_value_get(result, "op") != NULL;
+  return result->kind == OPD_VALUE_NONE || result->kind == OPD_VALUE_INT;
+}
+
 void opd_client_answer(opd_client *client, const opd_message *request, const opd_value *result,
                        opd_error *err) {
   opd_wire *wire = client->wire;
@@ -133,6 +139,11 @@ void opd_client_answer(opd_client *client, const opd_message *request, const opd
     if (reply.is_long && client->wire) wire->changed(wire);
     if (status == OPD_OK || !client->wire) return;
     reply.is_long = false;
+    /* An error alone would say that nothing has changed. */
+    if (is_receipt(result)) {
+      client->input_ended = true;
+      opd_error_set(err, OPD_UNAVAILABLE, "no memory for the reply, so the connection ends");
+    }
   }
   opd_value pair[] = {opd_value_int(err->code), opd_value_string(err->message)};
   reply.body = opd_value_none();

@@ -61,10 +61,11 @@ opd_status opd_request_fulfil(opd_request *request, opd_promise *promise, const 
 
 void opd_request_finish(opd_request *request, const opd_value *result, opd_error *err) {
   opd_client *client = request->client;
+  if (result) err->code = OPD_OK; /* unless the result can't be sent */
   opd_client_answer(client, &request->message, result, err);
   if (result) opd_drain_note(request);
   for (opd_promise *promise = request->promises; promise; promise = promise->next) {
-    if (promise->bound && !result) opd_handle_unbind(promise->handle);
+    if (promise->bound && err->code != OPD_OK) opd_handle_unbind(promise->handle);
     opd_handle_settle(promise->handle);
   }
   opd_uses_release(&request->uses);

@@ -75,17 +75,17 @@ opd_status opd_shelf_unpublish(opd_user user, const char *name, opd_error *err) 
   return OPD_OK;
 }
 
-/* Whatever can be wrong with the schema shows before the old program goes. */
+/* The old program goes only once the new one stands. */
 static opd_status define(opd_owner *owner, const char *name, const char *text, opd_program *program,
                          opd_registration **definition, opd_error *err) {
-  opd_schema *schema;
-  OPD_TRY(opd_schema_parse(text, strlen(text), &schema, err));
-  opd_schema_free(schema);
-  opd_operator *old;
-  if (find(name, &old, err) == OPD_OK) opd_registry_drop(definition_of(old));
   opd_proposal body = {0};
   opd_program_propose(program, &body);
-  return opd_registry_define_program(owner, opd_value_string(text).string, &body, definition, err);
+  OPD_TRY(
+      opd_registry_define_program(owner, opd_value_string(text).string, &body, definition, err));
+  opd_operator *oldest;
+  if (find(name, &oldest, err) == OPD_OK && oldest != (*definition)->op)
+    opd_registry_drop(definition_of(oldest));
+  return OPD_OK;
 }
 
 opd_status opd_shelf_add(opd_owner *owner, const char *name, opd_program *program, opd_shelving how,
