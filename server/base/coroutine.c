@@ -15,6 +15,18 @@
 #define FINISH_SWITCH(saved, bottom, size) ((void)(saved), (void)(bottom), (void)(size))
 #endif
 
+#ifdef __SANITIZE_THREAD__
+#include <sanitizer/tsan_interface.h>
+static void *home_fiber;
+#define NEW_FIBER() (home_fiber = __tsan_get_current_fiber(), __tsan_create_fiber(0))
+#define END_FIBER __tsan_destroy_fiber
+#define SWITCH_FIBER(fiber) __tsan_switch_to_fiber(fiber, 0)
+#else
+#define NEW_FIBER() NULL
+#define END_FIBER(fiber) ((void)0)
+#define SWITCH_FIBER(fiber) ((void)0)
+#endif
+
 typedef struct {
   void *context;
   void *data;
@@ -44,7 +56,8 @@ int opd_coroutine_init(opd_coroutine *co, void (*main)(void)) {
     munmap(stack, STACK_SIZE);
     return -1;
   }
-  *co = (opd_coroutine){make_fcontext(stack + STACK_SIZE, STACK_SIZE, start), stack, main};
+  *co = (opd_coroutine){make_fcontext(stack + STACK_SIZE, STACK_SIZE, start), stack, main,
+                        NEW_FIBER()};
   return 0;
 }
 
@@ -52,6 +65,7 @@ void opd_coroutine_destroy(opd_coroutine *co) {
   /* The frames that never returned. */
   ASAN_UNPOISON_MEMORY_REGION(co->stack + STACK_SIZE - GUARD_SIZE, GUARD_SIZE);
   munmap(co->stack, STACK_SIZE);
+  END_FIBER(co->fiber);
 }
 
 bool opd_coroutine_is_deep(const opd_coroutine *co) {
@@ -61,6 +75,7 @@ bool opd_coroutine_is_deep(const opd_coroutine *co) {
 void opd_coroutine_enter(opd_coroutine *co) {
   void *saved = NULL;
   START_SWITCH(&saved, co->stack, STACK_SIZE);
+  SWITCH_FIBER(co->fiber);
   co->context = jump_fcontext(co->context, co).context;
   FINISH_SWITCH(saved, NULL, NULL);
 }
@@ -68,6 +83,7 @@ void opd_coroutine_enter(opd_coroutine *co) {
 void opd_coroutine_leave(opd_coroutine *co) {
   void *saved = NULL;
   START_SWITCH(&saved, home_bottom, home_size);
+  SWITCH_FIBER(home_fiber);
   co->context = jump_fcontext(co->context, co).context;
   FINISH_SWITCH(saved, &home_bottom, &home_size);
 }

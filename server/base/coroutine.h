@@ -10,6 +10,7 @@ typedef struct {
   void *context; /* where it, or while it runs its caller, goes on from */
   char *stack;
   void (*main)(void);
+  void *fiber; /* what ThreadSanitizer knows it by */
 } opd_coroutine;
 
 /* Maps a guarded stack for `main`, which must never return. Gives -1 if memory ran out. */

@@ -167,6 +167,28 @@ static void a_failed_pause_ends_an_endless_job_with_no_thread_left_in_it(void **
   }
 }
 
+static void add_one(void *arg, int64_t begin, int64_t end, void *scratch) {
+  for (int64_t i = begin; i < end; i++) ((int *)arg)[i]++;
+  *(int64_t *)scratch = begin;
+  if (begin % 8 == 0) sched_yield();
+}
+
+/* The work has no atomics of its own, so ThreadSanitizer sees only the order that the pool gives.
+ * Each job takes the place of the last on the stack, while late workers are still joining that. */
+static void short_jobs_see_the_writes_of_those_before(void **state) {
+  (void)state;
+  enum { ITEMS = 16, ROUNDS = 300 };
+  int items[ITEMS] = {0};
+  opd_pool *pool = new_pool(4);
+  tally t = {0};
+  for (int round = 1; round <= ROUNDS; round++) {
+    assert_int_equal(opd_pool_run(pool, ITEMS, 1 + round % 3, add_one, items, carry_on, &t.cx),
+                     OPD_OK);
+    for (int i = 0; i < ITEMS; i++) assert_int_equal(items[i], round);
+  }
+  opd_pool_free(pool);
+}
+
 typedef struct {
   cpu_set_t allowed;
   atomic_int confined;
@@ -204,6 +226,7 @@ int main(void) {
       cmocka_unit_test(a_pause_may_run_other_jobs),
       cmocka_unit_test(open_jobs_may_end_in_any_order),
       cmocka_unit_test(a_failed_pause_ends_an_endless_job_with_no_thread_left_in_it),
+      cmocka_unit_test(short_jobs_see_the_writes_of_those_before),
       cmocka_unit_test(a_worker_that_steps_aside_keeps_all_its_cores),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);

@@ -158,7 +158,9 @@ static void two_threads_get_every_byte_in_order_and_miss_no_wake_up(void **state
   }
 }
 
-int main(void) {
+/* An argument picks tests by name. */
+int main(int argc, char **argv) {
+  if (argc > 1) cmocka_set_test_filter(argv[1]);
   const struct CMUnitTest tests[] = {
       cmocka_unit_test_setup(a_reader_that_dozes_is_woken_once, map),
       cmocka_unit_test_setup(a_writer_that_dozes_is_woken_by_room, map),
