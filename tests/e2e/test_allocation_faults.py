@@ -13,10 +13,11 @@ import os
 import random
 import time
 
+import numpy as np
 import pytest
 
 import fault_scenarios as scenarios
-from harness import Code, Peer, RpcError
+from harness import Code, Peer, RpcError, tensor
 from harness.failing_daemon import FailingDaemon
 from harness.grpc_peer import GrpcPeer
 from harness.peer import PATIENCE
@@ -126,20 +127,27 @@ def answers_http2(daemon):
     return False
 
 
+def left_at_exit(daemon):
+    """First it makes all that it makes only once: gRPC's descriptors, and for large messages a
+    buffer and a thread."""
+    assert answers_http2(daemon)
+    with Peer(daemon.socket) as peer:
+        assert values(peer.call("sum", tensor(np.ones(5 << 18, np.float32)))) == 5 << 18
+    return daemon.left_at_exit()
+
+
 @pytest.fixture(scope="module")
 def left_by_an_idle_daemon():
     """What the C library and others never free."""
     with FailingDaemon(*FLAGS) as daemon:
-        assert answers_http2(daemon)
-        return daemon.left_at_exit()
+        return left_at_exit(daemon)
 
 
 @pytest.fixture
 def daemon(left_by_an_idle_daemon):
     with FailingDaemon(*FLAGS) as daemon:
         yield daemon
-        assert answers_http2(daemon)
-        assert daemon.left_at_exit() == left_by_an_idle_daemon
+        assert left_at_exit(daemon) == left_by_an_idle_daemon
 
 
 def run(daemon, scenario, wire):
