@@ -1,7 +1,8 @@
 /* Note [A bounded cache]: releasing a storage only files its block, so it never stalls the caller,
  * however large. Once the cache is past its allowance, a take that needs fresh memory first gives
  * back as much, oldest blocks first. So the process holds at most its peak of live bytes plus the
- * allowance, and opd_allocator_trim returns the rest in slices. */
+ * allowance, and opd_allocator_trim returns the rest in slices. A take reuses the newest block of
+ * its class, so those that only a past peak needed grow stale, and can go while work goes on. */
 #include "allocator.h"
 
 #include <assert.h>
@@ -24,6 +25,7 @@ enum {
   ALLOWANCE = 256 << 20,
   TRIM_SLICE = 8 << 20,
   TRIM_BLOCK_COST = 4096, /* freeing a block takes as long as unmapping this many bytes */
+  STALE_AGE = 5,
 
   /* Mappings start on a huge page, so the same element of two tensors would share a cache set, and
    * a load from one would wait on a store to the other. Each starts at one of several offsets. */
@@ -39,25 +41,23 @@ typedef struct block {
   char *base, *data;
   size_t length; /* from `base` */
   size_t size_class;
+  size_t filed; /* the period in which it was last released */
   LIST_ENTRY(block) by_class;
   TAILQ_ENTRY(block) by_age;
 } block;
 
 struct opd_allocator {
-  size_t limit;
+  size_t limit; /* without what is set aside */
+  size_t aside;
   const opd_limit_row *row;
   size_t used;
   size_t cached; /* the lengths of the blocks in `by_age`, and `dying_length` */
   size_t mappings;
+  size_t period;
   char *dying; /* what is left of a mapping that is being given back */
   size_t dying_length;
   TAILQ_HEAD(, block) by_age;
   LIST_HEAD(, block) by_class[CLASS_COUNT];
-};
-
-struct opd_account {
-  size_t refs; /* its holder's, and one for each storage */
-  size_t used;
 };
 
 opd_account *opd_account_open(void) {
@@ -95,6 +95,7 @@ static void file_block(opd_storage *storage) {
     opd_account_close(b->account);
   }
   a->cached += b->length;
+  b->filed = a->period;
   LIST_INSERT_HEAD(&a->by_class[b->size_class], b, by_class);
   TAILQ_INSERT_TAIL(&a->by_age, b, by_age);
   ASAN_POISON_MEMORY_REGION(b->data, storage->size);
@@ -167,18 +168,26 @@ static block *take_fresh(opd_allocator *a, size_t size, size_t size_class, size_
   return new_block(a, size_class, capacity);
 }
 
+/* See Note [Totals]. Storages can outlast their accounts, so the sum of allowances is bounded too.
+ */
+static bool is_allowance(const opd_allocator *a, const opd_account *account, size_t size) {
+  return account && size <= OPD_FEW_BYTES && account->used + size <= OPD_FEW_BYTES &&
+         a->used + size <= a->limit + opd_limit.max_connections * OPD_FEW_BYTES;
+}
+
+static opd_status refuse(const opd_allocator *a, size_t size, opd_error *err) {
+  opd_limit_refuse(
+      err, a->row, OPD_RESOURCE_EXHAUSTED,
+      "out of memory: %zu bytes more, with %zu in use%s, would pass the limit of %zu bytes", size,
+      a->used + a->aside, a->aside ? " by tensors and segments" : "", a->limit + a->aside);
+  return OPD_RESOURCE_EXHAUSTED;
+}
+
 /* Out of line, since nearly every take is plainly within both limits. */
 __attribute__((noinline)) static opd_status check_room(const opd_allocator *a,
                                                        const opd_account *account, size_t size,
                                                        opd_error *err) {
-  if (size > room_in(a) &&
-      (!account || size > OPD_FEW_BYTES || account->used + size > OPD_FEW_BYTES)) {
-    opd_limit_refuse(
-        err, a->row, OPD_RESOURCE_EXHAUSTED,
-        "out of memory: %zu bytes more, with %zu in use, would pass the limit of %zu bytes", size,
-        a->used, a->limit);
-    return OPD_RESOURCE_EXHAUSTED;
-  }
+  if (size > room_in(a) && !is_allowance(a, account, size)) return refuse(a, size, err);
   if (!account || size <= opd_limit.max_client_memory - account->used)
     return size > INT64_MAX / 2 ? opd_no_memory(err) : OPD_OK;
   return opd_refuse(err, max_client_memory, OPD_RESOURCE_EXHAUSTED,
@@ -221,18 +230,34 @@ opd_status opd_allocator_charge(opd_allocator *allocator, opd_account *account, 
   return OPD_OK;
 }
 
+opd_status opd_allocator_set_aside(opd_allocator *allocator, size_t bytes, opd_error *err) {
+  if (bytes > allocator->aside && bytes - allocator->aside > room_in(allocator))
+    return refuse(allocator, bytes - allocator->aside, err);
+  allocator->limit = allocator->limit + allocator->aside - bytes;
+  allocator->aside = bytes;
+  return OPD_OK;
+}
+
 size_t opd_allocator_used(const opd_allocator *allocator) { return allocator->used; }
 size_t opd_allocator_cached(const opd_allocator *allocator) { return allocator->cached; }
 
-bool opd_allocator_trim(opd_allocator *allocator) {
-  size_t spent = 0;
-  while (allocator->cached && spent < TRIM_SLICE) {
-    size_t before = allocator->cached;
-    shed_some(allocator, TRIM_SLICE - spent);
-    spent += before - allocator->cached + TRIM_BLOCK_COST;
-  }
-  return allocator->cached > 0;
+static bool has_aged(const opd_allocator *a, size_t age) {
+  const block *oldest = TAILQ_FIRST(&a->by_age);
+  return a->dying_length || (oldest && a->period - oldest->filed >= age);
 }
+
+static bool trim(opd_allocator *a, size_t age) {
+  for (size_t spent = 0; has_aged(a, age) && spent < TRIM_SLICE;) {
+    size_t before = a->cached;
+    shed_some(a, TRIM_SLICE - spent);
+    spent += before - a->cached + TRIM_BLOCK_COST;
+  }
+  return has_aged(a, age);
+}
+
+bool opd_allocator_trim(opd_allocator *allocator) { return trim(allocator, 0); }
+bool opd_allocator_trim_stale(opd_allocator *allocator) { return trim(allocator, STALE_AGE); }
+void opd_allocator_age(opd_allocator *allocator) { allocator->period++; }
 
 opd_allocator *opd_allocator_new(size_t limit, const char *flag) {
   opd_allocator *allocator = calloc(1, sizeof *allocator);

@@ -23,10 +23,19 @@ const opd_limit_row *opd_limit_find(const char *flag) {
   return row;
 }
 
+/* The totals for messages. Each has room for the largest one, unless the machine is small. */
+static size_t fit_sixteenth(size_t memory) {
+  size_t wanted = opd_limit.max_message + OPD_MIB;
+  if (wanted > memory / 8) wanted = memory / 8;
+  return wanted > memory / 16 ? wanted : memory / 16;
+}
+
 void opd_limits_fit(size_t memory) {
   for (const opd_limit_row *row = opd_limit_rows; row->flag; row++) {
-    if (*row->value == OPD_MOST_OF_MAX_MEMORY) /* whose row is the first */
-      *row->value = opd_limit.max_memory - opd_limit.max_memory / 8;
+    if (*row->value == OPD_MOST_OF_TOTAL)
+      *row->value = *row[-1].value - *row[-1].value / 8;
+    else if (*row->value == OPD_SIXTEENTHS(1))
+      *row->value = fit_sixteenth(memory);
     else if (*row->value > row->most)
       *row->value = memory / 16 * (SIZE_MAX - *row->value);
   }

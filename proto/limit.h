@@ -14,13 +14,13 @@
 
 /* Defaults that opd_limits_fit works out. Until then they are as good as no limit. */
 #define OPD_SIXTEENTHS(n) (SIZE_MAX - (n)) /* of the machine's memory */
-#define OPD_MOST_OF_MAX_MEMORY SIZE_MAX
+#define OPD_MOST_OF_TOTAL SIZE_MAX         /* which is the row before */
 
 /* clang-format off */
 #define OPD_LIMITS(X) /* field, flag, unit, default, most, what it bounds */ \
   X(max_memory, "max-memory", "BYTES", OPD_SIXTEENTHS(8), INT64_MAX, \
     "memory for tensors") \
-  X(max_client_memory, "max-client-memory", "BYTES", OPD_MOST_OF_MAX_MEMORY, INT64_MAX, \
+  X(max_client_memory, "max-client-memory", "BYTES", OPD_MOST_OF_TOTAL, INT64_MAX, \
     "memory for the tensors that one client's requests made") \
   X(max_snapshot_memory, "max-snapshot-memory", "BYTES", OPD_SIXTEENTHS(1), INT64_MAX, \
     "memory for copies of tensors on their way to clients") \
@@ -54,8 +54,10 @@
     "mapped segments of one client") \
   X(max_all_segments, "max-all-segments", "N", 16384, INT32_MAX, \
     "mapped segments of all clients") \
-  X(max_segment_memory, "max-segment-memory", "BYTES", OPD_SIXTEENTHS(2), INT64_MAX, \
+  X(max_segment_memory, "max-segment-memory", "BYTES", OPD_SIXTEENTHS(8), INT64_MAX, \
     "bytes in the mapped segments of all clients") \
+  X(max_client_segment_memory, "max-client-segment-memory", "BYTES", OPD_MOST_OF_TOTAL, INT64_MAX, \
+    "bytes in the mapped segments of one client") \
   X(max_registrations, "max-registrations", "N", 65536, INT32_MAX, \
     "definitions and registrations of one client") \
   X(max_all_registrations, "max-all-registrations", "N", 1 << 20, INT32_MAX, \
@@ -68,7 +70,9 @@
     "bytes in the text or code of one program") \
   X(max_program_memory, "max-program-memory", "BYTES", 1024 * OPD_MIB, INT64_MAX, \
     "memory for the code of all programs, and the registers of their runs") \
-  X(max_pending,  "max-pending", "N", 65536, INT32_MAX, \
+  X(max_client_program_memory, "max-client-program-memory", "BYTES", OPD_MOST_OF_TOTAL, INT64_MAX, \
+    "memory for the programs that one client loaded, and for its runs") \
+  X(max_pending, "max-pending", "N", 65536, INT32_MAX, \
     "pending requests of one client") \
   X(max_all_pending, "max-all-pending", "N", 1 << 20, INT32_MAX, \
     "pending requests of all clients") \
@@ -88,6 +92,8 @@
     "unread replies and invokes of all clients") \
   X(max_depth, "max-depth", "N", 256, 1024, \
     "kernels nested in one call") \
+  X(max_watch_wait, "max-watch-wait", "MS", 60000, INT32_MAX, \
+    "time that one read of a watch waits, after which it gives no calls") \
   X(stall_timeout, "stall-timeout", "MS", 120000, INT32_MAX, \
     "time for a client to go on with a large message, or with reading") \
   X(kernel_timeout, "kernel-timeout", "MS", 30000, INT32_MAX, \

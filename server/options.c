@@ -130,7 +130,7 @@ static const struct {
 enum { FLAG_COUNT = sizeof flags / sizeof *flags };
 enum { HELP = 'h', VERSION = 256, FIRST_FLAG, FIRST_LIMIT = FIRST_FLAG + FLAG_COUNT };
 
-enum { COLUMN = 34 };
+enum { COLUMN = 37 };
 
 static void print_flag(const char *name, const char *unit, const char *help) {
   printf("  --%s %-*s", name, COLUMN - 5 - (int)strlen(name), unit);
@@ -142,8 +142,10 @@ static void print_flag(const char *name, const char *unit, const char *help) {
 static void print_default(const opd_limit_row *row) {
   static const char *const suffixes[] = {"", "K", "M", "G"};
   size_t number = row->usual;
-  if (number == OPD_MOST_OF_MAX_MEMORY) {
-    puts(" (7/8 of --max-memory)");
+  if (number == OPD_MOST_OF_TOTAL) {
+    printf(" (7/8 of --%s)\n", row[-1].flag);
+  } else if (number == OPD_SIXTEENTHS(1)) {
+    puts(" (1/16 to 1/8 of the memory)");
   } else if (number > row->most) {
     size_t sixteenths = SIZE_MAX - number;
     int common = __builtin_ctzll(sixteenths);

@@ -54,7 +54,7 @@ static opd_status create(opd_request *request, opd_value *result, opd_error *err
   opd_trace *trace;
   OPD_TRY(opd_client_check_lasts(client, err));
   OPD_TRY_AT(pin_handles(request, &inputs, err), err, "field 'inputs'");
-  OPD_TRY(opd_trace_create(&client->owner, client->handles.made, &trace, err));
+  OPD_TRY(opd_trace_create(&client->owner, client->account, client->handles.made, &trace, err));
   *result = opd_value_int(opd_trace_held(trace)->id);
   if (!opd_trace_enter(trace)) return OPD_OK;
   meet_handles(trace, request);

@@ -4,6 +4,7 @@
 #include "answer.h"
 #include "drain.h"
 #include "journal.h"
+#include "limit.h"
 #include "method.h"
 
 /* Answers are made on the callers' thread. So a reader that waits gets a batch a tick at most. */
@@ -138,6 +139,7 @@ static opd_status read_watch(opd_request *request, opd_context *context, opd_val
   opd_error *err = context->cx.err;
   int64_t id = request->field[WATCH]->integer;
   int64_t wait_ms = request->field[WAIT_MS] ? request->field[WAIT_MS]->integer : 0;
+  if (wait_ms > (int64_t)opd_limit.max_watch_wait) wait_ms = (int64_t)opd_limit.max_watch_wait;
   uint64_t began = opd_journal_now();
   opd_answer a = {request->message.arena, .reader = &request->client->owner};
   opd_value calls = OPD_EMPTY_LIST;

@@ -1,5 +1,9 @@
 /* stall.h: bounds how long a peer can hold memory by not sending, or by not reading. Progress is
- * OPD_FEW_BYTES or more, so a trickle is a stall too. */
+ * OPD_FEW_BYTES or more, so a trickle is a stall too.
+ *
+ * Note [Pauses are excused]: a client that sits in a debugger reads nothing, and to close it would
+ * cost it all its handles. So those that stall in reading are left alone for as long as their
+ * output together fits in an eighth of --max-all-unread. */
 #ifndef OPD_STALL_H
 #define OPD_STALL_H
 
@@ -12,7 +16,9 @@
 typedef struct opd_stall {
   /* Called, with the stall off, after --stall-timeout with no progress. `err` says so. */
   void (*expire)(struct opd_stall *stall, opd_error *err);
+  const size_t *unread; /* the output that waits, if this is a stall in reading */
   /* The rest is private. */
+  size_t excused;   /* see Note [Pauses are excused] */
   opd_alarm *alarm; /* while it is on */
   uint64_t since;   /* the last progress, in the loop's milliseconds */
   size_t moved;     /* since then */

@@ -44,6 +44,19 @@ bool opd_runtime_trim(void) {
   return opd_allocator_trim(tensors) || opd_allocator_trim(snapshots);
 }
 
+void opd_runtime_age(void) {
+  opd_allocator_age(tensors);
+  opd_allocator_age(snapshots);
+}
+
+bool opd_runtime_trim_stale(void) {
+  return opd_allocator_trim_stale(tensors) || opd_allocator_trim_stale(snapshots);
+}
+
+opd_status opd_runtime_set_aside(size_t bytes, opd_error *err) {
+  return opd_allocator_set_aside(tensors, bytes, err);
+}
+
 opd_scope opd_scope_default(const opd_stop *stop, opd_generator *generator) {
   opd_keyset include =
       opd_keyset_add(opd_keyset_add(for_everyone, OPD_KEY_BackendSelect), OPD_KEY_ADInplaceOrView);
@@ -61,7 +74,7 @@ opd_status opd_scope_check(const opd_scope *scope, opd_error *err) {
 }
 
 opd_status opd_context_allocate(opd_ctx *cx, size_t size, opd_storage **out) {
-  return opd_allocator_charge(tensors, ((opd_context *)cx)->scope.account, size, out, cx->err);
+  return opd_allocator_charge(tensors, opd_context_account(cx), size, out, cx->err);
 }
 
 opd_status opd_generator_prepare(opd_generator *generator, opd_error *err) {

@@ -57,6 +57,11 @@ size_t opd_runtime_tensor_bytes(void);
 /* Gives some cached memory back to the system. True if there is more. */
 bool opd_runtime_trim(void);
 
+/* See allocator.h. */
+void opd_runtime_age(void);
+bool opd_runtime_trim_stale(void);
+opd_status opd_runtime_set_aside(size_t bytes, opd_error *err); /* of --max-memory */
+
 /* The scope of a call with the default key sets. */
 opd_scope opd_scope_default(const opd_stop *stop, opd_generator *generator);
 
@@ -71,6 +76,10 @@ opd_status opd_scope_check(const opd_scope *scope, opd_error *err);
 
 /* A context for work outside any kernel, which can allocate and compute but not dispatch. */
 opd_context opd_context_make(const opd_scope *scope, opd_error *err);
+
+static inline struct opd_account *opd_context_account(const opd_ctx *cx) {
+  return ((const opd_context *)cx)->scope.account;
+}
 
 /* Its members, for a context that can do more. opd_context_pause gives way, then checks. */
 opd_status opd_context_allocate(opd_ctx *cx, size_t size, opd_storage **out);

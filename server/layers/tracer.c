@@ -19,8 +19,8 @@ static void release_notes(opd_trace *trace) {
 static void charge(opd_trace *trace) {
   opd_error err;
   size_t size = opd_arena_size(trace->notes) + opd_arena_size(trace->tape.arena);
-  if (opd_meter_add(&trace->charge, size - trace->charge, &err) != OPD_OK)
-    opd_tape_spoil(&trace->tape, "it is past --max-program-memory");
+  if (opd_meter_add(&trace->charge, trace->payer, size - trace->charge.bytes, &err) != OPD_OK)
+    opd_tape_spoil(&trace->tape, "it is past --max-program-memory, or its client's share of that");
 }
 
 static void end(opd_registration *held) {
@@ -29,10 +29,12 @@ static void end(opd_registration *held) {
   if (!trace->busy) release_notes(trace);
 }
 
-opd_status opd_trace_create(opd_owner *owner, uint64_t newest, opd_trace **out, opd_error *err) {
+opd_status opd_trace_create(opd_owner *owner, struct opd_account *payer, uint64_t newest,
+                            opd_trace **out, opd_error *err) {
   opd_registration *held;
   OPD_TRY(opd_registry_hold(owner, sizeof(opd_trace), end, &held, err));
   opd_trace *trace = *out = (opd_trace *)held;
+  trace->payer = payer;
   held->key = OPD_KEY_Tracer;
   held->kernel = &opd_trace_kernel;
   trace->newest = newest;

@@ -20,7 +20,8 @@
 typedef struct opd_trace opd_trace;
 
 /* `newest` is the serial number of the newest handle. */
-opd_status opd_trace_create(opd_owner *owner, uint64_t newest, opd_trace **out, opd_error *err);
+opd_status opd_trace_create(opd_owner *owner, struct opd_account *payer, uint64_t newest,
+                            opd_trace **out, opd_error *err);
 opd_status opd_trace_find(const opd_owner *owner, int64_t id, opd_trace **out, opd_error *err);
 static inline opd_registration *opd_trace_held(opd_trace *trace) {
   return (opd_registration *)trace;

@@ -2,6 +2,7 @@
 #ifndef OPD_TRACER_STATE_H
 #define OPD_TRACER_STATE_H
 
+#include "meter.h"
 #include "tracer.h"
 
 /* Where the bytes of a storage came from, unless a call made them. A later storage may get the
@@ -23,8 +24,9 @@ typedef struct opd_traced {
 struct opd_trace {
   opd_registration held;
   opd_tape tape;
-  opd_arena *notes; /* holds what the rest points to */
-  size_t charge;    /* for that and the tape */
+  opd_arena *notes;          /* holds what the rest points to */
+  opd_charge charge;         /* for that and the tape */
+  struct opd_account *payer; /* its owner's */
   uint64_t newest;
   opd_map values, origins;
   opd_traced *outside; /* newest first */

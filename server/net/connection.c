@@ -415,7 +415,7 @@ void opd_connection_accept(int fd, bool is_tcp) {
   connection *c = malloc(sizeof *c);
   if (c) {
     *c = (connection){.channel.socket = fd,
-                      .stall = {on_stall},
+                      .stall = {on_stall, &c->link.counted},
                       .link = {.process = process,
                                .is_tcp = is_tcp,
                                .trust = trust,

@@ -180,7 +180,7 @@ opd_grpc_call *opd_grpc_open(opd_grpc_channel *channel, int32_t stream) {
   *call = (opd_grpc_call){.stream = stream,
                           .channel = channel,
                           .sending = {on_stalled_sending},
-                          .reading = {on_stalled_reading}};
+                          .reading = {on_stalled_reading, &call->unsent}};
   LIST_INSERT_HEAD(&channel->calls, call, in_channel);
   channel->unfinished++;
   channel->open_count++;

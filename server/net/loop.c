@@ -31,6 +31,7 @@ static uv_prepare_t before_poll;
 static uv_check_t after_poll;
 static uv_idle_t awake; /* while it is active, the poll does not sleep */
 static uv_timer_t rest; /* active from the first turn after a rest until the next rest */
+static uv_timer_t ebb;  /* active while a busy daemon has stale memory to give back */
 static uint64_t turns_since_rest;
 
 /* Accepting */
@@ -117,16 +118,24 @@ static void give_back_heap(void) {
   malloc_trim(0);
 }
 
-/* Gives cached memory back once a whole period has had no turn but the timer's own. */
+static void on_ebb(uv_timer_t *timer) {
+  enum { BETWEEN_SLICES_MS = 20 };
+  if (opd_runtime_trim_stale()) uv_timer_start(timer, on_ebb, BETWEEN_SLICES_MS, 0);
+}
+
+/* Gives all cached memory back once a whole period has had no turn but the timer's own. */
 static void on_rest(uv_timer_t *timer) {
   bool quiet = turns_since_rest <= 1;
   turns_since_rest = 0;
-  if (!quiet)
+  if (!quiet) {
+    opd_runtime_age();
+    on_ebb(&ebb);
     uv_timer_start(timer, on_rest, REST_AFTER_MS, 0);
-  else if (opd_runtime_trim())
+  } else if (opd_runtime_trim()) {
     uv_timer_start(timer, on_rest, 1, 0);
-  else
+  } else {
     give_back_heap();
+  }
 }
 
 /* Timers ring before this, and may have queued replies or woken tasks. */
@@ -178,6 +187,7 @@ static void close_handle(uv_handle_t *handle, void *arg) {
 static opd_status start(uv_loop_t *loop, const opd_entrances *at, opd_error *err) {
   uv_timer_init(loop, &retry);
   uv_timer_init(loop, &rest);
+  uv_timer_init(loop, &ebb);
   uv_idle_init(loop, &awake);
   uv_prepare_init(loop, &before_poll);
   uv_prepare_start(&before_poll, on_before_poll);

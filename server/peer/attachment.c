@@ -6,6 +6,7 @@
 #include "batched.h"
 #include "coerce.h"
 #include "limit.h"
+#include "runtime.h"
 #include "segment.h"
 #include "spare.h"
 #include "wire_tensor.h"
@@ -29,6 +30,15 @@ static opd_attachment *as_attachment(opd_map_node *node) {
   return node ? OPD_CONTAINER(node, opd_attachment, by_id) : NULL;
 }
 
+/* A model may lie in segments or in tensors, and the machine has no room to keep for both. So what
+ * segments take beyond a quarter of their limit comes out of --max-memory. */
+static opd_status count_bytes(size_t bytes, opd_error *err) {
+  size_t own = opd_limit.max_segment_memory / 4;
+  OPD_TRY(opd_runtime_set_aside(bytes > own ? bytes - own : 0, err));
+  mapped_bytes = bytes;
+  return OPD_OK;
+}
+
 opd_status opd_attachments_add(opd_attachments *table, int64_t id, int fd, size_t size,
                                bool read_only, opd_error *err) {
   if (opd_map_find(&table->by_id, id))
@@ -37,19 +47,23 @@ opd_status opd_attachments_add(opd_attachments *table, int64_t id, int fd, size_
   if (mapped_count >= opd_limit.max_all_segments) return opd_past_limit(err, max_all_segments);
   if (size > opd_limit.max_segment_memory - mapped_bytes)
     return opd_past_limit(err, max_segment_memory);
+  if (size > opd_limit.max_client_segment_memory - table->bytes)
+    return opd_past_limit(err, max_client_segment_memory);
   opd_segment segment;
   OPD_TRY(opd_segment_map(fd, size, read_only, &segment, err));
   opd_attachment *added = malloc(sizeof *added);
-  if (!added) {
+  opd_status status = added ? count_bytes(mapped_bytes + size, err) : opd_no_memory(err);
+  if (status != OPD_OK) {
     opd_segment_unmap(&segment);
-    return opd_no_memory(err);
+    free(added);
+    return status;
   }
   *added = (opd_attachment){.refs = 1, .segment = segment, .read_only = read_only, .table = table};
   opd_map_add(&table->by_id, &added->by_id, id);
   LIST_INSERT_HEAD(&table->mapped, added, in_mapped);
   table->count++;
+  table->bytes += size;
   mapped_count++;
-  mapped_bytes += segment.size;
   return OPD_OK;
 }
 
@@ -57,6 +71,7 @@ static void disown(opd_attachment *attachment) {
   if (!attachment->table) return;
   LIST_REMOVE(attachment, in_mapped);
   attachment->table->count--;
+  attachment->table->bytes -= attachment->segment.size;
   attachment->table = NULL;
 }
 
@@ -64,7 +79,8 @@ void opd_attachment_release(opd_attachment *attachment) {
   if (--attachment->refs) return;
   disown(attachment);
   mapped_count--;
-  mapped_bytes -= attachment->segment.size;
+  opd_error never;
+  (void)count_bytes(mapped_bytes - attachment->segment.size, &never);
   opd_segment_unmap(&attachment->segment);
   free(attachment);
 }

@@ -19,7 +19,7 @@ typedef struct opd_attachment opd_attachment;
 typedef struct {
   opd_map by_id;
   LIST_HEAD(, opd_attachment) mapped; /* those, and the detached ones that are still in use */
-  size_t count;                       /* of `mapped` */
+  size_t count, bytes;                /* of `mapped` */
 } opd_attachments;
 
 /* These count all clients' segments that are mapped. */

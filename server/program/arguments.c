@@ -10,7 +10,7 @@ static opd_status bind(opd_run *run, const opd_value *given, const opd_type *typ
   size_t count = 0;
   OPD_TRY(opd_count_values(given, &count, err));
   /* One copy as it was given, and one as it is bound. */
-  OPD_TRY(opd_meter_add(&run->step_charge, 2 * count * sizeof *given, err));
+  OPD_TRY(opd_meter_charge(run->cx, &run->step_charge, 2 * count * sizeof *given));
   return opd_bind_value(&(opd_binder){run->cx, run->scratch}, type, given, out);
 }
 

@@ -48,7 +48,7 @@ opd_status opd_run_find_claims(opd_run *run) {
   const opd_schema *schema = opd_call_of(run->cx)->schema;
   opd_value all = opd_value_list((opd_value *)run->args, schema->nargs);
   size_t size = (gather(&all, (opd_claim){0}, NULL, 0) + 1) * sizeof *claims->at;
-  OPD_TRY(opd_meter_add(&run->charge, size, run->cx->err));
+  OPD_TRY(opd_meter_charge(run->cx, &run->charge, size));
   claims->at = malloc(size);
   if (!claims->at) return opd_no_memory(run->cx->err);
   for (size_t i = 0; i < schema->nargs; i++) {

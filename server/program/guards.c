@@ -139,7 +139,7 @@ typedef struct opd_saved {
 } saved;
 
 static opd_status add_saved(opd_run *run) {
-  OPD_TRY(opd_meter_add(&run->charge, sizeof(saved), run->cx->err));
+  OPD_TRY(opd_meter_charge(run->cx, &run->charge, sizeof(saved)));
   saved *s = malloc(sizeof *s);
   if (!s) return opd_no_memory(run->cx->err);
   *s = (saved){run->saved, .generator = *opd_call_of(run->cx)->scope.generator};

@@ -6,7 +6,7 @@
 opd_status opd_run_set(opd_run *run, size_t reg, const opd_value *value) {
   size_t before = run->listed;
   OPD_TRY(opd_count_values(value, &run->listed, run->cx->err));
-  OPD_TRY(opd_meter_add(&run->charge, (run->listed - before) * sizeof *value, run->cx->err));
+  OPD_TRY(opd_meter_charge(run->cx, &run->charge, (run->listed - before) * sizeof *value));
   return opd_value_copy(value, &run->registers[reg], run->cx->err);
 }
 

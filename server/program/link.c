@@ -247,7 +247,7 @@ static opd_status link_all(linker *l) {
   l->is_known = opd_arena_alloc(l->scratch, code->nregisters, sizeof *l->is_known);
   if (!p->first_values || !p->steps || !p->weights || !l->kinds || !l->is_known)
     return opd_no_memory(l->cx->err);
-  OPD_TRY(opd_program_charge(p, l->cx->err));
+  OPD_TRY(opd_program_charge(l->cx, p));
   memset(p->first_values, 0, code->nregisters * sizeof *p->first_values);
   memset(l->is_known, 0, code->nregisters * sizeof *l->is_known);
   OPD_TRY(link_signature(l));
@@ -256,7 +256,7 @@ static opd_status link_all(linker *l) {
     opd_status status = link_instruction(l, &code->instructions[i]);
     if (status != OPD_OK) opd_blame(p, &code->instructions[i], l->cx->err);
     OPD_TRY(status);
-    OPD_TRY(opd_program_charge(p, l->cx->err));
+    OPD_TRY(opd_program_charge(l->cx, p));
   }
   return OPD_OK;
 }

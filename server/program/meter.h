@@ -6,15 +6,27 @@
 #include "code.h"
 #include "runtime.h"
 
-/* Adds to a holder's `*charge`, which starts at 0. */
-opd_status opd_meter_add(size_t *charge, size_t bytes, opd_error *err);
-void opd_meter_clear(size_t *charge);
+/* Start with zeros. While it has bytes it keeps its account open. */
+typedef struct {
+  size_t bytes;
+  struct opd_account *account; /* NULL if nobody pays */
+} opd_charge;
+
+/* Adds to a holder's charge. The first `payer` pays for all of it, until it is cleared. */
+opd_status opd_meter_add(opd_charge *charge, struct opd_account *payer, size_t bytes,
+                         opd_error *err);
+void opd_meter_clear(opd_charge *charge);
+
+/* Likewise, for the client whose request `cx` serves. */
+static inline opd_status opd_meter_charge(opd_ctx *cx, opd_charge *charge, size_t bytes) {
+  return opd_meter_add(charge, opd_context_account(cx), bytes, cx->err);
+}
 
 /* Gives way for `cx`, and charges the most that the work has held. Clear `charge` afterwards. */
 typedef struct {
   opd_pacer pacer; /* first, so that it converts to this */
   opd_ctx *cx;
-  size_t charge;
+  opd_charge charge;
 } opd_meter;
 
 opd_meter opd_meter_make(opd_ctx *cx);

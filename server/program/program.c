@@ -17,8 +17,9 @@ void opd_program_release(opd_program *program) {
   if (program) opd_shared_kernel_release(&program->shared);
 }
 
-opd_status opd_program_charge(opd_program *program, opd_error *err) {
-  return opd_meter_add(&program->charge, opd_arena_size(program->arena) - program->charge, err);
+opd_status opd_program_charge(opd_ctx *cx, opd_program *program) {
+  return opd_meter_charge(cx, &program->charge,
+                          opd_arena_size(program->arena) - program->charge.bytes);
 }
 
 static opd_status prepare(opd_ctx *cx, opd_program *program, opd_weight_finder *find, void *arg) {
@@ -29,7 +30,7 @@ static opd_status prepare(opd_ctx *cx, opd_program *program, opd_weight_finder *
       reads ? opd_program_find_lifetimes(program, reads, cx->err) : opd_no_memory(cx->err);
   if (status == OPD_OK) opd_program_find_chains(program, reads);
   free(reads);
-  return status == OPD_OK ? opd_program_charge(program, cx->err) : status;
+  return status == OPD_OK ? opd_program_charge(cx, program) : status;
 }
 
 opd_status opd_program_new(opd_ctx *cx, opd_arena *arena, const opd_code *code,

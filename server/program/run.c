@@ -125,7 +125,7 @@ opd_status opd_program_run(opd_ctx *cx, const opd_value *args, opd_value *result
   size_t size = (count + p->most_args + 1) * sizeof(opd_value);
   opd_run run = {p, cx, args, opd_call_of(cx)->scope};
   if (!chosen->is_published) opd_privacy_hand_over(&run.scope, chosen->user);
-  OPD_TRY(opd_meter_add(&run.charge, size, cx->err));
+  OPD_TRY(opd_meter_charge(cx, &run.charge, size));
   opd_value *registers = run.registers = malloc(size);
   opd_status status = registers ? OPD_OK : opd_no_memory(cx->err);
   if (registers) {

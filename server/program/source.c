@@ -15,7 +15,7 @@ typedef struct {
   const opd_source *source;
   opd_arena *scratch;
   opd_safetensors stored;
-  size_t charge; /* for `scratch` */
+  opd_charge charge; /* for `scratch` */
 } loading;
 
 static opd_status copy_stored(opd_ctx *cx, const opd_stored *stored, opd_tensor **out) {
@@ -59,7 +59,7 @@ static opd_status read_all(opd_ctx *cx, loading *l, opd_arena *arena, opd_code *
   const opd_bytes *file = l->source->file;
   opd_status status =
       file ? opd_safetensors_read(l->scratch, *file, &meter.pacer, &l->stored, err) : OPD_OK;
-  if (status == OPD_OK) status = opd_meter_add(&l->charge, opd_arena_size(l->scratch), err);
+  if (status == OPD_OK) status = opd_meter_charge(cx, &l->charge, opd_arena_size(l->scratch));
   if (status == OPD_OK) status = read_code(l, arena, &meter, out);
   opd_meter_clear(&meter.charge);
   return status;

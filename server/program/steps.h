@@ -61,7 +61,7 @@ struct opd_program {
   opd_value *weights;
   size_t nweights;
   opd_claims claims;  /* of the weights */
-  size_t charge;      /* for the arena */
+  opd_charge charge;  /* for the arena */
   bool rebinds_super; /* a super has operands */
 };
 
@@ -74,7 +74,7 @@ typedef struct {
   opd_value *registers;
   opd_arena *scratch; /* of the current step, if it has needed any */
   size_t listed;      /* values that it has copied into lists */
-  size_t charge, step_charge;
+  opd_charge charge, step_charge;
   opd_claims claims; /* of the arguments, once they are needed */
   struct opd_saved *saved;
   opd_map saved_views;
@@ -85,7 +85,7 @@ opd_status opd_program_link(opd_ctx *cx, opd_program *program, opd_weight_finder
 opd_status opd_program_find_lifetimes(opd_program *program, size_t *reads, opd_error *err);
 void opd_program_find_chains(opd_program *program, const size_t *reads);
 /* Brings the program's charge up to the size of its arena. */
-opd_status opd_program_charge(opd_program *program, opd_error *err);
+opd_status opd_program_charge(opd_ctx *cx, opd_program *program);
 
 /* claims.c */
 

@@ -9,6 +9,12 @@ from support import ROOT
 
 PAGE = ROOT / "docs/limits.md"
 BEGIN, END = "<!-- From opd --help, by tests/e2e/test_limit_table.py. -->\n", "<!-- End -->\n"
+MESSAGE_TOTALS = [
+    "max_all_arriving",
+    "max_all_pending_memory",
+    "max_snapshot_memory",
+    "max_all_unread",
+]
 
 
 def tables(build):
@@ -40,7 +46,14 @@ def test_every_limit_has_a_test_at_its_edge(peer):
 
 def test_the_defaults_leave_some_of_the_machines_memory(peer):
     limits = peer.ask("info")["limits"]
-    parts = "memory", "snapshot_memory", "segment_memory", "all_arriving", "all_pending_memory"
-    total = sum(limits[f"max_{part}"] for part in (*parts, "all_unread"))
-    assert total <= os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") * 7 / 8
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    assert limits["max_memory"] + limits["max_segment_memory"] // 4 <= memory * 5 / 8
+    assert all(limits[name] <= memory / 8 for name in MESSAGE_TOTALS)
     assert limits["max_memory"] / 2 < limits["max_client_memory"] < limits["max_memory"]
+
+
+def test_the_totals_make_room_for_the_largest_message(start, peer):
+    memory = 2 * peer.ask("info")["limits"]["max_memory"]
+    largest = min(memory // 10, 1 << 31)
+    limits = start(f"--max-message={largest}").connect().ask("info")["limits"]
+    assert all(limits[name] > largest for name in MESSAGE_TOTALS)

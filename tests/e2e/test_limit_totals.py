@@ -120,7 +120,30 @@ def test_segments_fill_their_memory_to_the_byte(peer, host):
     with past("max_segment_memory"), memfd(1) as file:
         host.ask_with(file.fileno(), "attach", id=2, size=1)
     peer.ask("detach", id=1)
-    attach(host, 2)
+    attach(peer, 2)
+
+
+@edge("max_client_segment_memory")
+@pytest.mark.flags("--max-segment-memory=512")
+def test_one_client_cannot_take_all_memory_for_segments(peer, host):
+    attach(peer, count=112)
+    with past("max_client_segment_memory"):
+        attach(peer, 2, count=1)
+    attach(host)
+    peer.ask("detach", id=1)
+    attach(peer, count=112)
+
+
+@pytest.mark.flags("--max-segment-memory=4M", "--max-memory=2M")
+def test_large_segments_take_the_room_of_tensors(peer, host):
+    peer.call("zeros", [MIB], kwargs=UINT8, keep=[1])
+    with past("max_memory"):
+        attach(host, count=2 * MIB // 4 + 1)
+    attach(host, count=2 * MIB // 4)
+    with past("max_memory"):
+        peer.call("zeros", [1])
+    host.ask("detach", id=1)
+    host.call("zeros", [MIB], kwargs=UINT8, keep=[1])
 
 
 @edge("max_all_grpc_calls")
@@ -321,7 +344,21 @@ def test_the_output_of_an_ended_session_counts(peer, http2):
     peer.result(ask_for(peer, 2 * MIB))
 
 
-@pytest.mark.flags("--stall-timeout=100")
+@pytest.mark.flags("--stall-timeout=50", "--max-all-unread=40M")
+def test_paused_clients_are_kept_while_they_hold_little_together(daemon, peer, host):
+    peer.ask("put", id=1, tensor=[1])
+    for _ in range(2):
+        unread = ask_for(peer, 4 * MIB)
+        peer.await_input()
+        other = daemon.connect()
+        ask_for(other, 4 * MIB)
+        other.await_input()
+        await_stats(host, connections=2)
+        peer.result(unread)
+        peer.ask("get", id=1)
+
+
+@pytest.mark.flags("--stall-timeout=100", "--max-all-unread=16M")
 def test_output_that_nobody_reads_is_dropped(daemon, peer, host, http2):
     ask_for(host, 4 * MIB)
     host.await_input()

@@ -3,7 +3,7 @@
 import pytest
 
 from harness import Code, tensor
-from support import await_stats, define, refused, values
+from support import await_stats, define, past, refused, values
 from test_programs import UNARY, load, text
 
 WIDEST = 65536
@@ -120,20 +120,20 @@ def test_recursion_ends_at_the_limit_and_not_at_the_end_of_the_stack(peer, watch
 @pytest.mark.flags("--max-program-memory", "4M")
 @pytest.mark.edge("max_program_memory")
 def test_all_programs_and_their_runs_share_a_limit_on_memory(peer):
-    def past():
+    def exhausted():
         return refused(Code.RESOURCE_EXHAUSTED, "--max-program-memory")
 
     registers = [f"%c{i} = const 0" for i in range(2000)]
     lists = ["%l0 = list 0", *[f"%l{i + 1} = list %l{i}, %l{i}" for i in range(10)]]
     for op, lines in {"t::registers": registers, "t::lists": lists}.items():
-        with past():
+        with exhausted():
             peer.call(recursive(peer, "CPU", *lines, op=op), [1.0])
     peer.ask("define", schema=f"t::wide({', '.join(f'int a{i}=0' for i in range(60))}) -> ()")
     for lines in (["save"] * 100_000, ["call t::wide()"] * 4000):
-        with past():
+        with exhausted():
             load(peer, "() -> ()", *lines, "return")
     loaded = []
-    with past():
+    with exhausted():
         for _ in range(100):
             loaded.append(peer.ask("load", text=text(UNARY, *registers, "return %x")))
     for program in loaded:
@@ -141,3 +141,22 @@ def test_all_programs_and_their_runs_share_a_limit_on_memory(peer):
     op = load(peer, UNARY, *registers, *lists, "return %x")
     for _ in range(100):
         assert values(peer.call(op, [1])) == [1]
+
+
+@pytest.mark.flags("--max-program-memory=4M")
+@pytest.mark.edge("max_client_program_memory")
+def test_one_client_cannot_take_all_memory_for_programs(peer, host):
+    small = text(UNARY, *[f"%c{i} = const 0" for i in range(100)], "return %x")
+
+    def fill():
+        loaded = []
+        with past("max_client_program_memory"):
+            for _ in range(1000):
+                loaded.append(peer.ask("load", text=small))
+        return loaded
+
+    loaded = fill()
+    assert values(host.call(load(host, UNARY, "return %x"), [1])) == [1]
+    for program in loaded:
+        peer.ask("unregister", registration=program["registration"])
+    assert len(fill()) == len(loaded)

@@ -114,3 +114,10 @@ def test_a_read_waits_for_a_call_a_cancel_or_the_end(peer, host):
     with refused(Code.NOT_FOUND, "has ended"):
         peer.result(request)
     peer.send("read_watch", **{**waits, "watch": peer.ask("watch")})  # It ends with its client.
+
+
+@pytest.mark.edge("max_watch_wait")
+@pytest.mark.flags("--max-watch-wait=20")
+def test_a_long_wait_ends_with_no_calls(peer):
+    found = peer.ask("read_watch", watch=peer.ask("watch"), wait_ms=1 << 62)
+    assert found == {"calls": [], "lost": 0}

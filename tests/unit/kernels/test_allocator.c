@@ -1,4 +1,5 @@
 #include "allocator.h"
+#include "limit.h"
 #include "unit.h"
 
 #define MB ((size_t)1 << 20)
@@ -133,6 +134,45 @@ static void an_account_outlasts_its_holder_while_its_storages_live(void **state)
   opd_allocator_free(allocator);
 }
 
+static void blocks_that_steady_work_leaves_alone_grow_stale(void **state) {
+  (void)state;
+  opd_allocator *allocator = opd_allocator_new(SIZE_MAX, "--max-memory");
+  opd_storage *peak[] = {take(allocator, 20 * MB), take(allocator, 2 * MB), take(allocator, 2 * MB),
+                         take(allocator, 100)};
+  const void *reused = peak[2]->data;
+  for (size_t i = 0; i < 4; i++) opd_storage_release(peak[i]);
+  size_t at_peak = opd_allocator_cached(allocator);
+  for (int period = 0; period < 20; period++) {
+    opd_storage *steady = take(allocator, 2 * MB);
+    assert_ptr_equal(steady->data, reused);
+    opd_storage_release(steady);
+    opd_allocator_age(allocator);
+    while (opd_allocator_trim_stale(allocator)) continue;
+    if (period < 2) assert_int_equal(opd_allocator_cached(allocator), at_peak);
+  }
+  assert_in_range(opd_allocator_cached(allocator), 2 * MB, 3 * MB);
+  opd_allocator_free(allocator);
+}
+
+static void the_allowances_of_clients_that_have_gone_are_bounded(void **state) {
+  (void)state;
+  enum { CONNECTIONS = 4 };
+  size_t usual = opd_limit.max_connections;
+  opd_limit.max_connections = CONNECTIONS;
+  opd_allocator *allocator = opd_allocator_new(0, "--max-memory");
+  opd_storage *left[CONNECTIONS + 1];
+  for (int i = 0; i <= CONNECTIONS; i++) {
+    opd_error err;
+    opd_account *account = opd_account_open();
+    assert_int_equal(opd_allocator_charge(allocator, account, OPD_FEW_BYTES, &left[i], &err),
+                     i < CONNECTIONS ? OPD_OK : OPD_RESOURCE_EXHAUSTED);
+    opd_account_close(account);
+  }
+  for (int i = 0; i < CONNECTIONS; i++) opd_storage_release(left[i]);
+  opd_allocator_free(allocator);
+  opd_limit.max_connections = usual;
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(storages_are_aligned_counted_and_apart),
@@ -143,6 +183,8 @@ int main(void) {
       cmocka_unit_test(the_cache_makes_way_for_live_storage),
       cmocka_unit_test(ever_new_sizes_do_not_grow_the_cache_without_bound),
       cmocka_unit_test(trimming_empties_the_cache_in_slices),
+      cmocka_unit_test(blocks_that_steady_work_leaves_alone_grow_stale),
+      cmocka_unit_test(the_allowances_of_clients_that_have_gone_are_bounded),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }
