@@ -134,8 +134,11 @@ static void open_jobs_may_end_in_any_order(void **state) {
   static char stacks[TASKS][STACK_SIZE];
   opd_pool *pool = new_pool(3);
   for (int i = 0; i < TASKS; i++) start_task(i, pool, stacks[i]);
-  for (int turn = 0; turn < TASKS * MAX_ITEMS; turn++)
-    if (!tasks[turn % TASKS].ended) swapcontext(&scheduler, &tasks[turn % TASKS].context);
+  for (int i = 0, ended = 0; ended < TASKS; i = (i + 1) % TASKS) {
+    if (tasks[i].ended) continue;
+    swapcontext(&scheduler, &tasks[i].context);
+    ended += tasks[i].ended;
+  }
   for (int i = 0; i < TASKS; i++) assert_complete(&tasks[i].tally);
   opd_pool_free(pool);
 }
