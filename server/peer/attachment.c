@@ -11,17 +11,21 @@
 #include "spare.h"
 #include "wire_tensor.h"
 
+enum { MODEST_BYTES = 64 << 20 };
+
 struct opd_attachment {
   opd_map_node by_id;
   size_t refs;
   opd_segment segment;
   bool read_only;
+  bool is_modest;         /* it fitted in its client's first MODEST_BYTES */
   opd_attachments *table; /* NULL once its client has closed */
   LIST_ENTRY(opd_attachment) in_mapped;
 };
 
 static size_t mapped_count;
 static size_t mapped_bytes;
+static size_t modest_bytes;
 
 size_t opd_attachment_count(void) { return mapped_count; }
 size_t opd_attachment_bytes(void) { return mapped_bytes; }
@@ -39,6 +43,16 @@ static opd_status count_bytes(size_t bytes, opd_error *err) {
   return OPD_OK;
 }
 
+/* Clients attach such segments unasked, touch little of them, and can do without. So however many
+ * clients there are, these alone take nothing from tensors. */
+static opd_status check_modest(size_t size, opd_error *err) {
+  size_t total = modest_bytes + size;
+  if (total <= MODEST_BYTES || total <= opd_limit.max_segment_memory / 4) return OPD_OK;
+  return opd_refuse(err, max_segment_memory, OPD_RESOURCE_EXHAUSTED,
+                    "small segments may fill only a quarter of the %zu bytes for all segments",
+                    opd_limit.max_segment_memory);
+}
+
 opd_status opd_attachments_add(opd_attachments *table, int64_t id, int fd, size_t size,
                                bool read_only, opd_error *err) {
   if (opd_map_find(&table->by_id, id))
@@ -49,6 +63,8 @@ opd_status opd_attachments_add(opd_attachments *table, int64_t id, int fd, size_
     return opd_past_limit(err, max_segment_memory);
   if (size > opd_limit.max_client_segment_memory - table->bytes)
     return opd_past_limit(err, max_client_segment_memory);
+  bool is_modest = table->bytes + size <= MODEST_BYTES;
+  if (is_modest) OPD_TRY(check_modest(size, err));
   opd_segment segment;
   OPD_TRY(opd_segment_map(fd, size, read_only, &segment, err));
   opd_attachment *added = malloc(sizeof *added);
@@ -63,6 +79,8 @@ opd_status opd_attachments_add(opd_attachments *table, int64_t id, int fd, size_
   LIST_INSERT_HEAD(&table->mapped, added, in_mapped);
   table->count++;
   table->bytes += size;
+  added->is_modest = is_modest;
+  if (is_modest) modest_bytes += size;
   mapped_count++;
   return OPD_OK;
 }
@@ -79,6 +97,7 @@ void opd_attachment_release(opd_attachment *attachment) {
   if (--attachment->refs) return;
   disown(attachment);
   mapped_count--;
+  if (attachment->is_modest) modest_bytes -= attachment->segment.size;
   opd_error never;
   (void)count_bytes(mapped_bytes - attachment->segment.size, &never);
   opd_segment_unmap(&attachment->segment);

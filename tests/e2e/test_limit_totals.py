@@ -146,6 +146,22 @@ def test_large_segments_take_the_room_of_tensors(peer, host):
     host.call("zeros", [MIB], kwargs=UINT8, keep=[1])
 
 
+@pytest.mark.flags("--max-segment-memory=512M", "--max-memory=128M")
+def test_many_clients_staging_segments_leave_tensors_their_room(daemon):
+    def attach_sparse(peer, size):
+        with memfd(size) as file:
+            peer.ask_with(file.fileno(), "attach", id=1, size=size)
+
+    first, second, third, fourth = (daemon.connect() for _ in range(4))
+    attach_sparse(first, 64 * MIB)
+    attach_sparse(second, 64 * MIB)
+    with past("max_segment_memory"):
+        attach_sparse(third, 64 * MIB)
+    attach_sparse(fourth, 65 * MIB)
+    first.ask("detach", id=1)
+    attach_sparse(third, 64 * MIB)
+
+
 @edge("max_all_grpc_calls")
 @pytest.mark.flags("--max-all-grpc-calls=40")
 def test_open_grpc_calls(daemon, http2):
