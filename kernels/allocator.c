@@ -243,6 +243,7 @@ size_t opd_allocator_cached(const opd_allocator *allocator) { return allocator->
 
 static bool has_aged(const opd_allocator *a, size_t age) {
   const block *oldest = TAILQ_FIRST(&a->by_age);
+  /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): see evict_oldest. */
   return a->dying_length || (oldest && a->period - oldest->filed >= age);
 }
 
