@@ -49,7 +49,11 @@ static int on_begin_headers(nghttp2_session *session, const nghttp2_frame *frame
   if (((speaker *)self)->goaway.state == OPD_GOAWAY_FINAL)
     return refuse_stream(session, frame->hd.stream_id);
   opd_grpc_call *call = opd_grpc_open(&((speaker *)self)->channel, frame->hd.stream_id);
-  if (!call) return NGHTTP2_ERR_TEMPORAL_CALLBACK_FAILURE;
+  if (!call) { /* with this code, a client knows that it may try again */
+    nghttp2_submit_rst_stream(session, NGHTTP2_FLAG_NONE, frame->hd.stream_id,
+                              NGHTTP2_REFUSED_STREAM);
+    return NGHTTP2_ERR_TEMPORAL_CALLBACK_FAILURE;
+  }
   return nghttp2_session_set_stream_user_data(session, call->stream, call);
 }
 
