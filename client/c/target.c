@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <netinet/in.h>
-#include <netinet/tcp.h>
 #include <pwd.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -12,14 +11,12 @@
 #include <unistd.h>
 
 #include "socket_path.h"
+#include "tcp_tune.h"
 
 #define DIGITS "0123456789"
 #define NAME_LETTERS DIGITS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ._-"
 
 enum { DEFAULT_TIMEOUT_MS = 10000, MAX_HOST = 255 };
-
-/* A peer that has vanished is noticed after a minute of quiet. */
-enum { KEEP_IDLE_S = 30, KEEP_INTERVAL_S = 5, KEEP_PROBES = 6 };
 
 int64_t opd_now_ms(void) {
   struct timespec now;
@@ -105,10 +102,6 @@ static int open_socket(const struct sockaddr *address, socklen_t size, int64_t d
   return cause;
 }
 
-static void set_option(int fd, int level, int name, int value) {
-  (void)setsockopt(fd, level, name, &value, sizeof value);
-}
-
 static opd_status dial_tcp(const opd_target *target, int64_t deadline, int *out, opd_error *err) {
   struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV};
   struct addrinfo *found;
@@ -130,11 +123,7 @@ static opd_status dial_tcp(const opd_target *target, int64_t deadline, int *out,
     return opd_fail(err, OPD_UNAVAILABLE,
                     "cannot reach a daemon at %s: %s\nA daemon listens on TCP only with --tcp.",
                     target->name, strerror(cause));
-  set_option(*out, IPPROTO_TCP, TCP_NODELAY, 1);
-  set_option(*out, SOL_SOCKET, SO_KEEPALIVE, 1);
-  set_option(*out, IPPROTO_TCP, TCP_KEEPIDLE, KEEP_IDLE_S);
-  set_option(*out, IPPROTO_TCP, TCP_KEEPINTVL, KEEP_INTERVAL_S);
-  set_option(*out, IPPROTO_TCP, TCP_KEEPCNT, KEEP_PROBES);
+  opd_tcp_tune(*out);
   return OPD_OK;
 }
 

@@ -11,7 +11,7 @@
 #include "log.h"
 #include "map.h"
 #include "poll_room.h"
-#include "tcp.h"
+#include "tcp_tune.h"
 
 static LIST_HEAD(, opd_connection) all;
 static size_t connection_count;

@@ -1,9 +1,8 @@
 #include "tcp.h"
 
 #include <errno.h>
-#include <netinet/in.h>
-#include <netinet/tcp.h>
 #include <stdbool.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -45,16 +44,12 @@ static void write_name(const opd_tcp_address *address, char name[OPD_TCP_NAME_SI
   (void)snprintf(name, OPD_TCP_NAME_SIZE, strchr(host, ':') ? "[%s]:%s" : "%s:%s", host, port);
 }
 
-static int set_option(int socket, int level, int option, int value) {
-  return setsockopt(socket, level, option, &value, sizeof value);
-}
-
 opd_status opd_tcp_listen(const opd_tcp_address *address, int *out, char name[OPD_TCP_NAME_SIZE],
                           opd_error *err) {
   opd_tcp_address bound = *address;
   int fd = socket(address->at.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
   /* Without SO_REUSEADDR, the connections of a daemon that was killed would hold the port. */
-  bool listens = fd >= 0 && set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1) == 0 &&
+  bool listens = fd >= 0 && setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) == 0 &&
                  bind(fd, (const struct sockaddr *)&address->at, address->len) == 0 &&
                  listen(fd, SOMAXCONN) == 0 &&
                  getsockname(fd, (struct sockaddr *)&bound.at, &bound.len) == 0;
@@ -64,13 +59,4 @@ opd_status opd_tcp_listen(const opd_tcp_address *address, int *out, char name[OP
   if (listens) return OPD_OK;
   if (fd >= 0) close(fd);
   return opd_fail(err, OPD_UNAVAILABLE, "--tcp: cannot listen on %s: %s", name, strerror(failure));
-}
-
-void opd_tcp_tune(int socket) {
-  enum { IDLE_S = 30, PROBE_EVERY_S = 10, PROBES = 3 };
-  (void)set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1);
-  (void)set_option(socket, SOL_SOCKET, SO_KEEPALIVE, 1);
-  (void)set_option(socket, IPPROTO_TCP, TCP_KEEPIDLE, IDLE_S);
-  (void)set_option(socket, IPPROTO_TCP, TCP_KEEPINTVL, PROBE_EVERY_S);
-  (void)set_option(socket, IPPROTO_TCP, TCP_KEEPCNT, PROBES);
 }

@@ -21,7 +21,4 @@ enum { OPD_TCP_NAME_SIZE = 96 };
 opd_status opd_tcp_listen(const opd_tcp_address *address, int *out, char name[OPD_TCP_NAME_SIZE],
                           opd_error *err);
 
-/* Has an accepted socket send at once, and find out in about a minute that an idle peer is gone. */
-void opd_tcp_tune(int socket);
-
 #endif
