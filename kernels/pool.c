@@ -58,6 +58,7 @@ typedef struct {
   int index;
   pthread_t thread;
   int64_t may_move_at;
+  opd_courtesy courtesy;
 } worker;
 
 struct opd_pool {
@@ -112,7 +113,9 @@ static void help(worker *self) {
   if (!j) return;
   atomic_store(&self->job, j);
   int drained = 0;
-  while (atomic_load(&pool->offer) == j && do_next_piece(pool, j, self->index, &drained)) continue;
+  self->courtesy.next = 0;
+  while (atomic_load(&pool->offer) == j && do_next_piece(pool, j, self->index, &drained))
+    opd_make_way(&self->courtesy);
   atomic_store_explicit(&self->job, NULL, memory_order_release);
 }
 

@@ -39,13 +39,13 @@ bool opd_spin_closely(opd_spin *spin) {
   return false;
 }
 
-static void yield(opd_spin *spin, int64_t now) {
+static void yield(int64_t *resumes, int64_t now, int64_t too_long) {
   sched_yield();
   int64_t lost = now_ns() - now;
-  if (lost < CROWDED_NS) return;
-  if (spin->resumes < now - SAVINGS_NS) spin->resumes = now - SAVINGS_NS;
-  spin->resumes += COST * lost;
-  if (spin->resumes > now + LONGEST_PAUSE_NS) spin->resumes = now + LONGEST_PAUSE_NS;
+  if (lost < too_long) return;
+  if (*resumes < now - SAVINGS_NS) *resumes = now - SAVINGS_NS;
+  *resumes += COST * lost;
+  if (*resumes > now + LONGEST_PAUSE_NS) *resumes = now + LONGEST_PAUSE_NS;
 }
 
 bool opd_spin_again(opd_spin *spin) {
@@ -54,7 +54,7 @@ bool opd_spin_again(opd_spin *spin) {
   if (!spin->has_polled) return spin->has_polled = true;
   int64_t now = now_ns();
   if (now >= spin->until) return false;
-  yield(spin, now);
+  yield(&spin->resumes, now, CROWDED_NS);
   return true;
 }
 
@@ -68,4 +68,13 @@ void opd_spin_end(opd_spin *spin) {
   else if (spin->credit)
     spin->credit--;
   spin->until = spin->close_until = 0;
+}
+
+void opd_make_way(opd_courtesy *courtesy) {
+  enum { FIRST_NS = 400000, EVERY_NS = 100000, HOGGED_NS = 1000000 };
+  int64_t now = now_ns();
+  if (!courtesy->next) courtesy->next = now + FIRST_NS;
+  if (now < courtesy->next || now < courtesy->resumes) return;
+  yield(&courtesy->resumes, now, HOGGED_NS);
+  courtesy->next = now + EVERY_NS;
 }

@@ -8,7 +8,11 @@
  * Note [Watching closely]: a peer on another core may answer through shared memory in less time
  * than a yield takes. So a wait for memory begins with a few microseconds that have no system call.
  * They are wasted if the peer needs this core, so each miss doubles the number of waits that go
- * without. */
+ * without.
+ *
+ * Note [Making way]: while a large operator has every core, Linux leaves a client that wakes
+ * waiting for the next tick, 4 ms on many systems. So threads that compute for long yield now and
+ * then. They too give that up while it loses them the core for long. */
 #ifndef OPD_SPIN_H
 #define OPD_SPIN_H
 
@@ -55,5 +59,14 @@ bool opd_spin_again(opd_spin *spin);
 
 /* Call when what was awaited has come, by polling or after a sleep. Once a wait counts. */
 void opd_spin_end(opd_spin *spin);
+
+/* See Note [Making way]. One for each thread, from all zeros. */
+typedef struct {
+  int64_t resumes; /* as in opd_spin */
+  int64_t next;    /* when to yield again; 0 as a stretch of work begins */
+} opd_courtesy;
+
+/* Call between pieces of work. */
+void opd_make_way(opd_courtesy *courtesy);
 
 #endif

@@ -13,6 +13,7 @@
 #include "log.h"
 #include "poll_room.h"
 #include "runtime.h"
+#include "spin.h"
 #include "stopping.h"
 #include "task.h"
 
@@ -156,6 +157,11 @@ static void on_after_poll(uv_check_t *check) {
   if (opd_tasks_are_ready()) opd_connections_flush();
   opd_tasks_run();
   opd_connections_flush();
+  static opd_courtesy courtesy;
+  if (opd_tasks_are_ready())
+    opd_make_way(&courtesy);
+  else
+    courtesy.next = 0;
   if (++turns_since_rest > 1 && !uv_is_active((uv_handle_t *)&rest))
     uv_timer_start(&rest, on_rest, REST_AFTER_MS, 0);
 }
