@@ -8,13 +8,10 @@
 #include <string.h>
 #include <sys/random.h>
 
-enum { SHORT_CHAIN = 4, FIRST_BITS = 5, SPLITS_PER_ADD = 8 };
-
-/* Buckets for each node, at least. In a large table every step along a chain misses the cache. */
-enum { SPARSENESS = 4 };
+enum { SHORT_CHAIN = 4, FIRST_BITS = 4, SPLITS_PER_ADD = 8 };
 
 /* An emptied map keeps only a small table, so that one busy moment costs an idle client nothing. */
-enum { KEPT_BITS = 9 };
+enum { KEPT_BITS = 7 };
 
 static uint64_t mix(uint64_t x) {
   x = (x ^ (x >> 32)) * 0x9e3779b97f4a7c15U;
@@ -81,8 +78,7 @@ static void grow(opd_map *map) {
 }
 
 static void add(opd_map *map, opd_map_node *node, int64_t id, const char *name) {
-  if (map->count >= SHORT_CHAIN && (SPARSENESS * map->count) >> map->bits && !map->unsplit)
-    grow(map);
+  if (map->count >= SHORT_CHAIN && map->count >> map->bits && !map->unsplit) grow(map);
   for (int i = 0; map->old && i < SPLITS_PER_ADD; i++) split(map);
   node->id = id;
   node->name = name;
