@@ -149,10 +149,11 @@ def test_a_bad_flag_is_named(run, flags):
     assert_fails(run(*flags), flags[0].lstrip("-").removeprefix("cpu-"))
 
 
-def test_info_reports_the_flags(start):
-    flags = ["--threads", 3, "--cpu-capability", "portable", "--max-memory", 1 << 30]
+def test_info_reports_the_flags(start, run):
+    lowest = run("--cpu-capability", "none").stderr.partition("supports: ")[2].split()[0].strip(",")
+    flags = ["--threads", 3, "--cpu-capability", lowest, "--max-memory", 1 << 30]
     info = start(*flags, "--kernel-timeout", 1234).connect().ask("info")
-    assert (info["threads"], info["cpu_capability"]) == (3, "portable")
+    assert (info["threads"], info["cpu_capability"]) == (3, lowest)
     assert (info["limits"]["max_memory"], info["limits"]["kernel_timeout"]) == (1 << 30, 1234)
 
 
