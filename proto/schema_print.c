@@ -47,7 +47,7 @@ static void print_string(FILE *out, opd_bytes text) {
 
 static void print_float(FILE *out, double x) {
   if (x >= -0x1p63 && x < 0x1p63 && x == trunc(x))
-    fprintf(out, "%" PRId64 ".", (int64_t)x);
+    fprintf(out, "%.0f.", x);
   else
     fprintf(out, "%.17g", x);
 }

@@ -12,6 +12,7 @@ command_coverage() {
     # gcov works out most counts from a few others, so one lost update could mark a line as run.
     configure_with_tests "$folder" -DCMAKE_BUILD_TYPE=Debug \
       "-DCMAKE_C_FLAGS_DEBUG=-O1 --coverage -fprofile-update=atomic" \
+      -DCMAKE_SHARED_LINKER_FLAGS=-Wl,--exclude-libs,libgcov.a \
       "-DOPD_CAPABILITIES=$(command_capabilities | tr ' ' ';')"
     find "$folder" -name '*.gcda' -delete
     run_tests "$folder" true
