@@ -15,7 +15,8 @@
 #include "shelf.h"
 #include "source.h"
 
-static int complain(const opd_error *err, int exit_code) {
+static int complain(opd_error *err, int exit_code) {
+  opd_options_name_variable(err);
   opd_log("opd: %s", err->message);
   return exit_code;
 }
@@ -51,14 +52,23 @@ static opd_status serve(const opd_options *options, opd_error *err) {
   return opd_loop_serve(&options->entrances, err);
 }
 
+static opd_status select_capability(const char *name, opd_error *err) {
+  OPD_TRY_AT(opd_cpu_select(name, err), err, "--cpu-capability");
+  return OPD_OK;
+}
+
+static opd_status read_token(const char *path, opd_error *err) {
+  if (path) OPD_TRY_AT(opd_door_read_token(path, err), err, "--token-file");
+  return OPD_OK;
+}
+
 int main(int argc, char **argv) {
   opd_error err;
   opd_options options;
   if (opd_options_read(argc, argv, &options, &err) != OPD_OK) return complain(&err, 2);
   if (options.answered) return 0;
-  if (opd_cpu_select(options.cpu_capability, &err) != OPD_OK) return complain(&err, 2);
-  if (options.token_file && opd_door_read_token(options.token_file, &err) != OPD_OK)
-    return complain(&err, 1);
+  if (select_capability(options.cpu_capability, &err) != OPD_OK) return complain(&err, 2);
+  if (read_token(options.token_file, &err) != OPD_OK) return complain(&err, 1);
   (void)signal(SIGPIPE, SIG_IGN); /* whoever reads the log may go away */
 
   opd_status status = serve(&options, &err);

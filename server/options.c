@@ -42,6 +42,7 @@ static opd_status read_number(const char *text, bool bytes, size_t least, size_t
 
 /* Flags other than limits */
 
+typedef opd_status reader(const char *value, opd_options *out, opd_error *err);
 #define READER(name) static opd_status name(const char *value, opd_options *out, opd_error *err)
 
 READER(read_socket) {
@@ -106,7 +107,7 @@ _Static_assert(OPD_SPIN_DEFAULT_US == 200, "the help states it");
 static const struct {
   const char *name;
   const char *unit;
-  opd_status (*read)(const char *value, opd_options *out, opd_error *err);
+  reader *read;
   const char *help; /* a newline starts another line of it */
 } flags[] = {
     {"socket", "PATH", read_socket,
@@ -166,7 +167,11 @@ static void print_help(void) {
     print_flag(flags[i].name, flags[i].unit, flags[i].help);
     putchar('\n');
   }
-  puts("  --help, --version\n\nLimits. BYTES may end in K, M, G or T, which are powers of 1024.");
+  puts(
+      "  --help, --version\n\n"
+      "An option --foo-bar that is not given is read from $OPD_FOO_BAR. There, commas\n"
+      "separate the values of a repeatable one.\n\n"
+      "Limits. BYTES may end in K, M, G or T, which are powers of 1024.");
   const opd_limit_row *row = opd_limit_rows;
   for (; row->flag; row++) {
     print_flag(row->flag, row->unit, row->what);
@@ -196,6 +201,61 @@ static opd_status apply(int option, const char *value, opd_options *out, opd_err
   }
   return OPD_OK;
 }
+
+/* The environment */
+
+static struct option known[2 + FLAG_COUNT + OPD_LIMIT_COUNT + 1] = {
+    {"help", no_argument, NULL, HELP}, {"version", no_argument, NULL, VERSION}};
+static struct option *const settings = known + 2; /* the options that have a value, in order */
+static enum { UNSET, BY_FLAG, BY_VARIABLE } sources[FLAG_COUNT + OPD_LIMIT_COUNT];
+
+enum { VARIABLE_SIZE = 64 };
+
+static const char *variable_of(const char *flag, char name[VARIABLE_SIZE]) {
+  (void)snprintf(name, VARIABLE_SIZE, "OPD_%s", flag);
+  for (char *at = name; *at; at++) *at = (char)(*at == '-' ? '_' : toupper((unsigned char)*at));
+  return name;
+}
+
+void opd_options_name_variable(opd_error *err) {
+  if (strncmp(err->message, "--", 2) != 0) return;
+  opd_error said = *err;
+  const char *flag = said.message + 2;
+  size_t len = strcspn(flag, " :");
+  char name[VARIABLE_SIZE];
+  for (int i = 0; settings[i].name; i++)
+    if (sources[i] == BY_VARIABLE && strncmp(settings[i].name, flag, len) == 0 &&
+        !settings[i].name[len])
+      opd_error_set(err, said.code, "%s%s", variable_of(settings[i].name, name), flag + len);
+}
+
+static opd_status apply_list(int option, const char *list, opd_options *out, opd_error *err) {
+  static char *copies[FLAG_COUNT]; /* the options point into them for good */
+  char *rest = copies[option - FIRST_FLAG] = strdup(list);
+  if (!rest) return opd_no_memory(err);
+  for (const char *item; (item = strsep(&rest, ","));)
+    if (*item) OPD_TRY(apply(option, item, out, err));
+  return OPD_OK;
+}
+
+/* Other OPD_ variables belong to clients, or come from Kubernetes, so none is an unknown option. */
+static opd_status read_environment(opd_options *out, opd_error *err) {
+  for (int i = 0; settings[i].name; i++) {
+    char name[VARIABLE_SIZE];
+    const char *value = getenv(variable_of(settings[i].name, name));
+    if (sources[i] == BY_FLAG || !value || !*value) continue;
+    reader *read = i < FLAG_COUNT ? flags[i].read : NULL;
+    /* Clients read these two as well. The first is a default, which opd_socket_address knows. The
+     * second may be there for them alone; its row comes after that of --tcp. */
+    if (read == read_socket || (read == read_token_file && !out->entrances.tcp.len)) continue;
+    sources[i] = BY_VARIABLE;
+    bool is_list = read == read_library || read == read_model;
+    OPD_TRY((is_list ? apply_list : apply)(settings[i].val, value, out, err));
+  }
+  return OPD_OK;
+}
+
+/* The whole */
 
 static opd_status check_entrances(const opd_options *options, opd_error *err) {
   const opd_entrances *at = &options->entrances;
@@ -229,25 +289,25 @@ opd_status opd_options_read(int argc, char **argv, opd_options *out, opd_error *
   *out = (opd_options){.threads = machine.cpus < MAX_THREADS ? (size_t)machine.cpus : MAX_THREADS,
                        .poll_us = OPD_SPIN_DEFAULT_US};
 
-  struct option options[2 + FLAG_COUNT + OPD_LIMIT_COUNT + 1] = {
-      {"help", no_argument, NULL, HELP}, {"version", no_argument, NULL, VERSION}};
-  struct option *next = options + 2;
+  struct option *next = settings;
   for (int i = 0; i < FLAG_COUNT; i++)
     *next++ = (struct option){flags[i].name, required_argument, NULL, FIRST_FLAG + i};
   for (int i = 0; opd_limit_rows[i].flag; i++)
     *next++ = (struct option){opd_limit_rows[i].flag, required_argument, NULL, FIRST_LIMIT + i};
 
-  for (int option;
-       !out->answered && (option = getopt_long(argc, argv, ":h", options, NULL)) != -1;) {
+  for (int option; !out->answered && (option = getopt_long(argc, argv, ":h", known, NULL)) != -1;) {
     if (option == ':') return opd_invalid(err, "%s needs a value", argv[optind - 1]);
     if (option == '?')
       return opd_invalid(err, "unknown option '%s'; see opd --help", argv[optind - 1]);
+    if (option >= FIRST_FLAG) sources[option - FIRST_FLAG] = BY_FLAG;
     OPD_TRY(apply(option, optarg, out, err));
   }
-  if (!out->answered && optind < argc)
+  if (out->answered) return OPD_OK;
+  if (optind < argc)
     return opd_invalid(err, "unexpected argument '%s'; see opd --help", argv[optind]);
+  OPD_TRY(read_environment(out, err));
   opd_limits_fit(machine.memory);
-  if (!out->answered) OPD_TRY(check_entrances(out, err));
+  OPD_TRY(check_entrances(out, err));
   fit_descriptors(out->entrances.tcp.len > 0);
   return OPD_OK;
 }

@@ -1,4 +1,4 @@
-/* options.h: the daemon's command line. */
+/* options.h: the daemon's command line, and the variables that stand for it. */
 #ifndef OPD_OPTIONS_H
 #define OPD_OPTIONS_H
 
@@ -25,5 +25,8 @@ typedef struct {
 /* Also sets opd_limit and guests' rights. What is not given comes from the table of limits, or from
  * the machine. */
 opd_status opd_options_read(int argc, char **argv, opd_options *out, opd_error *err);
+
+/* If the message begins with a flag whose value came from its variable, names that instead. */
+void opd_options_name_variable(opd_error *err);
 
 #endif

@@ -18,6 +18,12 @@ def build_folder() -> Path:
     return Path(os.environ.get("OPD_BUILD") or Path(__file__).parents[2] / "build").resolve()
 
 
+def bare_environment() -> dict[str, str]:
+    """This process's, without what is meant for another daemon or comes from a service manager."""
+    foreign = ("OPD_", "LISTEN_", "NOTIFY_SOCKET", "WATCHDOG_")
+    return {name: value for name, value in os.environ.items() if not name.startswith(foreign)}
+
+
 class Daemon:
     """Starts opd with `flags` and waits until it answers. Use it in a `with`, or call `stop`.
 
@@ -57,7 +63,7 @@ class Daemon:
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                env={**os.environ, **(env or {})},
+                env={**bare_environment(), **(env or {})},
             )
         try:
             self._await_first_answer()

@@ -20,6 +20,9 @@ _PATIENCE_SECONDS = 10
 # this process ends. Then the watcher removes the folder ($0) and signals its own process group.
 _LAUNCHER = 'exec 3<&0; { read -r _ <&3; rm -rf -- "$0"; kill 0; } & exec "$@" 3<&- </dev/null'
 
+# Settings that are meant for another daemon, and the service manager's line to this process
+_NOT_INHERITED = ("OPD_", "LISTEN_", "NOTIFY_SOCKET", "WATCHDOG_")
+
 
 def default_socket() -> str:
     if path := os.environ.get("OPD_SOCKET"):
@@ -54,6 +57,7 @@ class PrivateDaemon:
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
+                env={k: v for k, v in os.environ.items() if not k.startswith(_NOT_INHERITED)},
                 bufsize=0,
                 start_new_session=True,
             )
