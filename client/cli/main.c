@@ -52,6 +52,9 @@ static const command commands[] = {
      "up, it says how many calls it lost; callers never wait for it.\n\n"
      "  opctl watch --op conv --slower 1ms\n"
      "  opctl watch --errors --json\n"},
+    {"health", "", 0, 0, opctl_health, "Exit with 0 if the daemon answers and is not stopping",
+     "Otherwise the status is 1, with one line that says why. It takes at most --timeout, which\n"
+     "is 2s unless you give one.\n"},
     {"ops", "[TEXT]", 0, 1, opctl_ops, "List the operators, or those with TEXT in their names"},
     {"schema", "OP", 1, 1, opctl_schema, "Print an operator's schemas",
      "OP is a name such as add, for every overload, or add.Tensor, for one.\n"},

@@ -44,6 +44,9 @@ opd_status opctl_find_target(opctl_session *session);
 /* Sets session->client, unless that is set. */
 opd_status opctl_connect(opctl_session *session);
 
+/* A signal's handler: says that the daemon did not answer in time, and exits. */
+void opctl_give_up(int signal_number);
+
 /* Makes a request, connecting first if need be. */
 opd_status opctl_ask(opctl_session *session, const char *method, const opd_kwarg *fields,
                      size_t nfields, const opd_value **result);
@@ -67,6 +70,7 @@ opd_status opctl_run_program(opctl_session *session);
 opd_status opctl_programs(opctl_session *session);
 opd_status opctl_unload(opctl_session *session);
 opd_status opctl_watch(opctl_session *session);
+opd_status opctl_health(opctl_session *session);
 opd_status opctl_layers(opctl_session *session);
 opd_status opctl_bench(opctl_session *session);
 opd_status opctl_asm(opctl_session *session);

@@ -33,7 +33,7 @@ opd_status opctl_connect(opctl_session *session) {
 }
 
 /* The daemon keeps the deadline. This is for one that has stopped keeping anything. */
-static void give_up(int signal_number) {
+void opctl_give_up(int signal_number) {
   static const char message[] = "opctl: the daemon did not answer within the timeout\n";
   (void)signal_number;
   (void)!write(STDERR_FILENO, message, sizeof message - 1);
@@ -42,7 +42,7 @@ static void give_up(int signal_number) {
 
 static void watch_daemon(const opctl_session *session) {
   if (!session->timeout_ms) return;
-  (void)signal(SIGALRM, give_up);
+  (void)signal(SIGALRM, opctl_give_up);
   alarm((unsigned)(session->timeout_ms / 1000) + 2);
 }
 
