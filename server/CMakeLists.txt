@@ -20,3 +20,7 @@ add_executable(opd main.c options.c)
 target_link_libraries(opd PRIVATE opd_net)
 set_target_properties(opd PROPERTIES ENABLE_EXPORTS ON) # for kernel libraries
 install(TARGETS opd)
+
+# systemd looks in lib/ whatever the architecture's library folder is.
+install(DIRECTORY systemd/system systemd/user DESTINATION lib/systemd)
+install(FILES systemd/sysusers.conf DESTINATION lib/sysusers.d RENAME opd.conf)

@@ -1,6 +1,5 @@
 """Flags that come from variables."""
 
-import os
 import subprocess
 import sys
 
@@ -57,7 +56,7 @@ def test_a_bad_variable_is_named(build, folder, setting):
         command, env=bare_environment(), cwd=folder, capture_output=True, text=True, timeout=20
     )
     assert done.returncode in (1, 2) and setting.partition("=")[0] in done.stderr
-    assert not os.listdir(folder)
+    assert list(folder.iterdir()) == []
 
 
 def test_private_daemons_inherit_no_settings(start, build, monkeypatch):
