@@ -30,6 +30,10 @@ static opd_status exchange(opctl_link *link, double seconds, const opd_message *
 
 static void free_arena(void *arena) { opd_arena_free(arena); }
 
+opd_status opctl_answer_keep(opd_arena *owner, opd_arena *response, opd_error *err) {
+  return opd_arena_defer(owner, free_arena, response, err);
+}
+
 opd_status opctl_answer_await(opctl_link *link, opd_bytes request, double seconds, opd_arena *arena,
                               opd_message *out) {
   *out = (opd_message){0};
@@ -38,7 +42,7 @@ opd_status opctl_answer_await(opctl_link *link, opd_bytes request, double second
   if (!link->transport->queue(link, 1, request)) return opd_no_memory(link->err);
   opd_status status = exchange(link, seconds, out);
   link->arg = NULL;
-  return out->arena ? opd_arena_defer(arena, free_arena, out->arena, link->err) : status;
+  return out->arena ? opctl_answer_keep(arena, out->arena, link->err) : status;
 }
 
 opd_status opctl_answer_status(const opd_message *response, opd_error *err) {

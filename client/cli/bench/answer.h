@@ -9,6 +9,9 @@
 opd_status opctl_answer_await(opctl_link *link, opd_bytes request, double seconds, opd_arena *arena,
                               opd_message *out);
 
+/* Makes the memory of a response last as long as `owner`, which frees it. */
+opd_status opctl_answer_keep(opd_arena *owner, opd_arena *response, opd_error *err);
+
 /* The error in a response, or OPD_OK. */
 opd_status opctl_answer_status(const opd_message *response, opd_error *err);
 

@@ -7,64 +7,17 @@
 #include <sched.h>
 #include <stdio.h>
 #include <sys/epoll.h>
-#include <time.h>
 #include <unistd.h>
 
-#include "answer.h"
-#include "schedule.h"
+#include "loop_state.h"
 
 enum {
-  MS = 1000000,
-  SECOND = 1000 * MS,
-  TICK = 100 * MS,      /* the longest sleep, and the time between progress lines */
-  GRACE = 100 * MS,     /* calls that were due before the end may be sent for this long after it */
-  WAKE_EARLY = MS / 5,  /* sleeps overrun, so the last of a wait for the schedule is polled */
-  LATE = MS,            /* a shorter delay is not held against the generator */
-  MAX_QUEUED = 1 << 20, /* bytes, past which a client is given no more calls */
+  TICK = 100 * MS,     /* the longest sleep, and the time between progress lines */
+  GRACE = 100 * MS,    /* calls that were due before the end may be sent for this long after it */
+  WAKE_EARLY = MS / 5, /* sleeps overrun, so the last of a wait for the schedule is polled */
+  LATE = MS,           /* a shorter delay is not held against the generator */
   MAX_EVENTS = 256,
 };
-
-typedef struct {
-  opctl_loop_call *call; /* NULL if the slot is free */
-  int64_t due, sent;
-} slot;
-
-typedef struct client {
-  struct state *state;
-  opctl_link *link;
-  slot *slots;    /* a call's id is its index here, plus 1 */
-  uint32_t *free; /* a stack of indices */
-  size_t nfree;
-  struct client *next_ready, *next_touched;
-  bool ready, touched, watched_for_room;
-} client;
-
-/* Times are nanoseconds since `origin`. */
-typedef struct state {
-  opctl_loop *loop;
-  client *clients;
-  client *first_ready, *last_ready; /* those that can take a call, in turn */
-  client *touched;                  /* those to flush */
-  int epoll;
-  bool has_rings;
-  int64_t polled; /* when the sockets of rings were last looked at */
-  opd_spin spin;
-  opctl_schedule schedule;
-  uint64_t random;
-  int64_t origin, now, timeout;
-  int64_t in_flight;
-  int64_t heard;     /* when the daemon last answered, or had nothing to answer */
-  int64_t free_from; /* since when only the generator has kept the next call from leaving */
-  int64_t idle;
-} state;
-
-static int64_t read_clock(clockid_t clock) {
-  struct timespec now;
-  clock_gettime(clock, &now);
-  return now.tv_sec * SECOND + now.tv_nsec;
-}
-
-static void update_time(state *s) { s->now = read_clock(CLOCK_MONOTONIC) - s->origin; }
 
 static bool is_open(const state *s) { return s->loop->point.rate > 0; }
 
@@ -74,22 +27,6 @@ static bool has_more(const state *s) {
 }
 
 /* Sending */
-
-static void touch(state *s, client *c) {
-  if (c->touched) return;
-  c->touched = true;
-  c->next_touched = s->touched;
-  s->touched = c;
-}
-
-static void offer(state *s, client *c) {
-  if (c->ready || !c->nfree || c->link->requests.size > MAX_QUEUED) return;
-  if (!s->first_ready) s->free_from = s->now;
-  c->ready = true;
-  c->next_ready = NULL;
-  *(s->first_ready ? &s->last_ready->next_ready : &s->first_ready) = c;
-  s->last_ready = c;
-}
 
 static opctl_loop_call *pick_call(state *s) {
   opctl_loop_call *call = s->loop->calls;
@@ -150,82 +87,6 @@ static opd_status flush(state *s) {
 }
 
 /* Receiving */
-
-static void count_error(opctl_loop_call *call, const opd_error *err) {
-  if (!call->counts.errors++) call->first_error = *err;
-}
-
-static opd_status judge(const state *s, const slot *sent, const opd_message *response) {
-  opctl_loop_call *call = sent->call;
-  opd_error err;
-  opd_status status = opctl_answer_status(response, &err);
-  bool was_decoded = response->arena; /* see Note [Answers are known by sight] */
-  if (status == OPD_OK && was_decoded && call->expected &&
-      !opctl_answer_matches(call->expected, &response->body, call->shapes_only)) {
-    call->counts.wrong++;
-    status =
-        opd_fail(&err, OPD_DATA_LOSS, "the answer differs from the first one to the same call%s",
-                 call->shapes_only ? "" : "; if it should, use --check shapes");
-  }
-  if (status != OPD_OK && status != OPD_DEADLINE_EXCEEDED) {
-    count_error(call, &err);
-    return status;
-  }
-  opctl_histogram_add(&call->latencies, s->now - sent->due, 1);
-  if (status != OPD_OK || s->now - sent->sent > s->timeout)
-    call->counts.timeouts++;
-  else
-    call->counts.calls++;
-  return status;
-}
-
-static void free_response(void *arena) { opd_arena_free(arena); }
-
-static opd_status encode_expected(opctl_loop *loop, opctl_loop_call *call) {
-  if (!call->expected || call->encoded.len) return OPD_OK;
-  return opctl_link_encode(loop->settings->transport, NULL, call->expected, loop->arena,
-                           &call->encoded, loop->err);
-}
-
-static opctl_loop_call *awaited(const client *c, uint64_t id) {
-  return id - 1 < (uint64_t)c->state->loop->point.depth ? c->slots[id - 1].call : NULL;
-}
-
-static opd_bytes foresee(void *arg, uint64_t id) {
-  const opctl_loop_call *call = awaited(arg, id);
-  return call ? call->encoded : (opd_bytes){0};
-}
-
-static opd_status expect(opctl_loop *loop, opctl_loop_call *call, opd_message *response) {
-  opd_value *body = opd_arena_alloc(loop->arena, 1, sizeof *body);
-  if (!body) return opd_no_memory(loop->err);
-  *body = response->body;
-  call->expected = body;
-  opd_arena *arena = response->arena;
-  response->arena = NULL;
-  OPD_TRY(opd_arena_defer(loop->arena, free_response, arena, loop->err));
-  return encode_expected(loop, call);
-}
-
-static opd_status take_response(void *arg, opd_message *response) {
-  client *c = arg;
-  state *s = c->state;
-  uint64_t index = (uint64_t)response->id.integer - 1;
-  if (!awaited(c, index + 1)) {
-    OPD_TRY(opctl_answer_status(response, s->loop->err));
-    return opd_fail(s->loop->err, OPD_INTERNAL, "the daemon answered a call that was not made");
-  }
-  /* One reading of the clock serves for all that arrived together. */
-  if (!c->touched) update_time(s);
-  touch(s, c);
-  slot sent = c->slots[index];
-  c->slots[index].call = NULL;
-  c->free[c->nfree++] = (uint32_t)index;
-  s->in_flight--;
-  offer(s, c);
-  bool is_first = judge(s, &sent, response) == OPD_OK && !sent.call->expected;
-  return is_first ? expect(s->loop, sent.call, response) : OPD_OK;
-}
 
 static opd_status serve(state *s, client *c, bool *any) {
   bool heard = false;
@@ -343,7 +204,7 @@ static opd_status drive(state *s, bool shows_progress) {
 static opd_status enlist(state *s) {
   opctl_loop *loop = s->loop;
   size_t depth = (size_t)loop->point.depth;
-  for (size_t i = 0; i < loop->ncalls; i++) OPD_TRY(encode_expected(loop, &loop->calls[i]));
+  OPD_TRY(opctl_loop_prepare_answers(loop));
   for (int64_t i = 0; i < loop->point.clients; i++) {
     client *c = &s->clients[i];
     *c = (client){s, loop->links[i], opd_arena_alloc(loop->arena, depth, sizeof *c->slots),
@@ -353,27 +214,11 @@ static opd_status enlist(state *s) {
       c->slots[k].call = NULL;
       c->free[k] = (uint32_t)(depth - 1 - k);
     }
-    c->link->receiver = take_response;
-    c->link->foresight = foresee;
-    c->link->arg = c;
+    opctl_loop_await_answers(c);
     OPD_TRY(watch(s, c, EPOLL_CTL_ADD));
     offer(s, c);
   }
   return OPD_OK;
-}
-
-/* What is still out when a run is cut short has taken at least as long as it has waited. */
-static void abandon_calls(const state *s, opd_status why) {
-  for (const client *c = s->clients; c < s->clients + s->loop->point.clients; c++) {
-    for (const slot *out = c->slots; out < c->slots + s->loop->point.depth; out++) {
-      if (!out->call) continue;
-      opctl_histogram_add(&out->call->latencies, s->now - out->due, 1);
-      if (why == OPD_DEADLINE_EXCEEDED || s->now - out->sent > s->timeout)
-        out->call->counts.timeouts++;
-      else if (why != OPD_CANCELLED)
-        count_error(out->call, s->loop->err);
-    }
-  }
 }
 
 static opd_status measure(state *s) {
@@ -387,7 +232,7 @@ static opd_status measure(state *s) {
   if (shows_progress) fputs("\r\033[K", stderr), fflush(stderr);
   loop->elapsed = s->now;
   loop->busy = s->now - s->idle < cpu ? s->now - s->idle : cpu;
-  if (status != OPD_OK) abandon_calls(s, status);
+  if (status != OPD_OK) opctl_loop_abandon_calls(s, status);
   int64_t end = s->now < loop->duration ? s->now : loop->duration;
   if (is_open(s))
     loop->unsent = opctl_schedule_abandon(&s->schedule, end, s->now, &loop->unsent_waits);
