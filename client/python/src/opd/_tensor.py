@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import numpy as np
 
-from . import _arrays, _indexing, _printing, _scope
+from . import _arrays, _indexing, _interop, _printing, _scope
 from ._arrays import Array, Elements
 from ._errors import InvalidArgument, NotFound
 from ._keys import DEVICES
@@ -37,27 +37,6 @@ _SPREAD = frozenset(
         "view",
     }
 )
-
-# What NumPy calls for `array + tensor` and the like.
-_UFUNC_OPERATORS = {
-    np.add: "aten::add",
-    np.subtract: "aten::sub",
-    np.multiply: "aten::mul",
-    np.true_divide: "aten::div",
-    np.floor_divide: "aten::floor_divide",
-    np.remainder: "aten::remainder",
-    np.power: "aten::pow",
-    np.matmul: "aten::matmul",
-    np.bitwise_and: "aten::bitwise_and",
-    np.bitwise_or: "aten::bitwise_or",
-    np.bitwise_xor: "aten::bitwise_xor",
-    np.equal: "aten::eq",
-    np.not_equal: "aten::ne",
-    np.less: "aten::lt",
-    np.less_equal: "aten::le",
-    np.greater: "aten::gt",
-    np.greater_equal: "aten::ge",
-}
 
 
 def _is_operand(value: object) -> bool:
@@ -263,32 +242,16 @@ class Tensor:
     # Other libraries
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        if copy is False:
-            raise ValueError("the tensor is in the daemon, so it cannot be read without a copy")
-        elements = self._session.run(self._session.share(self))
-        converts = dtype is not None and np.dtype(dtype).name != self._dtype
-        array = elements.numbers().astype(dtype) if converts else elements.typed()
-        if copy:
-            return array.copy() if self._is_written() else array
-        # np.asarray means the elements themselves, so a write to a mere copy must not pass.
-        array.flags.writeable = converts or self._is_written()
-        return array
+        return _interop.to_array(self, dtype, copy)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        if method == "__call__" and not options and ufunc in _UFUNC_OPERATORS:
-            return self._session.run(self._session.call(_UFUNC_OPERATORS[ufunc], inputs, {}))
-        if method == "at" and isinstance(inputs[0], Tensor):
-            return NotImplemented
-        return self.__array_function__(getattr(ufunc, method), (), inputs, options)
+        return _interop.apply_ufunc(self, ufunc, method, inputs, options)
 
     def __array_function__(self, function: Any, types: object, args: Any, kwargs: Any) -> Any:
-        return function(*_fetched(args), **{k: _fetched(value) for k, value in kwargs.items()})
+        return _interop.apply(function, args, kwargs)
 
     def __dlpack__(self, *, copy: bool | None = None, **options: Any) -> Any:
-        if copy is False:
-            raise BufferError("the tensor is in the daemon, so it cannot be read without a copy")
-        elements = self._read() if copy else self._session.run(self._session.share(self))
-        return _arrays.to_dlpack(elements, options)
+        return _interop.to_dlpack(self, copy, options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return (1, 0)  # the CPU
@@ -395,10 +358,3 @@ class Tensor:
 
     def __invert__(self) -> Tensor:
         return self._call("bitwise_not")
-
-
-def _fetched(value: Any) -> Any:
-    """With arrays for tensors."""
-    if type(value) in (list, tuple):
-        return type(value)(_fetched(item) for item in value)
-    return np.asarray(value) if isinstance(value, Tensor) else value
