@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from grpc_calls import Http2
 from harness import Daemon, Peer, build_folder
 from harness.grpc_peer import GrpcPeer
 from support import await_stats
@@ -99,3 +100,17 @@ def peer(daemon):
 def host(daemon):
     """A second connection, for kernels that `peer` calls."""
     return daemon.connect()
+
+
+@pytest.fixture
+def http2(daemon):
+    connection = Http2(daemon.socket)
+    with connection.socket:
+        yield connection
+
+
+@pytest.fixture(scope="module")
+def shared():
+    """A daemon with TCP that a whole file's tests use, each of which must clear up."""
+    with Daemon(tcp=True) as daemon:
+        yield daemon

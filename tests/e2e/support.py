@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from harness import Code, RpcError, array, strided
+from harness.peer import PATIENCE
 
 ROOT = Path(__file__).parents[2]
 GO_ON = {"redispatch": True}
@@ -64,9 +65,20 @@ def held(peer, handle):
     return array(peer.ask("get", id=handle)).tolist()
 
 
+def eventually(read, wanted=True):
+    deadline = time.monotonic() + PATIENCE
+    while (got := read()) != wanted:
+        assert time.monotonic() < deadline, f"wanted {wanted}, still {got}"
+        time.sleep(0.002)
+
+
+def descriptors(daemon):
+    return len(list(Path(f"/proc/{daemon.process.pid}/fd").iterdir()))
+
+
 def await_stats(peer, **wanted):
     """For what follows from a close, which no reply announces."""
-    deadline = time.monotonic() + 20
+    deadline = time.monotonic() + PATIENCE
     while not wanted.items() <= (stats := peer.ask("stats")).items():
         assert time.monotonic() < deadline, f"wanted {wanted}, still {stats}"
         time.sleep(0.002)

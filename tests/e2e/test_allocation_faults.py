@@ -11,7 +11,6 @@ import functools
 import itertools
 import os
 import random
-import time
 
 import numpy as np
 import pytest
@@ -20,9 +19,8 @@ import fault_scenarios as scenarios
 from harness import Code, Peer, RpcError, tensor
 from harness.failing_daemon import FailingDaemon
 from harness.grpc_peer import GrpcPeer
-from harness.peer import PATIENCE
 from harness.ring_peer import RingPeer
-from support import refused, values
+from support import descriptors, eventually, refused, values
 from test_odd_calls import Oddities, parameters
 
 EXHAUSTIVE = bool(os.environ.get("OPD_SOAK"))
@@ -100,17 +98,6 @@ class Insisting:
         self.in_one_step = True
         yield
         self.in_one_step = False
-
-
-def descriptors(daemon):
-    return len(os.listdir(f"/proc/{daemon.process.pid}/fd"))  # noqa: PTH208
-
-
-def eventually(read, wanted):
-    deadline = time.monotonic() + PATIENCE
-    while (got := read()) != wanted:
-        assert time.monotonic() < deadline, f"wanted {wanted}, still {got}"
-        time.sleep(0.001)
 
 
 def state(peer):

@@ -11,48 +11,12 @@ import h2.settings
 import numpy as np
 import pytest
 
+from grpc_calls import CALL, NEG, SESSION, Http2, framed
 from harness import Code, tensor
-from harness.grpc_peer import fill, messages, plain
-from harness.http2_peer import Http2Connection
 from harness.peer import PATIENCE
 from support import await_stats, define, endless_call, values
 
-CALL, SESSION = "/opd.v1.Dispatcher/Call", "/opd.v1.Dispatcher/Session"
 MIB = 1 << 20
-
-
-def framed(kind, **fields):
-    body = fill(getattr(messages(), kind)(), fields).SerializeToString()
-    return b"\0" + len(body).to_bytes(4) + body
-
-
-NEG = framed("CallRequest", op="neg", args=[[1]])
-
-
-class Http2(Http2Connection):
-    def status(self, stream):
-        while "grpc-status" not in self.headers[stream]:
-            self.step()
-        return int(self.headers[stream]["grpc-status"])
-
-    def messages(self, stream, kind):
-        data = memoryview(bytes(self.data[stream]))
-        while data:
-            end = 5 + int.from_bytes(data[1:5])
-            yield getattr(messages(), kind).FromString(data[5:end])
-            data = data[end:]
-
-    def check_serves(self, **headers):
-        stream = self.send(self.open(CALL, **headers), NEG, end=True)
-        assert self.status(stream) == 0
-        assert values(plain(*self.messages(stream, "CallResponse"))) == [-1]
-
-
-@pytest.fixture
-def http2(daemon):
-    connection = Http2(daemon.socket)
-    with connection.socket:
-        yield connection
 
 
 BAD_CALLS = {

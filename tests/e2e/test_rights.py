@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from harness import Code, Daemon, tensor
+from harness import Code, tensor
 from harness.grpc_peer import GrpcPeer
 from support import GO_ON, await_stats, begin, define, refused, values
 
@@ -14,12 +14,6 @@ SCALE = """program(Tensor x) -> Tensor
 %w = weight "w"
 %y = call aten::mul.Tensor(%x, %w)
 return %y"""
-
-
-@pytest.fixture(scope="module")
-def shared():
-    with Daemon(tcp=True) as daemon:
-        yield daemon
 
 
 @pytest.fixture

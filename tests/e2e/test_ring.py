@@ -6,7 +6,6 @@ import signal
 import socket
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import msgpack
@@ -26,7 +25,7 @@ from harness.ring_peer import (
     RingPeer,
     memfd,
 )
-from support import ROOT, await_stats, begin, define, refused, send_endless_call, values
+from support import ROOT, await_stats, begin, define, eventually, refused, send_endless_call, values
 
 SIZE = HEADER + (2 << 12)
 LARGE = np.arange(20_000, dtype=np.float32)
@@ -35,13 +34,6 @@ LARGE = np.arange(20_000, dtype=np.float32)
 @pytest.fixture
 def ring(daemon):
     return daemon.connect(RingPeer)
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 20
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.002)
 
 
 def rings_mapped(daemon):

@@ -12,7 +12,16 @@ import pytest
 
 from harness import Code, Peer, array
 from harness.grpc_peer import GrpcPeer
-from support import await_stats, begin, define, held, refused, send_endless_call, values
+from support import (
+    await_stats,
+    begin,
+    define,
+    descriptors,
+    held,
+    refused,
+    send_endless_call,
+    values,
+)
 
 SEALED = fcntl.F_SEAL_SHRINK
 
@@ -39,10 +48,6 @@ def at(offset, *shape, **fields):
 
 def mappings(daemon):
     return Path(f"/proc/{daemon.process.pid}/maps").read_text().count("memfd:test")
-
-
-def descriptors(daemon):
-    return len(list(Path(f"/proc/{daemon.process.pid}/fd").iterdir()))
 
 
 def test_an_input_is_read_from_the_segment_with_its_strides(peer):

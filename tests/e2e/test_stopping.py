@@ -17,8 +17,9 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from hyperframe import frame as frames
 
 import opd
+from grpc_calls import NEG
 from harness import Code, Peer, array, tensor
-from harness.grpc_peer import GrpcPeer, fill, messages
+from harness.grpc_peer import GrpcPeer
 from harness.http2_frames import Frames
 from harness.peer import PATIENCE
 from harness.ring_peer import RingPeer, memfd
@@ -288,13 +289,6 @@ def test_a_tcp_client_in_the_accept_queue_is_told(served):
 
 
 # HTTP/2
-
-
-def framed(message):
-    return b"\0" + message.ByteSize().to_bytes(4) + message.SerializeToString()
-
-
-NEG = framed(fill(messages().CallRequest(), {"op": "neg", "args": [[1]]}))
 
 
 def test_calls_that_cross_the_first_goaway_are_served_and_later_ones_are_known_not_to_run(daemon):

@@ -9,19 +9,13 @@ import msgpack
 import numpy as np
 import pytest
 
-from harness import Code, Daemon, Peer, array, build_folder, tensor
+from harness import Code, Peer, array, build_folder, tensor
 from harness.grpc_peer import GrpcPeer, bearer, fill, messages, open_channel
 from harness.http2_frames import Frames
 from support import await_stats, begin, define, refused, send_endless_call, values
 
 TOKEN = b"0123456789abcdef"
 SERVING = b"\x08\x01"
-
-
-@pytest.fixture(scope="module")
-def shared():
-    with Daemon(tcp=True) as daemon:
-        yield daemon
 
 
 @pytest.fixture
