@@ -2,6 +2,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "builtin.h"
 #include "connection.h"
@@ -62,7 +63,15 @@ static opd_status read_token(const char *path, opd_error *err) {
   return OPD_OK;
 }
 
+/* Until the loop takes the signals over. Pid 1, as in a container, has no default action. */
+static void stop_starting(int signal_number) {
+  (void)signal_number;
+  _exit(0);
+}
+
 int main(int argc, char **argv) {
+  (void)signal(SIGTERM, stop_starting);
+  (void)signal(SIGINT, stop_starting);
   opd_error err;
   opd_options options;
   if (opd_options_read(argc, argv, &options, &err) != OPD_OK) return complain(&err, 2);

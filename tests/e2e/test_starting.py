@@ -41,6 +41,15 @@ def mode(path):
 
 
 @pytest.mark.parametrize("by", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_ends_a_starting_daemon_with_status_0(build, folder, by):
+    os.mkfifo(folder / "token")
+    flags = ["--socket", folder / "s", "--tcp", "0", "--token-file", folder / "token"]
+    with subprocess.Popen([build / "opd", *flags]) as daemon, (folder / "token").open("w"):
+        daemon.send_signal(by)
+        assert daemon.wait(20) == 0
+
+
+@pytest.mark.parametrize("by", [signal.SIGTERM, signal.SIGINT])
 def test_a_signal_ends_a_busy_daemon_with_status_0_and_removes_its_socket(start, folder, by):
     daemon = start("--stop-timeout", 20, socket=folder / "s")
     peer, host = daemon.connect(), daemon.connect()
