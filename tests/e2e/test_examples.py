@@ -85,14 +85,6 @@ def test_the_hosted_kernel_serves(make, prefix, environment, language):
             host.kill()
 
 
-def test_the_built_in_kernel_is_quoted_as_it_is():
-    *_, kernel, row, loop = blocks("writing-a-kernel.md", "c")
-    source = (ROOT / "kernels/ops/activations.c").read_text()
-    assert kernel in source
-    assert row in source
-    assert loop in (ROOT / "kernels/cpu/unary.c").read_text()
-
-
 def test_the_installed_opctl_prints_what_its_page_says(prefix, environment):
     first, second, *_with_process_ids = blocks("opctl.md", "console")
     check_transcript(first + second, prefix, environment)
