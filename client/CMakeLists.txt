@@ -27,12 +27,13 @@ target_link_libraries(opd_load PRIVATE m)
 
 pkg_check_modules(NGHTTP2 REQUIRED IMPORTED_TARGET libnghttp2)
 pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
+pkg_check_modules(MICROHTTPD REQUIRED IMPORTED_TARGET libmicrohttpd)
 file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} cli/*.c cli/bench/*.c)
 list(REMOVE_ITEM sources ${load_sources})
 add_executable(opctl ${sources})
 target_include_directories(opctl PRIVATE c cli)
 target_link_libraries(opctl PRIVATE opd_client_objects opd_code opd_load opd_pb PkgConfig::JANSSON
-                                    PkgConfig::NGHTTP2 m)
+                                    PkgConfig::MICROHTTPD PkgConfig::NGHTTP2 m)
 set_target_properties(opctl PROPERTIES ENABLE_EXPORTS ON) # for kernel libraries
 install(TARGETS opctl)
 

@@ -1,6 +1,7 @@
 #include "limit.h"
 
 #include <stdarg.h>
+#include <stdatomic.h>
 #include <stdio.h>
 
 #include "descriptors.h"
@@ -45,8 +46,13 @@ void opd_limits_fit(size_t memory) {
     opd_limit.stall_timeout = 2 * opd_limit.kernel_timeout;
 }
 
+static atomic_size_t refusals[OPD_LIMIT_COUNT]; /* libopd refuses on any thread */
+
+size_t opd_limit_refusals(const opd_limit_row *row) { return refusals[row - opd_limit_rows]; }
+
 void opd_limit_refuse(opd_error *err, const opd_limit_row *row, opd_status code, const char *format,
                       ...) {
+  refusals[row - opd_limit_rows]++;
   char cause[OPD_MESSAGE_SIZE / 4];
   if (format) {
     va_list args;

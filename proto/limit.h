@@ -92,6 +92,8 @@
     "unread replies and invokes of all clients") \
   X(max_depth, "max-depth", "N", 256, 1024, \
     "kernels nested in one call") \
+  X(max_series, "max-series", "N", 1024, 1 << 15, \
+    "metrics' pairs of operator and key that are not built in; the rest count as 'other'") \
   X(max_watch_wait, "max-watch-wait", "MS", 60000, INT32_MAX, \
     "time that one read of a watch waits, after which it gives no calls") \
   X(stall_timeout, "stall-timeout", "MS", 120000, INT32_MAX, \
@@ -147,6 +149,8 @@ void opd_limits_fit(size_t memory);
  * none. `format` may be NULL, for the row's own words. */
 void opd_limit_refuse(opd_error *err, const opd_limit_row *row, opd_status code, const char *format,
                       ...) OPD_PRINTF(4);
+
+size_t opd_limit_refusals(const opd_limit_row *row); /* so far, in this process */
 
 /* Like opd_fail, for a limit. */
 #define opd_refuse(err, field, code, ...) \

@@ -20,6 +20,7 @@ enum {
   OPD_MAX_PROGRAM_NAME = 100,
   OPD_MAX_READABLE = 16384, /* a float's shortest decimal takes microseconds of the loop */
   OPD_MAX_UNREAD_REFLECTION = 4 << 20,
+  OPD_MAX_SERIES_NAME = 200,
   OPD_JOURNAL_SIZE = 16384,
 };
 
@@ -47,6 +48,8 @@ enum {
   X(max_trace_operands, "N", OPD_MAX_TAPE_OPERANDS, "instructions and operands of a trace") \
   X(max_trace_data, "BYTES", OPD_MAX_TAPE_BYTES, "bytes in the tensors and strings of a trace") \
   X(max_unread_calls, "N", OPD_JOURNAL_SIZE, "calls kept for watches, past which they lose some") \
+  X(max_series_name, "BYTES", OPD_MAX_SERIES_NAME, \
+    "bytes in an operator's name, past which metrics count it as 'other'") \
   X(max_passed, "N", OPD_MAX_DESCRIPTORS, "descriptors that wait on one connection") \
   X(max_ring, "BYTES", 1 << OPD_RING_MAX_ORDER, "bytes in a ring, each way") \
   X(max_as_values, "N", OPD_MAX_READABLE, "elements and rows of a gRPC result as values") \

@@ -115,6 +115,7 @@ void opd_api_receive(opd_client *client, const opd_message *message) {
   if (!request) return;
   opd_error err;
   const opd_method *method = find_method(message->method);
+  request->is_call = method == &opd_method_call;
   if (!method) {
     opd_error_set(&err, OPD_UNIMPLEMENTED, "unknown method '%.100s'", message->method.at);
   } else if (admit(request, method, &err) == OPD_OK) {

@@ -233,6 +233,7 @@ static opd_status call_in(opd_request *request, opd_context *context, opd_trace 
   operation *o;
   OPD_TRY(opd_overload_choose(request->field[OP]->string.at, &given, &op, err));
   OPD_TRY(begin_operation(request, &context->cx, op, op->schema, &o));
+  request->timing.op = op;
   opd_scope scope = context->scope;
   OPD_TRY_AT(opd_scope_apply(request, SCOPE, &scope, err), err, "%s", op->schema->name);
   OPD_TRY_AT(prepare(o), err, "%s", op->schema->name);

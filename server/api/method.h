@@ -53,7 +53,7 @@ typedef struct {
   X(load) X(unload) X(programs) X(assemble) X(disassemble) \
   X(create_trace) X(end_trace) \
   X(authenticate) X(info) X(stats) X(ops) X(schema) X(table) X(layers) \
-  X(explain) X(watch) X(read_watch)
+  X(explain) X(watch) X(read_watch) X(metrics)
 /* clang-format on */
 
 #define OPD_METHOD_DECLARATION(name) extern const opd_method opd_method_##name;

@@ -23,7 +23,7 @@ static size_t spare_count;
 static size_t live_count;
 static opd_task *current;
 static opd_task *handed; /* by a task for input, which goes on once this one has had a turn */
-static uint64_t slice_end;
+static uint64_t slice_start, slice_end;
 static uint64_t input_end;   /* 0 until this turn has had input */
 static unsigned free_starts; /* tasks that may start before the clock is read again */
 
@@ -104,6 +104,8 @@ bool opd_task_run_input(opd_share *share, void (*run)(void *arg), void *arg) {
   return true;
 }
 
+uint64_t opd_slice_start(void) { return slice_start; }
+
 bool opd_slice_is_over(void) {
   bool over = uv_hrtime() >= slice_end;
   free_starts = over ? 0 : STARTS_PER_LOOK;
@@ -152,6 +154,7 @@ void opd_task_give_way(void) {
 void opd_chore_queue(opd_chore *chore, opd_queue queue) { opd_share_queue(&chore->share, queue); }
 
 static void begin_slice_at(uint64_t now) {
+  slice_start = now;
   slice_end = now + SLICE_NS;
   free_starts = STARTS_PER_LOOK;
 }

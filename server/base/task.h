@@ -8,6 +8,7 @@
 #define OPD_TASK_H
 
 #include <stdbool.h>
+#include <stdint.h>
 
 #include "opd/status.h"
 #include "share.h"
@@ -23,6 +24,7 @@ typedef struct opd_chore {
 
 void opd_chore_queue(opd_chore *chore, opd_queue queue);
 bool opd_slice_is_over(void);
+uint64_t opd_slice_start(void); /* by uv_hrtime */
 
 /* Makes a task that will call `run(arg)` once it is woken or started, and then end. Its time comes
  * out of `share`. */

@@ -2,6 +2,7 @@
 
 #include "impls.h"
 #include "registry.h"
+#include "tally.h"
 
 /* Libraries are held to a client's rules, so that a table means the same in a host. */
 static opd_owner libraries = {TAILQ_HEAD_INITIALIZER(libraries.registrations),
@@ -55,4 +56,5 @@ size_t opd_builtins_loaded_count(void) { return libraries.count; }
 void opd_builtins_drop(void) {
   opd_owner_drop_all(&libraries);
   opd_owner_drop_all(opd_registry_daemon());
+  opd_tallies_drop();
 }

@@ -5,6 +5,7 @@
 #include "journal.h"
 #include "limit.h"
 #include "privacy.h"
+#include "tally.h"
 #include "task.h"
 
 /* What a kernel may ask of the dispatcher */
@@ -81,6 +82,7 @@ opd_status opd_dispatch_to(const opd_scope *scope, opd_operator *op, opd_choice 
   call.cx.nargs = schema->nargs;
   call.cx.nresults = schema->nreturns;
   if (chosen.device) call.cx.device = chosen.device;
+  opd_tally_run(scope->timing, op, chosen.key);
   if (scope->entry) opd_entry_add_key(scope->entry, chosen.key);
 
   for (size_t i = 0; i < schema->nreturns; i++) results[i] = opd_value_none();

@@ -106,6 +106,7 @@ struct opd_operator {
   bool is_random;                       /* it may draw, so vmap can't pass it by */
   size_t cpu_fallbacks[OPD_DEVICE_END]; /* calls that a backend left to the CPU */
   size_t slow_fallbacks;                /* calls that vmap looped over */
+  uint16_t tallies[OPD_KEY_COUNT];      /* their numbers, or 0; see opd_tally_of */
   struct opd_family *family;
   TAILQ_ENTRY(opd_operator) in_family;
   LIST_ENTRY(opd_operator) in_all;

@@ -38,6 +38,11 @@ void opd_runtime_end(void) {
 
 int opd_runtime_threads(void) { return thread_count; }
 size_t opd_runtime_tensor_bytes(void) { return opd_allocator_used(tensors); }
+size_t opd_runtime_snapshot_bytes(void) { return opd_allocator_used(snapshots); }
+
+size_t opd_runtime_cached_bytes(void) {
+  return opd_allocator_cached(tensors) + opd_allocator_cached(snapshots);
+}
 
 bool opd_runtime_trim(void) {
   opd_spare_trim();

@@ -41,6 +41,7 @@ typedef struct {
   const struct opd_identity *caller; /* the client that made the outermost call */
   struct opd_entry *entry;           /* the journal's for the innermost call, if it is watched */
   struct opd_account *account;       /* of the client whose request this is, or NULL */
+  struct opd_timing *timing;         /* of the outermost call, or NULL */
 } opd_scope;
 
 /* The daemon's form of a context. `cx` is first, so that it converts to this. */
@@ -53,6 +54,8 @@ opd_status opd_runtime_start(int threads, opd_error *err);
 void opd_runtime_end(void);
 int opd_runtime_threads(void);
 size_t opd_runtime_tensor_bytes(void);
+size_t opd_runtime_snapshot_bytes(void);
+size_t opd_runtime_cached_bytes(void); /* freed, and kept for reuse */
 
 /* Gives some cached memory back to the system. True if there is more. */
 bool opd_runtime_trim(void);

@@ -1,10 +1,12 @@
 #include "cpu_fallback.h"
 
 #include "call.h"
+#include "tally.h"
 
 static opd_status run_on_cpu(opd_ctx *cx, const opd_value *args, opd_value *results) {
   const opd_call *call = opd_call_of(cx);
   call->op->cpu_fallbacks[cx->device]++;
+  opd_tally_of(call->op, call->chosen.key)->fallbacks++;
   return opd_dispatch_to(&call->scope, call->op, opd_choose_cpu(call->op, cx->device), args,
                          results, cx->err);
 }

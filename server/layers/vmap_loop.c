@@ -5,6 +5,7 @@
 #include "call.h"
 #include "compose.h"
 #include "level.h"
+#include "tally.h"
 #include "vmap.h"
 
 typedef struct {
@@ -185,6 +186,7 @@ static opd_status loop(opd_ctx *cx, const opd_value *args, opd_value *results) {
   const char *why = why_not(&l);
   if (why) return opd_fail(cx->err, OPD_UNIMPLEMENTED, "no batching rule, and %s", why);
   op->slow_fallbacks++;
+  opd_tally_of(op, OPD_KEY_BatchRule)->fallbacks++;
   opd_value room;
   OPD_TRY(opd_value_new_list(op->schema->nargs + op->schema->nreturns, &room, cx->err));
   l.args = room.list.at;

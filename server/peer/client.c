@@ -14,6 +14,7 @@ static size_t open_count;
 static int64_t last_number;
 
 size_t opd_client_count(void) { return open_count; }
+size_t opd_client_total(void) { return (size_t)last_number; }
 
 opd_client *opd_client_open(opd_wire *wire, opd_process process) {
   opd_client *client = malloc(sizeof *client);

@@ -55,11 +55,15 @@ typedef struct opd_client {
   size_t preparing_replies; /* bytes of tensors being copied for it */
   size_t preparing_invokes;
   uint64_t reads_until; /* see drain.h; by the loop's clock */
+  struct {
+    uint64_t calls, errors, ns; /* its outermost calls that have ended, and their latencies */
+  } counts;
 } opd_client;
 
 extern const opd_stop opd_daemon_stopping;
 
 size_t opd_client_count(void); /* of those that are open */
+size_t opd_client_total(void); /* of all that have ever been */
 
 /* For the transport */
 

@@ -1,5 +1,7 @@
 #include "frame.h"
 
+#include <uv.h>
+
 #include "export.h"
 #include "limit.h"
 
@@ -95,6 +97,13 @@ static opd_status check(opd_frame *frame, opd_error *err) {
   return code == OPD_OK ? OPD_OK : opd_fail(err, code, "%s", frame->stop.why);
 }
 
+static void wait_for_host(const opd_frame *frame) {
+  opd_timing *timing = frame->call->scope.timing;
+  uint64_t since = timing ? uv_hrtime() : 0;
+  opd_task_wait();
+  if (timing) timing->remote_ns += (int64_t)(uv_hrtime() - since);
+}
+
 opd_status opd_frame_invoke(opd_frame *frame, const opd_value *fields, opd_error *err) {
   OPD_TRY(check(frame, err));
   OPD_TRY(opd_alarm_set(opd_limit.kernel_timeout, on_timeout, frame, &frame->timeout, err));
@@ -113,7 +122,7 @@ opd_status opd_frame_invoke(opd_frame *frame, const opd_value *fields, opd_error
   frame->state = OPD_FRAME_SENT;
   OPD_TRY(check(frame, err));
   while (frame->state != OPD_FRAME_ANSWERED || frame->stream.task) {
-    opd_task_wait();
+    wait_for_host(frame);
     OPD_TRY(check(frame, err));
   }
   return OPD_OK;
@@ -151,7 +160,7 @@ void opd_frame_close(opd_frame *frame) {
   opd_map_remove(&host->frames, &frame->by_invoke);
   opd_alarm_drop(&frame->timeout);
   opd_stream_cancel(&frame->stream, frame->stop);
-  while (frame->stream.task) opd_task_wait();
+  while (frame->stream.task) wait_for_host(frame);
   opd_uses_release(&frame->uses);
   opd_arena_free(frame->reply.arena);
   opd_arena_free(frame->arena);

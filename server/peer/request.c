@@ -1,5 +1,7 @@
 #include "request.h"
 
+#include <uv.h>
+
 #include "drain.h"
 #include "export.h"
 #include "frame.h"
@@ -13,6 +15,40 @@ static const opd_stop too_late = {OPD_DEADLINE_EXCEEDED, "the request's timeout_
 static size_t all_pending, all_pending_bytes;
 static size_t running_count; /* streams that have a task */
 
+size_t opd_request_count(void) { return all_pending; }
+
+/* Timing; see Note [Two readings] */
+
+void (*opd_slow_call_hook)(const opd_request *request, opd_status status, const opd_phases *time);
+uint64_t opd_slow_call_ns;
+
+/* For a call that failed before its overload was chosen. Apart, for the size of an error. */
+static __attribute__((noinline)) opd_operator *named_operator(const opd_request *request) {
+  opd_operator *op;
+  opd_error ignored;
+  return opd_registry_find(opd_request_subject(request), &op, &ignored) == OPD_OK ? op : NULL;
+}
+
+static void count_call(opd_request *request, opd_status status) {
+  if (!request->timing.op) request->timing.op = named_operator(request);
+  opd_phases time = opd_tally_call(&request->timing, status);
+  uint64_t ns = opd_phases_total(&time);
+  request->client->counts.calls++;
+  request->client->counts.errors += status != OPD_OK;
+  request->client->counts.ns += ns;
+  if (opd_slow_call_hook && ns >= opd_slow_call_ns) opd_slow_call_hook(request, status, &time);
+}
+
+/* While a host's own request runs, the outermost call is back in the daemon. */
+static void count_request(opd_request *request, opd_status status) {
+  if (!request->parent) {
+    if (request->is_call) count_call(request, status);
+  } else if (request->timing.started) {
+    opd_timing *outermost = request->parent->call->scope.timing;
+    if (outermost) outermost->remote_ns -= (int64_t)(uv_hrtime() - request->timing.started);
+  }
+}
+
 /* Requests */
 
 opd_request *opd_request_new(opd_client *client, const opd_message *message) {
@@ -25,6 +61,7 @@ opd_request *opd_request_new(opd_client *client, const opd_message *message) {
     return NULL;
   }
   *request = (opd_request){.client = client, .message = *message, .uses.paced = true};
+  if (OPD_COUNTING) request->timing.arrived = opd_slice_start();
   if (message->ticket) message->ticket->request = request;
   client->pending++;
   client->pending_bytes += message->size;
@@ -63,6 +100,7 @@ void opd_request_finish(opd_request *request, const opd_value *result, opd_error
   opd_client *client = request->client;
   if (result) err->code = OPD_OK; /* unless the result can't be sent */
   opd_client_answer(client, &request->message, result, err);
+  if (OPD_COUNTING) count_request(request, err ? err->code : OPD_UNAVAILABLE);
   if (result) opd_drain_note(request);
   for (opd_promise *promise = request->promises; promise; promise = promise->next) {
     if (promise->bound && err->code != OPD_OK) opd_handle_unbind(promise->handle);
@@ -115,6 +153,10 @@ static void execute(opd_request *request) {
   if (!request->parent) {
     scope.caller = &request->client->owner.identity;
     scope.user = scope.caller->process.user;
+  }
+  if (OPD_COUNTING && (request->is_call || request->parent)) {
+    request->timing.started = uv_hrtime();
+    if (!request->parent) scope.timing = &request->timing;
   }
   opd_keyset_pin(&request->pinned, scope.include);
   opd_context context = opd_context_make(&scope, &err);

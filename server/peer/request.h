@@ -5,6 +5,7 @@
 
 #include "alarm.h"
 #include "client.h"
+#include "tally.h"
 #include "task.h"
 #include "use.h"
 
@@ -42,6 +43,8 @@ struct opd_request {
   opd_keyset pinned; /* see Note [Own keys] */
   bool writes;       /* it has begun to change a tensor, so its client can no longer withdraw it */
   bool fetches;      /* it is a `get` */
+  bool is_call;      /* it is a `call`, which is counted unless it has a parent */
+  opd_timing timing;
   /* The rest is private. */
   opd_stream *stream;
   TAILQ_ENTRY(opd_request) in_queue;
@@ -50,6 +53,14 @@ struct opd_request {
   opd_stop stop;
   opd_alarm *deadline;
 };
+
+/* If set, it is told of each outermost call that took at least opd_slow_call_ns, once that is
+ * answered. request->timing.tally names its operator and key. It must not give way. */
+extern void (*opd_slow_call_hook)(const opd_request *request, opd_status status,
+                                  const opd_phases *time);
+extern uint64_t opd_slow_call_ns;
+
+size_t opd_request_count(void); /* of those that are pending */
 
 /* Takes over the message. If this fails, the message has been answered. */
 opd_request *opd_request_new(opd_client *client, const opd_message *message);

@@ -2,6 +2,7 @@
 #include "journal.h"
 #include "pace.h"
 #include "steps.h"
+#include "tally.h"
 
 /* A call of which only the first result, a tensor, is read. */
 static bool can_be_stage(const opd_step *step, const size_t *reads) {
@@ -82,6 +83,7 @@ opd_status opd_run_chain(opd_run *run, const opd_step *first, size_t *taken) {
   opd_context context = opd_context_make(&run->scope, run->cx->err);
   opd_tensor *result = NULL;
   opd_status status = first->fuser(&context.cx, stages, count, taken, &result);
+  for (size_t i = 0; i < *taken; i++) opd_tally_run(NULL, first[i].op, OPD_KEY_CPU);
   if (status == OPD_OK && *taken)
     run->registers[first[*taken - 1].code->output] = opd_value_tensor(result);
   else

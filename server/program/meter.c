@@ -5,6 +5,8 @@
 
 static size_t total;
 
+size_t opd_meter_total(void) { return total; }
+
 opd_status opd_meter_add(opd_charge *charge, opd_account *payer, size_t bytes, opd_error *err) {
   opd_account *account = charge->bytes ? charge->account : payer;
   if (bytes > opd_limit.max_program_memory - total) return opd_past_limit(err, max_program_memory);

@@ -16,6 +16,7 @@ typedef struct {
 opd_status opd_meter_add(opd_charge *charge, struct opd_account *payer, size_t bytes,
                          opd_error *err);
 void opd_meter_clear(opd_charge *charge);
+size_t opd_meter_total(void); /* of all charges */
 
 /* Likewise, for the client whose request `cx` serves. */
 static inline opd_status opd_meter_charge(opd_ctx *cx, opd_charge *charge, size_t bytes) {

@@ -324,8 +324,9 @@ def test_reports_say_nothing_of_other_users_processes_or_calls(daemon, owner):
     assert processes_seen_by(guest, owner) == [(0, False)] * 2
     assert owner.ask("stats")["fallbacks"]
     assert not guest.ask("stats")["fallbacks"]
-    with denied("watch"):
-        guest.ask("watch")
+    for method in "watch", "metrics":
+        with denied("watch"):
+            guest.ask(method)
 
 
 # --allow

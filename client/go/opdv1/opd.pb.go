@@ -5105,6 +5105,390 @@ func (x *WatchedTensor) GetDevice() string {
 	return ""
 }
 
+type MetricsRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Stream        int64                  `protobuf:"varint,13,opt,name=stream,proto3" json:"stream,omitempty"`
+	TimeoutMs     *int64                 `protobuf:"varint,14,opt,name=timeout_ms,json=timeoutMs,proto3,oneof" json:"timeout_ms,omitempty"`
+	Parent        int64                  `protobuf:"varint,15,opt,name=parent,proto3" json:"parent,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MetricsRequest) Reset() {
+	*x = MetricsRequest{}
+	mi := &file_opd_proto_msgTypes[66]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MetricsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MetricsRequest) ProtoMessage() {}
+
+func (x *MetricsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_opd_proto_msgTypes[66]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MetricsRequest.ProtoReflect.Descriptor instead.
+func (*MetricsRequest) Descriptor() ([]byte, []int) {
+	return file_opd_proto_rawDescGZIP(), []int{66}
+}
+
+func (x *MetricsRequest) GetStream() int64 {
+	if x != nil {
+		return x.Stream
+	}
+	return 0
+}
+
+func (x *MetricsRequest) GetTimeoutMs() int64 {
+	if x != nil && x.TimeoutMs != nil {
+		return *x.TimeoutMs
+	}
+	return 0
+}
+
+func (x *MetricsRequest) GetParent() int64 {
+	if x != nil {
+		return x.Parent
+	}
+	return 0
+}
+
+// docs/monitoring.md says what each figure means.
+type MetricsResponse struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Version string                 `protobuf:"bytes,1,opt,name=version,proto3" json:"version,omitempty"`
+	// By a monotonic clock, for the rates between two answers.
+	NowNs         int64 `protobuf:"varint,2,opt,name=now_ns,json=nowNs,proto3" json:"now_ns,omitempty"`
+	CpuNs         int64 `protobuf:"varint,3,opt,name=cpu_ns,json=cpuNs,proto3" json:"cpu_ns,omitempty"`
+	Clients       int64 `protobuf:"varint,4,opt,name=clients,proto3" json:"clients,omitempty"`
+	ClientsOpened int64 `protobuf:"varint,5,opt,name=clients_opened,json=clientsOpened,proto3" json:"clients_opened,omitempty"`
+	// Requests that have no answer yet, besides this one.
+	Pending        int64 `protobuf:"varint,6,opt,name=pending,proto3" json:"pending,omitempty"`
+	Frames         int64 `protobuf:"varint,7,opt,name=frames,proto3" json:"frames,omitempty"`
+	Handles        int64 `protobuf:"varint,8,opt,name=handles,proto3" json:"handles,omitempty"`
+	Operators      int64 `protobuf:"varint,9,opt,name=operators,proto3" json:"operators,omitempty"`
+	ResidentBytes  int64 `protobuf:"varint,10,opt,name=resident_bytes,json=residentBytes,proto3" json:"resident_bytes,omitempty"`
+	TensorBytes    int64 `protobuf:"varint,11,opt,name=tensor_bytes,json=tensorBytes,proto3" json:"tensor_bytes,omitempty"`
+	MaxTensorBytes int64 `protobuf:"varint,12,opt,name=max_tensor_bytes,json=maxTensorBytes,proto3" json:"max_tensor_bytes,omitempty"`
+	CachedBytes    int64 `protobuf:"varint,13,opt,name=cached_bytes,json=cachedBytes,proto3" json:"cached_bytes,omitempty"`
+	SnapshotBytes  int64 `protobuf:"varint,14,opt,name=snapshot_bytes,json=snapshotBytes,proto3" json:"snapshot_bytes,omitempty"`
+	SegmentBytes   int64 `protobuf:"varint,15,opt,name=segment_bytes,json=segmentBytes,proto3" json:"segment_bytes,omitempty"`
+	ProgramBytes   int64 `protobuf:"varint,16,opt,name=program_bytes,json=programBytes,proto3" json:"program_bytes,omitempty"`
+	// By the limit's name, as in Info.
+	Refusals map[string]int64 `protobuf:"bytes,17,rep,name=refusals,proto3" json:"refusals,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	// The longest latency in each bucket. One more bucket has the rest.
+	BoundsNs []int64 `protobuf:"varint,18,rep,packed,name=bounds_ns,json=boundsNs,proto3" json:"bounds_ns,omitempty"`
+	// Later answers keep this order, and add to the end.
+	Series        []*Tally `protobuf:"bytes,19,rep,name=series,proto3" json:"series,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MetricsResponse) Reset() {
+	*x = MetricsResponse{}
+	mi := &file_opd_proto_msgTypes[67]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MetricsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MetricsResponse) ProtoMessage() {}
+
+func (x *MetricsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_opd_proto_msgTypes[67]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MetricsResponse.ProtoReflect.Descriptor instead.
+func (*MetricsResponse) Descriptor() ([]byte, []int) {
+	return file_opd_proto_rawDescGZIP(), []int{67}
+}
+
+func (x *MetricsResponse) GetVersion() string {
+	if x != nil {
+		return x.Version
+	}
+	return ""
+}
+
+func (x *MetricsResponse) GetNowNs() int64 {
+	if x != nil {
+		return x.NowNs
+	}
+	return 0
+}
+
+func (x *MetricsResponse) GetCpuNs() int64 {
+	if x != nil {
+		return x.CpuNs
+	}
+	return 0
+}
+
+func (x *MetricsResponse) GetClients() int64 {
+	if x != nil {
+		return x.Clients
+	}
+	return 0
+}
+
+func (x *MetricsResponse) GetClientsOpened() int64 {
+	if x != nil {
+		return x.ClientsOpened
+	}
+	return 0
+}
+
+func (x *MetricsResponse) GetPending() int64 {
+	if x != nil {
+		return x.Pending
+	}
+	return 0
+}
+
+func (x *MetricsResponse) GetFrames() int64 {
+	if x != nil {
+		return x.Frames
+	}
+	return 0
+}
+
+func (x *MetricsResponse) GetHandles() int64 {
+	if x != nil {
+		return x.Handles
+	}
+	return 0
+}
+
+func (x *MetricsResponse) GetOperators() int64 {
+	if x != nil {
+		return x.Operators
+	}
+	return 0
+}
+
+func (x *MetricsResponse) GetResidentBytes() int64 {
+	if x != nil {
+		return x.ResidentBytes
+	}
+	return 0
+}
+
+func (x *MetricsResponse) GetTensorBytes() int64 {
+	if x != nil {
+		return x.TensorBytes
+	}
+	return 0
+}
+
+func (x *MetricsResponse) GetMaxTensorBytes() int64 {
+	if x != nil {
+		return x.MaxTensorBytes
+	}
+	return 0
+}
+
+func (x *MetricsResponse) GetCachedBytes() int64 {
+	if x != nil {
+		return x.CachedBytes
+	}
+	return 0
+}
+
+func (x *MetricsResponse) GetSnapshotBytes() int64 {
+	if x != nil {
+		return x.SnapshotBytes
+	}
+	return 0
+}
+
+func (x *MetricsResponse) GetSegmentBytes() int64 {
+	if x != nil {
+		return x.SegmentBytes
+	}
+	return 0
+}
+
+func (x *MetricsResponse) GetProgramBytes() int64 {
+	if x != nil {
+		return x.ProgramBytes
+	}
+	return 0
+}
+
+func (x *MetricsResponse) GetRefusals() map[string]int64 {
+	if x != nil {
+		return x.Refusals
+	}
+	return nil
+}
+
+func (x *MetricsResponse) GetBoundsNs() []int64 {
+	if x != nil {
+		return x.BoundsNs
+	}
+	return nil
+}
+
+func (x *MetricsResponse) GetSeries() []*Tally {
+	if x != nil {
+		return x.Series
+	}
+	return nil
+}
+
+// The counters of one operator at one key. None ever goes down.
+type Tally struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Op    string                 `protobuf:"bytes,1,opt,name=op,proto3" json:"op,omitempty"`
+	Key   string                 `protobuf:"bytes,2,opt,name=key,proto3" json:"key,omitempty"`
+	// The outermost calls that began at this key and have ended, and those of them that failed.
+	Calls  int64 `protobuf:"varint,3,opt,name=calls,proto3" json:"calls,omitempty"`
+	Errors int64 `protobuf:"varint,4,opt,name=errors,proto3" json:"errors,omitempty"`
+	// The errors, by the name of their code.
+	Codes map[string]int64 `protobuf:"bytes,5,rep,name=codes,proto3" json:"codes,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	// These three add up to the latencies of the calls.
+	QueueNs  int64 `protobuf:"varint,6,opt,name=queue_ns,json=queueNs,proto3" json:"queue_ns,omitempty"`
+	KernelNs int64 `protobuf:"varint,7,opt,name=kernel_ns,json=kernelNs,proto3" json:"kernel_ns,omitempty"`
+	RemoteNs int64 `protobuf:"varint,8,opt,name=remote_ns,json=remoteNs,proto3" json:"remote_ns,omitempty"`
+	// The calls in each bucket alone, up to the last that has any.
+	Buckets []int64 `protobuf:"varint,9,rep,packed,name=buckets,proto3" json:"buckets,omitempty"`
+	// How often its kernel ran, for nested calls too.
+	Runs          int64 `protobuf:"varint,10,opt,name=runs,proto3" json:"runs,omitempty"`
+	Fallbacks     int64 `protobuf:"varint,11,opt,name=fallbacks,proto3" json:"fallbacks,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Tally) Reset() {
+	*x = Tally{}
+	mi := &file_opd_proto_msgTypes[68]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Tally) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Tally) ProtoMessage() {}
+
+func (x *Tally) ProtoReflect() protoreflect.Message {
+	mi := &file_opd_proto_msgTypes[68]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Tally.ProtoReflect.Descriptor instead.
+func (*Tally) Descriptor() ([]byte, []int) {
+	return file_opd_proto_rawDescGZIP(), []int{68}
+}
+
+func (x *Tally) GetOp() string {
+	if x != nil {
+		return x.Op
+	}
+	return ""
+}
+
+func (x *Tally) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *Tally) GetCalls() int64 {
+	if x != nil {
+		return x.Calls
+	}
+	return 0
+}
+
+func (x *Tally) GetErrors() int64 {
+	if x != nil {
+		return x.Errors
+	}
+	return 0
+}
+
+func (x *Tally) GetCodes() map[string]int64 {
+	if x != nil {
+		return x.Codes
+	}
+	return nil
+}
+
+func (x *Tally) GetQueueNs() int64 {
+	if x != nil {
+		return x.QueueNs
+	}
+	return 0
+}
+
+func (x *Tally) GetKernelNs() int64 {
+	if x != nil {
+		return x.KernelNs
+	}
+	return 0
+}
+
+func (x *Tally) GetRemoteNs() int64 {
+	if x != nil {
+		return x.RemoteNs
+	}
+	return 0
+}
+
+func (x *Tally) GetBuckets() []int64 {
+	if x != nil {
+		return x.Buckets
+	}
+	return nil
+}
+
+func (x *Tally) GetRuns() int64 {
+	if x != nil {
+		return x.Runs
+	}
+	return 0
+}
+
+func (x *Tally) GetFallbacks() int64 {
+	if x != nil {
+		return x.Fallbacks
+	}
+	return 0
+}
+
 type SessionRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Any number, which comes back with the answer. For a `reply`, that of the invoke.
@@ -5150,6 +5534,7 @@ type SessionRequest struct {
 	//	*SessionRequest_CreateTrace
 	//	*SessionRequest_EndTrace
 	//	*SessionRequest_Authenticate
+	//	*SessionRequest_Metrics
 	Body          isSessionRequest_Body `protobuf_oneof:"body"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -5157,7 +5542,7 @@ type SessionRequest struct {
 
 func (x *SessionRequest) Reset() {
 	*x = SessionRequest{}
-	mi := &file_opd_proto_msgTypes[66]
+	mi := &file_opd_proto_msgTypes[69]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5169,7 +5554,7 @@ func (x *SessionRequest) String() string {
 func (*SessionRequest) ProtoMessage() {}
 
 func (x *SessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[66]
+	mi := &file_opd_proto_msgTypes[69]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5182,7 +5567,7 @@ func (x *SessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SessionRequest.ProtoReflect.Descriptor instead.
 func (*SessionRequest) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{66}
+	return file_opd_proto_rawDescGZIP(), []int{69}
 }
 
 func (x *SessionRequest) GetId() int64 {
@@ -5539,6 +5924,15 @@ func (x *SessionRequest) GetAuthenticate() *AuthenticateRequest {
 	return nil
 }
 
+func (x *SessionRequest) GetMetrics() *MetricsRequest {
+	if x != nil {
+		if x, ok := x.Body.(*SessionRequest_Metrics); ok {
+			return x.Metrics
+		}
+	}
+	return nil
+}
+
 type isSessionRequest_Body interface {
 	isSessionRequest_Body()
 }
@@ -5691,6 +6085,10 @@ type SessionRequest_Authenticate struct {
 	Authenticate *AuthenticateRequest `protobuf:"bytes,45,opt,name=authenticate,proto3,oneof"`
 }
 
+type SessionRequest_Metrics struct {
+	Metrics *MetricsRequest `protobuf:"bytes,50,opt,name=metrics,proto3,oneof"`
+}
+
 func (*SessionRequest_Reply) isSessionRequest_Body() {}
 
 func (*SessionRequest_Call) isSessionRequest_Body() {}
@@ -5765,6 +6163,8 @@ func (*SessionRequest_EndTrace) isSessionRequest_Body() {}
 
 func (*SessionRequest_Authenticate) isSessionRequest_Body() {}
 
+func (*SessionRequest_Metrics) isSessionRequest_Body() {}
+
 // Answers may come in any order. One that succeeds has the field that its request had.
 type SessionResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -5811,6 +6211,7 @@ type SessionResponse struct {
 	//	*SessionResponse_CreateTrace
 	//	*SessionResponse_EndTrace
 	//	*SessionResponse_Authenticate
+	//	*SessionResponse_Metrics
 	Body          isSessionResponse_Body `protobuf_oneof:"body"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -5818,7 +6219,7 @@ type SessionResponse struct {
 
 func (x *SessionResponse) Reset() {
 	*x = SessionResponse{}
-	mi := &file_opd_proto_msgTypes[67]
+	mi := &file_opd_proto_msgTypes[70]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5830,7 +6231,7 @@ func (x *SessionResponse) String() string {
 func (*SessionResponse) ProtoMessage() {}
 
 func (x *SessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[67]
+	mi := &file_opd_proto_msgTypes[70]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5843,7 +6244,7 @@ func (x *SessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SessionResponse.ProtoReflect.Descriptor instead.
 func (*SessionResponse) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{67}
+	return file_opd_proto_rawDescGZIP(), []int{70}
 }
 
 func (x *SessionResponse) GetId() int64 {
@@ -6211,6 +6612,15 @@ func (x *SessionResponse) GetAuthenticate() *Done {
 	return nil
 }
 
+func (x *SessionResponse) GetMetrics() *MetricsResponse {
+	if x != nil {
+		if x, ok := x.Body.(*SessionResponse_Metrics); ok {
+			return x.Metrics
+		}
+	}
+	return nil
+}
+
 type isSessionResponse_Body interface {
 	isSessionResponse_Body()
 }
@@ -6373,6 +6783,10 @@ type SessionResponse_Authenticate struct {
 	Authenticate *Done `protobuf:"bytes,45,opt,name=authenticate,proto3,oneof"`
 }
 
+type SessionResponse_Metrics struct {
+	Metrics *MetricsResponse `protobuf:"bytes,50,opt,name=metrics,proto3,oneof"`
+}
+
 func (*SessionResponse_Welcome) isSessionResponse_Body() {}
 
 func (*SessionResponse_Invoke) isSessionResponse_Body() {}
@@ -6451,6 +6865,8 @@ func (*SessionResponse_EndTrace) isSessionResponse_Body() {}
 
 func (*SessionResponse_Authenticate) isSessionResponse_Body() {}
 
+func (*SessionResponse_Metrics) isSessionResponse_Body() {}
+
 type Welcome struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The secret to send as `opd-session`. Once the session has ended it gets UNAVAILABLE.
@@ -6464,7 +6880,7 @@ type Welcome struct {
 
 func (x *Welcome) Reset() {
 	*x = Welcome{}
-	mi := &file_opd_proto_msgTypes[68]
+	mi := &file_opd_proto_msgTypes[71]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6476,7 +6892,7 @@ func (x *Welcome) String() string {
 func (*Welcome) ProtoMessage() {}
 
 func (x *Welcome) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[68]
+	mi := &file_opd_proto_msgTypes[71]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6489,7 +6905,7 @@ func (x *Welcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Welcome.ProtoReflect.Descriptor instead.
 func (*Welcome) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{68}
+	return file_opd_proto_rawDescGZIP(), []int{71}
 }
 
 func (x *Welcome) GetToken() string {
@@ -6524,7 +6940,7 @@ type Error struct {
 
 func (x *Error) Reset() {
 	*x = Error{}
-	mi := &file_opd_proto_msgTypes[69]
+	mi := &file_opd_proto_msgTypes[72]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6536,7 +6952,7 @@ func (x *Error) String() string {
 func (*Error) ProtoMessage() {}
 
 func (x *Error) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[69]
+	mi := &file_opd_proto_msgTypes[72]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6549,7 +6965,7 @@ func (x *Error) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Error.ProtoReflect.Descriptor instead.
 func (*Error) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{69}
+	return file_opd_proto_rawDescGZIP(), []int{72}
 }
 
 func (x *Error) GetCode() int32 {
@@ -6587,7 +7003,7 @@ type Invoke struct {
 
 func (x *Invoke) Reset() {
 	*x = Invoke{}
-	mi := &file_opd_proto_msgTypes[70]
+	mi := &file_opd_proto_msgTypes[73]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6599,7 +7015,7 @@ func (x *Invoke) String() string {
 func (*Invoke) ProtoMessage() {}
 
 func (x *Invoke) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[70]
+	mi := &file_opd_proto_msgTypes[73]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6612,7 +7028,7 @@ func (x *Invoke) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Invoke.ProtoReflect.Descriptor instead.
 func (*Invoke) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{70}
+	return file_opd_proto_rawDescGZIP(), []int{73}
 }
 
 func (x *Invoke) GetFrame() int64 {
@@ -6678,7 +7094,7 @@ type Reply struct {
 
 func (x *Reply) Reset() {
 	*x = Reply{}
-	mi := &file_opd_proto_msgTypes[71]
+	mi := &file_opd_proto_msgTypes[74]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6690,7 +7106,7 @@ func (x *Reply) String() string {
 func (*Reply) ProtoMessage() {}
 
 func (x *Reply) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[71]
+	mi := &file_opd_proto_msgTypes[74]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6703,7 +7119,7 @@ func (x *Reply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reply.ProtoReflect.Descriptor instead.
 func (*Reply) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{71}
+	return file_opd_proto_rawDescGZIP(), []int{74}
 }
 
 func (x *Reply) GetOutcome() isReply_Outcome {
@@ -7279,7 +7695,54 @@ const file_opd_proto_rawDesc = "" +
 	"\rWatchedTensor\x12\x14\n" +
 	"\x05dtype\x18\x01 \x01(\tR\x05dtype\x12\x14\n" +
 	"\x05shape\x18\x02 \x03(\x03R\x05shape\x12\x16\n" +
-	"\x06device\x18\x03 \x01(\tR\x06device\"\xb5\x0f\n" +
+	"\x06device\x18\x03 \x01(\tR\x06device\"s\n" +
+	"\x0eMetricsRequest\x12\x16\n" +
+	"\x06stream\x18\r \x01(\x03R\x06stream\x12\"\n" +
+	"\n" +
+	"timeout_ms\x18\x0e \x01(\x03H\x00R\ttimeoutMs\x88\x01\x01\x12\x16\n" +
+	"\x06parent\x18\x0f \x01(\x03R\x06parentB\r\n" +
+	"\v_timeout_ms\"\xd0\x05\n" +
+	"\x0fMetricsResponse\x12\x18\n" +
+	"\aversion\x18\x01 \x01(\tR\aversion\x12\x15\n" +
+	"\x06now_ns\x18\x02 \x01(\x03R\x05nowNs\x12\x15\n" +
+	"\x06cpu_ns\x18\x03 \x01(\x03R\x05cpuNs\x12\x18\n" +
+	"\aclients\x18\x04 \x01(\x03R\aclients\x12%\n" +
+	"\x0eclients_opened\x18\x05 \x01(\x03R\rclientsOpened\x12\x18\n" +
+	"\apending\x18\x06 \x01(\x03R\apending\x12\x16\n" +
+	"\x06frames\x18\a \x01(\x03R\x06frames\x12\x18\n" +
+	"\ahandles\x18\b \x01(\x03R\ahandles\x12\x1c\n" +
+	"\toperators\x18\t \x01(\x03R\toperators\x12%\n" +
+	"\x0eresident_bytes\x18\n" +
+	" \x01(\x03R\rresidentBytes\x12!\n" +
+	"\ftensor_bytes\x18\v \x01(\x03R\vtensorBytes\x12(\n" +
+	"\x10max_tensor_bytes\x18\f \x01(\x03R\x0emaxTensorBytes\x12!\n" +
+	"\fcached_bytes\x18\r \x01(\x03R\vcachedBytes\x12%\n" +
+	"\x0esnapshot_bytes\x18\x0e \x01(\x03R\rsnapshotBytes\x12#\n" +
+	"\rsegment_bytes\x18\x0f \x01(\x03R\fsegmentBytes\x12#\n" +
+	"\rprogram_bytes\x18\x10 \x01(\x03R\fprogramBytes\x12A\n" +
+	"\brefusals\x18\x11 \x03(\v2%.opd.v1.MetricsResponse.RefusalsEntryR\brefusals\x12\x1b\n" +
+	"\tbounds_ns\x18\x12 \x03(\x03R\bboundsNs\x12%\n" +
+	"\x06series\x18\x13 \x03(\v2\r.opd.v1.TallyR\x06series\x1a;\n" +
+	"\rRefusalsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"\xe2\x02\n" +
+	"\x05Tally\x12\x0e\n" +
+	"\x02op\x18\x01 \x01(\tR\x02op\x12\x10\n" +
+	"\x03key\x18\x02 \x01(\tR\x03key\x12\x14\n" +
+	"\x05calls\x18\x03 \x01(\x03R\x05calls\x12\x16\n" +
+	"\x06errors\x18\x04 \x01(\x03R\x06errors\x12.\n" +
+	"\x05codes\x18\x05 \x03(\v2\x18.opd.v1.Tally.CodesEntryR\x05codes\x12\x19\n" +
+	"\bqueue_ns\x18\x06 \x01(\x03R\aqueueNs\x12\x1b\n" +
+	"\tkernel_ns\x18\a \x01(\x03R\bkernelNs\x12\x1b\n" +
+	"\tremote_ns\x18\b \x01(\x03R\bremoteNs\x12\x18\n" +
+	"\abuckets\x18\t \x03(\x03R\abuckets\x12\x12\n" +
+	"\x04runs\x18\n" +
+	" \x01(\x03R\x04runs\x12\x1c\n" +
+	"\tfallbacks\x18\v \x01(\x03R\tfallbacks\x1a8\n" +
+	"\n" +
+	"CodesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"\xe9\x0f\n" +
 	"\x0eSessionRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x03R\x02id\x12\x16\n" +
 	"\x06notify\x18\x02 \x01(\bR\x06notify\x12%\n" +
@@ -7327,8 +7790,9 @@ const file_opd_proto_rawDesc = "" +
 	"\vdisassemble\x18* \x01(\v2\x1a.opd.v1.DisassembleRequestH\x00R\vdisassemble\x12?\n" +
 	"\fcreate_trace\x18+ \x01(\v2\x1a.opd.v1.CreateTraceRequestH\x00R\vcreateTrace\x126\n" +
 	"\tend_trace\x18, \x01(\v2\x17.opd.v1.EndTraceRequestH\x00R\bendTrace\x12A\n" +
-	"\fauthenticate\x18- \x01(\v2\x1b.opd.v1.AuthenticateRequestH\x00R\fauthenticateB\x06\n" +
-	"\x04body\"\xd7\x0e\n" +
+	"\fauthenticate\x18- \x01(\v2\x1b.opd.v1.AuthenticateRequestH\x00R\fauthenticate\x122\n" +
+	"\ametrics\x182 \x01(\v2\x16.opd.v1.MetricsRequestH\x00R\ametricsB\x06\n" +
+	"\x04body\"\x8c\x0f\n" +
 	"\x0fSessionResponse\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x03R\x02id\x12+\n" +
 	"\awelcome\x18\x02 \x01(\v2\x0f.opd.v1.WelcomeH\x00R\awelcome\x12(\n" +
@@ -7377,7 +7841,8 @@ const file_opd_proto_rawDesc = "" +
 	"\vdisassemble\x18* \x01(\v2\x1b.opd.v1.DisassembleResponseH\x00R\vdisassemble\x129\n" +
 	"\fcreate_trace\x18+ \x01(\v2\x14.opd.v1.RegistrationH\x00R\vcreateTrace\x12-\n" +
 	"\tend_trace\x18, \x01(\v2\x0e.opd.v1.TracedH\x00R\bendTrace\x122\n" +
-	"\fauthenticate\x18- \x01(\v2\f.opd.v1.DoneH\x00R\fauthenticateB\x06\n" +
+	"\fauthenticate\x18- \x01(\v2\f.opd.v1.DoneH\x00R\fauthenticate\x123\n" +
+	"\ametrics\x182 \x01(\v2\x17.opd.v1.MetricsResponseH\x00R\ametricsB\x06\n" +
 	"\x04body\"U\n" +
 	"\aWelcome\x12\x14\n" +
 	"\x05token\x18\x01 \x01(\tR\x05token\x12\x18\n" +
@@ -7400,7 +7865,7 @@ const file_opd_proto_rawDesc = "" +
 	"redispatch\x18\x02 \x01(\bH\x00R\n" +
 	"redispatch\x12%\n" +
 	"\x05error\x18\x03 \x01(\v2\r.opd.v1.ErrorH\x00R\x05errorB\t\n" +
-	"\aoutcome2\xf1\x0f\n" +
+	"\aoutcome2\xad\x10\n" +
 	"\n" +
 	"Dispatcher\x12>\n" +
 	"\aSession\x12\x16.opd.v1.SessionRequest\x1a\x17.opd.v1.SessionResponse(\x010\x01\x121\n" +
@@ -7442,7 +7907,8 @@ const file_opd_proto_rawDesc = "" +
 	"\x06Layers\x12\x15.opd.v1.LayersRequest\x1a\x16.opd.v1.LayersResponse\x126\n" +
 	"\aExplain\x12\x16.opd.v1.ExplainRequest\x1a\x13.opd.v1.Explanation\x123\n" +
 	"\x05Watch\x12\x14.opd.v1.WatchRequest\x1a\x14.opd.v1.Registration\x12;\n" +
-	"\tReadWatch\x12\x18.opd.v1.ReadWatchRequest\x1a\x14.opd.v1.WatchedCallsb\x06proto3"
+	"\tReadWatch\x12\x18.opd.v1.ReadWatchRequest\x1a\x14.opd.v1.WatchedCalls\x12:\n" +
+	"\aMetrics\x12\x16.opd.v1.MetricsRequest\x1a\x17.opd.v1.MetricsResponseb\x06proto3"
 
 var (
 	file_opd_proto_rawDescOnce sync.Once
@@ -7456,7 +7922,7 @@ func file_opd_proto_rawDescGZIP() []byte {
 	return file_opd_proto_rawDescData
 }
 
-var file_opd_proto_msgTypes = make([]protoimpl.MessageInfo, 78)
+var file_opd_proto_msgTypes = make([]protoimpl.MessageInfo, 83)
 var file_opd_proto_goTypes = []any{
 	(*Value)(nil),               // 0: opd.v1.Value
 	(*ValueList)(nil),           // 1: opd.v1.ValueList
@@ -7524,30 +7990,35 @@ var file_opd_proto_goTypes = []any{
 	(*WatchedCalls)(nil),        // 63: opd.v1.WatchedCalls
 	(*WatchedCall)(nil),         // 64: opd.v1.WatchedCall
 	(*WatchedTensor)(nil),       // 65: opd.v1.WatchedTensor
-	(*SessionRequest)(nil),      // 66: opd.v1.SessionRequest
-	(*SessionResponse)(nil),     // 67: opd.v1.SessionResponse
-	(*Welcome)(nil),             // 68: opd.v1.Welcome
-	(*Error)(nil),               // 69: opd.v1.Error
-	(*Invoke)(nil),              // 70: opd.v1.Invoke
-	(*Reply)(nil),               // 71: opd.v1.Reply
-	nil,                         // 72: opd.v1.CallRequest.KwargsEntry
-	nil,                         // 73: opd.v1.RedispatchRequest.KwargsEntry
-	nil,                         // 74: opd.v1.LoadRequest.TensorsEntry
-	nil,                         // 75: opd.v1.InfoResponse.LimitsEntry
-	nil,                         // 76: opd.v1.TableResponse.SlotsEntry
-	nil,                         // 77: opd.v1.ExplainRequest.KwargsEntry
-	(*structpb.Value)(nil),      // 78: google.protobuf.Value
+	(*MetricsRequest)(nil),      // 66: opd.v1.MetricsRequest
+	(*MetricsResponse)(nil),     // 67: opd.v1.MetricsResponse
+	(*Tally)(nil),               // 68: opd.v1.Tally
+	(*SessionRequest)(nil),      // 69: opd.v1.SessionRequest
+	(*SessionResponse)(nil),     // 70: opd.v1.SessionResponse
+	(*Welcome)(nil),             // 71: opd.v1.Welcome
+	(*Error)(nil),               // 72: opd.v1.Error
+	(*Invoke)(nil),              // 73: opd.v1.Invoke
+	(*Reply)(nil),               // 74: opd.v1.Reply
+	nil,                         // 75: opd.v1.CallRequest.KwargsEntry
+	nil,                         // 76: opd.v1.RedispatchRequest.KwargsEntry
+	nil,                         // 77: opd.v1.LoadRequest.TensorsEntry
+	nil,                         // 78: opd.v1.InfoResponse.LimitsEntry
+	nil,                         // 79: opd.v1.TableResponse.SlotsEntry
+	nil,                         // 80: opd.v1.ExplainRequest.KwargsEntry
+	nil,                         // 81: opd.v1.MetricsResponse.RefusalsEntry
+	nil,                         // 82: opd.v1.Tally.CodesEntry
+	(*structpb.Value)(nil),      // 83: google.protobuf.Value
 }
 var file_opd_proto_depIdxs = []int32{
 	1,   // 0: opd.v1.Value.list:type_name -> opd.v1.ValueList
 	2,   // 1: opd.v1.Value.tensor:type_name -> opd.v1.Tensor
 	0,   // 2: opd.v1.ValueList.values:type_name -> opd.v1.Value
-	78,  // 3: opd.v1.Tensor.values:type_name -> google.protobuf.Value
+	83,  // 3: opd.v1.Tensor.values:type_name -> google.protobuf.Value
 	0,   // 4: opd.v1.CallRequest.args:type_name -> opd.v1.Value
-	72,  // 5: opd.v1.CallRequest.kwargs:type_name -> opd.v1.CallRequest.KwargsEntry
+	75,  // 5: opd.v1.CallRequest.kwargs:type_name -> opd.v1.CallRequest.KwargsEntry
 	4,   // 6: opd.v1.CallRequest.keep:type_name -> opd.v1.Keep
 	1,   // 7: opd.v1.RedispatchRequest.args:type_name -> opd.v1.ValueList
-	73,  // 8: opd.v1.RedispatchRequest.kwargs:type_name -> opd.v1.RedispatchRequest.KwargsEntry
+	76,  // 8: opd.v1.RedispatchRequest.kwargs:type_name -> opd.v1.RedispatchRequest.KwargsEntry
 	4,   // 9: opd.v1.RedispatchRequest.keep:type_name -> opd.v1.Keep
 	7,   // 10: opd.v1.RedispatchRequest.keys:type_name -> opd.v1.KeyList
 	0,   // 11: opd.v1.CallResponse.results:type_name -> opd.v1.Value
@@ -7555,186 +8026,193 @@ var file_opd_proto_depIdxs = []int32{
 	2,   // 13: opd.v1.GetRequest.into:type_name -> opd.v1.Tensor
 	2,   // 14: opd.v1.WriteRequest.from:type_name -> opd.v1.Tensor
 	2,   // 15: opd.v1.LoadRequest.weights:type_name -> opd.v1.Tensor
-	74,  // 16: opd.v1.LoadRequest.tensors:type_name -> opd.v1.LoadRequest.TensorsEntry
+	77,  // 16: opd.v1.LoadRequest.tensors:type_name -> opd.v1.LoadRequest.TensorsEntry
 	30,  // 17: opd.v1.ProgramsResponse.programs:type_name -> opd.v1.ProgramSummary
 	0,   // 18: opd.v1.CreateTraceRequest.inputs:type_name -> opd.v1.Value
 	0,   // 19: opd.v1.EndTraceRequest.results:type_name -> opd.v1.Value
-	75,  // 20: opd.v1.InfoResponse.limits:type_name -> opd.v1.InfoResponse.LimitsEntry
+	78,  // 20: opd.v1.InfoResponse.limits:type_name -> opd.v1.InfoResponse.LimitsEntry
 	46,  // 21: opd.v1.StatsResponse.fallbacks:type_name -> opd.v1.FallbackCount
-	76,  // 22: opd.v1.TableResponse.slots:type_name -> opd.v1.TableResponse.SlotsEntry
+	79,  // 22: opd.v1.TableResponse.slots:type_name -> opd.v1.TableResponse.SlotsEntry
 	56,  // 23: opd.v1.LayersResponse.layers:type_name -> opd.v1.Layer
 	57,  // 24: opd.v1.Layer.owner:type_name -> opd.v1.Identity
 	0,   // 25: opd.v1.ExplainRequest.args:type_name -> opd.v1.Value
-	77,  // 26: opd.v1.ExplainRequest.kwargs:type_name -> opd.v1.ExplainRequest.KwargsEntry
+	80,  // 26: opd.v1.ExplainRequest.kwargs:type_name -> opd.v1.ExplainRequest.KwargsEntry
 	60,  // 27: opd.v1.Explanation.masked:type_name -> opd.v1.Step
 	60,  // 28: opd.v1.Explanation.kernels:type_name -> opd.v1.Step
 	57,  // 29: opd.v1.Step.owner:type_name -> opd.v1.Identity
 	64,  // 30: opd.v1.WatchedCalls.calls:type_name -> opd.v1.WatchedCall
 	65,  // 31: opd.v1.WatchedCall.tensors:type_name -> opd.v1.WatchedTensor
 	57,  // 32: opd.v1.WatchedCall.caller:type_name -> opd.v1.Identity
-	71,  // 33: opd.v1.SessionRequest.reply:type_name -> opd.v1.Reply
-	3,   // 34: opd.v1.SessionRequest.call:type_name -> opd.v1.CallRequest
-	5,   // 35: opd.v1.SessionRequest.redispatch:type_name -> opd.v1.RedispatchRequest
-	9,   // 36: opd.v1.SessionRequest.put:type_name -> opd.v1.PutRequest
-	10,  // 37: opd.v1.SessionRequest.allocate:type_name -> opd.v1.AllocateRequest
-	11,  // 38: opd.v1.SessionRequest.get:type_name -> opd.v1.GetRequest
-	12,  // 39: opd.v1.SessionRequest.write:type_name -> opd.v1.WriteRequest
-	13,  // 40: opd.v1.SessionRequest.free:type_name -> opd.v1.FreeRequest
-	17,  // 41: opd.v1.SessionRequest.define:type_name -> opd.v1.DefineRequest
-	18,  // 42: opd.v1.SessionRequest.register:type_name -> opd.v1.RegisterRequest
-	19,  // 43: opd.v1.SessionRequest.unregister:type_name -> opd.v1.UnregisterRequest
-	42,  // 44: opd.v1.SessionRequest.info:type_name -> opd.v1.InfoRequest
-	44,  // 45: opd.v1.SessionRequest.stats:type_name -> opd.v1.StatsRequest
-	47,  // 46: opd.v1.SessionRequest.ops:type_name -> opd.v1.OpsRequest
-	49,  // 47: opd.v1.SessionRequest.schema:type_name -> opd.v1.SchemaRequest
-	51,  // 48: opd.v1.SessionRequest.table:type_name -> opd.v1.TableRequest
-	6,   // 49: opd.v1.SessionRequest.cancel:type_name -> opd.v1.CancelRequest
-	14,  // 50: opd.v1.SessionRequest.attach:type_name -> opd.v1.AttachRequest
-	15,  // 51: opd.v1.SessionRequest.detach:type_name -> opd.v1.DetachRequest
-	38,  // 52: opd.v1.SessionRequest.seed:type_name -> opd.v1.SeedRequest
-	39,  // 53: opd.v1.SessionRequest.reserve:type_name -> opd.v1.ReserveRequest
-	21,  // 54: opd.v1.SessionRequest.create_key:type_name -> opd.v1.CreateKeyRequest
-	22,  // 55: opd.v1.SessionRequest.name_backend:type_name -> opd.v1.NameBackendRequest
-	23,  // 56: opd.v1.SessionRequest.create_mode:type_name -> opd.v1.CreateModeRequest
-	24,  // 57: opd.v1.SessionRequest.create_level:type_name -> opd.v1.CreateLevelRequest
-	54,  // 58: opd.v1.SessionRequest.layers:type_name -> opd.v1.LayersRequest
-	58,  // 59: opd.v1.SessionRequest.explain:type_name -> opd.v1.ExplainRequest
-	61,  // 60: opd.v1.SessionRequest.watch:type_name -> opd.v1.WatchRequest
-	62,  // 61: opd.v1.SessionRequest.read_watch:type_name -> opd.v1.ReadWatchRequest
-	25,  // 62: opd.v1.SessionRequest.load:type_name -> opd.v1.LoadRequest
-	27,  // 63: opd.v1.SessionRequest.unload:type_name -> opd.v1.UnloadRequest
-	28,  // 64: opd.v1.SessionRequest.programs:type_name -> opd.v1.ProgramsRequest
-	31,  // 65: opd.v1.SessionRequest.assemble:type_name -> opd.v1.AssembleRequest
-	33,  // 66: opd.v1.SessionRequest.disassemble:type_name -> opd.v1.DisassembleRequest
-	35,  // 67: opd.v1.SessionRequest.create_trace:type_name -> opd.v1.CreateTraceRequest
-	36,  // 68: opd.v1.SessionRequest.end_trace:type_name -> opd.v1.EndTraceRequest
-	41,  // 69: opd.v1.SessionRequest.authenticate:type_name -> opd.v1.AuthenticateRequest
-	68,  // 70: opd.v1.SessionResponse.welcome:type_name -> opd.v1.Welcome
-	70,  // 71: opd.v1.SessionResponse.invoke:type_name -> opd.v1.Invoke
-	69,  // 72: opd.v1.SessionResponse.error:type_name -> opd.v1.Error
-	8,   // 73: opd.v1.SessionResponse.call:type_name -> opd.v1.CallResponse
-	8,   // 74: opd.v1.SessionResponse.redispatch:type_name -> opd.v1.CallResponse
-	2,   // 75: opd.v1.SessionResponse.put:type_name -> opd.v1.Tensor
-	2,   // 76: opd.v1.SessionResponse.allocate:type_name -> opd.v1.Tensor
-	2,   // 77: opd.v1.SessionResponse.get:type_name -> opd.v1.Tensor
-	16,  // 78: opd.v1.SessionResponse.write:type_name -> opd.v1.Done
-	16,  // 79: opd.v1.SessionResponse.free:type_name -> opd.v1.Done
-	20,  // 80: opd.v1.SessionResponse.define:type_name -> opd.v1.Registration
-	20,  // 81: opd.v1.SessionResponse.register:type_name -> opd.v1.Registration
-	16,  // 82: opd.v1.SessionResponse.unregister:type_name -> opd.v1.Done
-	43,  // 83: opd.v1.SessionResponse.info:type_name -> opd.v1.InfoResponse
-	45,  // 84: opd.v1.SessionResponse.stats:type_name -> opd.v1.StatsResponse
-	48,  // 85: opd.v1.SessionResponse.ops:type_name -> opd.v1.OpsResponse
-	50,  // 86: opd.v1.SessionResponse.schema:type_name -> opd.v1.SchemaResponse
-	52,  // 87: opd.v1.SessionResponse.table:type_name -> opd.v1.TableResponse
-	16,  // 88: opd.v1.SessionResponse.cancel:type_name -> opd.v1.Done
-	16,  // 89: opd.v1.SessionResponse.attach:type_name -> opd.v1.Done
-	16,  // 90: opd.v1.SessionResponse.detach:type_name -> opd.v1.Done
-	16,  // 91: opd.v1.SessionResponse.seed:type_name -> opd.v1.Done
-	40,  // 92: opd.v1.SessionResponse.reserve:type_name -> opd.v1.Series
-	20,  // 93: opd.v1.SessionResponse.create_key:type_name -> opd.v1.Registration
-	20,  // 94: opd.v1.SessionResponse.name_backend:type_name -> opd.v1.Registration
-	20,  // 95: opd.v1.SessionResponse.create_mode:type_name -> opd.v1.Registration
-	20,  // 96: opd.v1.SessionResponse.create_level:type_name -> opd.v1.Registration
-	55,  // 97: opd.v1.SessionResponse.layers:type_name -> opd.v1.LayersResponse
-	59,  // 98: opd.v1.SessionResponse.explain:type_name -> opd.v1.Explanation
-	20,  // 99: opd.v1.SessionResponse.watch:type_name -> opd.v1.Registration
-	63,  // 100: opd.v1.SessionResponse.read_watch:type_name -> opd.v1.WatchedCalls
-	26,  // 101: opd.v1.SessionResponse.load:type_name -> opd.v1.Loaded
-	16,  // 102: opd.v1.SessionResponse.unload:type_name -> opd.v1.Done
-	29,  // 103: opd.v1.SessionResponse.programs:type_name -> opd.v1.ProgramsResponse
-	32,  // 104: opd.v1.SessionResponse.assemble:type_name -> opd.v1.AssembleResponse
-	34,  // 105: opd.v1.SessionResponse.disassemble:type_name -> opd.v1.DisassembleResponse
-	20,  // 106: opd.v1.SessionResponse.create_trace:type_name -> opd.v1.Registration
-	37,  // 107: opd.v1.SessionResponse.end_trace:type_name -> opd.v1.Traced
-	16,  // 108: opd.v1.SessionResponse.authenticate:type_name -> opd.v1.Done
-	0,   // 109: opd.v1.Invoke.args:type_name -> opd.v1.Value
-	1,   // 110: opd.v1.Reply.results:type_name -> opd.v1.ValueList
-	69,  // 111: opd.v1.Reply.error:type_name -> opd.v1.Error
-	0,   // 112: opd.v1.CallRequest.KwargsEntry.value:type_name -> opd.v1.Value
-	0,   // 113: opd.v1.RedispatchRequest.KwargsEntry.value:type_name -> opd.v1.Value
-	0,   // 114: opd.v1.LoadRequest.TensorsEntry.value:type_name -> opd.v1.Value
-	53,  // 115: opd.v1.TableResponse.SlotsEntry.value:type_name -> opd.v1.Slot
-	0,   // 116: opd.v1.ExplainRequest.KwargsEntry.value:type_name -> opd.v1.Value
-	66,  // 117: opd.v1.Dispatcher.Session:input_type -> opd.v1.SessionRequest
-	3,   // 118: opd.v1.Dispatcher.Call:input_type -> opd.v1.CallRequest
-	5,   // 119: opd.v1.Dispatcher.Redispatch:input_type -> opd.v1.RedispatchRequest
-	6,   // 120: opd.v1.Dispatcher.Cancel:input_type -> opd.v1.CancelRequest
-	9,   // 121: opd.v1.Dispatcher.Put:input_type -> opd.v1.PutRequest
-	10,  // 122: opd.v1.Dispatcher.Allocate:input_type -> opd.v1.AllocateRequest
-	11,  // 123: opd.v1.Dispatcher.Get:input_type -> opd.v1.GetRequest
-	12,  // 124: opd.v1.Dispatcher.Write:input_type -> opd.v1.WriteRequest
-	13,  // 125: opd.v1.Dispatcher.Free:input_type -> opd.v1.FreeRequest
-	14,  // 126: opd.v1.Dispatcher.Attach:input_type -> opd.v1.AttachRequest
-	15,  // 127: opd.v1.Dispatcher.Detach:input_type -> opd.v1.DetachRequest
-	38,  // 128: opd.v1.Dispatcher.Seed:input_type -> opd.v1.SeedRequest
-	39,  // 129: opd.v1.Dispatcher.Reserve:input_type -> opd.v1.ReserveRequest
-	17,  // 130: opd.v1.Dispatcher.Define:input_type -> opd.v1.DefineRequest
-	18,  // 131: opd.v1.Dispatcher.Register:input_type -> opd.v1.RegisterRequest
-	19,  // 132: opd.v1.Dispatcher.Unregister:input_type -> opd.v1.UnregisterRequest
-	21,  // 133: opd.v1.Dispatcher.CreateKey:input_type -> opd.v1.CreateKeyRequest
-	22,  // 134: opd.v1.Dispatcher.NameBackend:input_type -> opd.v1.NameBackendRequest
-	23,  // 135: opd.v1.Dispatcher.CreateMode:input_type -> opd.v1.CreateModeRequest
-	24,  // 136: opd.v1.Dispatcher.CreateLevel:input_type -> opd.v1.CreateLevelRequest
-	25,  // 137: opd.v1.Dispatcher.Load:input_type -> opd.v1.LoadRequest
-	27,  // 138: opd.v1.Dispatcher.Unload:input_type -> opd.v1.UnloadRequest
-	28,  // 139: opd.v1.Dispatcher.Programs:input_type -> opd.v1.ProgramsRequest
-	31,  // 140: opd.v1.Dispatcher.Assemble:input_type -> opd.v1.AssembleRequest
-	33,  // 141: opd.v1.Dispatcher.Disassemble:input_type -> opd.v1.DisassembleRequest
-	35,  // 142: opd.v1.Dispatcher.CreateTrace:input_type -> opd.v1.CreateTraceRequest
-	36,  // 143: opd.v1.Dispatcher.EndTrace:input_type -> opd.v1.EndTraceRequest
-	41,  // 144: opd.v1.Dispatcher.Authenticate:input_type -> opd.v1.AuthenticateRequest
-	42,  // 145: opd.v1.Dispatcher.Info:input_type -> opd.v1.InfoRequest
-	44,  // 146: opd.v1.Dispatcher.Stats:input_type -> opd.v1.StatsRequest
-	47,  // 147: opd.v1.Dispatcher.Ops:input_type -> opd.v1.OpsRequest
-	49,  // 148: opd.v1.Dispatcher.Schema:input_type -> opd.v1.SchemaRequest
-	51,  // 149: opd.v1.Dispatcher.Table:input_type -> opd.v1.TableRequest
-	54,  // 150: opd.v1.Dispatcher.Layers:input_type -> opd.v1.LayersRequest
-	58,  // 151: opd.v1.Dispatcher.Explain:input_type -> opd.v1.ExplainRequest
-	61,  // 152: opd.v1.Dispatcher.Watch:input_type -> opd.v1.WatchRequest
-	62,  // 153: opd.v1.Dispatcher.ReadWatch:input_type -> opd.v1.ReadWatchRequest
-	67,  // 154: opd.v1.Dispatcher.Session:output_type -> opd.v1.SessionResponse
-	8,   // 155: opd.v1.Dispatcher.Call:output_type -> opd.v1.CallResponse
-	8,   // 156: opd.v1.Dispatcher.Redispatch:output_type -> opd.v1.CallResponse
-	16,  // 157: opd.v1.Dispatcher.Cancel:output_type -> opd.v1.Done
-	2,   // 158: opd.v1.Dispatcher.Put:output_type -> opd.v1.Tensor
-	2,   // 159: opd.v1.Dispatcher.Allocate:output_type -> opd.v1.Tensor
-	2,   // 160: opd.v1.Dispatcher.Get:output_type -> opd.v1.Tensor
-	16,  // 161: opd.v1.Dispatcher.Write:output_type -> opd.v1.Done
-	16,  // 162: opd.v1.Dispatcher.Free:output_type -> opd.v1.Done
-	16,  // 163: opd.v1.Dispatcher.Attach:output_type -> opd.v1.Done
-	16,  // 164: opd.v1.Dispatcher.Detach:output_type -> opd.v1.Done
-	16,  // 165: opd.v1.Dispatcher.Seed:output_type -> opd.v1.Done
-	40,  // 166: opd.v1.Dispatcher.Reserve:output_type -> opd.v1.Series
-	20,  // 167: opd.v1.Dispatcher.Define:output_type -> opd.v1.Registration
-	20,  // 168: opd.v1.Dispatcher.Register:output_type -> opd.v1.Registration
-	16,  // 169: opd.v1.Dispatcher.Unregister:output_type -> opd.v1.Done
-	20,  // 170: opd.v1.Dispatcher.CreateKey:output_type -> opd.v1.Registration
-	20,  // 171: opd.v1.Dispatcher.NameBackend:output_type -> opd.v1.Registration
-	20,  // 172: opd.v1.Dispatcher.CreateMode:output_type -> opd.v1.Registration
-	20,  // 173: opd.v1.Dispatcher.CreateLevel:output_type -> opd.v1.Registration
-	26,  // 174: opd.v1.Dispatcher.Load:output_type -> opd.v1.Loaded
-	16,  // 175: opd.v1.Dispatcher.Unload:output_type -> opd.v1.Done
-	29,  // 176: opd.v1.Dispatcher.Programs:output_type -> opd.v1.ProgramsResponse
-	32,  // 177: opd.v1.Dispatcher.Assemble:output_type -> opd.v1.AssembleResponse
-	34,  // 178: opd.v1.Dispatcher.Disassemble:output_type -> opd.v1.DisassembleResponse
-	20,  // 179: opd.v1.Dispatcher.CreateTrace:output_type -> opd.v1.Registration
-	37,  // 180: opd.v1.Dispatcher.EndTrace:output_type -> opd.v1.Traced
-	16,  // 181: opd.v1.Dispatcher.Authenticate:output_type -> opd.v1.Done
-	43,  // 182: opd.v1.Dispatcher.Info:output_type -> opd.v1.InfoResponse
-	45,  // 183: opd.v1.Dispatcher.Stats:output_type -> opd.v1.StatsResponse
-	48,  // 184: opd.v1.Dispatcher.Ops:output_type -> opd.v1.OpsResponse
-	50,  // 185: opd.v1.Dispatcher.Schema:output_type -> opd.v1.SchemaResponse
-	52,  // 186: opd.v1.Dispatcher.Table:output_type -> opd.v1.TableResponse
-	55,  // 187: opd.v1.Dispatcher.Layers:output_type -> opd.v1.LayersResponse
-	59,  // 188: opd.v1.Dispatcher.Explain:output_type -> opd.v1.Explanation
-	20,  // 189: opd.v1.Dispatcher.Watch:output_type -> opd.v1.Registration
-	63,  // 190: opd.v1.Dispatcher.ReadWatch:output_type -> opd.v1.WatchedCalls
-	154, // [154:191] is the sub-list for method output_type
-	117, // [117:154] is the sub-list for method input_type
-	117, // [117:117] is the sub-list for extension type_name
-	117, // [117:117] is the sub-list for extension extendee
-	0,   // [0:117] is the sub-list for field type_name
+	81,  // 33: opd.v1.MetricsResponse.refusals:type_name -> opd.v1.MetricsResponse.RefusalsEntry
+	68,  // 34: opd.v1.MetricsResponse.series:type_name -> opd.v1.Tally
+	82,  // 35: opd.v1.Tally.codes:type_name -> opd.v1.Tally.CodesEntry
+	74,  // 36: opd.v1.SessionRequest.reply:type_name -> opd.v1.Reply
+	3,   // 37: opd.v1.SessionRequest.call:type_name -> opd.v1.CallRequest
+	5,   // 38: opd.v1.SessionRequest.redispatch:type_name -> opd.v1.RedispatchRequest
+	9,   // 39: opd.v1.SessionRequest.put:type_name -> opd.v1.PutRequest
+	10,  // 40: opd.v1.SessionRequest.allocate:type_name -> opd.v1.AllocateRequest
+	11,  // 41: opd.v1.SessionRequest.get:type_name -> opd.v1.GetRequest
+	12,  // 42: opd.v1.SessionRequest.write:type_name -> opd.v1.WriteRequest
+	13,  // 43: opd.v1.SessionRequest.free:type_name -> opd.v1.FreeRequest
+	17,  // 44: opd.v1.SessionRequest.define:type_name -> opd.v1.DefineRequest
+	18,  // 45: opd.v1.SessionRequest.register:type_name -> opd.v1.RegisterRequest
+	19,  // 46: opd.v1.SessionRequest.unregister:type_name -> opd.v1.UnregisterRequest
+	42,  // 47: opd.v1.SessionRequest.info:type_name -> opd.v1.InfoRequest
+	44,  // 48: opd.v1.SessionRequest.stats:type_name -> opd.v1.StatsRequest
+	47,  // 49: opd.v1.SessionRequest.ops:type_name -> opd.v1.OpsRequest
+	49,  // 50: opd.v1.SessionRequest.schema:type_name -> opd.v1.SchemaRequest
+	51,  // 51: opd.v1.SessionRequest.table:type_name -> opd.v1.TableRequest
+	6,   // 52: opd.v1.SessionRequest.cancel:type_name -> opd.v1.CancelRequest
+	14,  // 53: opd.v1.SessionRequest.attach:type_name -> opd.v1.AttachRequest
+	15,  // 54: opd.v1.SessionRequest.detach:type_name -> opd.v1.DetachRequest
+	38,  // 55: opd.v1.SessionRequest.seed:type_name -> opd.v1.SeedRequest
+	39,  // 56: opd.v1.SessionRequest.reserve:type_name -> opd.v1.ReserveRequest
+	21,  // 57: opd.v1.SessionRequest.create_key:type_name -> opd.v1.CreateKeyRequest
+	22,  // 58: opd.v1.SessionRequest.name_backend:type_name -> opd.v1.NameBackendRequest
+	23,  // 59: opd.v1.SessionRequest.create_mode:type_name -> opd.v1.CreateModeRequest
+	24,  // 60: opd.v1.SessionRequest.create_level:type_name -> opd.v1.CreateLevelRequest
+	54,  // 61: opd.v1.SessionRequest.layers:type_name -> opd.v1.LayersRequest
+	58,  // 62: opd.v1.SessionRequest.explain:type_name -> opd.v1.ExplainRequest
+	61,  // 63: opd.v1.SessionRequest.watch:type_name -> opd.v1.WatchRequest
+	62,  // 64: opd.v1.SessionRequest.read_watch:type_name -> opd.v1.ReadWatchRequest
+	25,  // 65: opd.v1.SessionRequest.load:type_name -> opd.v1.LoadRequest
+	27,  // 66: opd.v1.SessionRequest.unload:type_name -> opd.v1.UnloadRequest
+	28,  // 67: opd.v1.SessionRequest.programs:type_name -> opd.v1.ProgramsRequest
+	31,  // 68: opd.v1.SessionRequest.assemble:type_name -> opd.v1.AssembleRequest
+	33,  // 69: opd.v1.SessionRequest.disassemble:type_name -> opd.v1.DisassembleRequest
+	35,  // 70: opd.v1.SessionRequest.create_trace:type_name -> opd.v1.CreateTraceRequest
+	36,  // 71: opd.v1.SessionRequest.end_trace:type_name -> opd.v1.EndTraceRequest
+	41,  // 72: opd.v1.SessionRequest.authenticate:type_name -> opd.v1.AuthenticateRequest
+	66,  // 73: opd.v1.SessionRequest.metrics:type_name -> opd.v1.MetricsRequest
+	71,  // 74: opd.v1.SessionResponse.welcome:type_name -> opd.v1.Welcome
+	73,  // 75: opd.v1.SessionResponse.invoke:type_name -> opd.v1.Invoke
+	72,  // 76: opd.v1.SessionResponse.error:type_name -> opd.v1.Error
+	8,   // 77: opd.v1.SessionResponse.call:type_name -> opd.v1.CallResponse
+	8,   // 78: opd.v1.SessionResponse.redispatch:type_name -> opd.v1.CallResponse
+	2,   // 79: opd.v1.SessionResponse.put:type_name -> opd.v1.Tensor
+	2,   // 80: opd.v1.SessionResponse.allocate:type_name -> opd.v1.Tensor
+	2,   // 81: opd.v1.SessionResponse.get:type_name -> opd.v1.Tensor
+	16,  // 82: opd.v1.SessionResponse.write:type_name -> opd.v1.Done
+	16,  // 83: opd.v1.SessionResponse.free:type_name -> opd.v1.Done
+	20,  // 84: opd.v1.SessionResponse.define:type_name -> opd.v1.Registration
+	20,  // 85: opd.v1.SessionResponse.register:type_name -> opd.v1.Registration
+	16,  // 86: opd.v1.SessionResponse.unregister:type_name -> opd.v1.Done
+	43,  // 87: opd.v1.SessionResponse.info:type_name -> opd.v1.InfoResponse
+	45,  // 88: opd.v1.SessionResponse.stats:type_name -> opd.v1.StatsResponse
+	48,  // 89: opd.v1.SessionResponse.ops:type_name -> opd.v1.OpsResponse
+	50,  // 90: opd.v1.SessionResponse.schema:type_name -> opd.v1.SchemaResponse
+	52,  // 91: opd.v1.SessionResponse.table:type_name -> opd.v1.TableResponse
+	16,  // 92: opd.v1.SessionResponse.cancel:type_name -> opd.v1.Done
+	16,  // 93: opd.v1.SessionResponse.attach:type_name -> opd.v1.Done
+	16,  // 94: opd.v1.SessionResponse.detach:type_name -> opd.v1.Done
+	16,  // 95: opd.v1.SessionResponse.seed:type_name -> opd.v1.Done
+	40,  // 96: opd.v1.SessionResponse.reserve:type_name -> opd.v1.Series
+	20,  // 97: opd.v1.SessionResponse.create_key:type_name -> opd.v1.Registration
+	20,  // 98: opd.v1.SessionResponse.name_backend:type_name -> opd.v1.Registration
+	20,  // 99: opd.v1.SessionResponse.create_mode:type_name -> opd.v1.Registration
+	20,  // 100: opd.v1.SessionResponse.create_level:type_name -> opd.v1.Registration
+	55,  // 101: opd.v1.SessionResponse.layers:type_name -> opd.v1.LayersResponse
+	59,  // 102: opd.v1.SessionResponse.explain:type_name -> opd.v1.Explanation
+	20,  // 103: opd.v1.SessionResponse.watch:type_name -> opd.v1.Registration
+	63,  // 104: opd.v1.SessionResponse.read_watch:type_name -> opd.v1.WatchedCalls
+	26,  // 105: opd.v1.SessionResponse.load:type_name -> opd.v1.Loaded
+	16,  // 106: opd.v1.SessionResponse.unload:type_name -> opd.v1.Done
+	29,  // 107: opd.v1.SessionResponse.programs:type_name -> opd.v1.ProgramsResponse
+	32,  // 108: opd.v1.SessionResponse.assemble:type_name -> opd.v1.AssembleResponse
+	34,  // 109: opd.v1.SessionResponse.disassemble:type_name -> opd.v1.DisassembleResponse
+	20,  // 110: opd.v1.SessionResponse.create_trace:type_name -> opd.v1.Registration
+	37,  // 111: opd.v1.SessionResponse.end_trace:type_name -> opd.v1.Traced
+	16,  // 112: opd.v1.SessionResponse.authenticate:type_name -> opd.v1.Done
+	67,  // 113: opd.v1.SessionResponse.metrics:type_name -> opd.v1.MetricsResponse
+	0,   // 114: opd.v1.Invoke.args:type_name -> opd.v1.Value
+	1,   // 115: opd.v1.Reply.results:type_name -> opd.v1.ValueList
+	72,  // 116: opd.v1.Reply.error:type_name -> opd.v1.Error
+	0,   // 117: opd.v1.CallRequest.KwargsEntry.value:type_name -> opd.v1.Value
+	0,   // 118: opd.v1.RedispatchRequest.KwargsEntry.value:type_name -> opd.v1.Value
+	0,   // 119: opd.v1.LoadRequest.TensorsEntry.value:type_name -> opd.v1.Value
+	53,  // 120: opd.v1.TableResponse.SlotsEntry.value:type_name -> opd.v1.Slot
+	0,   // 121: opd.v1.ExplainRequest.KwargsEntry.value:type_name -> opd.v1.Value
+	69,  // 122: opd.v1.Dispatcher.Session:input_type -> opd.v1.SessionRequest
+	3,   // 123: opd.v1.Dispatcher.Call:input_type -> opd.v1.CallRequest
+	5,   // 124: opd.v1.Dispatcher.Redispatch:input_type -> opd.v1.RedispatchRequest
+	6,   // 125: opd.v1.Dispatcher.Cancel:input_type -> opd.v1.CancelRequest
+	9,   // 126: opd.v1.Dispatcher.Put:input_type -> opd.v1.PutRequest
+	10,  // 127: opd.v1.Dispatcher.Allocate:input_type -> opd.v1.AllocateRequest
+	11,  // 128: opd.v1.Dispatcher.Get:input_type -> opd.v1.GetRequest
+	12,  // 129: opd.v1.Dispatcher.Write:input_type -> opd.v1.WriteRequest
+	13,  // 130: opd.v1.Dispatcher.Free:input_type -> opd.v1.FreeRequest
+	14,  // 131: opd.v1.Dispatcher.Attach:input_type -> opd.v1.AttachRequest
+	15,  // 132: opd.v1.Dispatcher.Detach:input_type -> opd.v1.DetachRequest
+	38,  // 133: opd.v1.Dispatcher.Seed:input_type -> opd.v1.SeedRequest
+	39,  // 134: opd.v1.Dispatcher.Reserve:input_type -> opd.v1.ReserveRequest
+	17,  // 135: opd.v1.Dispatcher.Define:input_type -> opd.v1.DefineRequest
+	18,  // 136: opd.v1.Dispatcher.Register:input_type -> opd.v1.RegisterRequest
+	19,  // 137: opd.v1.Dispatcher.Unregister:input_type -> opd.v1.UnregisterRequest
+	21,  // 138: opd.v1.Dispatcher.CreateKey:input_type -> opd.v1.CreateKeyRequest
+	22,  // 139: opd.v1.Dispatcher.NameBackend:input_type -> opd.v1.NameBackendRequest
+	23,  // 140: opd.v1.Dispatcher.CreateMode:input_type -> opd.v1.CreateModeRequest
+	24,  // 141: opd.v1.Dispatcher.CreateLevel:input_type -> opd.v1.CreateLevelRequest
+	25,  // 142: opd.v1.Dispatcher.Load:input_type -> opd.v1.LoadRequest
+	27,  // 143: opd.v1.Dispatcher.Unload:input_type -> opd.v1.UnloadRequest
+	28,  // 144: opd.v1.Dispatcher.Programs:input_type -> opd.v1.ProgramsRequest
+	31,  // 145: opd.v1.Dispatcher.Assemble:input_type -> opd.v1.AssembleRequest
+	33,  // 146: opd.v1.Dispatcher.Disassemble:input_type -> opd.v1.DisassembleRequest
+	35,  // 147: opd.v1.Dispatcher.CreateTrace:input_type -> opd.v1.CreateTraceRequest
+	36,  // 148: opd.v1.Dispatcher.EndTrace:input_type -> opd.v1.EndTraceRequest
+	41,  // 149: opd.v1.Dispatcher.Authenticate:input_type -> opd.v1.AuthenticateRequest
+	42,  // 150: opd.v1.Dispatcher.Info:input_type -> opd.v1.InfoRequest
+	44,  // 151: opd.v1.Dispatcher.Stats:input_type -> opd.v1.StatsRequest
+	47,  // 152: opd.v1.Dispatcher.Ops:input_type -> opd.v1.OpsRequest
+	49,  // 153: opd.v1.Dispatcher.Schema:input_type -> opd.v1.SchemaRequest
+	51,  // 154: opd.v1.Dispatcher.Table:input_type -> opd.v1.TableRequest
+	54,  // 155: opd.v1.Dispatcher.Layers:input_type -> opd.v1.LayersRequest
+	58,  // 156: opd.v1.Dispatcher.Explain:input_type -> opd.v1.ExplainRequest
+	61,  // 157: opd.v1.Dispatcher.Watch:input_type -> opd.v1.WatchRequest
+	62,  // 158: opd.v1.Dispatcher.ReadWatch:input_type -> opd.v1.ReadWatchRequest
+	66,  // 159: opd.v1.Dispatcher.Metrics:input_type -> opd.v1.MetricsRequest
+	70,  // 160: opd.v1.Dispatcher.Session:output_type -> opd.v1.SessionResponse
+	8,   // 161: opd.v1.Dispatcher.Call:output_type -> opd.v1.CallResponse
+	8,   // 162: opd.v1.Dispatcher.Redispatch:output_type -> opd.v1.CallResponse
+	16,  // 163: opd.v1.Dispatcher.Cancel:output_type -> opd.v1.Done
+	2,   // 164: opd.v1.Dispatcher.Put:output_type -> opd.v1.Tensor
+	2,   // 165: opd.v1.Dispatcher.Allocate:output_type -> opd.v1.Tensor
+	2,   // 166: opd.v1.Dispatcher.Get:output_type -> opd.v1.Tensor
+	16,  // 167: opd.v1.Dispatcher.Write:output_type -> opd.v1.Done
+	16,  // 168: opd.v1.Dispatcher.Free:output_type -> opd.v1.Done
+	16,  // 169: opd.v1.Dispatcher.Attach:output_type -> opd.v1.Done
+	16,  // 170: opd.v1.Dispatcher.Detach:output_type -> opd.v1.Done
+	16,  // 171: opd.v1.Dispatcher.Seed:output_type -> opd.v1.Done
+	40,  // 172: opd.v1.Dispatcher.Reserve:output_type -> opd.v1.Series
+	20,  // 173: opd.v1.Dispatcher.Define:output_type -> opd.v1.Registration
+	20,  // 174: opd.v1.Dispatcher.Register:output_type -> opd.v1.Registration
+	16,  // 175: opd.v1.Dispatcher.Unregister:output_type -> opd.v1.Done
+	20,  // 176: opd.v1.Dispatcher.CreateKey:output_type -> opd.v1.Registration
+	20,  // 177: opd.v1.Dispatcher.NameBackend:output_type -> opd.v1.Registration
+	20,  // 178: opd.v1.Dispatcher.CreateMode:output_type -> opd.v1.Registration
+	20,  // 179: opd.v1.Dispatcher.CreateLevel:output_type -> opd.v1.Registration
+	26,  // 180: opd.v1.Dispatcher.Load:output_type -> opd.v1.Loaded
+	16,  // 181: opd.v1.Dispatcher.Unload:output_type -> opd.v1.Done
+	29,  // 182: opd.v1.Dispatcher.Programs:output_type -> opd.v1.ProgramsResponse
+	32,  // 183: opd.v1.Dispatcher.Assemble:output_type -> opd.v1.AssembleResponse
+	34,  // 184: opd.v1.Dispatcher.Disassemble:output_type -> opd.v1.DisassembleResponse
+	20,  // 185: opd.v1.Dispatcher.CreateTrace:output_type -> opd.v1.Registration
+	37,  // 186: opd.v1.Dispatcher.EndTrace:output_type -> opd.v1.Traced
+	16,  // 187: opd.v1.Dispatcher.Authenticate:output_type -> opd.v1.Done
+	43,  // 188: opd.v1.Dispatcher.Info:output_type -> opd.v1.InfoResponse
+	45,  // 189: opd.v1.Dispatcher.Stats:output_type -> opd.v1.StatsResponse
+	48,  // 190: opd.v1.Dispatcher.Ops:output_type -> opd.v1.OpsResponse
+	50,  // 191: opd.v1.Dispatcher.Schema:output_type -> opd.v1.SchemaResponse
+	52,  // 192: opd.v1.Dispatcher.Table:output_type -> opd.v1.TableResponse
+	55,  // 193: opd.v1.Dispatcher.Layers:output_type -> opd.v1.LayersResponse
+	59,  // 194: opd.v1.Dispatcher.Explain:output_type -> opd.v1.Explanation
+	20,  // 195: opd.v1.Dispatcher.Watch:output_type -> opd.v1.Registration
+	63,  // 196: opd.v1.Dispatcher.ReadWatch:output_type -> opd.v1.WatchedCalls
+	67,  // 197: opd.v1.Dispatcher.Metrics:output_type -> opd.v1.MetricsResponse
+	160, // [160:198] is the sub-list for method output_type
+	122, // [122:160] is the sub-list for method input_type
+	122, // [122:122] is the sub-list for extension type_name
+	122, // [122:122] is the sub-list for extension extendee
+	0,   // [0:122] is the sub-list for field type_name
 }
 
 func init() { file_opd_proto_init() }
@@ -7791,7 +8269,8 @@ func file_opd_proto_init() {
 	file_opd_proto_msgTypes[60].OneofWrappers = []any{}
 	file_opd_proto_msgTypes[61].OneofWrappers = []any{}
 	file_opd_proto_msgTypes[62].OneofWrappers = []any{}
-	file_opd_proto_msgTypes[66].OneofWrappers = []any{
+	file_opd_proto_msgTypes[66].OneofWrappers = []any{}
+	file_opd_proto_msgTypes[69].OneofWrappers = []any{
 		(*SessionRequest_Reply)(nil),
 		(*SessionRequest_Call)(nil),
 		(*SessionRequest_Redispatch)(nil),
@@ -7829,8 +8308,9 @@ func file_opd_proto_init() {
 		(*SessionRequest_CreateTrace)(nil),
 		(*SessionRequest_EndTrace)(nil),
 		(*SessionRequest_Authenticate)(nil),
+		(*SessionRequest_Metrics)(nil),
 	}
-	file_opd_proto_msgTypes[67].OneofWrappers = []any{
+	file_opd_proto_msgTypes[70].OneofWrappers = []any{
 		(*SessionResponse_Welcome)(nil),
 		(*SessionResponse_Invoke)(nil),
 		(*SessionResponse_Error)(nil),
@@ -7870,8 +8350,9 @@ func file_opd_proto_init() {
 		(*SessionResponse_CreateTrace)(nil),
 		(*SessionResponse_EndTrace)(nil),
 		(*SessionResponse_Authenticate)(nil),
+		(*SessionResponse_Metrics)(nil),
 	}
-	file_opd_proto_msgTypes[71].OneofWrappers = []any{
+	file_opd_proto_msgTypes[74].OneofWrappers = []any{
 		(*Reply_Results)(nil),
 		(*Reply_Redispatch)(nil),
 		(*Reply_Error)(nil),
@@ -7882,7 +8363,7 @@ func file_opd_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_opd_proto_rawDesc), len(file_opd_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   78,
+			NumMessages:   83,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

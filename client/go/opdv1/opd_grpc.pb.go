@@ -73,6 +73,7 @@ const (
 	Dispatcher_Explain_FullMethodName      = "/opd.v1.Dispatcher/Explain"
 	Dispatcher_Watch_FullMethodName        = "/opd.v1.Dispatcher/Watch"
 	Dispatcher_ReadWatch_FullMethodName    = "/opd.v1.Dispatcher/ReadWatch"
+	Dispatcher_Metrics_FullMethodName      = "/opd.v1.Dispatcher/Metrics"
 )
 
 // DispatcherClient is the client API for Dispatcher service.
@@ -161,6 +162,8 @@ type DispatcherClient interface {
 	Watch(ctx context.Context, in *WatchRequest, opts ...grpc.CallOption) (*Registration, error)
 	// Gives the calls that have ended since the last read.
 	ReadWatch(ctx context.Context, in *ReadWatchRequest, opts ...grpc.CallOption) (*WatchedCalls, error)
+	// Gives the counters and histograms, which are always on.
+	Metrics(ctx context.Context, in *MetricsRequest, opts ...grpc.CallOption) (*MetricsResponse, error)
 }
 
 type dispatcherClient struct {
@@ -544,6 +547,16 @@ func (c *dispatcherClient) ReadWatch(ctx context.Context, in *ReadWatchRequest, 
 	return out, nil
 }
 
+func (c *dispatcherClient) Metrics(ctx context.Context, in *MetricsRequest, opts ...grpc.CallOption) (*MetricsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(MetricsResponse)
+	err := c.cc.Invoke(ctx, Dispatcher_Metrics_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // DispatcherServer is the server API for Dispatcher service.
 // All implementations must embed UnimplementedDispatcherServer
 // for forward compatibility.
@@ -630,6 +643,8 @@ type DispatcherServer interface {
 	Watch(context.Context, *WatchRequest) (*Registration, error)
 	// Gives the calls that have ended since the last read.
 	ReadWatch(context.Context, *ReadWatchRequest) (*WatchedCalls, error)
+	// Gives the counters and histograms, which are always on.
+	Metrics(context.Context, *MetricsRequest) (*MetricsResponse, error)
 	mustEmbedUnimplementedDispatcherServer()
 }
 
@@ -750,6 +765,9 @@ func (UnimplementedDispatcherServer) Watch(context.Context, *WatchRequest) (*Reg
 }
 func (UnimplementedDispatcherServer) ReadWatch(context.Context, *ReadWatchRequest) (*WatchedCalls, error) {
 	return nil, status.Error(codes.Unimplemented, "method ReadWatch not implemented")
+}
+func (UnimplementedDispatcherServer) Metrics(context.Context, *MetricsRequest) (*MetricsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Metrics not implemented")
 }
 func (UnimplementedDispatcherServer) mustEmbedUnimplementedDispatcherServer() {}
 func (UnimplementedDispatcherServer) testEmbeddedByValue()                    {}
@@ -1427,6 +1445,24 @@ func _Dispatcher_ReadWatch_Handler(srv interface{}, ctx context.Context, dec fun
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Dispatcher_Metrics_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(MetricsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(DispatcherServer).Metrics(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Dispatcher_Metrics_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(DispatcherServer).Metrics(ctx, req.(*MetricsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // Dispatcher_ServiceDesc is the grpc.ServiceDesc for Dispatcher service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -1577,6 +1613,10 @@ var Dispatcher_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ReadWatch",
 			Handler:    _Dispatcher_ReadWatch_Handler,
+		},
+		{
+			MethodName: "Metrics",
+			Handler:    _Dispatcher_Metrics_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{
