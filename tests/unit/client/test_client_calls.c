@@ -1,5 +1,6 @@
 /* Calling operators through libopd: values, options, handles and pipelining. */
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "rig.h"
 
@@ -157,6 +158,29 @@ TEST(large_pipelined_tensors_are_snapshots_and_do_not_jam_the_socket) {
   }
 }
 
+TEST(a_flush_sends_a_call_that_nobody_waits_for) {
+  opd_client *other = rig_connect();
+  opd_pending *pending;
+  assert_ok(
+      opd_call_begin(client, "neg", ARGS(FLOATS(1)), &(opd_options){.keep = true}, &pending, &err));
+  assert_int_equal(rig_stat(other, "handles"), 0);
+  assert_ok(opd_flush(client, &err));
+  for (int ms = 0; ms < 60000 && !rig_stat(other, "handles"); ms++) usleep(1000);
+  assert_int_equal(rig_stat(other, "handles"), 1);
+  assert_ok(opd_wait(pending, NULL, 0, &err));
+  opd_disconnect(other);
+}
+
+TEST(a_loaded_program_is_listed) {
+  opd_program same = {.name = "same", .text = "program(int n) -> int\nreturn %n"};
+  opd_value list;
+  assert_ok(opd_load(client, &same, NULL, &err));
+  assert_ok(opd_programs(client, &list, &err));
+  assert_int_equal(list.list.len, 1);
+  assert_string_equal(opd_value_get(list.list.at, "op")->string.at, "program::same");
+  opd_value_clear(&list, 1);
+}
+
 TEST(any_method_can_be_requested) {
   opd_value text;
   assert_ok(
@@ -182,6 +206,8 @@ int main(void) {
       RIG_TEST(promises_chain_calls_without_waiting),
       RIG_TEST(more_calls_than_the_daemon_lets_wait_can_be_started_at_once),
       RIG_TEST(large_pipelined_tensors_are_snapshots_and_do_not_jam_the_socket),
+      RIG_TEST(a_flush_sends_a_call_that_nobody_waits_for),
+      RIG_TEST(a_loaded_program_is_listed),
       RIG_TEST(any_method_can_be_requested),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
