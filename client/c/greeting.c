@@ -66,6 +66,12 @@ static opd_status ask(opd_draft *draft, const opd_target *target, const char *me
   return in_time ? status : opd_target_is_silent(target, draft->err);
 }
 
+opd_status opd_greeting_ask(opd_client *client, const opd_target *target, const char *method,
+                            opd_value *result, opd_error *err) {
+  opd_draft draft = opd_draft_new(client, 0, err);
+  return ask(&draft, target, method, result);
+}
+
 static opd_status authenticate(opd_client *client, const opd_target *target, opd_error *err) {
   opd_draft draft = opd_draft_new(client, 1, err);
   opd_draft_text(&draft, "token", target->token.text);
@@ -75,9 +81,8 @@ static opd_status authenticate(opd_client *client, const opd_target *target, opd
 opd_status opd_greeting_exchange(opd_client *client, const opd_target *target, opd_error *err) {
   client->last_request = -1; /* a daemon that refuses the connection says why under the id 0 */
   if (target->is_tcp) OPD_TRY(authenticate(client, target, err));
-  opd_draft draft = opd_draft_new(client, 0, err);
   opd_value info;
-  OPD_TRY(ask(&draft, target, "info", &info));
+  OPD_TRY(opd_greeting_ask(client, target, "info", &info, err));
   opd_status status = check_protocol(&info, err);
   client->allowance = allowance_in(&info);
   opd_value_clear(&info, 1);

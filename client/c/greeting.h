@@ -8,4 +8,8 @@
  * else has the client yet. */
 opd_status opd_greeting_exchange(opd_client *client, const opd_target *target, opd_error *err);
 
+/* Makes one more request, with no fields, that must end by the greeting's deadline too. */
+opd_status opd_greeting_ask(opd_client *client, const opd_target *target, const char *method,
+                            opd_value *result, opd_error *err);
+
 #endif

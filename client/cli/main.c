@@ -52,6 +52,10 @@ static const command commands[] = {
      "up, it says how many calls it lost; callers never wait for it.\n\n"
      "  opctl watch --op conv --slower 1ms\n"
      "  opctl watch --errors --json\n"},
+    {"metrics", "", 0, 0, opctl_metrics, "Print counters and histograms as Prometheus text",
+     "With --listen it serves them at /metrics until stopped, whether or not the daemon is up.\n"
+     "That page has no TLS and no password.\n\n"
+     "  opctl metrics --listen 9464\n"},
     {"health", "", 0, 0, opctl_health, "Exit with 0 if the daemon answers and is not stopping",
      "Otherwise the status is 1, with one line that says why. It takes at most --timeout, which\n"
      "is 2s unless you give one.\n"},

@@ -82,5 +82,6 @@ opd_status opctl_schema(opctl_session *session);
 opd_status opctl_table(opctl_session *session);
 opd_status opctl_info(opctl_session *session);
 opd_status opctl_stats(opctl_session *session);
+opd_status opctl_metrics(opctl_session *session);
 
 #endif

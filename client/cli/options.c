@@ -46,6 +46,8 @@ static const struct {
     [VERSION] = {"version", NULL, "print opctl's version"},
     {"weights", "FILE", "a safetensors file with the weights that the program names", "load"},
     {"replace", NULL, "take the place of a published program of that name", "load"},
+    {"listen", "ADDRESS", "serve over HTTP at [HOST:]PORT; HOST is 127.0.0.1 if left out",
+     "metrics"},
     {"lang", "LANG", "c or python (c)", "gen"},
     {"out", "FILE", "or -o: write to this file, in place of the standard output", "asm"},
     {"op", "OP", "the operator to call", "bench"},

@@ -78,7 +78,8 @@ static opd_status open_to_group(const opd_listener *listener, gid_t group, opd_e
 
 opd_status opd_listener_open_tcp(opd_listener *listener, const opd_entrances *at, opd_error *err) {
   *listener = (opd_listener){.fd = -1, .is_tcp = true, .lock = -1};
-  return opd_tcp_listen(&at->tcp, &listener->fd, listener->tcp_name, err);
+  OPD_TRY_AT(opd_tcp_listen(&at->tcp, &listener->fd, listener->tcp_name, err), err, "--tcp");
+  return OPD_OK;
 }
 
 opd_status opd_listener_open(opd_listener *listener, const opd_entrances *at, opd_error *err) {

@@ -30,6 +30,7 @@ OPEN_LOOP_RATE, OPEN_LOOP_SECONDS, STALL_SECONDS = 1000, 4, 1
 MOST_OF_FLOOR, HOSTED_MOST_OF_FLOOR, LEAST_OF_REDIS = 0.35, 2.5, 1.5
 NOISE, MOST_OF_UNPOLLED, MOST_IDLE = 1.05, 1.1, 0.001
 LEAST_STALLED_P99, MOST_OF_TORCH_OUT = 0.8, 1.1
+MOST_OF_UNCOUNTED = 1 / 0.95  # in time, so 5% of the rate
 
 # Redis and PyTorch work on values that they hold already, so they face opd both ways.
 FORMS = {"add": [], "add of handles": ["--held"]}
@@ -145,6 +146,23 @@ def pipelined(bench: Bench) -> None:
                 "opd": bench.caller(daemon, [bench.client], *flags, "rate", DEPTH, RATE_SECONDS, 1),
             }
             bench.compare(f"{form} at depth {DEPTH}", turns, 1 / LEAST_OF_REDIS)
+
+
+def counters(bench: Bench) -> None:
+    """The baseline is the same daemon, built without its counters and their clock."""
+    without = bench.options.build / "bench_uncounted_opd"
+    with (
+        Daemon(opd=without, wrapper=pinned(bench.server)) as uncounted,
+        bench.daemon(bench.server) as counted,
+    ):
+        for transport in "socket", "ring":
+            words = "rate", DEPTH, RATE_SECONDS, 1
+            turns = {
+                name: bench.caller(daemon, [bench.client], *words, ring=transport == "ring")
+                for name, daemon in [("no counters", uncounted), ("opd", counted)]
+            }
+            work = f"add at depth {DEPTH} over the {transport}"
+            bench.compare(work, turns, MOST_OF_UNCOUNTED, times=4)
 
 
 def hosted(bench: Bench) -> None:
@@ -279,6 +297,7 @@ def stall(bench: Bench) -> None:
 ROWS = {
     "blocking": blocking,
     "pipelined": pipelined,
+    "counters": counters,
     "hosted": hosted,
     "fallthroughs": fallthroughs,
     "shared memory": shared_memory,

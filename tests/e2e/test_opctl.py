@@ -15,6 +15,7 @@ COMMANDS = [
     "table",
     "info",
     "stats",
+    "metrics",
     "bench",
     "explain",
     "watch",

@@ -63,6 +63,8 @@ def test_the_slow_fallback_loops_and_is_counted_unless_it_is_forbidden(peer, sha
     assert v.read(v.call("t::twice", v.wrap(X, 1))) == (X.T * 2).tolist()
     assert shapes == [[2]] * 3
     assert peer.ask("stats")["fallbacks"] == [{"key": "BatchRule", "op": "t::twice", "calls": 1}]
+    series = peer.ask("metrics")["series"]
+    assert [(s["op"], s["key"]) for s in series if s["fallbacks"]] == [("t::twice", "BatchRule")]
     strict = Vmap(peer, fallback=False)
     with refused(Code.UNIMPLEMENTED, "t::twice", "forbids"):
         strict.call("t::twice", strict.wrap(X))

@@ -58,5 +58,5 @@ opd_status opd_tcp_listen(const opd_tcp_address *address, int *out, char name[OP
   *out = listens ? fd : -1;
   if (listens) return OPD_OK;
   if (fd >= 0) close(fd);
-  return opd_fail(err, OPD_UNAVAILABLE, "--tcp: cannot listen on %s: %s", name, strerror(failure));
+  return opd_fail(err, OPD_UNAVAILABLE, "cannot listen on %s: %s", name, strerror(failure));
 }
