@@ -36,7 +36,7 @@ opd_status opd_tcp_parse(const char *text, opd_tcp_address *out, opd_error *err)
   return OPD_OK;
 }
 
-static void write_name(const opd_tcp_address *address, char name[OPD_TCP_NAME_SIZE]) {
+void opd_tcp_write_name(const opd_tcp_address *address, char name[OPD_TCP_NAME_SIZE]) {
   char host[OPD_TCP_NAME_SIZE - 16] = "?";
   char port[8] = "?";
   (void)getnameinfo((const struct sockaddr *)&address->at, address->len, host, sizeof host, port,
@@ -54,7 +54,7 @@ opd_status opd_tcp_listen(const opd_tcp_address *address, int *out, char name[OP
                  listen(fd, SOMAXCONN) == 0 &&
                  getsockname(fd, (struct sockaddr *)&bound.at, &bound.len) == 0;
   int failure = errno;
-  write_name(&bound, name);
+  opd_tcp_write_name(&bound, name);
   *out = listens ? fd : -1;
   if (listens) return OPD_OK;
   if (fd >= 0) close(fd);

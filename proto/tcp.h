@@ -16,6 +16,7 @@ typedef struct {
 opd_status opd_tcp_parse(const char *text, opd_tcp_address *out, opd_error *err);
 
 enum { OPD_TCP_NAME_SIZE = 96 };
+void opd_tcp_write_name(const opd_tcp_address *address, char name[OPD_TCP_NAME_SIZE]);
 
 /* Gives a non-blocking socket, and its address as HOST:PORT with the port that it really has. */
 opd_status opd_tcp_listen(const opd_tcp_address *address, int *out, char name[OPD_TCP_NAME_SIZE],

@@ -11,6 +11,7 @@
 #include "layers.h"
 #include "log.h"
 #include "loop.h"
+#include "manager.h"
 #include "options.h"
 #include "runtime.h"
 #include "shelf.h"
@@ -18,7 +19,7 @@
 
 static int complain(opd_error *err, int exit_code) {
   opd_options_name_variable(err);
-  opd_log("opd: %s", err->message);
+  opd_log(failed, opd_log_text("reason", err->message));
   return exit_code;
 }
 
@@ -69,20 +70,31 @@ static void stop_starting(int signal_number) {
   _exit(0);
 }
 
-int main(int argc, char **argv) {
+static int run(int argc, char **argv) {
   (void)signal(SIGTERM, stop_starting);
   (void)signal(SIGINT, stop_starting);
   opd_error err;
   opd_options options;
+  if (opd_log_open(&err) != OPD_OK) return complain(&err, 1);
   if (opd_options_read(argc, argv, &options, &err) != OPD_OK) return complain(&err, 2);
   if (options.answered) return 0;
   if (select_capability(options.cpu_capability, &err) != OPD_OK) return complain(&err, 2);
   if (read_token(options.token_file, &err) != OPD_OK) return complain(&err, 1);
-  (void)signal(SIGPIPE, SIG_IGN); /* whoever reads the log may go away */
+  if (opd_manager_find(&err) != OPD_OK) return complain(&err, 1);
 
+  opd_log(start, opd_log_text("version", OPD_VERSION), opd_log_number("pid", getpid()));
   opd_status status = serve(&options, &err);
   opd_shelf_clear();
   opd_builtins_drop();
   opd_runtime_end();
-  return status == OPD_OK ? 0 : complain(&err, 1);
+  if (status != OPD_OK) return complain(&err, 1);
+  opd_log(stopped, opd_log_number("pid", getpid()));
+  return 0;
+}
+
+int main(int argc, char **argv) {
+  (void)signal(SIGPIPE, SIG_IGN); /* whoever reads the log may go away */
+  int exit_code = run(argc, argv);
+  opd_log_close();
+  return exit_code;
 }

@@ -11,11 +11,12 @@
 #include <sys/resource.h>
 
 #include "limit.h"
+#include "log.h"
 #include "machine.h"
 #include "rights.h"
 #include "spin.h"
 
-enum { MAX_THREADS = 1024, SPARE_DESCRIPTORS = 32 };
+enum { MAX_THREADS = 1024, SPARE_DESCRIPTORS = 32, SLOW_MS = 1000 };
 
 /* The power of two that a suffix such as "G" or "GiB" stands for, or -1. */
 static int scale_of(const char *suffix) {
@@ -86,6 +87,18 @@ READER(read_capability) {
 READER(read_threads) { return read_number(value, false, 1, MAX_THREADS, &out->threads, err); }
 READER(read_poll) { return read_number(value, false, 0, OPD_SPIN_MAX_US, &out->poll_us, err); }
 
+READER(read_log_slow) { return read_number(value, false, 0, INT32_MAX, &out->slow_ms, err); }
+
+READER(read_log_level) {
+  (void)out;
+  return opd_log_set_level(value, err);
+}
+
+READER(read_log_format) {
+  (void)out;
+  return opd_log_set_format(value, err);
+}
+
 READER(read_library) {
   if (out->library_count == OPD_MAX_LIBRARIES)
     return opd_invalid(err, "past the limit of %d libraries", OPD_MAX_LIBRARIES);
@@ -101,7 +114,7 @@ READER(read_model) {
   return OPD_OK;
 }
 
-_Static_assert(OPD_SPIN_DEFAULT_US == 200, "the help states it");
+_Static_assert(OPD_SPIN_DEFAULT_US == 200 && SLOW_MS == 1000, "the help states them");
 
 /* clang-format off */
 static const struct {
@@ -125,6 +138,9 @@ static const struct {
      "microseconds to poll before sleeping; 0 for none (200)"},
     {"load", "FILE", read_library, "register the kernels of a library; repeatable"},
     {"model", "NAME=PATH", read_model, "publish a model file; repeatable"},
+    {"log-level", "LEVEL", read_log_level, "error, warn, info or debug (info)"},
+    {"log-format", "FORMAT", read_log_format, "text or json (text)"},
+    {"log-slow", "MS", read_log_slow, "log calls that take this long; 0 for none (1000)"},
 };
 /* clang-format on */
 
@@ -247,7 +263,9 @@ static opd_status read_environment(opd_options *out, opd_error *err) {
     reader *read = i < FLAG_COUNT ? flags[i].read : NULL;
     /* Clients read these two as well. The first is a default, which opd_socket_address knows. The
      * second may be there for them alone; its row comes after that of --tcp. */
-    if (read == read_socket || (read == read_token_file && !out->entrances.tcp.len)) continue;
+    if (read == read_socket ||
+        (read == read_token_file && !opd_entrances_have_tcp(&out->entrances)))
+      continue;
     sources[i] = BY_VARIABLE;
     bool is_list = read == read_library || read == read_model;
     OPD_TRY((is_list ? apply_list : apply)(settings[i].val, value, out, err));
@@ -257,12 +275,28 @@ static opd_status read_environment(opd_options *out, opd_error *err) {
 
 /* The whole */
 
+/* Ahead of the rest, so that a complaint about any other option is in that format. */
+static void choose_log_format(int argc, char **argv) {
+  const char *format = getenv("OPD_LOG_FORMAT");
+  /* The '-' keeps the arguments in their order for the second reading. */
+  for (int option; (option = getopt_long(argc, argv, "-:h", known, NULL)) != -1;)
+    if (option >= FIRST_FLAG && option < FIRST_LIMIT &&
+        flags[option - FIRST_FLAG].read == read_log_format)
+      format = optarg;
+  optind = 0;
+  opd_error reported_later;
+  if (format) (void)opd_log_set_format(format, &reported_later);
+}
+
 static opd_status check_entrances(const opd_options *options, opd_error *err) {
   const opd_entrances *at = &options->entrances;
   if (at->tcp.len && !options->token_file) return opd_invalid(err, "--tcp needs --token-file");
-  if (!at->tcp.len && options->token_file) return opd_invalid(err, "--token-file needs --tcp");
+  if (at->inherits_tcp && !options->token_file)
+    return opd_invalid(err, "a TCP socket from the service manager needs --token-file");
+  if (!opd_entrances_have_tcp(at) && options->token_file)
+    return opd_invalid(err, "--token-file needs --tcp");
   const char *inherited = getenv("OPD_SOCKET");
-  if (at->has_group && !at->socket && !(inherited && *inherited))
+  if (at->has_group && !at->socket && !at->inherits_unix && !(inherited && *inherited))
     return opd_invalid(err, "--group needs --socket, since the default folder is closed to others");
   return OPD_OK;
 }
@@ -287,7 +321,8 @@ opd_status opd_options_read(int argc, char **argv, opd_options *out, opd_error *
   opd_machine machine = opd_machine_probe();
   opd_machine_apply_cgroups(&machine, "");
   *out = (opd_options){.threads = machine.cpus < MAX_THREADS ? (size_t)machine.cpus : MAX_THREADS,
-                       .poll_us = OPD_SPIN_DEFAULT_US};
+                       .poll_us = OPD_SPIN_DEFAULT_US,
+                       .slow_ms = SLOW_MS};
 
   struct option *next = settings;
   for (int i = 0; i < FLAG_COUNT; i++)
@@ -295,6 +330,7 @@ opd_status opd_options_read(int argc, char **argv, opd_options *out, opd_error *
   for (int i = 0; opd_limit_rows[i].flag; i++)
     *next++ = (struct option){opd_limit_rows[i].flag, required_argument, NULL, FIRST_LIMIT + i};
 
+  choose_log_format(argc, argv);
   for (int option; !out->answered && (option = getopt_long(argc, argv, ":h", known, NULL)) != -1;) {
     if (option == ':') return opd_invalid(err, "%s needs a value", argv[optind - 1]);
     if (option == '?')
@@ -305,9 +341,10 @@ opd_status opd_options_read(int argc, char **argv, opd_options *out, opd_error *
   if (out->answered) return OPD_OK;
   if (optind < argc)
     return opd_invalid(err, "unexpected argument '%s'; see opd --help", argv[optind]);
+  OPD_TRY(opd_entrances_inherit(&out->entrances, err));
   OPD_TRY(read_environment(out, err));
   opd_limits_fit(machine.memory);
   OPD_TRY(check_entrances(out, err));
-  fit_descriptors(out->entrances.tcp.len > 0);
+  fit_descriptors(opd_entrances_have_tcp(&out->entrances));
   return OPD_OK;
 }

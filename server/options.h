@@ -19,7 +19,8 @@ typedef struct {
   int model_count;
   size_t threads;
   size_t poll_us;
-  bool answered; /* --help or --version has been printed, and there is nothing more to do */
+  size_t slow_ms; /* 0 for never */
+  bool answered;  /* --help or --version has been printed, and there is nothing more to do */
 } opd_options;
 
 /* Also sets opd_limit and guests' rights. What is not given comes from the table of limits, or from

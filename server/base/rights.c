@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "log.h"
+
 const char *const opd_right_names[] = {"override", "watch", "replace"};
 
 static bool allowed[OPD_RIGHT_COUNT];
@@ -36,4 +38,5 @@ void opd_rights_explain(opd_error *err, opd_right right, const char *format, ...
   va_end(args);
   opd_error_set(err, OPD_PERMISSION_DENIED, "%s; the daemon would need --allow %s", cause,
                 opd_right_names[right]);
+  opd_log(denied, opd_log_text("right", opd_right_names[right]), opd_log_text("reason", cause));
 }

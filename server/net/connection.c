@@ -8,7 +8,6 @@
 #include "door.h"
 #include "greeting.h"
 #include "limit.h"
-#include "log.h"
 #include "map.h"
 #include "poll_room.h"
 #include "tcp_tune.h"
@@ -79,7 +78,7 @@ void opd_connection_turn_away(void *self, opd_error *why) {
 /* A peer that reads nothing can't be told, so the log is. */
 static void on_stall(opd_stall *stall, opd_error *err) {
   opd_connection *c = OPD_CONTAINER(stall, opd_connection, stall);
-  opd_log("opd: closed a connection of process %d: %s", (int)c->link.process.pid, err->message);
+  opd_link_log_refusal(&c->link, err);
   opd_connection_close(c);
 }
 

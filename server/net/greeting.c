@@ -30,7 +30,9 @@ static opd_status answer(const greeter *g, opd_value id, const opd_error *failur
 
 static void refuse(greeter *g, opd_value id, const opd_error *why) {
   opd_error ignored; /* the close says enough */
-  if (!g->ended) (void)answer(g, id, why, &ignored);
+  if (g->ended) return;
+  opd_link_log_refusal(g->link, why);
+  (void)answer(g, id, why, &ignored);
   g->ended = true;
 }
 

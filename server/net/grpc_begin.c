@@ -89,7 +89,10 @@ static opd_status authenticate(const opd_grpc_call *call, opd_error *err) {
 static opd_status begin(opd_grpc_call *call, opd_error *err) {
   if (!call->is_post || !call->is_grpc || !call->method)
     return opd_invalid(err, "expected a POST of application/grpc to a method");
-  OPD_TRY(authenticate(call, err));
+  if (authenticate(call, err) != OPD_OK) {
+    opd_link_log_refusal(call->channel->link, err);
+    return err->code;
+  }
   const opd_grpc_channel *channel = call->channel;
   if (opd_crowds(opd_grpc_open_count(), opd_limit.max_all_grpc_calls, channel->open_count,
                  OPD_FEW_ITEMS))

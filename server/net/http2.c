@@ -256,6 +256,7 @@ static bool has_work(const void *self) {
 }
 
 static void hang_up(void *self, opd_error *err) {
+  opd_link_log_refusal(((speaker *)self)->channel.link, err);
   nghttp2_session *session = ((speaker *)self)->session;
   nghttp2_submit_goaway(session, NGHTTP2_FLAG_NONE,
                         nghttp2_session_get_last_proc_stream_id(session), NGHTTP2_NO_ERROR,

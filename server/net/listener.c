@@ -10,6 +10,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "manager.h"
 #include "socket_path.h"
 
 enum { SOCKET_TYPE = SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC };
@@ -93,6 +94,48 @@ opd_status opd_listener_open(opd_listener *listener, const opd_entrances *at, op
   if (status == OPD_OK && at->has_group) status = open_to_group(listener, at->group, err);
   if (status != OPD_OK) opd_listener_close(listener);
   return status;
+}
+
+/* Returns why the daemon can't accept from `fd`, or NULL. */
+static const char *examine(int fd, opd_tcp_address *address) {
+  int type;
+  int listens;
+  address->len = sizeof address->at;
+  if (getsockname(fd, (struct sockaddr *)&address->at, &address->len) != 0 ||
+      getsockopt(fd, SOL_SOCKET, SO_TYPE, &type, &(socklen_t){sizeof type}) != 0 ||
+      getsockopt(fd, SOL_SOCKET, SO_ACCEPTCONN, &listens, &(socklen_t){sizeof listens}) != 0)
+    return strerror(errno);
+  int family = address->at.ss_family;
+  if (type != SOCK_STREAM || !listens) return "expected a stream socket that listens (Accept=no)";
+  if (family != AF_UNIX && family != AF_INET && family != AF_INET6)
+    return "expected a Unix or TCP socket";
+  return fcntl(fd, F_SETFD, FD_CLOEXEC) == 0 ? NULL : strerror(errno);
+}
+
+/* It is not made to listen again: clients would then see this user behind it, and not root. */
+opd_status opd_listener_adopt(opd_listener *listener, int fd, opd_error *err) {
+  opd_tcp_address address = {0};
+  const char *flaw = examine(fd, &address);
+  if (flaw) return opd_invalid(err, "LISTEN_FDS: descriptor %d: %s", fd, flaw);
+  *listener = (opd_listener){
+      .fd = fd, .is_tcp = address.at.ss_family != AF_UNIX, .is_inherited = true, .lock = -1};
+  if (listener->is_tcp) {
+    opd_tcp_write_name(&address, listener->tcp_name);
+  } else {
+    memcpy(&listener->address, &address.at, sizeof listener->address - 1);
+    if (!listener->address.sun_path[0]) listener->address.sun_path[0] = '@'; /* it is abstract */
+  }
+  return OPD_OK;
+}
+
+opd_status opd_entrances_inherit(opd_entrances *at, opd_error *err) {
+  OPD_TRY(opd_manager_count_inherited(&at->inherited, err));
+  for (int i = 0; i < at->inherited; i++) {
+    opd_listener listener;
+    OPD_TRY(opd_listener_adopt(&listener, OPD_FIRST_INHERITED + i, err));
+    *(listener.is_tcp ? &at->inherits_tcp : &at->inherits_unix) = true;
+  }
+  return OPD_OK;
 }
 
 void opd_listener_close(opd_listener *listener) {

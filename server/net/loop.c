@@ -11,20 +11,21 @@
 #include "door.h"
 #include "kernels.h"
 #include "log.h"
+#include "manager.h"
 #include "poll_room.h"
 #include "runtime.h"
 #include "spin.h"
 #include "stopping.h"
 #include "task.h"
 
-enum { MAX_LISTENERS = 4, ACCEPTS_PER_TURN = 32, ACCEPT_RETRY_MS = 100, REST_AFTER_MS = 2000 };
+enum { ACCEPTS_PER_TURN = 32, ACCEPT_RETRY_MS = 100, REST_AFTER_MS = 2000 };
 
 typedef struct {
   uv_poll_t poll; /* first, so that it converts */
   opd_listener listener;
 } acceptor;
 
-static acceptor acceptors[MAX_LISTENERS];
+static acceptor acceptors[OPD_MAX_INHERITED + 2];
 static size_t acceptor_count;
 static uv_timer_t retry; /* of accepting, after the system ran out of something */
 static uv_signal_t signals[2];
@@ -86,10 +87,15 @@ static opd_status accept_from(opd_listener *listener, opd_error *err) {
 static opd_status start_accepting(const opd_entrances *at, opd_error *err) {
   opd_listener listener;
   if (at->has_group) opd_door_admit_group(at->group);
+  for (int i = 0; i < at->inherited; i++) {
+    OPD_TRY(opd_listener_adopt(&listener, OPD_FIRST_INHERITED + i, err));
+    OPD_TRY(accept_from(&listener, err));
+  }
   if (at->tcp.len) {
     OPD_TRY(opd_listener_open_tcp(&listener, at, err));
     OPD_TRY(accept_from(&listener, err));
   }
+  if (at->inherits_unix && !at->socket) return OPD_OK;
   OPD_TRY(opd_listener_open(&listener, at, err));
   return accept_from(&listener, err);
 }
@@ -103,10 +109,13 @@ static void close_listeners(void) {
 }
 
 static void announce(void) {
-  const char *tcp = opd_api_tcp_address;
-  opd_log("opd %s: listening on %s%s%s (%s, threads: %d)", OPD_VERSION,
-          acceptors[acceptor_count - 1].listener.address.sun_path, tcp ? " and tcp://" : "",
-          tcp ? tcp : "", opd_cpu_capability(), opd_runtime_threads());
+  for (const acceptor *at = acceptors; at < acceptors + acceptor_count; at++)
+    opd_log(listening, opd_log_text("socket", at->listener.address.sun_path),
+            opd_log_text("tcp", at->listener.tcp_name),
+            opd_log_text("from", at->listener.is_inherited ? "manager" : NULL));
+  opd_log(ready, opd_log_text("cpu_capability", opd_cpu_capability()),
+          opd_log_number("threads", opd_runtime_threads()));
+  opd_manager_say_ready();
 }
 
 /* Turns */
@@ -128,6 +137,7 @@ static void on_ebb(uv_timer_t *timer) {
 static void on_rest(uv_timer_t *timer) {
   bool quiet = turns_since_rest <= 1;
   turns_since_rest = 0;
+  opd_log_tend();
   if (!quiet) {
     opd_runtime_age();
     on_ebb(&ebb);
@@ -171,6 +181,7 @@ static void on_after_poll(uv_check_t *check) {
 /* Those in the queue take themselves for connected, and closing it would reset them. */
 static void stop_accepting(void) {
   for (acceptor *at = acceptors; at < acceptors + acceptor_count; at++) {
+    if (at->listener.is_inherited) continue; /* its queue waits for the next daemon */
     /* So that no more can join it. Over TCP this would empty the queue as well. */
     if (!at->listener.is_tcp) shutdown(at->listener.fd, SHUT_RD);
     accept_some(&at->poll, SOMAXCONN + 1);
@@ -180,8 +191,11 @@ static void stop_accepting(void) {
 
 static void on_signal(uv_signal_t *handle, int number) {
   (void)handle;
-  (void)number;
-  if (opd_stopping_phase() == OPD_SERVING) stop_accepting();
+  opd_log(stopping, opd_log_text("signal", number == SIGINT ? "SIGINT" : "SIGTERM"));
+  if (opd_stopping_phase() == OPD_SERVING) {
+    opd_manager_say_stopping();
+    stop_accepting();
+  }
   opd_stopping_signal();
 }
 

@@ -87,6 +87,7 @@ static void announce(speaker *s, int64_t id, opd_error *err) {
 }
 
 static void hang_up(void *self, opd_error *err) {
+  opd_link_log_refusal(((speaker *)self)->link, err);
   announce(self, 0, err);
   end_input(self);
 }

@@ -4,6 +4,7 @@
 #define OPD_PROTOCOL_H
 
 #include "backlog.h"
+#include "log.h"
 #include "opd/value.h"
 #include "outbox.h"
 #include "process.h"
@@ -26,6 +27,12 @@ typedef struct opd_link {
 
 static inline void opd_link_count_output(opd_link *link) {
   opd_backlog_count(&opd_backlog.unread, &link->counted, link->output.size);
+}
+
+/* A daemon that is stopping turns everyone away, which is no news. */
+static inline void opd_link_log_refusal(const opd_link *link, const opd_error *why) {
+  if (opd_stopping_phase() == OPD_SERVING)
+    opd_log(refused, OPD_LOG_PROCESS(link->process), OPD_LOG_FAILURE(why));
 }
 
 typedef enum {

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "limit.h"
+#include "log.h"
 #include "privacy.h"
 
 static opd_owner published = {TAILQ_HEAD_INITIALIZER(published.registrations)};
@@ -71,6 +72,7 @@ opd_status opd_shelf_unpublish(opd_user user, const char *name, opd_error *err) 
     return opd_fail(err, OPD_PERMISSION_DENIED, "%s is not published; it ends by `unregister`",
                     op->schema->name);
   OPD_TRY(check_may_unpublish(user, op, err));
+  opd_log(unpublished, opd_log_text("name", name), OPD_LOG_USER(user));
   opd_registry_drop(definition_of(op));
   return OPD_OK;
 }
@@ -107,5 +109,6 @@ opd_status opd_shelf_add(opd_owner *owner, const char *name, opd_program *progra
   if (status != OPD_OK || how == OPD_PRIVATE) return status;
   (*definition)->user = opd_owner_user(owner);
   (*definition)->op->body->is_published = true;
+  opd_log(published, opd_log_text("name", name), OPD_LOG_USER(opd_owner_user(owner)));
   return OPD_OK;
 }

@@ -45,7 +45,7 @@ def authenticate(token):
 def test_tcp_is_off_unless_asked_for_and_binds_loopback(start, daemon):
     assert start().connect().ask("info")["tcp"] is None
     assert daemon.tcp.host == "127.0.0.1"
-    assert f"{daemon.socket} and {daemon.tcp} " in daemon.log()
+    assert daemon.events("listening")[0]["tcp"] == daemon.tcp.target
 
 
 def test_ipv6(start):

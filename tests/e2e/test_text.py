@@ -16,6 +16,7 @@ from html.parser import HTMLParser
 import pytest
 
 from harness import Code, Daemon, RpcError, build_folder
+from harness.daemon import read_event
 from harness.grpc_peer import GrpcPeer
 from support import ROOT, define
 
@@ -83,16 +84,18 @@ def opctl(daemon, tmp_path):
     return run
 
 
-def test_the_log_has_one_line_for_one_message(build, folder):
+@pytest.mark.parametrize("form", ["text", "json"])
+def test_the_log_has_one_line_for_one_event(build, folder, form):
     path = ALL.replace("/", "").encode() + NOT_UTF8
     command = [build / "opd", "--socket", folder / "s", "--model", b"m=" + path]
-    (line,) = lines(subprocess.run(command, capture_output=True, timeout=60).stderr)
-    assert ALL.replace("/", "") in unescaped(line)
+    done = subprocess.run([*command, "--log-format", form], capture_output=True, timeout=60)
+    _, failed = map(read_event, lines(done.stderr))
+    assert ALL.replace("/", "") in unescaped(failed["reason"])
 
-    socket = folder / os.fsdecode(b"a\nb\x1b\xff")
-    with Daemon(socket=socket) as daemon:
-        (line,) = lines(daemon.log())
-    assert str(socket) in unescaped(line)
+    socket = folder / os.fsdecode(b'a\nb\x1b\xff" level=error')
+    with Daemon("--log-format", form, socket=socket) as daemon:
+        _, listening, _ = map(read_event, lines(daemon.log()))
+    assert unescaped(listening["socket"]) == str(socket) and listening["level"] == "info"
 
 
 @pytest.mark.parametrize("text", ACTIVE + SYNTAX[:-1], ids=range(len(NASTY) - 1))

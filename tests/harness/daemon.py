@@ -1,6 +1,8 @@
 """A daemon on a socket of its own, which must exit cleanly."""
 
+import json
 import os
+import re
 import secrets
 import signal
 import subprocess
@@ -22,6 +24,15 @@ def bare_environment() -> dict[str, str]:
     """This process's, without what is meant for another daemon or comes from a service manager."""
     foreign = ("OPD_", "LISTEN_", "NOTIFY_SOCKET", "WATCHDOG_")
     return {name: value for name, value in os.environ.items() if not name.startswith(foreign)}
+
+
+def read_event(line: str) -> dict[str, Any]:
+    """The fields of one line of the log, in either format."""
+    if line.startswith("{"):
+        return dict(json.loads(line))
+    pairs = re.findall(r'(\w+)=("(?:[^"\\]|\\.)*"|[^ "=\\]+)', line)
+    assert " ".join(map("=".join, pairs)) == line
+    return {k: json.loads(v) if v[0] == '"' or v.isdigit() else v for k, v in pairs}
 
 
 class Daemon:
@@ -109,6 +120,11 @@ class Daemon:
     def log(self) -> str:
         """All that the daemon has printed."""
         return self._log.read_text(errors="replace")
+
+    def events(self, name: str) -> list[dict[str, Any]]:
+        """Those of one kind that the log has so far."""
+        events = map(read_event, self.log().split("\n")[:-1])
+        return [event for event in events if event["event"] == name]
 
     def stop(self, by: signal.Signals = signal.SIGTERM) -> None:
         """Insists on exit status 0, which a crash or a sanitizer's report rules out."""
