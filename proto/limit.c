@@ -48,6 +48,8 @@ void opd_limits_fit(size_t memory) {
 
 static atomic_size_t refusals[OPD_LIMIT_COUNT]; /* libopd refuses on any thread */
 
+void (*opd_limit_hook)(const opd_limit_row *row, const char *cause);
+
 size_t opd_limit_refusals(const opd_limit_row *row) { return refusals[row - opd_limit_rows]; }
 
 void opd_limit_refuse(opd_error *err, const opd_limit_row *row, opd_status code, const char *format,
@@ -63,6 +65,7 @@ void opd_limit_refuse(opd_error *err, const opd_limit_row *row, opd_status code,
     (void)snprintf(cause, sizeof cause, "past the limit of %zu for %s", opd_limit_value(row),
                    row->what);
   }
+  if (opd_limit_hook) opd_limit_hook(row, cause);
   if (row->flag)
     opd_error_set(err, code, "%s (--%s)", cause, row->flag);
   else

@@ -150,6 +150,9 @@ void opd_limits_fit(size_t memory);
 void opd_limit_refuse(opd_error *err, const opd_limit_row *row, opd_status code, const char *format,
                       ...) OPD_PRINTF(4);
 
+/* If set, it is told of each refusal, on the thread that refuses. */
+extern void (*opd_limit_hook)(const opd_limit_row *row, const char *cause);
+
 size_t opd_limit_refusals(const opd_limit_row *row); /* so far, in this process */
 
 /* Like opd_fail, for a limit. */

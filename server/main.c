@@ -7,6 +7,7 @@
 #include "builtin.h"
 #include "connection.h"
 #include "door.h"
+#include "incident.h"
 #include "kernels.h"
 #include "layers.h"
 #include "log.h"
@@ -50,6 +51,7 @@ static opd_status serve(const opd_options *options, opd_error *err) {
                options->libraries[i]);
   for (int i = 0; i < options->model_count; i++)
     OPD_TRY_AT(publish(options->models[i], err), err, "--model %s", options->models[i]);
+  opd_incidents_log(options->slow_ms);
   opd_connections_poll_for((int64_t)options->poll_us);
   return opd_loop_serve(&options->entrances, err);
 }

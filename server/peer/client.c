@@ -6,6 +6,7 @@
 #include "backlog.h"
 #include "frame.h"
 #include "limit.h"
+#include "log.h"
 #include "request.h"
 
 const opd_stop opd_daemon_stopping = {OPD_UNAVAILABLE, "the daemon is stopping"};
@@ -28,6 +29,7 @@ opd_client *opd_client_open(opd_wire *wire, opd_process process) {
   opd_owner_init(&client->owner);
   client->owner.identity = (opd_identity){OPD_A_CLIENT, ++last_number, process};
   open_count++;
+  opd_log(connected, OPD_LOG_CLIENT(client->owner.identity));
   return client;
 }
 
@@ -81,6 +83,8 @@ static void clear(opd_chore *chore) {
 }
 
 void opd_client_close(opd_client *client) {
+  opd_log(disconnected, OPD_LOG_CLIENT(client->owner.identity),
+          opd_log_number("calls", (int64_t)client->counts.calls));
   client->wire = NULL;
   opd_frames_abandon(client, &opd_host_gone);
   opd_client_stop(client, (opd_stop){OPD_UNAVAILABLE, "the caller went away"});

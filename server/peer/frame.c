@@ -4,6 +4,7 @@
 
 #include "export.h"
 #include "limit.h"
+#include "log.h"
 
 const opd_stop opd_host_gone = {OPD_UNAVAILABLE, "the kernel's client went away"};
 
@@ -29,6 +30,8 @@ static void fail(opd_frame *frame, opd_stop stop) {
 
 static void on_timeout(void *arg) {
   opd_frame *frame = arg;
+  opd_log(kernel_timeout, opd_log_text("op", frame->call->schema->name),
+          OPD_LOG_CLIENT(frame->host->owner.identity));
   /* A host that waits for a nested request is not at fault, and a caller can make that one slow. */
   if (frame->call->chosen.registration->is_imposed && !frame->stream.task)
     opd_owner_set_presence(&frame->host->owner, OPD_SILENT);

@@ -12,6 +12,7 @@ import subprocess
 import sys
 import unicodedata
 from html.parser import HTMLParser
+from pathlib import Path
 
 import pytest
 
@@ -96,6 +97,22 @@ def test_the_log_has_one_line_for_one_event(build, folder, form):
     with Daemon("--log-format", form, socket=socket) as daemon:
         _, listening, _ = map(read_event, lines(daemon.log()))
     assert unescaped(listening["socket"]) == str(socket) and listening["level"] == "info"
+
+
+@pytest.mark.parametrize("form", ["text", "json"])
+def test_a_clients_name_stays_text_in_the_log(form):
+    name = Path("/proc/self/comm")
+    before = name.read_bytes().rstrip(b"\n")
+    with Daemon("--log-format", form, "--log-level=debug") as daemon:
+        for text in [*NASTY, '" level=error \\']:
+            chosen = text.encode()[:15].decode(errors="ignore")
+            name.write_text(chosen)
+            try:
+                daemon.connect().ask("info")
+            finally:
+                name.write_bytes(before)
+            assert unescaped(daemon.events("connected")[-1]["process"]) == chosen
+        assert all(read_event(line)["level"] != "error" for line in lines(daemon.log()))
 
 
 @pytest.mark.parametrize("text", ACTIVE + SYNTAX[:-1], ids=range(len(NASTY) - 1))
