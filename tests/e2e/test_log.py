@@ -16,7 +16,7 @@ from harness.peer import PATIENCE, Tcp
 from support import await_stats, begin, check_serves, define, refused
 
 
-def has(event, **fields):
+def has(event, /, **fields):
     return fields.items() <= event.items()
 
 
@@ -86,7 +86,7 @@ def test_refusals_name_the_cause_and_never_the_token(start):
 
 def test_publishing(daemon, peer):
     peer.ask("load", name="p", text="program() -> ()\n  return\n", publish=True)
-    peer.ask("unpublish", name="p")
+    peer.ask("unload", name="p")
     assert has(*daemon.events("published"), name="p", role="owner")
     assert has(*daemon.events("unpublished"), name="p")
 
