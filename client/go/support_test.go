@@ -54,6 +54,7 @@ func startDaemon(t *testing.T, flags ...string) daemon {
 func startDaemonAt(t *testing.T, socket string, flags ...string) daemon {
 	program := filepath.Join(cmp.Or(os.Getenv("OPD_BUILD"), "../../build"), "opd")
 	command := exec.Command(program, append(flags, "--socket", socket)...)
+	command.Env = append(os.Environ(), "OPD_TCP=", "OPD_GROUP=")
 	var output strings.Builder
 	command.Stderr = &output
 	command.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}

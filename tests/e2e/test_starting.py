@@ -159,7 +159,9 @@ def test_a_bad_flag_is_named(run, flags):
 
 
 def test_info_reports_the_flags(start, run):
-    lowest = run("--cpu-capability", "none").stderr.partition("supports: ")[2].split()[0].strip(",")
+    lowest = (
+        run("--cpu-capability", "none").stderr.partition("supports: ")[2].split()[0].strip(',"')
+    )
     flags = ["--threads", 3, "--cpu-capability", lowest, "--max-memory", 1 << 30]
     info = start(*flags, "--kernel-timeout", 1234).connect().ask("info")
     assert (info["threads"], info["cpu_capability"]) == (3, lowest)

@@ -1,7 +1,6 @@
 // Private daemons and folders for the tests. They end with the process.
 import assert from "node:assert/strict";
 import { type ChildProcess, execFile, spawn } from "node:child_process";
-import { once } from "node:events";
 import { mkdtempSync, rmSync } from "node:fs";
 import type { Socket } from "node:net";
 import { tmpdir } from "node:os";
@@ -36,9 +35,19 @@ export async function startDaemon(
   const program = resolve(PACKAGE, "../..", process.env.OPD_BUILD ?? "build", "opd");
   const child = spawn(program, ["--socket", socket, ...flags], {
     stdio: ["ignore", "ignore", "pipe"],
+    env: { ...process.env, OPD_TCP: "", OPD_GROUP: "", OPD_LOG_LEVEL: "", OPD_LOG_FORMAT: "" },
   });
   cleanups.push(() => child.kill("SIGKILL"));
-  assert.match(String(await once(child.stderr, "data")), /listening/);
+  await new Promise<void>((ready, failed) => {
+    let log = "";
+    child.stderr.on("data", (chunk) => {
+      log += String(chunk);
+      if (log.includes("event=ready")) ready();
+    });
+    child.once("close", () => {
+      failed(new Error(`the daemon did not start: ${log}`));
+    });
+  });
   child.unref();
   (child.stderr as Socket).unref();
   return { socket, process: child };

@@ -36,6 +36,8 @@ int rig_start(void **state) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     char *words[MAX_FLAGS + 4] = {"opd", "--socket", socket_path};
     for (int i = 0; i < MAX_FLAGS && flags[i]; i++) words[3 + i] = flags[i];
+    unsetenv("OPD_TCP");
+    unsetenv("OPD_GROUP");
     execv(OPD_DAEMON, words);
     _exit(127);
   }
