@@ -24,6 +24,7 @@ static size_t live_count;
 static opd_task *current;
 static opd_task *handed; /* by a task for input, which goes on once this one has had a turn */
 static uint64_t slice_start, slice_end;
+static uint64_t left_reading;
 static uint64_t input_end;   /* 0 until this turn has had input */
 static unsigned free_starts; /* tasks that may start before the clock is read again */
 
@@ -105,6 +106,13 @@ bool opd_task_run_input(opd_share *share, void (*run)(void *arg), void *arg) {
 }
 
 uint64_t opd_slice_start(void) { return slice_start; }
+void opd_slice_leave_reading(uint64_t now) { left_reading = now; }
+
+uint64_t opd_slice_take_reading(void) {
+  uint64_t reading = left_reading;
+  left_reading = 0;
+  return reading;
+}
 
 bool opd_slice_is_over(void) {
   bool over = uv_hrtime() >= slice_end;
@@ -155,6 +163,7 @@ void opd_chore_queue(opd_chore *chore, opd_queue queue) { opd_share_queue(&chore
 
 static void begin_slice_at(uint64_t now) {
   slice_start = now;
+  left_reading = 0;
   slice_end = now + SLICE_NS;
   free_starts = STARTS_PER_LOOK;
 }
@@ -172,6 +181,7 @@ static void run_slice(opd_queue queue) {
   do {
     opd_chore *next = (opd_chore *)opd_share_take(queue);
     next->run(next);
+    left_reading = 0;
   } while (opd_share_any_in(queue) && !opd_slice_is_over());
 }
 

@@ -26,6 +26,11 @@ void opd_chore_queue(opd_chore *chore, opd_queue queue);
 bool opd_slice_is_over(void);
 uint64_t opd_slice_start(void); /* by uv_hrtime */
 
+/* Keeps a reading of the clock for the next work, which may take it once in place of its own. It is
+ * 0 again if another chore or slice has begun since. */
+void opd_slice_leave_reading(uint64_t now);
+uint64_t opd_slice_take_reading(void);
+
 /* Makes a task that will call `run(arg)` once it is woken or started, and then end. Its time comes
  * out of `share`. */
 opd_status opd_task_new(opd_share *share, void (*run)(void *arg), void *arg, opd_task **out,

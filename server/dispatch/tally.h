@@ -4,9 +4,10 @@
  * operator or a key ends, and one that comes back goes on where it was. Names that are built in are
  * few. Past --max-series tallies with other names, the rest share the one called "other".
  *
- * Note [Two readings]: a program's instruction costs little more than a look at the clock, so runs
+ * Note [Few readings]: a program's instruction costs little more than a look at the clock, so runs
  * of kernels are only counted. What is timed is a client's outermost call, as it starts and as it
- * ends. Its arrival takes the reading that began the slice. */
+ * ends. Its arrival takes the reading that began the slice, and a small one that comes straight
+ * after another starts where that ended. So a pipelined call costs one reading. */
 #ifndef OPD_TALLY_H
 #define OPD_TALLY_H
 

@@ -17,7 +17,7 @@ static size_t running_count; /* streams that have a task */
 
 size_t opd_request_count(void) { return all_pending; }
 
-/* Timing; see Note [Two readings] */
+/* Timing; see Note [Few readings] */
 
 void (*opd_slow_call_hook)(const opd_request *request, opd_status status, const opd_phases *time);
 uint64_t opd_slow_call_ns;
@@ -36,16 +36,31 @@ static void count_call(opd_request *request, opd_status status) {
   request->client->counts.calls++;
   request->client->counts.errors += status != OPD_OK;
   request->client->counts.ns += ns;
-  if (opd_slow_call_hook && ns >= opd_slow_call_ns) opd_slow_call_hook(request, status, &time);
+  bool is_slow = opd_slow_call_hook && ns >= opd_slow_call_ns;
+  if (is_slow) opd_slow_call_hook(request, status, &time);
+  opd_slice_leave_reading(is_slow ? 0 : request->timing.arrived + ns);
 }
 
 /* While a host's own request runs, the outermost call is back in the daemon. */
 static void count_request(opd_request *request, opd_status status) {
-  if (!request->parent) {
-    if (request->is_call) count_call(request, status);
-  } else if (request->timing.started) {
-    opd_timing *outermost = request->parent->call->scope.timing;
-    if (outermost) outermost->remote_ns -= (int64_t)(uv_hrtime() - request->timing.started);
+  if (request->is_call && !request->parent) {
+    count_call(request, status);
+    return;
+  }
+  opd_slice_leave_reading(0);
+  opd_timing *outermost = request->timing.started ? request->parent->call->scope.timing : NULL;
+  if (outermost) outermost->remote_ns -= (int64_t)(uv_hrtime() - request->timing.started);
+}
+
+static void start_timing(opd_request *request, opd_scope *scope) {
+  enum { QUICK_TO_DECODE = 4096 }; /* in bytes */
+  uint64_t last_end = opd_slice_take_reading();
+  if (request->parent) {
+    request->timing.started = uv_hrtime();
+  } else if (request->is_call) {
+    bool follows = last_end && request->message.size <= QUICK_TO_DECODE;
+    request->timing.started = follows ? last_end : uv_hrtime();
+    scope->timing = &request->timing;
   }
 }
 
@@ -154,10 +169,7 @@ static void execute(opd_request *request) {
     scope.caller = &request->client->owner.identity;
     scope.user = scope.caller->process.user;
   }
-  if (OPD_COUNTING && (request->is_call || request->parent)) {
-    request->timing.started = uv_hrtime();
-    if (!request->parent) scope.timing = &request->timing;
-  }
+  if (OPD_COUNTING) start_timing(request, &scope);
   opd_keyset_pin(&request->pinned, scope.include);
   opd_context context = opd_context_make(&scope, &err);
   opd_value result = opd_value_none();

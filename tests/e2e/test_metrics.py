@@ -94,6 +94,25 @@ def test_a_hosts_own_request_is_time_in_the_daemon_and_counts_once(peer, host):
     assert not any(tallies(peer)["aten::sum", "CPU"][phase] for phase in PHASES)
 
 
+def test_pipelined_calls_share_out_the_time(peer):
+    small = [2, "call", [{"op": "neg", "args": [[1]]}]]
+    before = time.monotonic_ns()
+    peer.send_together(*[small] * 100)
+    found = tallies(peer)["aten::neg", "CPU"]
+    assert found["calls"] == 100
+    assert 0 < found["kernel_ns"] <= time.monotonic_ns() - before
+    assert 0 < found["queue_ns"] <= 100 * (time.monotonic_ns() - before)
+
+
+def test_a_programs_calls_are_runs_even_when_fused(peer):
+    text = "program(Tensor x) -> Tensor\n%y = call mm(%x, %x)\n%z = call relu(%y)\nreturn %z"
+    op = peer.ask("load", text=text.replace("call ", "call aten::"))["op"]
+    peer.call(op, [[1.0]])
+    assert counts(peer, "calls") == {(op, "Program"): 1}
+    inside = {("aten::mm", "CPU"): 1, ("aten::relu", "CPU"): 1}
+    assert counts(peer, "runs") == {(op, "Program"): 1} | inside
+
+
 def test_counters_outlast_operators_and_go_on_with_the_name(daemon, peer):
     for round_ in 1, 2:
         with daemon.connect() as host:

@@ -10,6 +10,7 @@ import subprocess
 import time
 import urllib.parse
 
+import msgpack
 import pytest
 
 from harness import Code, tensor
@@ -134,6 +135,22 @@ def test_prometheus_scrapes_it_and_answers_the_queries_of_the_docs(build, used, 
                     await_answer(text)
             finally:
                 server.kill()
+
+
+def test_a_label_stays_text_whatever_the_daemon_sends(build, folder):
+    """A real daemon lets no such name in."""
+    series = [{"op": 'a"} 1\nopd_up 0\x1b\\', "key": "\\n", "calls": 1, "buckets": [1]}]
+    answers = {"info": {"protocol": 1}, "metrics": {"series": series}}
+    with socket.create_server(str(folder / "s"), family=socket.AF_UNIX) as listener:
+        listener.settimeout(PATIENCE)
+        command = ["env", "OPD_TRANSPORT=socket", build / "opctl", "metrics", "--socket=s"]
+        with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE) as process:
+            with listener.accept()[0] as link, link.makefile("rb", 0) as stream:
+                for _, number, method, _ in msgpack.Unpacker(stream):
+                    link.sendall(msgpack.packb([1, number, None, answers[method]]))
+            page = process.stdout.read()
+    assert rb'opd_calls_total{op="a\"} 1\\x0aopd_up 0\\x1b\\",key="\\n"} 1' in page.splitlines()
+    subprocess.run(["promtool", "check", "metrics"], input=page, check=True, timeout=PATIENCE)
 
 
 def test_the_exporter_outlives_the_daemon(build, start, folder):
