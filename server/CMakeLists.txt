@@ -16,7 +16,7 @@ target_link_libraries(opd_base PUBLIC PkgConfig::UV PRIVATE ${FCONTEXT_LIBRARY})
 target_link_libraries(opd_program PUBLIC opd_code)
 target_link_libraries(opd_net PUBLIC opd_pb PRIVATE PkgConfig::NGHTTP2)
 
-add_executable(opd main.c options.c)
+add_executable(opd main.c help.c options.c)
 target_link_libraries(opd PRIVATE opd_net)
 set_target_properties(opd PROPERTIES ENABLE_EXPORTS ON) # for kernel libraries
 install(TARGETS opd)

@@ -72,20 +72,19 @@ static void stop_starting(int signal_number) {
   _exit(0);
 }
 
-static int run(int argc, char **argv) {
+static int run(int argc, char **argv, opd_options *options) {
   (void)signal(SIGTERM, stop_starting);
   (void)signal(SIGINT, stop_starting);
   opd_error err;
-  opd_options options;
   if (opd_log_open(&err) != OPD_OK) return complain(&err, 1);
-  if (opd_options_read(argc, argv, &options, &err) != OPD_OK) return complain(&err, 2);
-  if (options.answered) return 0;
-  if (select_capability(options.cpu_capability, &err) != OPD_OK) return complain(&err, 2);
-  if (read_token(options.token_file, &err) != OPD_OK) return complain(&err, 1);
+  if (opd_options_read(argc, argv, options, &err) != OPD_OK) return complain(&err, 2);
+  if (options->answered) return 0;
+  if (select_capability(options->cpu_capability, &err) != OPD_OK) return complain(&err, 2);
+  if (read_token(options->token_file, &err) != OPD_OK) return complain(&err, 1);
   if (opd_manager_find(&err) != OPD_OK) return complain(&err, 1);
 
   opd_log(start, opd_log_text("version", OPD_VERSION), opd_log_number("pid", getpid()));
-  opd_status status = serve(&options, &err);
+  opd_status status = serve(options, &err);
   opd_shelf_clear();
   opd_builtins_drop();
   opd_runtime_end();
@@ -96,7 +95,9 @@ static int run(int argc, char **argv) {
 
 int main(int argc, char **argv) {
   (void)signal(SIGPIPE, SIG_IGN); /* whoever reads the log may go away */
-  int exit_code = run(argc, argv);
+  opd_options options = {0};
+  int exit_code = run(argc, argv, &options);
+  opd_options_clear(&options);
   opd_log_close();
   return exit_code;
 }

@@ -10,6 +10,7 @@
 #include <strings.h>
 #include <sys/resource.h>
 
+#include "help.h"
 #include "limit.h"
 #include "log.h"
 #include "machine.h"
@@ -147,57 +148,10 @@ static const struct {
 enum { FLAG_COUNT = sizeof flags / sizeof *flags };
 enum { HELP = 'h', VERSION = 256, FIRST_FLAG, FIRST_LIMIT = FIRST_FLAG + FLAG_COUNT };
 
-enum { COLUMN = 37 };
-
-static void print_flag(const char *name, const char *unit, const char *help) {
-  printf("  --%s %-*s", name, COLUMN - 5 - (int)strlen(name), unit);
-  for (const char *end; (end = strchr(help, '\n')); help = end + 1)
-    printf("%.*s\n%*s", (int)(end - help), help, COLUMN, "");
-  (void)fputs(help, stdout);
-}
-
-static void print_default(const opd_limit_row *row) {
-  static const char *const suffixes[] = {"", "K", "M", "G"};
-  size_t number = row->usual;
-  if (number == OPD_MOST_OF_TOTAL) {
-    printf(" (7/8 of --%s)\n", row[-1].flag);
-  } else if (number == OPD_SIXTEENTHS(1)) {
-    puts(" (1/16 to 1/8 of the memory)");
-  } else if (number > row->most) {
-    size_t sixteenths = SIZE_MAX - number;
-    int common = __builtin_ctzll(sixteenths);
-    printf(" (%zu/%d of the memory)\n", sixteenths >> common, 16 >> common);
-  } else {
-    int scale = 0;
-    for (; strcmp(row->unit, "BYTES") == 0 && scale < 3 && number % 1024 == 0; scale++)
-      number /= 1024;
-    printf(" (%zu%s)\n", number, suffixes[scale]);
-  }
-}
-
 static void print_help(void) {
-  puts(
-      "usage: opd [OPTION]...\n"
-      "Runs PyTorch's operators for other processes, until SIGTERM or SIGINT.\n");
-  for (int i = 0; i < FLAG_COUNT; i++) {
-    print_flag(flags[i].name, flags[i].unit, flags[i].help);
-    putchar('\n');
-  }
-  puts(
-      "  --help, --version\n\n"
-      "An option --foo-bar that is not given is read from $OPD_FOO_BAR. There, commas\n"
-      "separate the values of a repeatable one.\n\n"
-      "Limits. BYTES may end in K, M, G or T, which are powers of 1024.");
-  const opd_limit_row *row = opd_limit_rows;
-  for (; row->flag; row++) {
-    print_flag(row->flag, row->unit, row->what);
-    print_default(row);
-  }
-  puts("\nFixed limits.");
-  for (; row < opd_limit_rows + OPD_LIMIT_COUNT; row++) {
-    printf("  %-*s%s", COLUMN - 2, row->name, row->what);
-    print_default(row);
-  }
+  opd_help_begin();
+  for (int i = 0; i < FLAG_COUNT; i++) opd_help_add(flags[i].name, flags[i].unit, flags[i].help);
+  opd_help_end();
 }
 
 static opd_status apply(int option, const char *value, opd_options *out, opd_error *err) {
@@ -246,8 +200,7 @@ void opd_options_name_variable(opd_error *err) {
 }
 
 static opd_status apply_list(int option, const char *list, opd_options *out, opd_error *err) {
-  static char *copies[FLAG_COUNT]; /* the options point into them for good */
-  char *rest = copies[option - FIRST_FLAG] = strdup(list);
+  char *rest = out->lists[out->list_count++] = strdup(list);
   if (!rest) return opd_no_memory(err);
   for (const char *item; (item = strsep(&rest, ","));)
     if (*item) OPD_TRY(apply(option, item, out, err));
@@ -347,4 +300,8 @@ opd_status opd_options_read(int argc, char **argv, opd_options *out, opd_error *
   OPD_TRY(check_entrances(out, err));
   fit_descriptors(opd_entrances_have_tcp(&out->entrances));
   return OPD_OK;
+}
+
+void opd_options_clear(opd_options *options) {
+  while (options->list_count) free(options->lists[--options->list_count]);
 }

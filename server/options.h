@@ -17,6 +17,8 @@ typedef struct {
   int library_count;
   const char *models[OPD_MAX_MODELS]; /* each NAME=PATH */
   int model_count;
+  char *lists[2]; /* copies of the variables that those two may point into */
+  int list_count;
   size_t threads;
   size_t poll_us;
   size_t slow_ms; /* 0 for never */
@@ -26,6 +28,7 @@ typedef struct {
 /* Also sets opd_limit and guests' rights. What is not given comes from the table of limits, or from
  * the machine. */
 opd_status opd_options_read(int argc, char **argv, opd_options *out, opd_error *err);
+void opd_options_clear(opd_options *options); /* even if that failed */
 
 /* If the message begins with a flag whose value came from its variable, names that instead. */
 void opd_options_name_variable(opd_error *err);
