@@ -14,7 +14,7 @@ typedef struct {
   const char *value; /* NULL if it takes none */
 } opctl_option;
 
-typedef struct {
+typedef struct opctl_session {
   char **words; /* what follows the subcommand, less the options */
   size_t nwords;
   const char *socket, *token_file;
@@ -33,6 +33,9 @@ typedef struct {
   bool misused;             /* the failure is in the command line */
   int exit_status;          /* of a failure that has one of its own */
   opd_error *err;
+  /* If set, opctl_ask goes this way and not by `client`. */
+  opd_status (*ask)(struct opctl_session *session, const char *method, const opd_kwarg *fields,
+                    size_t nfields, const opd_value **result);
 } opctl_session;
 
 #define opctl_misuse(session, ...) \

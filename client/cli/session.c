@@ -50,6 +50,7 @@ static void clear_value(void *value) { opd_value_clear(value, 1); }
 
 opd_status opctl_ask(opctl_session *session, const char *method, const opd_kwarg *fields,
                      size_t nfields, const opd_value **result) {
+  if (session->ask) return session->ask(session, method, fields, nfields, result);
   opd_value *answer = opd_arena_alloc(session->arena, 1, sizeof *answer);
   opd_kwarg *all = opd_arena_alloc(session->arena, nfields + 1, sizeof *all);
   if (!answer || !all) return opd_no_memory(session->err);

@@ -197,6 +197,7 @@ opd_status opctl_bench(opctl_session *session) {
   bench b = {session, .report.settings = &b.settings};
   const opctl_settings *s = &b.settings;
   OPD_TRY(opctl_settings_read(session, &b.settings));
+  if (s->transport == &opctl_grpc_transport) session->ask = opctl_ask_over_grpc;
   int64_t max_bytes;
   OPD_TRY(meet_daemon(&b, &max_bytes));
   OPD_TRY(check_path(session, s->csv));

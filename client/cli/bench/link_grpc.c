@@ -113,17 +113,25 @@ static bool recognize(const opctl_link *link, opd_bytes bytes, opd_message *out)
   return opctl_link_recognize(link, id, rest) == rest.len;
 }
 
+/* A response has an id, and one field that is named after the method. */
+static opd_value body_of(const opd_value *fields) {
+  for (size_t i = 0; i < 2 * fields->list.len; i += 2) {
+    const char *name = fields->list.at[i].string.at;
+    if (strcmp(name, "id") != 0 && strcmp(name, "error") != 0) return fields->list.at[i + 1];
+  }
+  return opd_value_none();
+}
+
 /* Gives a response the form that it has in msgpack-RPC. The welcome is none. */
 static opd_status decode(const grpc_link *self, opd_bytes bytes, opd_message *out) {
   opd_pb_decoder decoder = {self->arena, SIZE_MAX, self->link.err};
   opd_value fields;
   OPD_TRY(opd_pb_decode(&decoder, self->method->output, bytes, &fields));
   const opd_value *id = opd_value_get(&fields, "id");
-  const opd_value *results = opd_value_get(&fields, "call");
   const opd_value *error = opd_value_get(&fields, "error");
   *out = (opd_message){.type = id || error ? OPD_RESPONSE : OPD_NO_MESSAGE,
                        .id = id ? *id : opd_value_int(0),
-                       .body = results ? *results : opd_value_none(),
+                       .body = body_of(&fields),
                        .arena = self->arena};
   if (error) {
     opd_value *pair = opd_arena_alloc(self->arena, 2, sizeof *pair);

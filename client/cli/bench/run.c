@@ -14,6 +14,33 @@ static const double TOO_LATE = 0.01;
 
 /* Before the clock starts */
 
+opd_status opctl_ask_over_grpc(opctl_session *session, const char *method, const opd_kwarg *fields,
+                               size_t nfields, const opd_value **result) {
+  opd_error *err = session->err;
+  opd_value *pairs = opd_arena_alloc(session->arena, 2 * nfields, sizeof *pairs);
+  opd_message *response = opd_arena_alloc(session->arena, 1, sizeof *response);
+  if (!pairs || !response) return opd_no_memory(err);
+  for (size_t i = 0; i < nfields; i++) {
+    pairs[2 * i] = opd_value_string(fields[i].name);
+    pairs[2 * i + 1] = fields[i].value;
+  }
+  opd_value map = opd_value_map(pairs, nfields);
+  opd_bytes request;
+  OPD_TRY(opctl_link_encode(&opctl_grpc_transport, method, &map, session->arena, &request, err));
+  OPD_TRY(opctl_find_target(session));
+  opd_arena *brief = opd_arena_new(); /* a link that stayed would count as load on its replica */
+  if (!brief) return opd_no_memory(err);
+  opctl_link *link;
+  opd_status status = opctl_link_open(&opctl_grpc_transport, session->target, brief, &link, err);
+  if (status == OPD_OK)
+    status = opctl_answer_await(link, request, (double)session->timeout_ms / 1e3, session->arena,
+                                response);
+  opd_arena_free(brief);
+  OPD_TRY(status);
+  *result = &response->body;
+  return opctl_answer_status(response, err);
+}
+
 static opd_status ask(const opctl_loop *loop, opctl_link *link, opd_bytes request,
                       opd_message *out) {
   if (opctl_run_interrupted) return opd_fail(loop->err, OPD_CANCELLED, "interrupted");

@@ -16,4 +16,8 @@ opd_status opctl_run(opctl_session *session, const opctl_settings *settings,
                      const opctl_workload *workload, opctl_point point, size_t number,
                      opctl_result *out);
 
+/* For opctl_session's `ask`: a proxy in front of the daemon may speak nothing but gRPC. */
+opd_status opctl_ask_over_grpc(opctl_session *session, const char *method, const opd_kwarg *fields,
+                               size_t nfields, const opd_value **result);
+
 #endif
