@@ -51,7 +51,10 @@ typedef struct {
   bool aborted;      /* a call was cut short since the connection was last read */
 } opd_grpc_channel;
 
-enum { OPD_GRPC_TOKEN_SIZE = 32 };
+/* Note [Replica names]: a proxy names the daemon that it chose in the metadata `opd-replica`. The
+ * token of that Session is then NAME/SECRET, so any such proxy can route by it and need remember
+ * nothing. The daemon goes by the secret alone. */
+enum { OPD_GRPC_TOKEN_SIZE = 32, OPD_GRPC_MAX_REPLICA = 63 };
 
 struct opd_grpc_call {
   /* For the service */
@@ -61,6 +64,7 @@ struct opd_grpc_call {
   bool paused;       /* the peer is to get no more room to send */
   bool has_token;    /* the metadata `opd-session`; all zeros if it is of the wrong size */
   char token[OPD_GRPC_TOKEN_SIZE];
+  char replica[OPD_GRPC_MAX_REPLICA + 1]; /* empty if there is none */
   /* For HTTP/2 */
   bool finished;
   opd_status code;

@@ -1,4 +1,6 @@
 /* A gRPC call's headers, and whether it may begin. */
+#include <ctype.h>
+
 #include "door.h"
 #include "grpc_parts.h"
 #include "grpc_text.h"
@@ -8,14 +10,24 @@ static bool is(opd_bytes bytes, const char *text) {
   return bytes.len == strlen(text) && memcmp(bytes.at, text, bytes.len) == 0;
 }
 
-typedef enum { METHOD, TYPE, AUTHORIZATION, PATH, ENCODING, TIMEOUT, SESSION, IGNORED } header;
+typedef enum {
+  METHOD,
+  TYPE,
+  AUTHORIZATION,
+  PATH,
+  ENCODING,
+  TIMEOUT,
+  SESSION,
+  REPLICA,
+  IGNORED
+} header;
 
 /* Only the first of a name counts. HPACK repeats one for a byte, and each would be work for the
  * daemon, or one more guess at the token. */
 static header identify(opd_grpc_call *call, opd_bytes name) {
-  static const char *const names[IGNORED] = {":method",    "content-type",  "authorization",
-                                             ":path",      "grpc-encoding", "grpc-timeout",
-                                             "opd-session"};
+  static const char *const names[IGNORED] = {":method",     "content-type",  "authorization",
+                                             ":path",       "grpc-encoding", "grpc-timeout",
+                                             "opd-session", "opd-replica"};
   header found = 0;
   while (found < IGNORED && !is(name, names[found])) found++;
   if (call->headers_seen & 1U << found) return IGNORED;
@@ -25,6 +37,26 @@ static header identify(opd_grpc_call *call, opd_bytes name) {
 
 /* How much of a header's value goes in a message. */
 static int shown(opd_bytes value) { return value.len < 100 ? (int)value.len : 100; }
+
+/* See Note [Replica names]. */
+static void read_token(opd_grpc_call *call, opd_bytes value) {
+  call->has_token = true;
+  if (value.len < sizeof call->token) return;
+  size_t prefix = value.len - sizeof call->token;
+  if (!prefix || value.at[prefix - 1] == '/')
+    memcpy(call->token, value.at + prefix, sizeof call->token);
+}
+
+static opd_status read_replica(opd_grpc_call *call, opd_bytes name, opd_error *err) {
+  bool fits = name.len <= OPD_GRPC_MAX_REPLICA;
+  for (size_t i = 0; fits && i < name.len; i++)
+    fits = isalnum((unsigned char)name.at[i]) || (name.at[i] && strchr("-_.:", name.at[i]));
+  if (!fits)
+    return opd_invalid(err, "opd-replica: expected at most %d letters, digits or any of -_.:",
+                       OPD_GRPC_MAX_REPLICA);
+  memcpy(call->replica, name.at, name.len);
+  return OPD_OK;
+}
 
 static opd_status read_header(opd_grpc_call *call, header which, opd_bytes value, opd_error *err) {
   if (which == PATH) {
@@ -41,8 +73,9 @@ static opd_status read_header(opd_grpc_call *call, header which, opd_bytes value
     if (!ms) return opd_fail(err, OPD_DEADLINE_EXCEEDED, "the call's deadline has passed");
     return opd_alarm_set(ms, opd_grpc_expire, call, &call->deadline, err);
   } else if (which == SESSION) {
-    call->has_token = true;
-    if (value.len == sizeof call->token) memcpy(call->token, value.at, value.len);
+    read_token(call, value);
+  } else if (which == REPLICA) {
+    return read_replica(call, value, err);
   }
   return OPD_OK;
 }

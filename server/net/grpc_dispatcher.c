@@ -161,9 +161,12 @@ static opd_status welcome(session *s, opd_error *err) {
     return opd_fail(err, OPD_UNAVAILABLE, "the system has no random numbers for a token");
   for (size_t i = 0; i < sizeof secret; i++) (void)snprintf(s->token + 2 * i, 3, "%02x", secret[i]);
   opd_map_add_name(&sessions, &s->by_token, s->token, OPD_GRPC_TOKEN_SIZE);
+  const char *replica = s->owner->call->replica; /* see Note [Replica names] */
+  char token[OPD_GRPC_MAX_REPLICA + 1 + sizeof s->token];
+  (void)snprintf(token, sizeof token, "%s%s%s", replica, *replica ? "/" : "", s->token);
   /* clang-format off */
   opd_value pairs[] = {
-      opd_value_string("token"),    opd_value_string(s->token),
+      opd_value_string("token"),    opd_value_string(token),
       opd_value_string("version"),  opd_value_string(OPD_VERSION),
       opd_value_string("protocol"), opd_value_int(OPD_PROTOCOL),
   };

@@ -69,12 +69,14 @@ static int on_header(nghttp2_session *session, const nghttp2_frame *frame, const
 }
 
 static int on_frame(nghttp2_session *session, const nghttp2_frame *frame, void *self) {
-  opd_goaway_received(&((speaker *)self)->goaway, frame);
-  opd_grpc_call *call = call_of(self, frame->hd.stream_id);
+  speaker *s = self;
+  opd_goaway_received(&s->goaway, frame);
+  opd_grpc_call *call = call_of(s, frame->hd.stream_id);
   if (call && is_request(frame)) {
     if (opd_grpc_is_too_late(call)) return refuse_stream(session, call->stream);
     call->phase = OPD_GRPC_SILENT;
     opd_grpc_begin(call);
+    if (*call->replica && s->channel.is_trusted) s->goaway.is_proxy = true;
   }
   if (call && ends_stream(frame)) opd_grpc_end_input(call);
   return 0;
@@ -193,11 +195,14 @@ static ssize_t on_send(nghttp2_session *session, const uint8_t *bytes, size_t le
   return opd_outbox_add(output, bytes, len) ? (ssize_t)len : NGHTTP2_ERR_CALLBACK_FAILURE;
 }
 
-/* Once a call has ended, a peer that is still sending is asked to stop. */
+/* Once a call has ended, a peer that is still sending is asked to stop. Not so a proxy: HAProxy
+ * would drop what it has yet to pass on of the answer. It ends the stream when its client does. */
 static int on_frame_sent(nghttp2_session *session, const nghttp2_frame *frame, void *self) {
   opd_goaway_sent(&((speaker *)self)->goaway, frame);
   int32_t stream = frame->hd.stream_id;
   if (!ends_stream(frame) || nghttp2_session_get_stream_remote_close(session, stream)) return 0;
+  const opd_grpc_call *call = call_of(self, stream);
+  if (call && *call->replica) return 0;
   return nghttp2_submit_rst_stream(session, NGHTTP2_FLAG_NONE, stream, NGHTTP2_NO_ERROR);
 }
 

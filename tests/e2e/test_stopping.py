@@ -17,7 +17,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from hyperframe import frame as frames
 
 import opd
-from grpc_calls import NEG
+from grpc_calls import NEG, framed
 from harness import Code, Peer, array, tensor
 from harness.grpc_peer import GrpcPeer
 from harness.http2_frames import Frames
@@ -318,6 +318,27 @@ def test_calls_that_cross_the_first_goaway_are_served_and_later_ones_are_known_n
         while http2.input.peek(1):
             http2.read()
         assert not http2.headers[7] and not http2.headers[9]
+    assert exits(daemon)
+
+
+def test_a_proxy_is_warned_once_its_queue_is_short_and_is_then_waited_for(daemon):
+    def answer(ping, *ahead):
+        assert isinstance(ping, frames.PingFrame)
+        proxy.send(*ahead, frames.PingFrame(0, ping.opaque_data, flags=["ACK"]))
+
+    body = framed("CallRequest", op="neg", args=[tensor(np.ones(1 << 13, np.float32))])
+    with Frames(daemon.socket) as proxy:
+        proxy.open(1, "Dispatcher/Call", None, [("opd-replica", "r1")])
+        proxy.sync()
+        daemon.process.terminate()
+        pieces = [frames.DataFrame(1, body[at : at + 9000]) for at in range(0, len(body), 9000)]
+        answer(proxy.until(frames.PingFrame | frames.GoAwayFrame), *pieces)
+        answer(proxy.until(frames.PingFrame | frames.GoAwayFrame))
+        assert proxy.until(frames.GoAwayFrame).last_stream_id == ANY_STREAM
+        time.sleep(0.3)  # past the patience that a client gets
+        late = proxy.request(3, "Dispatcher/Call", NEG)
+        answer(proxy.until(frames.PingFrame), *late, frames.DataFrame(1, flags=["END_STREAM"]))
+        assert proxy.status(1) == proxy.status(3) == 0
     assert exits(daemon)
 
 
