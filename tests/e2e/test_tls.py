@@ -1,9 +1,6 @@
 """The set-up of docs/access.md, with a real HAProxy at each end."""
 
 import contextlib
-import os
-import socket
-import subprocess
 from dataclasses import replace
 
 import grpc
@@ -12,37 +9,8 @@ import pytest
 
 from harness import Code, Daemon, Peer, Tcp, array, tensor
 from harness.grpc_peer import GrpcPeer
-from support import ROOT, await_stats, define, refused, send_endless_call, values
-
-NAME = "opd.test"
-
-
-def make_certificate(folder, stem):
-    """Returns a file with the certificate. HAProxy finds the key beside it."""
-    path = folder / f"{stem}.pem"
-    options = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1"
-    names = f"-subj /CN={NAME} -addext subjectAltName=DNS:{NAME}"
-    command = ["openssl", *options.split(), *names.split(), "-out", path, "-keyout", f"{path}.key"]
-    subprocess.run(command, check=True, capture_output=True, timeout=60)
-    return path
-
-
-@contextlib.contextmanager
-def haproxy(config, listens_at, **variables):
-    """Gives its port. Its socket is made here, so it takes connections at once."""
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        port = listener.getsockname()[1]
-        variables[listens_at] = f"fd@{listener.fileno()}"
-        process = subprocess.Popen(
-            ["haproxy", "-db", "-n", "64", "-f", ROOT / "docker" / config],
-            env={**os.environ, **{name: str(value) for name, value in variables.items()}},
-            pass_fds=[listener.fileno()],
-        )
-    try:
-        yield port
-    finally:
-        process.kill()
-        process.wait()
+from harness.haproxy import NAME, haproxy, make_certificate
+from support import await_stats, define, refused, send_endless_call, values
 
 
 @pytest.fixture(scope="module")

@@ -54,6 +54,7 @@ class Daemon:
         wrapper: Sequence[str] = (),
         wire: Callable[[Any], BasePeer] = Peer,
         tcp: bool | str = False,
+        token: str | None = None,
     ) -> None:
         self._wire = wire
         self._folder = tempfile.TemporaryDirectory(prefix="opd-")
@@ -66,7 +67,7 @@ class Daemon:
             command += ["--socket", self.socket]
         self.token_file = Path(self._folder.name, "token")
         if tcp:
-            self.token_file.write_text(secrets.token_hex(16) + "\n")
+            self.token_file.write_text((token or secrets.token_hex(16)) + "\n")
             command += ["--tcp", 0 if tcp is True else tcp, "--token-file", self.token_file]
         with self._log.open("wb") as log:
             self.process = subprocess.Popen(

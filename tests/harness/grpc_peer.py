@@ -31,10 +31,10 @@ def messages() -> Any:
     return module
 
 
-def open_channel(path: Path | str | Tcp) -> grpc.Channel:
+def open_channel(path: Path | str | Tcp, *more: tuple[str, int]) -> grpc.Channel:
     """A connection of its own, which takes messages of any size."""
     options = [("grpc.max_receive_message_length", -1), ("grpc.use_local_subchannel_pool", 1)]
-    options.append(("grpc.enable_http_proxy", 0))
+    options += [("grpc.enable_http_proxy", 0), *more]
     return grpc.insecure_channel(path.target if isinstance(path, Tcp) else f"unix:{path}", options)
 
 

@@ -11,7 +11,7 @@ os.environ["OPENBLAS_NUM_THREADS"] = "1"  # before numpy is loaded: a process th
 
 from bench.report import Report
 from harness import build_folder
-from soak import chaos, connections, load, neighbour, scale
+from soak import chaos, connections, load, neighbour, replicas, scale
 from soak.long_form import long_form
 from soak.rig import WIRES
 
@@ -21,6 +21,7 @@ PARTS = {
     "connections": connections.run,
     "neighbour": neighbour.run,
     "scale": scale.run,
+    "replicas": replicas.run,
     "faults": long_form("faults: each failed allocation is survived", "test_allocation_faults.py"),
     "registry": long_form("registry: it agrees with its model", "test_registry_model.py"),
 }
