@@ -1,10 +1,12 @@
 #!/usr/bin/env bash
-# usage: try-image.sh [SUITE [CMAKE OPTION...]]
-# Builds the Dockerfile and calls an operator inside the image, then removes it all. Needs root,
-# buildah and mmdebstrap, but no container engine and no registry: the base is made from the
-# Debian archive that this machine's apt uses.
+# usage: image.sh TOOLS PYTHON [SUITE [CMAKE OPTION...]]
+# Builds the Dockerfile and tests the image, then removes it all. Needs root, but no container
+# engine and no registry: the base is made from the Debian archive that this machine's apt uses.
 set -euo pipefail
-cd "$(dirname "$0")/.."
+cd "$(dirname "$0")/../.."
+PATH=$1:$PATH
+python=$2
+shift 2
 
 codename=$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release)
 suite=${1-$codename}
@@ -28,19 +30,11 @@ logged "${buildah[@]}" config --env PATH=/usr/local/sbin:/usr/local/bin:/usr/sbi
 logged "${buildah[@]}" commit --rm "$container" opd-base
 
 echo "building the image"
-logged "${buildah[@]}" build --pull-never --build-arg BASE=localhost/opd-base \
+# The OCI format has no health check.
+logged "${buildah[@]}" build --format docker --pull-never --build-arg BASE=localhost/opd-base \
   --build-arg "CMAKE_OPTIONS=${*:2}" -f docker/Dockerfile -t opd .
 
-echo "calling add in it"
-container=$("${buildah[@]}" from --pull-never localhost/opd)
-# shellcheck disable=SC2016 # the container's shell expands these
-"${buildah[@]}" run "$container" -- sh -ec '
-  test "$(id -u)" != 0
-  opd &
-  trap "kill $!" EXIT
-  for _ in $(seq 100); do opctl info >/dev/null 2>&1 && break; sleep 0.1; done
-  opctl call add "[100,200]" "[23,34]" | tee /tmp/sum
-  grep -q "123.*234" /tmp/sum
-  trap - EXIT
-  kill $!
-  wait $!'
+echo "testing it"
+# The new network has only loopback, and every container ends with the new pid namespace.
+OPD_BUILDAH=${buildah[*]} unshare --net --pid --fork --kill-child --mount-proc \
+  "$python" -B -m pytest -p no:cacheprovider --basetemp "$work/tests" --capture=no tests/containers
