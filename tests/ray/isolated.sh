@@ -1,0 +1,19 @@
+#!/usr/bin/env bash
+# Runs a command where Ray can reach nothing and leave nothing: in namespaces with only loopback
+# and only the command's own processes, and with a home and temporary files that are thrown away.
+set -euo pipefail
+root=$(cd "$(dirname "$0")/../.." && pwd)
+scratch=$(mktemp -d /tmp/ray.XXXX) # short enough for Ray's sockets
+trap 'rm -rf "$scratch"' EXIT
+
+# Without this file Ray asks the clouds' metadata services where it is, even with reporting off.
+echo '{}' >"$scratch/ray_bootstrap_config.yaml"
+settings=(
+  "PATH=$PATH" "HOME=$scratch" "TMPDIR=$scratch" "OPD_DAEMON=$OPD_DAEMON"
+  "OPD_MINILM=${OPD_MINILM-}" "PYTHONPATH=$root/client/python/src:$root/client/examples:$root/tests/ray"
+  RAY_USAGE_STATS_ENABLED=0
+  RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0 # nodes take 127.0.0.1, and look for no route to the outside
+)
+# The shell stays as process 1, to collect orphans.
+unshare --map-root-user --net --pid --mount-proc --kill-child env -i "${settings[@]}" \
+  bash -c 'ip link set lo up && timeout --foreground 900 "$@"; exit' - "$@"
