@@ -6,6 +6,7 @@ import random
 import string
 import subprocess
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from safetensors.numpy import save_file
@@ -55,7 +56,7 @@ def write_model(path: Path, seed: int = 0) -> Path:
     opctl = Path(os.environ["OPD_DAEMON"]).with_name("opctl")
     subprocess.run([opctl, "asm", text, "-o", code], check=True)
     generator = np.random.default_rng(seed)
-    tensors = {
+    tensors: dict[str, Any] = {
         "opd.program": np.frombuffer(code.read_bytes(), np.uint8),
         "table": generator.standard_normal((len(_VOCABULARY), _WIDTH), np.float32),
         "mix": generator.standard_normal((_WIDTH, _WIDTH), np.float32),

@@ -89,12 +89,9 @@ def test_a_daemon_comes_back_with_its_models_and_flags(small: Path) -> None:
     opd.ray.init("--threads", 3)
     model, worker = opd.ray.Model(small.read_bytes()), worker_on("head")
     _, socket = get(worker.use.remote(model))
-    for end in (
-        lambda pid: os.kill(pid, signal.SIGKILL),
-        lambda pid: os.kill(pid, signal.SIGTERM),
-        lambda pid: os.kill(parent_of(pid), signal.SIGKILL),  # the actor that keeps it
-    ):
-        end(daemons()[socket])
+    for its_actor, by in (False, signal.SIGKILL), (False, signal.SIGTERM), (True, signal.SIGKILL):
+        pid = daemons()[socket]
+        os.kill(parent_of(pid) if its_actor else pid, by)
         await_equal(daemons, {})
         answer, socket = get(worker.use.remote(model))
         assert answer == model(*INPUTS).tobytes() == want

@@ -115,10 +115,4 @@ class Keeper:
         """The daemon works on the CPUs that its waiting callers have reserved, so it takes no
         more than the node has to give, and never spins on one that a caller could use."""
         threads = max(1, min(int(self._cpus), len(os.sched_getaffinity(0))))
-        defaults = [("--threads", "OPD_THREADS", threads), ("--poll-us", "OPD_POLL_US", 0)]
-        return [
-            word
-            for flag, variable, value in defaults
-            if not os.environ.get(variable)
-            for word in (flag, str(value))
-        ]
+        return ["--threads", str(threads), "--poll-us", "0"]
