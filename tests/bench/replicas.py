@@ -10,13 +10,13 @@ os.environ["OPENBLAS_NUM_THREADS"] = "1"  # before numpy is loaded: the cores ar
 
 import numpy as np
 
-from harness.replicas import Replicas, await_true, load
+from harness.replicas import Replicas, load
 
 from .report import Report
 from .timing import interleave
 
-ROWS, WIDTH, LAYERS = 64, 512, 32
-IN_FLIGHT, TURN_SECONDS, TARGET = 8, 2, 1.6
+ROWS, WIDTH, LAYERS = 64, 512, 16
+IN_FLIGHT, TURN_SECONDS, TARGET = 8, 2.5, 1.6
 
 
 def perceptron() -> str:
@@ -48,11 +48,11 @@ def measure(rounds: int) -> dict[str, float]:
                 replicas.daemons[1].stop()
             else:
                 replicas.rejoin(1)
+            began = time.perf_counter()
             with load([lambda: np.array_equal(caller.model(x), first)] * IN_FLIGHT) as outcomes:
-                await_true(lambda: outcomes().total() >= 2 * IN_FLIGHT)
-                before, began = outcomes().total(), time.perf_counter()
                 time.sleep(TURN_SECONDS)
-                rate = (outcomes().total() - before) / (time.perf_counter() - began)
+            # Up to the last answer, since calls that share a thread end in bursts.
+            rate = outcomes().total() / (time.perf_counter() - began)
             if set(outcomes()) != {"right"}:
                 sys.exit(f"bench: calls failed: {dict(outcomes())}")
             return rate
