@@ -201,7 +201,7 @@ static opd_status request(opd_client *client, const char *method, const opd_kwar
   for (size_t i = 0; i < nfields; i++) opd_draft_value(&draft, fields[i].name, fields[i].value);
   if (strcmp(method, "call") == 0 && !opd_value_get(&draft.fields, "levels"))
     opd_draft_levels(&draft);
-  draft.handles.none = strcmp(method, "read_watch") == 0;
+  draft.handles.none = strcmp(method, "read_watch") == 0 || strcmp(method, "clients") == 0;
   if (leaves_results_open(&draft, method)) {
     if (opd_call_must_keep(client))
       opd_draft_set(&draft, "keep", opd_value_bool(true));

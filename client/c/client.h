@@ -50,6 +50,7 @@ struct opd_client {
 
   opd_transport transport;
   const char *lost;        /* why the connection ended, or NULL */
+  char farewell[2048];     /* why the daemon is ending the connection, if it has said */
   bool daemon_is_stopping; /* it has said so, and itself refuses what it will not run */
   opd_allowance allowance;
   opd_rpc_reader reader;

@@ -1,6 +1,7 @@
 #include "exchange.h"
 
 #include "coerce.h"
+#include "escape.h"
 #include "frame.h"
 
 enum { MAX_VECTORS = 64 };
@@ -10,6 +11,7 @@ enum { MAX_VECTORS = 64 };
 enum { BATCH_SIZE = 2048 };
 
 static void lose_daemon(opd_client *client) {
+  if (*client->farewell) opd_client_lose(client, client->farewell);
   opd_client_lose(client, client->daemon_is_stopping ? "the daemon has stopped"
                                                      : "the daemon has closed the connection");
 }
@@ -43,6 +45,11 @@ static opd_status read_failure(const opd_value *error, opd_error *err) {
 /* `status` and `err` are those of reading the message. */
 static void take_reply(opd_client *client, opd_message *reply, opd_status status, opd_error *err) {
   opd_map_node *node = opd_map_find(&client->pending, reply->id.integer);
+  if (!node && status == OPD_OK && !reply->id.integer && reply->error.kind != OPD_VALUE_NONE) {
+    (void)read_failure(&reply->error, err);
+    opd_bytes why = opd_value_string(err->message).string;
+    opd_escape(client->farewell, sizeof client->farewell, &why, "");
+  }
   if (!node) return;
   opd_pending *pending = OPD_CONTAINER(node, opd_pending, node);
   if (status == OPD_OK && reply->error.kind != OPD_VALUE_NONE)

@@ -88,12 +88,16 @@ static int write_piece(const char *piece, size_t len, void *to) {
   return fwrite(piece, 1, len, to) == len ? 0 : -1;
 }
 
+bool opctl_write_json(FILE *to, const json_t *json, size_t flags) {
+  return json_dump_callback(json, write_piece, to, JSON_ENCODE_ANY | JSON_ENSURE_ASCII | flags) ==
+         0;
+}
+
 opd_status opctl_print_json(const opd_value *value, opd_error *err) {
   precision needed = {DBL_DIG};
   json_t *json = from_value(value, &needed);
   if (!json) return opd_fail(err, OPD_INTERNAL, "cannot make JSON: out of memory, or invalid text");
-  json_dump_callback(json, write_piece, stdout,
-                     JSON_ENCODE_ANY | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(needed.digits));
+  opctl_write_json(stdout, json, JSON_REAL_PRECISION(needed.digits));
   putchar('\n');
   json_decref(json);
   return OPD_OK;

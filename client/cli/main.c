@@ -56,6 +56,19 @@ static const command commands[] = {
      "With --listen it serves them at /metrics until stopped, whether or not the daemon is up.\n"
      "That page has no TLS and no password.\n\n"
      "  opctl metrics --listen 9464\n"},
+    {"trace", "", 0, 0, opctl_trace, "Record a timeline of all calls, for Perfetto",
+     "It records until --duration or Ctrl-C, and then writes Trace Event JSON. A kernel in\n"
+     "another process is a slice on that process's track. It says how many records it lost.\n\n"
+     "  opctl trace --duration 2s -o trace.json\n"},
+    {"top", "", 0, 0, opctl_top, "Show the busiest operators and clients, live",
+     "Press q to quit. If the output is not a terminal, it prints plain frames.\n\n"
+     "  opctl top --interval 5 --count 1 > frame.txt\n"},
+    {"clients", "[CLIENT]", 0, 1, opctl_clients, "List who is connected, and what each owns",
+     "With a client's number, it lists that one's handles, segments, registrations and pending\n"
+     "requests. A star marks this command's own connection.\n"},
+    {"disconnect", "CLIENT", 1, 1, opctl_disconnect, "End a client, and all that it owns",
+     "CLIENT is a number from 'opctl clients'. Only an owner may end another user's.\n\n"
+     "  opctl disconnect 12 --reason 'it holds 30G'\n"},
     {"health", "", 0, 0, opctl_health, "Exit with 0 if the daemon answers and is not stopping",
      "Otherwise the status is 1, with one line that says why. It takes at most --timeout, which\n"
      "is 2s unless you give one.\n"},
@@ -104,7 +117,7 @@ static void print_help(const command *chosen) {
   } else {
     puts("Usage: opctl COMMAND [OPTION...] [OPERAND...]\n\nCommands, each with its own --help:");
     for (size_t i = 0; i < COUNT(commands); i++)
-      printf("  %-10s%s\n", commands[i].name, commands[i].summary);
+      printf("  %-12s%s\n", commands[i].name, commands[i].summary);
   }
   puts("\nOptions:");
   opctl_options_print(chosen ? chosen->name : NULL);

@@ -5,6 +5,8 @@
 #ifndef OPCTL_H
 #define OPCTL_H
 
+#include <signal.h>
+
 #include "arena.h"
 #include "opd.h"
 #include "target.h"
@@ -49,6 +51,13 @@ opd_status opctl_connect(opctl_session *session);
 
 /* A signal's handler: says that the daemon did not answer in time, and exits. */
 void opctl_give_up(int signal_number);
+extern void (*opctl_before_giving_up)(void); /* or NULL */
+
+/* From now on the first SIGINT or SIGTERM only sets the flag. */
+void opctl_catch_interrupts(void);
+extern volatile sig_atomic_t opctl_interrupted;
+
+static inline double opctl_seconds(void) { return (double)opd_now_ms() / 1e3; }
 
 /* Makes a request, connecting first if need be. */
 opd_status opctl_ask(opctl_session *session, const char *method, const opd_kwarg *fields,
@@ -56,6 +65,10 @@ opd_status opctl_ask(opctl_session *session, const char *method, const opd_kwarg
 
 /* Gives a handle on a file's bytes, likewise. */
 opd_status opctl_put_file(opctl_session *session, const char *path, opd_tensor **out);
+
+/* Gives a watch's next batch. It waits only briefly, so that an interrupt is noticed. */
+opd_status opctl_read_watch(opctl_session *session, int64_t watch, bool waits,
+                            const opd_value **batch);
 
 /* The names of all operators, sorted. */
 opd_status opctl_list_operators(opctl_session *session, opd_list *out);
@@ -73,6 +86,10 @@ opd_status opctl_run_program(opctl_session *session);
 opd_status opctl_programs(opctl_session *session);
 opd_status opctl_unload(opctl_session *session);
 opd_status opctl_watch(opctl_session *session);
+opd_status opctl_clients(opctl_session *session);
+opd_status opctl_disconnect(opctl_session *session);
+opd_status opctl_top(opctl_session *session);
+opd_status opctl_trace(opctl_session *session);
 opd_status opctl_health(opctl_session *session);
 opd_status opctl_layers(opctl_session *session);
 opd_status opctl_bench(opctl_session *session);

@@ -77,6 +77,12 @@ static const struct {
     {"slower", "TIME", "only calls that took at least this long, as in 200us", "watch"},
     {"errors", NULL, "only calls that failed", "watch"},
     {"count", "N", "stop after this many calls", "watch"},
+    {"reason", "TEXT", "tell the client and the daemon's log this", "disconnect"},
+    {"interval", "S", "seconds between frames, or as in 200ms (1)", "top"},
+    {"count", "N", "stop after this many frames", "top"},
+    {"out", "FILE", "or -o: write to this file, in place of the standard output", "trace"},
+    {"duration", "S", "seconds to record, or as in 200ms (until Ctrl-C)", "trace"},
+    {"count", "N", "stop after this many records (1000000)", "trace"},
 };
 
 enum { FLAG_COUNT = sizeof flags / sizeof *flags };
@@ -171,6 +177,21 @@ opd_status opctl_options_apply(opctl_session *session, const char *command,
                                const opctl_typed_options *typed) {
   for (size_t i = 0; i < typed->len; i++) OPD_TRY(apply(session, command, typed->at[i]));
   return OPD_OK;
+}
+
+const char *opctl_text_option(const opctl_session *session, const char *name) {
+  for (size_t i = session->noptions; i-- > 0;)
+    if (strcmp(session->options[i].name, name) == 0) return session->options[i].value;
+  return NULL;
+}
+
+opd_status opctl_number_option(opctl_session *session, const char *name, const opctl_quantity *kind,
+                               double *out) {
+  const char *text = opctl_text_option(session, name);
+  if (!text || opctl_read_number(kind, text, out, session->err) == OPD_OK) return OPD_OK;
+  opd_error_prefix(session->err, "--%s", name);
+  session->misused = true;
+  return session->err->code;
 }
 
 /* Parsing */

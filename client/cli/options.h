@@ -3,6 +3,7 @@
 #define OPCTL_OPTIONS_H
 
 #include "opctl.h"
+#include "quantity.h"
 
 /* An option as it was typed. Which row it means depends on the subcommand, which may follow it. */
 typedef struct {
@@ -26,5 +27,11 @@ opd_status opctl_options_apply(opctl_session *session, const char *command,
 
 /* Lists those that `command` takes, or if that is NULL, those that all take. */
 void opctl_options_print(const char *command);
+
+/* These read one of session->options, whose last value counts. If it is absent, the first gives
+ * NULL and the second leaves `out` alone. */
+const char *opctl_text_option(const opctl_session *session, const char *name);
+opd_status opctl_number_option(opctl_session *session, const char *name, const opctl_quantity *kind,
+                               double *out);
 
 #endif

@@ -11,4 +11,8 @@
 void opctl_print_value(const opd_value *value);
 opd_status opctl_print_json(const opd_value *value, opd_error *err);
 
+/* Writes printable ASCII, with more of Jansson's `flags`. False if that fails. */
+struct json_t;
+bool opctl_write_json(FILE *to, const struct json_t *json, size_t flags);
+
 #endif

@@ -32,10 +32,25 @@ opd_status opctl_connect(opctl_session *session) {
                   err->message);
 }
 
+volatile sig_atomic_t opctl_interrupted;
+
+static void interrupt(int signal_number) {
+  opctl_interrupted = 1;
+  (void)signal(signal_number, SIG_DFL); /* a second one doesn't wait for the daemon */
+}
+
+void opctl_catch_interrupts(void) {
+  (void)signal(SIGINT, interrupt);
+  (void)signal(SIGTERM, interrupt);
+}
+
+void (*opctl_before_giving_up)(void);
+
 /* The daemon keeps the deadline. This is for one that has stopped keeping anything. */
 void opctl_give_up(int signal_number) {
   static const char message[] = "opctl: the daemon did not answer within the timeout\n";
   (void)signal_number;
+  if (opctl_before_giving_up) opctl_before_giving_up();
   (void)!write(STDERR_FILENO, message, sizeof message - 1);
   _exit(EXIT_FAILURE);
 }

@@ -1,6 +1,5 @@
 /* opctl watch. */
 #include <inttypes.h>
-#include <signal.h>
 
 #include "opctl.h"
 #include "print.h"
@@ -9,13 +8,6 @@
 
 /* The wait of one read, which is how long a signal may take to be noticed. */
 enum { WAIT_MS = 100 };
-
-static volatile sig_atomic_t stopped;
-
-static void stop(int signal_number) {
-  stopped = 1;
-  (void)signal(signal_number, SIG_DFL); /* a second one doesn't wait for the daemon */
-}
 
 /* Options */
 
@@ -90,12 +82,17 @@ static void print_call(const opd_value *call) {
   putchar('\n');
 }
 
-static opd_status print_batch(opctl_session *session, int64_t watch, plan *p) {
+opd_status opctl_read_watch(opctl_session *session, int64_t watch, bool waits,
+                            const opd_value **batch) {
   int64_t wait_ms =
       session->timeout_ms && session->timeout_ms / 2 < WAIT_MS ? session->timeout_ms / 2 : WAIT_MS;
   opd_kwarg fields[] = {{"watch", opd_value_int(watch)}, {"wait_ms", opd_value_int(wait_ms)}};
+  return opctl_ask(session, "read_watch", fields, waits ? 2 : 1, batch);
+}
+
+static opd_status print_batch(opctl_session *session, int64_t watch, plan *p) {
   const opd_value *batch;
-  OPD_TRY(opctl_ask(session, "read_watch", fields, 2, &batch));
+  OPD_TRY(opctl_read_watch(session, watch, true, &batch));
   int64_t lost = opctl_int_of(batch, "lost");
   if (lost)
     printf(session->json ? "{\"lost\": %" PRId64 "}\n" : "... %" PRId64 " calls lost\n", lost);
@@ -114,7 +111,7 @@ static opd_status follow(opctl_session *session, int64_t watch, plan *p) {
   opd_arena *lasting = session->arena;
   opd_status status = OPD_OK;
   for (bool last = false; status == OPD_OK && !last && p->left && fflush(stdout) == 0;) {
-    last = stopped;
+    last = opctl_interrupted;
     session->arena = opd_arena_new();
     status = session->arena ? print_batch(session, watch, p) : opd_no_memory(session->err);
     opd_arena_free(session->arena);
@@ -130,8 +127,7 @@ opd_status opctl_watch(opctl_session *session) {
   if (session->misused) return session->err->code;
   const opd_value *watch;
   OPD_TRY(opctl_ask(session, "watch", p.filters, p.nfilters, &watch));
-  (void)signal(SIGINT, stop);
-  (void)signal(SIGTERM, stop);
+  opctl_catch_interrupts();
   if (session->json)
     (void)fputs("watching\n", stderr);
   else

@@ -53,6 +53,7 @@ typedef struct {
   X(load) X(unload) X(programs) X(assemble) X(disassemble) \
   X(create_trace) X(end_trace) \
   X(authenticate) X(info) X(stats) X(ops) X(schema) X(table) X(layers) \
+  X(clients) X(disconnect) \
   X(explain) X(watch) X(read_watch) X(metrics)
 /* clang-format on */
 

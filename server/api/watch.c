@@ -15,16 +15,16 @@ typedef struct {
   uint64_t cursor;
   uint64_t began;
   int64_t pid, depth, min_ns;
-  bool errors;
+  bool errors, hops;
   char op[256], key[OPD_MAX_LAYER_NAME + 1];
 } watcher;
 
 /* Beginning and ending */
 
-enum { OP, KEY, PID, DEPTH, MIN_NS, ERRORS };
+enum { OP, KEY, PID, DEPTH, MIN_NS, ERRORS, HOPS };
 
 static void end_watch(opd_registration *held) {
-  (void)held;
+  opd_journal_hop_readers -= ((watcher *)held)->hops;
   opd_journal_close();
 }
 
@@ -57,18 +57,21 @@ static opd_status watch(opd_request *request, opd_context *context, opd_value *r
                .pid = field[PID] ? field[PID]->integer : 0,
                .depth = field[DEPTH] ? field[DEPTH]->integer : INT64_MAX,
                .min_ns = field[MIN_NS] ? field[MIN_NS]->integer : 0,
-               .errors = opd_field_flag(field[ERRORS], false)};
+               .errors = opd_field_flag(field[ERRORS], false),
+               .hops = opd_field_flag(field[HOPS], false)};
   if (field[OP]) OPD_TRY_AT(set_op(&w, field[OP]->string, err), err, "watch: field 'op'");
   if (field[KEY]) OPD_TRY_AT(set_key(&w, field[KEY], err), err, "watch: field 'key'");
 
   OPD_TRY(opd_journal_open(err));
   opd_registration *held;
-  if (opd_registry_hold(&request->client->owner, sizeof w, end_watch, &held, err) != OPD_OK) {
+  if (opd_registry_hold(&request->client->owner, OPD_A_WATCH, sizeof w, end_watch, &held, err) !=
+      OPD_OK) {
     opd_journal_close();
     return err->code;
   }
   w.held = *held;
   *(watcher *)held = w;
+  opd_journal_hop_readers += w.hops;
   *result = opd_value_int(held->id);
   return OPD_OK;
 }
@@ -81,6 +84,7 @@ static const char *next_key(const opd_entry *entry, const char *key) {
 }
 
 static bool wants(const watcher *w, const opd_entry *entry) {
+  if (entry->is_hop && !w->hops) return false;
   if (entry->start < w->began || (int64_t)(entry->end - entry->start) < w->min_ns ||
       (int64_t)entry->depth > w->depth || (w->pid && w->pid != entry->caller.process.pid) ||
       (w->errors && entry->status == OPD_OK) || !strcasestr(entry->op->schema->name, w->op))
@@ -102,14 +106,17 @@ static opd_value describe_call(opd_answer *a, const watcher *w, const opd_entry 
         OPD_RECORD(a, {"dtype", opd_value_string(opd_dtype_name(entry->tensors[i].dtype))},
                    {"shape", opd_value_ints(sizes, entry->tensors[i].ndim)},
                    {"device", opd_value_string(opd_device_name(entry->tensors[i].device))}));
-  return OPD_RECORD(a, {"call", opd_value_int(entry->id)}, {"parent", opd_value_int(entry->parent)},
-                    {"op", opd_value_string(entry->op->schema->name)}, {"tensors", tensors},
-                    {"keys", keys}, {"cut", opd_value_bool(entry->cut)},
-                    {"depth", opd_value_int((int64_t)entry->depth)},
-                    {"caller", opd_answer_identity(a, &entry->caller)},
-                    {"status", opd_value_string(opd_status_name(entry->status))},
-                    {"start_ns", opd_value_int((int64_t)(entry->start - w->began))},
-                    {"duration_ns", opd_value_int((int64_t)(entry->end - entry->start))});
+  opd_value record = OPD_RECORD(
+      a, {"call", opd_value_int(entry->id)}, {"parent", opd_value_int(entry->parent)},
+      {"op", opd_value_string(entry->op->schema->name)}, {"tensors", tensors}, {"keys", keys},
+      {"cut", opd_value_bool(entry->cut)}, {"depth", opd_value_int((int64_t)entry->depth)},
+      {"caller", opd_answer_identity(a, &entry->caller)},
+      {"status", opd_value_string(opd_status_name(entry->status))},
+      {"start_ns", opd_value_int((int64_t)(entry->start - w->began))},
+      {"duration_ns", opd_value_int((int64_t)(entry->end - entry->start))},
+      {"hop", opd_value_bool(entry->is_hop)}, {"within", opd_value_int(entry->within)});
+  if (!a->failed && !w->hops) record.list.len -= 2;
+  return record;
 }
 
 /* Adds a batch to `calls`, and gives the number of entries that were overwritten unread. */
@@ -164,6 +171,7 @@ const opd_method opd_method_watch = {"watch", watch, {
     [DEPTH] = {"depth", OPD_FIELD_SIZE},
     [MIN_NS] = {"min_ns", OPD_FIELD_SIZE},
     [ERRORS] = {"errors", OPD_FIELD_BOOL},
+    [HOPS] = {"hops", OPD_FIELD_BOOL},
 }};
 const opd_method opd_method_read_watch = {"read_watch", read_watch, {
     [WATCH] = {"watch", OPD_FIELD_INT, .required = true},

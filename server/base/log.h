@@ -21,6 +21,7 @@ typedef enum { OPD_LOG_ERROR, OPD_LOG_WARN, OPD_LOG_INFO, OPD_LOG_DEBUG } opd_lo
   X(notify_failed, WARN)                                                  \
   X(connected, DEBUG)                                                     \
   X(disconnected, DEBUG)                                                  \
+  X(dismissed, WARN)                                                      \
   X(refused, WARN)                                                        \
   X(denied, WARN)                                                         \
   X(published, INFO)                                                      \

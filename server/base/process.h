@@ -8,6 +8,7 @@ typedef struct {
   int pid;       /* 0 if it is unknown, as in another namespace */
   char name[16]; /* the process chose it, but it is valid UTF-8; empty if it is unknown */
   opd_user user;
+  uint32_t uid; /* for reports; over TCP there is none */
 } opd_process;
 
 opd_process opd_process_of(int pid, opd_user user);

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <uv.h>
 
-size_t opd_journal_readers;
+size_t opd_journal_readers, opd_journal_hop_readers;
 
 static opd_entry *ring; /* each entry holds a reference to its operator */
 static uint64_t written;
@@ -45,9 +45,11 @@ void opd_entry_begin(opd_entry *entry, const opd_scope *scope, opd_operator *op,
                      const opd_value *args) {
   *entry = (opd_entry){.id = ++last_id,
                        .parent = scope->entry ? scope->entry->id : 0,
+                       .within = scope->entry ? scope->entry->inner : 0,
                        .op = op,
                        .caller = *scope->caller,
                        .depth = scope->depth};
+  entry->inner = entry->id;
   for (size_t i = 0; i < op->schema->nargs; i++) add_tensors(entry, &args[i]);
   entry->start = opd_journal_now();
 }
@@ -73,4 +75,22 @@ void opd_entry_end(opd_entry *entry, opd_status status) {
   opd_operator_retain(entry->op);
   if (place->op) opd_operator_release(place->op);
   *place = *entry;
+}
+
+void opd_hop_begin(opd_entry *hop, opd_entry *call, const opd_identity *host, opd_key key) {
+  *hop = (opd_entry){.id = ++last_id,
+                     .parent = call->id,
+                     .within = call->inner,
+                     .is_hop = true,
+                     .op = call->op,
+                     .caller = *host,
+                     .depth = call->depth};
+  opd_entry_add_key(hop, key);
+  call->inner = hop->id;
+  hop->start = opd_journal_now();
+}
+
+void opd_hop_end(opd_entry *hop, opd_entry *call, opd_status status) {
+  call->inner = hop->within;
+  opd_entry_end(hop, status);
 }

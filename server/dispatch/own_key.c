@@ -61,7 +61,7 @@ static void end(opd_registration *held) {
 }
 
 static opd_status hold(opd_owner *owner, opd_key key, opd_registration **out, opd_error *err) {
-  OPD_TRY(opd_registry_hold(owner, sizeof(holder), end, out, err));
+  OPD_TRY(opd_registry_hold(owner, OPD_A_KEY, sizeof(holder), end, out, err));
   (*out)->key = key;
   holders[key] = *out;
   count++;

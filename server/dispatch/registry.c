@@ -79,6 +79,7 @@ static opd_status new_registration(opd_owner *owner, size_t size, opd_registrati
 static void give_to_owner(opd_registration *added) {
   TAILQ_INSERT_TAIL(&added->owner->registrations, added, in_owner);
   added->owner->count++;
+  added->owner->of_kind[added->kind]++;
   if (!added->built_in) opd_map_add(&registrations, &added->by_id, added->id);
 }
 
@@ -102,6 +103,7 @@ void opd_registry_drop(opd_registration *registration) {
   TAILQ_REMOVE(&registration->owner->registrations, registration, in_owner);
   /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): see opd_registry_drop_at. */
   registration->owner->count--;
+  registration->owner->of_kind[registration->kind]--;
   registration->owner = NULL;
   if (!registration->built_in) opd_map_remove(&registrations, &registration->by_id);
   if (!registrations.count) opd_map_clear(&registrations);
@@ -117,9 +119,11 @@ void opd_registry_drop_at(opd_key key) {
   while (!LIST_EMPTY(&at_key[key])) opd_registry_drop(LIST_FIRST(&at_key[key]));
 }
 
-opd_status opd_registry_hold(opd_owner *owner, size_t size, void (*end)(opd_registration *held),
-                             opd_registration **out, opd_error *err) {
+opd_status opd_registry_hold(opd_owner *owner, opd_registration_kind kind, size_t size,
+                             void (*end)(opd_registration *held), opd_registration **out,
+                             opd_error *err) {
   OPD_TRY(new_registration(owner, size, out, err));
+  (*out)->kind = kind;
   (*out)->end = end;
   give_to_owner(*out);
   return OPD_OK;
@@ -128,6 +132,7 @@ opd_status opd_registry_hold(opd_owner *owner, size_t size, void (*end)(opd_regi
 void opd_owner_init(opd_owner *owner) {
   TAILQ_INIT(&owner->registrations);
   owner->count = 0;
+  memset(owner->of_kind, 0, sizeof owner->of_kind);
   owner->presence = OPD_PRESENT;
 }
 
@@ -181,6 +186,7 @@ static opd_status define(opd_owner *owner, opd_bytes text, bool is_program, opd_
     free(added);
     return status;
   }
+  added->kind = is_program ? OPD_A_PROGRAM : OPD_A_DEFINITION;
   added->op->family->user = added->user;
   install(added);
   *out = added;

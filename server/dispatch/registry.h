@@ -41,10 +41,24 @@ typedef enum {
   OPD_GONE,
 } opd_presence;
 
+typedef enum {
+  OPD_A_KERNEL, /* or a fallthrough */
+  OPD_A_DEFINITION,
+  OPD_A_PROGRAM,
+  OPD_A_KEY, /* or a backend's name. This and the rest are held apart from the tables */
+  OPD_A_MODE,
+  OPD_A_HANDLER,
+  OPD_A_LEVEL,
+  OPD_A_TRACE,
+  OPD_A_WATCH,
+  OPD_KIND_COUNT
+} opd_registration_kind;
+
 /* Whoever made some registrations. Set up by opd_owner_init, but for `identity`. */
 typedef struct {
   TAILQ_HEAD(opd_owned, opd_registration) registrations; /* oldest first */
   size_t count;
+  uint32_t of_kind[OPD_KIND_COUNT];
   opd_presence presence;
   opd_identity identity;
 } opd_owner;
@@ -68,6 +82,7 @@ static inline void opd_shared_kernel_release(opd_shared_kernel *shared) {
  * tables, such as a mode, whose structure starts with this. */
 struct opd_registration {
   int refs;
+  opd_registration_kind kind;
   int64_t id; /* higher for a newer one; clients see it only if `built_in` is false */
   bool built_in;
   bool is_published;         /* of a program's body: every user may run it */
@@ -152,8 +167,9 @@ opd_status opd_registry_define_program(opd_owner *owner, opd_bytes text, const o
 opd_status opd_registry_add(opd_owner *owner, const opd_proposal *proposal, opd_registration **out,
                             opd_error *err);
 /* Makes `size` bytes of zeros that start with a registration which is in no table. */
-opd_status opd_registry_hold(opd_owner *owner, size_t size, void (*end)(opd_registration *held),
-                             opd_registration **out, opd_error *err);
+opd_status opd_registry_hold(opd_owner *owner, opd_registration_kind kind, size_t size,
+                             void (*end)(opd_registration *held), opd_registration **out,
+                             opd_error *err);
 opd_status opd_registry_remove(opd_owner *owner, int64_t id, opd_error *err);
 
 void opd_registry_drop(opd_registration *registration); /* which has not been removed yet */

@@ -18,7 +18,7 @@ static void end(opd_registration *held) {
 
 opd_status opd_level_create(opd_owner *owner, opd_level_terms terms, opd_registration **out,
                             opd_error *err) {
-  OPD_TRY(opd_registry_hold(owner, sizeof(level), end, out, err));
+  OPD_TRY(opd_registry_hold(owner, OPD_A_LEVEL, sizeof(level), end, out, err));
   ((level *)*out)->terms = terms;
   count++;
   return OPD_OK;

@@ -57,7 +57,7 @@ opd_status opd_mode_create(opd_owner *owner, const char *name, opd_registration 
   if (old && !opd_privacy_displaces(opd_owner_user(owner), old))
     return opd_fail(err, OPD_ALREADY_EXISTS, "a mode is already called '%s'", name);
   if (old) opd_registry_drop(old);
-  OPD_TRY(opd_registry_hold(owner, sizeof(mode), end_mode, out, err));
+  OPD_TRY(opd_registry_hold(owner, OPD_A_MODE, sizeof(mode), end_mode, out, err));
   mode *m = (mode *)*out;
   opd_map_add_name(&modes, &m->by_name, memcpy(m->name, name, len + 1), len);
   return OPD_OK;
@@ -106,7 +106,8 @@ opd_status opd_mode_add_handler(opd_owner *owner, const char *mode_name, const c
                     "the mode '%s' already handles %s with '%s', so it cannot take '%.127s'",
                     m->name, *op ? op : "every operator", first->name, name);
   size_t len = strlen(op);
-  OPD_TRY(opd_registry_hold(owner, sizeof(handler) + len + 1, end_handler, out, err));
+  OPD_TRY(
+      opd_registry_hold(owner, OPD_A_HANDLER, sizeof(handler) + len + 1, end_handler, out, err));
   handler *h = (handler *)*out;
   h->held.key = OPD_KEY_Python;
   h->held.kernel = proposal->kernel;

@@ -32,7 +32,7 @@ static void end(opd_registration *held) {
 opd_status opd_trace_create(opd_owner *owner, struct opd_account *payer, uint64_t newest,
                             opd_trace **out, opd_error *err) {
   opd_registration *held;
-  OPD_TRY(opd_registry_hold(owner, sizeof(opd_trace), end, &held, err));
+  OPD_TRY(opd_registry_hold(owner, OPD_A_TRACE, sizeof(opd_trace), end, &held, err));
   opd_trace *trace = *out = (opd_trace *)held;
   trace->payer = payer;
   held->key = OPD_KEY_Tracer;

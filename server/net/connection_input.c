@@ -56,6 +56,7 @@ static void hear_first(opd_connection *c, opd_bytes *input) {
   else if (input->at[0] == OPD_RING_HELLO && !c->link.is_tcp &&
            opd_channel_open_ring(&c->channel, input, &err) != OPD_OK)
     opd_msgpack_refuse_ring(c->speaker, &err);
+  c->link.has_ring = opd_channel_has_ring(&c->channel);
   if (c->speaker && opd_stopping_phase() == OPD_DRAINING)
     c->protocol->stop(c->speaker, OPD_DRAINING);
 }

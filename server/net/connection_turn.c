@@ -122,7 +122,8 @@ bool opd_connections_expect_more(void) { return opd_spin_again(&spin) || !opd_lo
 
 static bool is_over(const opd_connection *c) {
   if (c->channel.broken || (c->stranger && opd_stopping_phase() >= OPD_CLOSING)) return true;
-  return !c->speaker && (!c->link.output.size || opd_stopping_phase() == OPD_CUT);
+  return !c->speaker &&
+         (!c->link.output.size || c->link.dismissed || opd_stopping_phase() == OPD_CUT);
 }
 
 void opd_connections_flush(void) {

@@ -40,6 +40,7 @@ opd_status opd_door_identify(int socket, opd_process *out, opd_error *err) {
     return opd_fail(err, OPD_PERMISSION_DENIED, "cannot tell whose this connection is");
   bool is_owner = peer.uid == 0 || peer.uid == geteuid();
   *out = opd_process_of(peer.pid, is_owner ? OPD_OWNERS : peer.uid);
+  out->uid = peer.uid;
   if (is_owner || (has_group && (peer.gid == guests || has_guests_as_supplementary_group(socket))))
     return OPD_OK;
   return opd_fail(err, OPD_PERMISSION_DENIED,

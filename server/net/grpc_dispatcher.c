@@ -19,7 +19,7 @@ typedef struct {
   opd_client *client;
   member *owner; /* the call that it ends with */
   LIST_HEAD(, member) members;
-  bool stopping;
+  opd_stop ending;       /* what its stream is to end with, unless that is OK */
   opd_map_node by_token; /* if the owner is a stream */
   char token[OPD_GRPC_TOKEN_SIZE + 1];
 } session;
@@ -108,6 +108,15 @@ static opd_status queue_message(opd_wire *wire, const opd_message *message, opd_
 
 static void on_changed(opd_wire *wire) { opd_grpc_touch(((session *)wire)->owner->call); }
 
+static const char *wire_name(const opd_wire *wire) {
+  return ((const session *)wire)->owner->call->channel->link->is_tcp ? "grpc/tcp" : "grpc";
+}
+
+static void dismiss(opd_wire *wire, opd_stop why) {
+  ((session *)wire)->ending = why;
+  on_changed(wire);
+}
+
 /* Joining and leaving */
 
 static opd_status join(opd_grpc_call *call, session *s, opd_error *err) {
@@ -144,7 +153,7 @@ static opd_status open_session(opd_grpc_call *call, opd_error *err) {
   if (opd_client_count() >= opd_limit.max_connections) return opd_past_limit(err, max_connections);
   session *s = malloc(sizeof *s);
   if (!s) return opd_no_memory(err);
-  *s = (session){.wire = {queue_message, on_changed}};
+  *s = (session){.wire = {queue_message, on_changed, NULL, wire_name, dismiss}};
   s->client = opd_client_open(&s->wire, opd_grpc_process(call));
   if (!s->client || join(call, s, err) != OPD_OK) {
     end_session(s);
@@ -282,8 +291,8 @@ static void tend(opd_grpc_call *call) {
   call->paused = opd_client_is_full(s->client);
   if (!opd_client_is_done(s->client)) return;
   opd_error err;
-  opd_error_set(&err, opd_daemon_stopping.code, "%s", opd_daemon_stopping.why);
-  opd_grpc_finish(call, s->stopping ? &err : NULL);
+  if (s->ending.code) opd_error_set(&err, s->ending.code, "%s", s->ending.why);
+  opd_grpc_finish(call, s->ending.code ? &err : NULL);
   end_session(s);
 }
 
@@ -300,7 +309,7 @@ static bool has_work(const opd_grpc_call *call) {
 static bool stop(opd_grpc_call *call) {
   const member *m = call->state;
   if (m && m == m->session->owner) {
-    m->session->stopping = true;
+    m->session->ending = opd_daemon_stopping;
     opd_client_stop(m->session->client, opd_daemon_stopping);
     opd_grpc_touch(call);
   }

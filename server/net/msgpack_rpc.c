@@ -57,12 +57,19 @@ static int take_descriptor(opd_wire *wire) {
   return link->take_descriptor(link);
 }
 
+static const char *wire_name(const opd_wire *wire) {
+  const opd_link *link = ((const speaker *)wire)->link;
+  return link->is_tcp ? "msgpack/tcp" : link->has_ring ? "ring" : "msgpack";
+}
+
+static void dismiss(opd_wire *wire, opd_stop why);
 static void on_stall(opd_stall *stall, opd_error *err);
 
 static void *open_speaker(opd_link *link) {
   speaker *s = malloc(sizeof *s);
   if (!s) return NULL;
-  *s = (speaker){.wire = {queue_message, on_changed, link->is_tcp ? NULL : take_descriptor},
+  *s = (speaker){.wire = {queue_message, on_changed, link->is_tcp ? NULL : take_descriptor,
+                          wire_name, dismiss},
                  .link = link,
                  .stall = {on_stall},
                  .reader = {opd_limit.max_message, opd_limit.max_values}};
@@ -90,6 +97,14 @@ static void hang_up(void *self, opd_error *err) {
   opd_link_log_refusal(((speaker *)self)->link, err);
   announce(self, 0, err);
   end_input(self);
+}
+
+static void dismiss(opd_wire *wire, opd_stop why) {
+  speaker *s = (speaker *)wire;
+  opd_error err;
+  opd_error_set(&err, why.code, "%s", why.why);
+  announce(s, 0, &err);
+  s->link->dismissed = true;
 }
 
 void opd_msgpack_refuse_ring(void *self, opd_error *err) { announce(self, -1, err); }

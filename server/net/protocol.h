@@ -16,7 +16,8 @@ typedef struct opd_link {
   size_t counted;      /* its share of the backlog's unread bytes */
   size_t undecoded;    /* bytes of messages that have partly come */
   opd_process process; /* that connected */
-  bool is_tcp;
+  bool is_tcp, has_ring;
+  bool dismissed; /* once the protocol is done, output that the peer has not taken is dropped */
   /* Says that a token has come over TCP. Fails if there is no room for one more connection. */
   opd_status (*trust)(struct opd_link *link, opd_error *err);
   /* Has the connection write and settle before the loop next sleeps. */

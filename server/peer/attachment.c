@@ -34,6 +34,10 @@ static opd_attachment *as_attachment(opd_map_node *node) {
   return node ? OPD_CONTAINER(node, opd_attachment, by_id) : NULL;
 }
 
+size_t opd_attachment_size(const opd_map_node *node) {
+  return OPD_CONTAINER(node, opd_attachment, by_id)->segment.size;
+}
+
 /* A model may lie in segments or in tensors, and the machine has no room to keep for both. So what
  * segments take beyond a quarter of their limit comes out of --max-memory. */
 static opd_status count_bytes(size_t bytes, opd_error *err) {

@@ -32,6 +32,8 @@ opd_status opd_attachments_add(opd_attachments *table, int64_t id, int fd, size_
 void opd_attachments_detach(opd_attachments *table, int64_t id); /* an unknown id is fine */
 void opd_attachments_clear(opd_attachments *table);
 
+size_t opd_attachment_size(const opd_map_node *node); /* of one in a table's `by_id` */
+
 /* Gives a reference, or NULL. */
 opd_attachment *opd_attachments_find(const opd_attachments *table, int64_t id);
 void opd_attachment_release(opd_attachment *attachment);

@@ -1,16 +1,19 @@
 #include "client.h"
 
 #include <stdlib.h>
+#include <uv.h>
 
 #include "allocator.h"
 #include "backlog.h"
 #include "frame.h"
 #include "limit.h"
 #include "log.h"
+#include "pace.h"
 #include "request.h"
 
 const opd_stop opd_daemon_stopping = {OPD_UNAVAILABLE, "the daemon is stopping"};
 
+static TAILQ_HEAD(, opd_client) all = TAILQ_HEAD_INITIALIZER(all); /* until they are freed */
 static size_t open_count;
 static int64_t last_number;
 
@@ -28,6 +31,8 @@ opd_client *opd_client_open(opd_wire *wire, opd_process process) {
       .refs = 1, .account = account, .wire = wire, .share = {opd_share_join(process.pid)}};
   opd_owner_init(&client->owner);
   client->owner.identity = (opd_identity){OPD_A_CLIENT, ++last_number, process};
+  client->opened = uv_now(uv_default_loop());
+  TAILQ_INSERT_TAIL(&all, client, in_all);
   open_count++;
   opd_log(connected, OPD_LOG_CLIENT(client->owner.identity));
   return client;
@@ -46,7 +51,18 @@ void opd_client_release(opd_client *client) {
   opd_map_clear(&client->frames);
   opd_share_leave(client->share.parent);
   opd_account_close(client->account);
+  TAILQ_REMOVE(&all, client, in_all);
+  free(client->dismissal);
   free(client);
+}
+
+opd_client *opd_clients_walk(opd_client *client) {
+  opd_pace();
+  opd_client *next = client ? TAILQ_NEXT(client, in_all) : TAILQ_FIRST(&all);
+  while (next && !next->refs) next = TAILQ_NEXT(next, in_all); /* it is being freed */
+  if (next) opd_client_retain(next);
+  if (client) opd_client_release(client);
+  return next;
 }
 
 size_t opd_client_tensor_bytes(const opd_client *client) {
@@ -63,6 +79,25 @@ void opd_client_stop(opd_client *client, opd_stop stop) {
   opd_frames_abandon(client, &stop);
   for (opd_map_node *node = NULL; (node = opd_map_next(&client->streams, node));)
     opd_stream_cancel(OPD_CONTAINER(node, opd_stream, by_number), stop);
+}
+
+static void dismiss(opd_chore *chore) {
+  opd_client *client = OPD_CONTAINER(chore, opd_client, dismissing);
+  if (client->wire) {
+    opd_stop why = {OPD_UNAVAILABLE, client->dismissal};
+    opd_frames_abandon(client, &opd_host_gone); /* the reason is not for its callers */
+    client->wire->dismiss(client->wire, why);
+    opd_client_stop(client, why);
+  }
+  opd_client_release(client);
+}
+
+opd_status opd_client_dismiss(opd_client *client, const char *why, opd_error *err) {
+  client->dismissal = strdup(why);
+  if (!client->dismissal) return opd_no_memory(err);
+  client->dismissing = (opd_chore){{&client->share}, dismiss};
+  opd_chore_queue(&opd_client_retain(client)->dismissing, OPD_GAVE_WAY);
+  return OPD_OK;
 }
 
 /* A client that made little is gone at once, whatever is left of the slice. */

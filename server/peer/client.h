@@ -21,6 +21,10 @@ typedef struct opd_wire {
   void (*changed)(struct opd_wire *wire);
   /* Gives up the oldest descriptor that the client passed, or -1. NULL if it can pass none. */
   int (*take_descriptor)(struct opd_wire *wire);
+  const char *(*name)(const struct opd_wire *wire); /* for reports; it is a constant */
+  /* Says why the client is about to be stopped. It is called from the loop, and the reason lasts as
+   * long as the client. */
+  void (*dismiss)(struct opd_wire *wire, opd_stop why);
   size_t unsent; /* bytes queued; the transport keeps this up to date */
 } opd_wire;
 
@@ -38,6 +42,10 @@ typedef struct opd_client {
   opd_share share;
   opd_chore clearing; /* of what it made, once it has closed */
   size_t cleared;     /* how far that has come in its handles */
+  char *dismissal;    /* why it is being disconnected, or NULL */
+  opd_chore dismissing;
+  TAILQ_ENTRY(opd_client) in_all;
+  uint64_t opened; /* by the loop's clock */
   opd_owner owner;
   opd_generator generator;
   struct opd_account *account;
@@ -101,6 +109,13 @@ static inline bool opd_client_is_done(const opd_client *client) {
 
 opd_client *opd_client_retain(opd_client *client);
 void opd_client_release(opd_client *client);
+
+/* The next client by number, or with NULL the first; it may have closed. This may give way, so it
+ * takes over a reference to `client`, and gives one. */
+opd_client *opd_clients_walk(opd_client *client);
+
+/* Has the loop tell the client why, and fail its requests. It closes once those have stopped. */
+opd_status opd_client_dismiss(opd_client *client, const char *why, opd_error *err);
 
 /* The bytes in the live storages that its requests allocated, whoever holds them now. */
 size_t opd_client_tensor_bytes(const opd_client *client);

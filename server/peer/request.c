@@ -289,8 +289,10 @@ static opd_status give_task(opd_stream *stream, opd_error *err) {
 }
 
 opd_status opd_request_submit(opd_request *request, int64_t number, opd_error *err) {
-  /* Either can happen while a long message is being admitted. */
+  /* Any of these can happen while a long message is being admitted. */
   if (!request->client->wire) return opd_fail(err, OPD_UNAVAILABLE, "the caller went away");
+  if (request->client->dismissal)
+    return opd_fail(err, OPD_UNAVAILABLE, "%s", request->client->dismissal);
   if (request->stop.code) return opd_fail(err, request->stop.code, "%s", request->stop.why);
   OPD_TRY(check_room(request->client, err));
   opd_stream *stream = request->parent ? &request->parent->stream : NULL;

@@ -68,6 +68,10 @@ opd_request *opd_request_new(opd_client *client, const opd_message *message);
 /* What an error of its own should start with: its operator if it names one, else its method. */
 const char *opd_request_subject(const opd_request *request);
 
+static inline bool opd_request_is_running(const opd_request *request) {
+  return request->stream && request->stream->running == request;
+}
+
 /* Promises `id`, or with 0 one that the daemon chooses. If the request fails, it is not bound. */
 opd_status opd_request_promise(opd_request *request, int64_t id, opd_error *err);
 

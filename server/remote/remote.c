@@ -2,6 +2,7 @@
 
 #include "export.h"
 #include "frame.h"
+#include "journal.h"
 #include "reply.h"
 
 typedef struct {
@@ -76,9 +77,21 @@ static __attribute__((noinline)) opd_status ask_host(opd_ctx *cx, const opd_valu
   return status;
 }
 
+static __attribute__((noinline)) opd_status ask_host_watched(opd_ctx *cx, const opd_value *args,
+                                                             opd_value *results, bool *go_below) {
+  const opd_call *call = opd_call_of(cx);
+  opd_entry hop;
+  opd_hop_begin(&hop, call->scope.entry, &call->chosen.registration->owner->identity,
+                call->chosen.key);
+  opd_status status = ask_host(cx, args, results, go_below);
+  opd_hop_end(&hop, call->scope.entry, status);
+  return status;
+}
+
 static opd_status run_remote(opd_ctx *cx, const opd_value *args, opd_value *results) {
   bool go_below = false;
-  OPD_TRY(ask_host(cx, args, results, &go_below));
+  bool is_watched = opd_journal_hop_readers && opd_call_of(cx)->scope.entry;
+  OPD_TRY((is_watched ? ask_host_watched : ask_host)(cx, args, results, &go_below));
   return go_below ? opd_ctx_redispatch(cx, args, results) : OPD_OK;
 }
 

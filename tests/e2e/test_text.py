@@ -19,7 +19,7 @@ import pytest
 from harness import Code, Daemon, RpcError, build_folder
 from harness.daemon import read_event
 from harness.grpc_peer import GrpcPeer
-from support import ROOT, define
+from support import ROOT, begin, define
 
 # Those that must be escaped everywhere
 ACTIVE = [
@@ -286,3 +286,38 @@ def test_a_python_traceback_is_safe_to_print(daemon):
     script = "import opd; c = opd.connect(); print(c.ops.t.fail(c.tensor([1.0])))"
     done = subprocess.run([sys.executable, "-c", script], env=env, capture_output=True, timeout=60)
     assert ALL in unescaped("\n".join(lines(done.stderr, also="\t")))
+
+
+@pytest.mark.parametrize("text", NASTY, ids=range(len(NASTY)))
+def test_a_clients_name_and_words_in_clients_top_and_traces(daemon, opctl, text):
+    name = text.encode()[:15].decode(errors="ignore")
+    comm = Path("/proc/self/comm")
+    before = comm.read_bytes().removesuffix(b"\n")
+    comm.write_bytes(name.encode())
+    try:
+        peer = daemon.connect()
+        (own,) = [str(row["client"]) for row in peer.ask("clients") if row["self"]]
+    finally:
+        comm.write_bytes(before)
+    define(peer, "t::named(Tensor x) -> ()")
+    command = [build_folder() / "opctl", "--socket", daemon.socket, "trace", "--count", "2"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as trace:
+        trace.stderr.readline()
+        _, invoke = begin(peer, peer, "t::named", [1.0])
+        peer.send("call", op=text)  # which waits behind that one
+        peer.ask("info", stream=1)
+        _, row, *owned = lines(opctl("clients", own))
+        invoke.reply([])
+        events = json.loads("".join(lines(trace.communicate(timeout=60)[0])))["traceEvents"]
+    assert name in unescaped(row) and any(text in unescaped(line) for line in owned)
+    assert name in [event.get("args", {}).get("name") for event in events]
+    assert json.loads(*lines(opctl("clients", own, "--json")))["process"] == name
+    frame = lines(opctl("top", "--count", "1", "--interval", "1ms"))
+    assert any(name in unescaped(line) for line in frame)
+
+    opctl("disconnect", own, "--reason", text)
+    with pytest.raises(RpcError) as farewell:
+        peer.result(0)
+    assert text in unescaped("\n".join(lines(farewell.value.message, also="\t")))
+    assert text in unescaped(daemon.events("dismissed")[-1]["reason"])
+    peer.await_close()

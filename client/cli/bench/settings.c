@@ -17,8 +17,6 @@ enum { MAX_IN_FLIGHT = 1 << 22 };
 static const opctl_quantity CLIENTS = {"a whole number from 1 to 65536", 1, 65536, true, {{"", 1}}};
 static const opctl_quantity RATE = {"0.001 to 1e9 calls a second, as in 500 or 20k", 1e-3, 1e9,
                                     false, MULTIPLES};
-static const opctl_quantity DURATION = {
-    "a time from 1ms to 1e6s, as in 5, 500ms or 2m", 1e-3, 1e6, false, {{"", 1}, OPCTL_TIMES}};
 static const opctl_quantity WARMUP = {
     "a time from 0 to 1e6s, as in 1 or 200ms", 0, 1e6, false, {{"", 1}, OPCTL_TIMES}};
 
@@ -82,7 +80,7 @@ static opd_status read_option(const char *name, const char *text, opctl_settings
   if (IS("pipeline")) return read_sweep(&CLIENTS, text, &s->depths, err);
   if (IS("rate")) return read_sweep(&RATE, text, &s->rates, err);
   if (IS("arrivals")) return read_either("constant", "poisson", text, &s->poisson, err);
-  if (IS("duration")) return opctl_read_number(&DURATION, text, &s->duration, err);
+  if (IS("duration")) return opctl_read_number(&opctl_duration, text, &s->duration, err);
   if (IS("warmup")) return opctl_read_number(&WARMUP, text, &s->warmup, err);
   if (IS("check")) return read_either("values", "shapes", text, &s->shapes_only, err);
   if (IS("seed")) return opctl_read_number(&opctl_count, text, &s->seed, err);

@@ -4338,6 +4338,733 @@ func (x *Identity) GetProcess() string {
 	return ""
 }
 
+type ClientsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Gives this one alone, with `owns`.
+	Client        *int64 `protobuf:"varint,1,opt,name=client,proto3,oneof" json:"client,omitempty"`
+	Stream        int64  `protobuf:"varint,13,opt,name=stream,proto3" json:"stream,omitempty"`
+	TimeoutMs     *int64 `protobuf:"varint,14,opt,name=timeout_ms,json=timeoutMs,proto3,oneof" json:"timeout_ms,omitempty"`
+	Parent        int64  `protobuf:"varint,15,opt,name=parent,proto3" json:"parent,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ClientsRequest) Reset() {
+	*x = ClientsRequest{}
+	mi := &file_opd_proto_msgTypes[58]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ClientsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ClientsRequest) ProtoMessage() {}
+
+func (x *ClientsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_opd_proto_msgTypes[58]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ClientsRequest.ProtoReflect.Descriptor instead.
+func (*ClientsRequest) Descriptor() ([]byte, []int) {
+	return file_opd_proto_rawDescGZIP(), []int{58}
+}
+
+func (x *ClientsRequest) GetClient() int64 {
+	if x != nil && x.Client != nil {
+		return *x.Client
+	}
+	return 0
+}
+
+func (x *ClientsRequest) GetStream() int64 {
+	if x != nil {
+		return x.Stream
+	}
+	return 0
+}
+
+func (x *ClientsRequest) GetTimeoutMs() int64 {
+	if x != nil && x.TimeoutMs != nil {
+		return *x.TimeoutMs
+	}
+	return 0
+}
+
+func (x *ClientsRequest) GetParent() int64 {
+	if x != nil {
+		return x.Parent
+	}
+	return 0
+}
+
+type ClientsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The oldest first.
+	Clients       []*ClientSummary `protobuf:"bytes,1,rep,name=clients,proto3" json:"clients,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ClientsResponse) Reset() {
+	*x = ClientsResponse{}
+	mi := &file_opd_proto_msgTypes[59]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ClientsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ClientsResponse) ProtoMessage() {}
+
+func (x *ClientsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_opd_proto_msgTypes[59]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ClientsResponse.ProtoReflect.Descriptor instead.
+func (*ClientsResponse) Descriptor() ([]byte, []int) {
+	return file_opd_proto_rawDescGZIP(), []int{59}
+}
+
+func (x *ClientsResponse) GetClients() []*ClientSummary {
+	if x != nil {
+		return x.Clients
+	}
+	return nil
+}
+
+// docs/monitoring.md says what each field means.
+type ClientSummary struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Client int64                  `protobuf:"varint,1,opt,name=client,proto3" json:"client,omitempty"`
+	// It is the one that asked.
+	Self bool `protobuf:"varint,2,opt,name=self,proto3" json:"self,omitempty"`
+	// Absent over TCP.
+	Uid           *int64 `protobuf:"varint,3,opt,name=uid,proto3,oneof" json:"uid,omitempty"`
+	Role          string `protobuf:"bytes,4,opt,name=role,proto3" json:"role,omitempty"`
+	Pid           int64  `protobuf:"varint,5,opt,name=pid,proto3" json:"pid,omitempty"`
+	Process       string `protobuf:"bytes,6,opt,name=process,proto3" json:"process,omitempty"`
+	Wire          string `protobuf:"bytes,7,opt,name=wire,proto3" json:"wire,omitempty"`
+	AgeMs         int64  `protobuf:"varint,8,opt,name=age_ms,json=ageMs,proto3" json:"age_ms,omitempty"`
+	Handles       int64  `protobuf:"varint,9,opt,name=handles,proto3" json:"handles,omitempty"`
+	TensorBytes   int64  `protobuf:"varint,10,opt,name=tensor_bytes,json=tensorBytes,proto3" json:"tensor_bytes,omitempty"`
+	Segments      int64  `protobuf:"varint,11,opt,name=segments,proto3" json:"segments,omitempty"`
+	SegmentBytes  int64  `protobuf:"varint,12,opt,name=segment_bytes,json=segmentBytes,proto3" json:"segment_bytes,omitempty"`
+	Registrations int64  `protobuf:"varint,13,opt,name=registrations,proto3" json:"registrations,omitempty"`
+	Keys          int64  `protobuf:"varint,14,opt,name=keys,proto3" json:"keys,omitempty"`
+	Modes         int64  `protobuf:"varint,15,opt,name=modes,proto3" json:"modes,omitempty"`
+	Programs      int64  `protobuf:"varint,16,opt,name=programs,proto3" json:"programs,omitempty"`
+	Pending       int64  `protobuf:"varint,17,opt,name=pending,proto3" json:"pending,omitempty"`
+	Calls         int64  `protobuf:"varint,18,opt,name=calls,proto3" json:"calls,omitempty"`
+	Errors        int64  `protobuf:"varint,19,opt,name=errors,proto3" json:"errors,omitempty"`
+	CallNs        int64  `protobuf:"varint,20,opt,name=call_ns,json=callNs,proto3" json:"call_ns,omitempty"`
+	Owns          *Owned `protobuf:"bytes,21,opt,name=owns,proto3" json:"owns,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ClientSummary) Reset() {
+	*x = ClientSummary{}
+	mi := &file_opd_proto_msgTypes[60]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ClientSummary) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ClientSummary) ProtoMessage() {}
+
+func (x *ClientSummary) ProtoReflect() protoreflect.Message {
+	mi := &file_opd_proto_msgTypes[60]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ClientSummary.ProtoReflect.Descriptor instead.
+func (*ClientSummary) Descriptor() ([]byte, []int) {
+	return file_opd_proto_rawDescGZIP(), []int{60}
+}
+
+func (x *ClientSummary) GetClient() int64 {
+	if x != nil {
+		return x.Client
+	}
+	return 0
+}
+
+func (x *ClientSummary) GetSelf() bool {
+	if x != nil {
+		return x.Self
+	}
+	return false
+}
+
+func (x *ClientSummary) GetUid() int64 {
+	if x != nil && x.Uid != nil {
+		return *x.Uid
+	}
+	return 0
+}
+
+func (x *ClientSummary) GetRole() string {
+	if x != nil {
+		return x.Role
+	}
+	return ""
+}
+
+func (x *ClientSummary) GetPid() int64 {
+	if x != nil {
+		return x.Pid
+	}
+	return 0
+}
+
+func (x *ClientSummary) GetProcess() string {
+	if x != nil {
+		return x.Process
+	}
+	return ""
+}
+
+func (x *ClientSummary) GetWire() string {
+	if x != nil {
+		return x.Wire
+	}
+	return ""
+}
+
+func (x *ClientSummary) GetAgeMs() int64 {
+	if x != nil {
+		return x.AgeMs
+	}
+	return 0
+}
+
+func (x *ClientSummary) GetHandles() int64 {
+	if x != nil {
+		return x.Handles
+	}
+	return 0
+}
+
+func (x *ClientSummary) GetTensorBytes() int64 {
+	if x != nil {
+		return x.TensorBytes
+	}
+	return 0
+}
+
+func (x *ClientSummary) GetSegments() int64 {
+	if x != nil {
+		return x.Segments
+	}
+	return 0
+}
+
+func (x *ClientSummary) GetSegmentBytes() int64 {
+	if x != nil {
+		return x.SegmentBytes
+	}
+	return 0
+}
+
+func (x *ClientSummary) GetRegistrations() int64 {
+	if x != nil {
+		return x.Registrations
+	}
+	return 0
+}
+
+func (x *ClientSummary) GetKeys() int64 {
+	if x != nil {
+		return x.Keys
+	}
+	return 0
+}
+
+func (x *ClientSummary) GetModes() int64 {
+	if x != nil {
+		return x.Modes
+	}
+	return 0
+}
+
+func (x *ClientSummary) GetPrograms() int64 {
+	if x != nil {
+		return x.Programs
+	}
+	return 0
+}
+
+func (x *ClientSummary) GetPending() int64 {
+	if x != nil {
+		return x.Pending
+	}
+	return 0
+}
+
+func (x *ClientSummary) GetCalls() int64 {
+	if x != nil {
+		return x.Calls
+	}
+	return 0
+}
+
+func (x *ClientSummary) GetErrors() int64 {
+	if x != nil {
+		return x.Errors
+	}
+	return 0
+}
+
+func (x *ClientSummary) GetCallNs() int64 {
+	if x != nil {
+		return x.CallNs
+	}
+	return 0
+}
+
+func (x *ClientSummary) GetOwns() *Owned {
+	if x != nil {
+		return x.Owns
+	}
+	return nil
+}
+
+// At most 1,000 of each, and of each kind of registration.
+type Owned struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Handles       []*OwnedHandle         `protobuf:"bytes,1,rep,name=handles,proto3" json:"handles,omitempty"`
+	Segments      []*OwnedSegment        `protobuf:"bytes,2,rep,name=segments,proto3" json:"segments,omitempty"`
+	Registrations []*OwnedRegistration   `protobuf:"bytes,3,rep,name=registrations,proto3" json:"registrations,omitempty"`
+	Requests      []*PendingRequest      `protobuf:"bytes,4,rep,name=requests,proto3" json:"requests,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Owned) Reset() {
+	*x = Owned{}
+	mi := &file_opd_proto_msgTypes[61]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Owned) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Owned) ProtoMessage() {}
+
+func (x *Owned) ProtoReflect() protoreflect.Message {
+	mi := &file_opd_proto_msgTypes[61]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Owned.ProtoReflect.Descriptor instead.
+func (*Owned) Descriptor() ([]byte, []int) {
+	return file_opd_proto_rawDescGZIP(), []int{61}
+}
+
+func (x *Owned) GetHandles() []*OwnedHandle {
+	if x != nil {
+		return x.Handles
+	}
+	return nil
+}
+
+func (x *Owned) GetSegments() []*OwnedSegment {
+	if x != nil {
+		return x.Segments
+	}
+	return nil
+}
+
+func (x *Owned) GetRegistrations() []*OwnedRegistration {
+	if x != nil {
+		return x.Registrations
+	}
+	return nil
+}
+
+func (x *Owned) GetRequests() []*PendingRequest {
+	if x != nil {
+		return x.Requests
+	}
+	return nil
+}
+
+type OwnedHandle struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    int64                  `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	// Empty until the id is bound.
+	Dtype         string  `protobuf:"bytes,2,opt,name=dtype,proto3" json:"dtype,omitempty"`
+	Shape         []int64 `protobuf:"varint,3,rep,packed,name=shape,proto3" json:"shape,omitempty"`
+	Device        string  `protobuf:"bytes,4,opt,name=device,proto3" json:"device,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *OwnedHandle) Reset() {
+	*x = OwnedHandle{}
+	mi := &file_opd_proto_msgTypes[62]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *OwnedHandle) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*OwnedHandle) ProtoMessage() {}
+
+func (x *OwnedHandle) ProtoReflect() protoreflect.Message {
+	mi := &file_opd_proto_msgTypes[62]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use OwnedHandle.ProtoReflect.Descriptor instead.
+func (*OwnedHandle) Descriptor() ([]byte, []int) {
+	return file_opd_proto_rawDescGZIP(), []int{62}
+}
+
+func (x *OwnedHandle) GetId() int64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *OwnedHandle) GetDtype() string {
+	if x != nil {
+		return x.Dtype
+	}
+	return ""
+}
+
+func (x *OwnedHandle) GetShape() []int64 {
+	if x != nil {
+		return x.Shape
+	}
+	return nil
+}
+
+func (x *OwnedHandle) GetDevice() string {
+	if x != nil {
+		return x.Device
+	}
+	return ""
+}
+
+type OwnedSegment struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            int64                  `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Bytes         int64                  `protobuf:"varint,2,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *OwnedSegment) Reset() {
+	*x = OwnedSegment{}
+	mi := &file_opd_proto_msgTypes[63]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *OwnedSegment) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*OwnedSegment) ProtoMessage() {}
+
+func (x *OwnedSegment) ProtoReflect() protoreflect.Message {
+	mi := &file_opd_proto_msgTypes[63]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use OwnedSegment.ProtoReflect.Descriptor instead.
+func (*OwnedSegment) Descriptor() ([]byte, []int) {
+	return file_opd_proto_rawDescGZIP(), []int{63}
+}
+
+func (x *OwnedSegment) GetId() int64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *OwnedSegment) GetBytes() int64 {
+	if x != nil {
+		return x.Bytes
+	}
+	return 0
+}
+
+type OwnedRegistration struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    int64                  `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	// "definition", "kernel", "fallthrough", "program", "key", "mode", "handler", "level", "trace"
+	// or "watch".
+	Kind string `protobuf:"bytes,2,opt,name=kind,proto3" json:"kind,omitempty"`
+	// Of its operator, key or mode.
+	Name          string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	Key           string `protobuf:"bytes,4,opt,name=key,proto3" json:"key,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *OwnedRegistration) Reset() {
+	*x = OwnedRegistration{}
+	mi := &file_opd_proto_msgTypes[64]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *OwnedRegistration) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*OwnedRegistration) ProtoMessage() {}
+
+func (x *OwnedRegistration) ProtoReflect() protoreflect.Message {
+	mi := &file_opd_proto_msgTypes[64]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use OwnedRegistration.ProtoReflect.Descriptor instead.
+func (*OwnedRegistration) Descriptor() ([]byte, []int) {
+	return file_opd_proto_rawDescGZIP(), []int{64}
+}
+
+func (x *OwnedRegistration) GetId() int64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *OwnedRegistration) GetKind() string {
+	if x != nil {
+		return x.Kind
+	}
+	return ""
+}
+
+func (x *OwnedRegistration) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *OwnedRegistration) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+type PendingRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            int64                  `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Method        string                 `protobuf:"bytes,2,opt,name=method,proto3" json:"method,omitempty"`
+	Op            string                 `protobuf:"bytes,3,opt,name=op,proto3" json:"op,omitempty"`
+	Running       bool                   `protobuf:"varint,4,opt,name=running,proto3" json:"running,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PendingRequest) Reset() {
+	*x = PendingRequest{}
+	mi := &file_opd_proto_msgTypes[65]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PendingRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PendingRequest) ProtoMessage() {}
+
+func (x *PendingRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_opd_proto_msgTypes[65]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PendingRequest.ProtoReflect.Descriptor instead.
+func (*PendingRequest) Descriptor() ([]byte, []int) {
+	return file_opd_proto_rawDescGZIP(), []int{65}
+}
+
+func (x *PendingRequest) GetId() int64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *PendingRequest) GetMethod() string {
+	if x != nil {
+		return x.Method
+	}
+	return ""
+}
+
+func (x *PendingRequest) GetOp() string {
+	if x != nil {
+		return x.Op
+	}
+	return ""
+}
+
+func (x *PendingRequest) GetRunning() bool {
+	if x != nil {
+		return x.Running
+	}
+	return false
+}
+
+type DisconnectRequest struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Client *int64                 `protobuf:"varint,1,opt,name=client,proto3,oneof" json:"client,omitempty"`
+	// For the client and the log; at most 256 bytes.
+	Reason        string `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
+	Stream        int64  `protobuf:"varint,13,opt,name=stream,proto3" json:"stream,omitempty"`
+	TimeoutMs     *int64 `protobuf:"varint,14,opt,name=timeout_ms,json=timeoutMs,proto3,oneof" json:"timeout_ms,omitempty"`
+	Parent        int64  `protobuf:"varint,15,opt,name=parent,proto3" json:"parent,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DisconnectRequest) Reset() {
+	*x = DisconnectRequest{}
+	mi := &file_opd_proto_msgTypes[66]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DisconnectRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DisconnectRequest) ProtoMessage() {}
+
+func (x *DisconnectRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_opd_proto_msgTypes[66]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DisconnectRequest.ProtoReflect.Descriptor instead.
+func (*DisconnectRequest) Descriptor() ([]byte, []int) {
+	return file_opd_proto_rawDescGZIP(), []int{66}
+}
+
+func (x *DisconnectRequest) GetClient() int64 {
+	if x != nil && x.Client != nil {
+		return *x.Client
+	}
+	return 0
+}
+
+func (x *DisconnectRequest) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *DisconnectRequest) GetStream() int64 {
+	if x != nil {
+		return x.Stream
+	}
+	return 0
+}
+
+func (x *DisconnectRequest) GetTimeoutMs() int64 {
+	if x != nil && x.TimeoutMs != nil {
+		return *x.TimeoutMs
+	}
+	return 0
+}
+
+func (x *DisconnectRequest) GetParent() int64 {
+	if x != nil {
+		return x.Parent
+	}
+	return 0
+}
+
 // The fields are those of CallRequest.
 type ExplainRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -4359,7 +5086,7 @@ type ExplainRequest struct {
 
 func (x *ExplainRequest) Reset() {
 	*x = ExplainRequest{}
-	mi := &file_opd_proto_msgTypes[58]
+	mi := &file_opd_proto_msgTypes[67]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4371,7 +5098,7 @@ func (x *ExplainRequest) String() string {
 func (*ExplainRequest) ProtoMessage() {}
 
 func (x *ExplainRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[58]
+	mi := &file_opd_proto_msgTypes[67]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4384,7 +5111,7 @@ func (x *ExplainRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExplainRequest.ProtoReflect.Descriptor instead.
 func (*ExplainRequest) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{58}
+	return file_opd_proto_rawDescGZIP(), []int{67}
 }
 
 func (x *ExplainRequest) GetOp() string {
@@ -4491,7 +5218,7 @@ type Explanation struct {
 
 func (x *Explanation) Reset() {
 	*x = Explanation{}
-	mi := &file_opd_proto_msgTypes[59]
+	mi := &file_opd_proto_msgTypes[68]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4503,7 +5230,7 @@ func (x *Explanation) String() string {
 func (*Explanation) ProtoMessage() {}
 
 func (x *Explanation) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[59]
+	mi := &file_opd_proto_msgTypes[68]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4516,7 +5243,7 @@ func (x *Explanation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Explanation.ProtoReflect.Descriptor instead.
 func (*Explanation) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{59}
+	return file_opd_proto_rawDescGZIP(), []int{68}
 }
 
 func (x *Explanation) GetOp() string {
@@ -4589,7 +5316,7 @@ type Step struct {
 
 func (x *Step) Reset() {
 	*x = Step{}
-	mi := &file_opd_proto_msgTypes[60]
+	mi := &file_opd_proto_msgTypes[69]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4601,7 +5328,7 @@ func (x *Step) String() string {
 func (*Step) ProtoMessage() {}
 
 func (x *Step) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[60]
+	mi := &file_opd_proto_msgTypes[69]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4614,7 +5341,7 @@ func (x *Step) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Step.ProtoReflect.Descriptor instead.
 func (*Step) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{60}
+	return file_opd_proto_rawDescGZIP(), []int{69}
 }
 
 func (x *Step) GetKey() string {
@@ -4680,7 +5407,9 @@ type WatchRequest struct {
 	// It took at least this long.
 	MinNs int64 `protobuf:"varint,5,opt,name=min_ns,json=minNs,proto3" json:"min_ns,omitempty"`
 	// It failed.
-	Errors        bool   `protobuf:"varint,6,opt,name=errors,proto3" json:"errors,omitempty"`
+	Errors bool `protobuf:"varint,6,opt,name=errors,proto3" json:"errors,omitempty"`
+	// No filter: adds a record for each run of a kernel in another process.
+	Hops          bool   `protobuf:"varint,7,opt,name=hops,proto3" json:"hops,omitempty"`
 	Stream        int64  `protobuf:"varint,13,opt,name=stream,proto3" json:"stream,omitempty"`
 	TimeoutMs     *int64 `protobuf:"varint,14,opt,name=timeout_ms,json=timeoutMs,proto3,oneof" json:"timeout_ms,omitempty"`
 	Parent        int64  `protobuf:"varint,15,opt,name=parent,proto3" json:"parent,omitempty"`
@@ -4690,7 +5419,7 @@ type WatchRequest struct {
 
 func (x *WatchRequest) Reset() {
 	*x = WatchRequest{}
-	mi := &file_opd_proto_msgTypes[61]
+	mi := &file_opd_proto_msgTypes[70]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4702,7 +5431,7 @@ func (x *WatchRequest) String() string {
 func (*WatchRequest) ProtoMessage() {}
 
 func (x *WatchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[61]
+	mi := &file_opd_proto_msgTypes[70]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4715,7 +5444,7 @@ func (x *WatchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchRequest.ProtoReflect.Descriptor instead.
 func (*WatchRequest) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{61}
+	return file_opd_proto_rawDescGZIP(), []int{70}
 }
 
 func (x *WatchRequest) GetOp() string {
@@ -4760,6 +5489,13 @@ func (x *WatchRequest) GetErrors() bool {
 	return false
 }
 
+func (x *WatchRequest) GetHops() bool {
+	if x != nil {
+		return x.Hops
+	}
+	return false
+}
+
 func (x *WatchRequest) GetStream() int64 {
 	if x != nil {
 		return x.Stream
@@ -4796,7 +5532,7 @@ type ReadWatchRequest struct {
 
 func (x *ReadWatchRequest) Reset() {
 	*x = ReadWatchRequest{}
-	mi := &file_opd_proto_msgTypes[62]
+	mi := &file_opd_proto_msgTypes[71]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4808,7 +5544,7 @@ func (x *ReadWatchRequest) String() string {
 func (*ReadWatchRequest) ProtoMessage() {}
 
 func (x *ReadWatchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[62]
+	mi := &file_opd_proto_msgTypes[71]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4821,7 +5557,7 @@ func (x *ReadWatchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadWatchRequest.ProtoReflect.Descriptor instead.
 func (*ReadWatchRequest) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{62}
+	return file_opd_proto_rawDescGZIP(), []int{71}
 }
 
 func (x *ReadWatchRequest) GetWatch() int64 {
@@ -4871,7 +5607,7 @@ type WatchedCalls struct {
 
 func (x *WatchedCalls) Reset() {
 	*x = WatchedCalls{}
-	mi := &file_opd_proto_msgTypes[63]
+	mi := &file_opd_proto_msgTypes[72]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4883,7 +5619,7 @@ func (x *WatchedCalls) String() string {
 func (*WatchedCalls) ProtoMessage() {}
 
 func (x *WatchedCalls) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[63]
+	mi := &file_opd_proto_msgTypes[72]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4896,7 +5632,7 @@ func (x *WatchedCalls) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchedCalls.ProtoReflect.Descriptor instead.
 func (*WatchedCalls) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{63}
+	return file_opd_proto_rawDescGZIP(), []int{72}
 }
 
 func (x *WatchedCalls) GetCalls() []*WatchedCall {
@@ -4932,15 +5668,19 @@ type WatchedCall struct {
 	// "OK", or the name of an error's code.
 	Status string `protobuf:"bytes,9,opt,name=status,proto3" json:"status,omitempty"`
 	// Since the watch began.
-	StartNs       int64 `protobuf:"varint,10,opt,name=start_ns,json=startNs,proto3" json:"start_ns,omitempty"`
-	DurationNs    int64 `protobuf:"varint,11,opt,name=duration_ns,json=durationNs,proto3" json:"duration_ns,omitempty"`
+	StartNs    int64 `protobuf:"varint,10,opt,name=start_ns,json=startNs,proto3" json:"start_ns,omitempty"`
+	DurationNs int64 `protobuf:"varint,11,opt,name=duration_ns,json=durationNs,proto3" json:"duration_ns,omitempty"`
+	// These two come with `hops`. For a hop, `parent` is its call and `caller` is the host.
+	Hop *bool `protobuf:"varint,12,opt,name=hop,proto3,oneof" json:"hop,omitempty"`
+	// The innermost call or hop around it, or 0.
+	Within        *int64 `protobuf:"varint,13,opt,name=within,proto3,oneof" json:"within,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *WatchedCall) Reset() {
 	*x = WatchedCall{}
-	mi := &file_opd_proto_msgTypes[64]
+	mi := &file_opd_proto_msgTypes[73]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4952,7 +5692,7 @@ func (x *WatchedCall) String() string {
 func (*WatchedCall) ProtoMessage() {}
 
 func (x *WatchedCall) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[64]
+	mi := &file_opd_proto_msgTypes[73]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4965,7 +5705,7 @@ func (x *WatchedCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchedCall.ProtoReflect.Descriptor instead.
 func (*WatchedCall) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{64}
+	return file_opd_proto_rawDescGZIP(), []int{73}
 }
 
 func (x *WatchedCall) GetCall() int64 {
@@ -5045,6 +5785,20 @@ func (x *WatchedCall) GetDurationNs() int64 {
 	return 0
 }
 
+func (x *WatchedCall) GetHop() bool {
+	if x != nil && x.Hop != nil {
+		return *x.Hop
+	}
+	return false
+}
+
+func (x *WatchedCall) GetWithin() int64 {
+	if x != nil && x.Within != nil {
+		return *x.Within
+	}
+	return 0
+}
+
 type WatchedTensor struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Dtype         string                 `protobuf:"bytes,1,opt,name=dtype,proto3" json:"dtype,omitempty"`
@@ -5056,7 +5810,7 @@ type WatchedTensor struct {
 
 func (x *WatchedTensor) Reset() {
 	*x = WatchedTensor{}
-	mi := &file_opd_proto_msgTypes[65]
+	mi := &file_opd_proto_msgTypes[74]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5068,7 +5822,7 @@ func (x *WatchedTensor) String() string {
 func (*WatchedTensor) ProtoMessage() {}
 
 func (x *WatchedTensor) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[65]
+	mi := &file_opd_proto_msgTypes[74]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5081,7 +5835,7 @@ func (x *WatchedTensor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchedTensor.ProtoReflect.Descriptor instead.
 func (*WatchedTensor) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{65}
+	return file_opd_proto_rawDescGZIP(), []int{74}
 }
 
 func (x *WatchedTensor) GetDtype() string {
@@ -5116,7 +5870,7 @@ type MetricsRequest struct {
 
 func (x *MetricsRequest) Reset() {
 	*x = MetricsRequest{}
-	mi := &file_opd_proto_msgTypes[66]
+	mi := &file_opd_proto_msgTypes[75]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5128,7 +5882,7 @@ func (x *MetricsRequest) String() string {
 func (*MetricsRequest) ProtoMessage() {}
 
 func (x *MetricsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[66]
+	mi := &file_opd_proto_msgTypes[75]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5141,7 +5895,7 @@ func (x *MetricsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MetricsRequest.ProtoReflect.Descriptor instead.
 func (*MetricsRequest) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{66}
+	return file_opd_proto_rawDescGZIP(), []int{75}
 }
 
 func (x *MetricsRequest) GetStream() int64 {
@@ -5198,7 +5952,7 @@ type MetricsResponse struct {
 
 func (x *MetricsResponse) Reset() {
 	*x = MetricsResponse{}
-	mi := &file_opd_proto_msgTypes[67]
+	mi := &file_opd_proto_msgTypes[76]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5210,7 +5964,7 @@ func (x *MetricsResponse) String() string {
 func (*MetricsResponse) ProtoMessage() {}
 
 func (x *MetricsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[67]
+	mi := &file_opd_proto_msgTypes[76]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5223,7 +5977,7 @@ func (x *MetricsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MetricsResponse.ProtoReflect.Descriptor instead.
 func (*MetricsResponse) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{67}
+	return file_opd_proto_rawDescGZIP(), []int{76}
 }
 
 func (x *MetricsResponse) GetVersion() string {
@@ -5384,7 +6138,7 @@ type Tally struct {
 
 func (x *Tally) Reset() {
 	*x = Tally{}
-	mi := &file_opd_proto_msgTypes[68]
+	mi := &file_opd_proto_msgTypes[77]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5396,7 +6150,7 @@ func (x *Tally) String() string {
 func (*Tally) ProtoMessage() {}
 
 func (x *Tally) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[68]
+	mi := &file_opd_proto_msgTypes[77]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5409,7 +6163,7 @@ func (x *Tally) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tally.ProtoReflect.Descriptor instead.
 func (*Tally) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{68}
+	return file_opd_proto_rawDescGZIP(), []int{77}
 }
 
 func (x *Tally) GetOp() string {
@@ -5534,6 +6288,8 @@ type SessionRequest struct {
 	//	*SessionRequest_CreateTrace
 	//	*SessionRequest_EndTrace
 	//	*SessionRequest_Authenticate
+	//	*SessionRequest_Clients
+	//	*SessionRequest_Disconnect
 	//	*SessionRequest_Metrics
 	Body          isSessionRequest_Body `protobuf_oneof:"body"`
 	unknownFields protoimpl.UnknownFields
@@ -5542,7 +6298,7 @@ type SessionRequest struct {
 
 func (x *SessionRequest) Reset() {
 	*x = SessionRequest{}
-	mi := &file_opd_proto_msgTypes[69]
+	mi := &file_opd_proto_msgTypes[78]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5554,7 +6310,7 @@ func (x *SessionRequest) String() string {
 func (*SessionRequest) ProtoMessage() {}
 
 func (x *SessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[69]
+	mi := &file_opd_proto_msgTypes[78]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5567,7 +6323,7 @@ func (x *SessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SessionRequest.ProtoReflect.Descriptor instead.
 func (*SessionRequest) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{69}
+	return file_opd_proto_rawDescGZIP(), []int{78}
 }
 
 func (x *SessionRequest) GetId() int64 {
@@ -5924,6 +6680,24 @@ func (x *SessionRequest) GetAuthenticate() *AuthenticateRequest {
 	return nil
 }
 
+func (x *SessionRequest) GetClients() *ClientsRequest {
+	if x != nil {
+		if x, ok := x.Body.(*SessionRequest_Clients); ok {
+			return x.Clients
+		}
+	}
+	return nil
+}
+
+func (x *SessionRequest) GetDisconnect() *DisconnectRequest {
+	if x != nil {
+		if x, ok := x.Body.(*SessionRequest_Disconnect); ok {
+			return x.Disconnect
+		}
+	}
+	return nil
+}
+
 func (x *SessionRequest) GetMetrics() *MetricsRequest {
 	if x != nil {
 		if x, ok := x.Body.(*SessionRequest_Metrics); ok {
@@ -6085,6 +6859,14 @@ type SessionRequest_Authenticate struct {
 	Authenticate *AuthenticateRequest `protobuf:"bytes,45,opt,name=authenticate,proto3,oneof"`
 }
 
+type SessionRequest_Clients struct {
+	Clients *ClientsRequest `protobuf:"bytes,46,opt,name=clients,proto3,oneof"`
+}
+
+type SessionRequest_Disconnect struct {
+	Disconnect *DisconnectRequest `protobuf:"bytes,47,opt,name=disconnect,proto3,oneof"`
+}
+
 type SessionRequest_Metrics struct {
 	Metrics *MetricsRequest `protobuf:"bytes,50,opt,name=metrics,proto3,oneof"`
 }
@@ -6163,6 +6945,10 @@ func (*SessionRequest_EndTrace) isSessionRequest_Body() {}
 
 func (*SessionRequest_Authenticate) isSessionRequest_Body() {}
 
+func (*SessionRequest_Clients) isSessionRequest_Body() {}
+
+func (*SessionRequest_Disconnect) isSessionRequest_Body() {}
+
 func (*SessionRequest_Metrics) isSessionRequest_Body() {}
 
 // Answers may come in any order. One that succeeds has the field that its request had.
@@ -6211,6 +6997,8 @@ type SessionResponse struct {
 	//	*SessionResponse_CreateTrace
 	//	*SessionResponse_EndTrace
 	//	*SessionResponse_Authenticate
+	//	*SessionResponse_Clients
+	//	*SessionResponse_Disconnect
 	//	*SessionResponse_Metrics
 	Body          isSessionResponse_Body `protobuf_oneof:"body"`
 	unknownFields protoimpl.UnknownFields
@@ -6219,7 +7007,7 @@ type SessionResponse struct {
 
 func (x *SessionResponse) Reset() {
 	*x = SessionResponse{}
-	mi := &file_opd_proto_msgTypes[70]
+	mi := &file_opd_proto_msgTypes[79]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6231,7 +7019,7 @@ func (x *SessionResponse) String() string {
 func (*SessionResponse) ProtoMessage() {}
 
 func (x *SessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[70]
+	mi := &file_opd_proto_msgTypes[79]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6244,7 +7032,7 @@ func (x *SessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SessionResponse.ProtoReflect.Descriptor instead.
 func (*SessionResponse) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{70}
+	return file_opd_proto_rawDescGZIP(), []int{79}
 }
 
 func (x *SessionResponse) GetId() int64 {
@@ -6612,6 +7400,24 @@ func (x *SessionResponse) GetAuthenticate() *Done {
 	return nil
 }
 
+func (x *SessionResponse) GetClients() *ClientsResponse {
+	if x != nil {
+		if x, ok := x.Body.(*SessionResponse_Clients); ok {
+			return x.Clients
+		}
+	}
+	return nil
+}
+
+func (x *SessionResponse) GetDisconnect() *Done {
+	if x != nil {
+		if x, ok := x.Body.(*SessionResponse_Disconnect); ok {
+			return x.Disconnect
+		}
+	}
+	return nil
+}
+
 func (x *SessionResponse) GetMetrics() *MetricsResponse {
 	if x != nil {
 		if x, ok := x.Body.(*SessionResponse_Metrics); ok {
@@ -6783,6 +7589,14 @@ type SessionResponse_Authenticate struct {
 	Authenticate *Done `protobuf:"bytes,45,opt,name=authenticate,proto3,oneof"`
 }
 
+type SessionResponse_Clients struct {
+	Clients *ClientsResponse `protobuf:"bytes,46,opt,name=clients,proto3,oneof"`
+}
+
+type SessionResponse_Disconnect struct {
+	Disconnect *Done `protobuf:"bytes,47,opt,name=disconnect,proto3,oneof"`
+}
+
 type SessionResponse_Metrics struct {
 	Metrics *MetricsResponse `protobuf:"bytes,50,opt,name=metrics,proto3,oneof"`
 }
@@ -6865,6 +7679,10 @@ func (*SessionResponse_EndTrace) isSessionResponse_Body() {}
 
 func (*SessionResponse_Authenticate) isSessionResponse_Body() {}
 
+func (*SessionResponse_Clients) isSessionResponse_Body() {}
+
+func (*SessionResponse_Disconnect) isSessionResponse_Body() {}
+
 func (*SessionResponse_Metrics) isSessionResponse_Body() {}
 
 type Welcome struct {
@@ -6880,7 +7698,7 @@ type Welcome struct {
 
 func (x *Welcome) Reset() {
 	*x = Welcome{}
-	mi := &file_opd_proto_msgTypes[71]
+	mi := &file_opd_proto_msgTypes[80]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6892,7 +7710,7 @@ func (x *Welcome) String() string {
 func (*Welcome) ProtoMessage() {}
 
 func (x *Welcome) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[71]
+	mi := &file_opd_proto_msgTypes[80]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6905,7 +7723,7 @@ func (x *Welcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Welcome.ProtoReflect.Descriptor instead.
 func (*Welcome) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{71}
+	return file_opd_proto_rawDescGZIP(), []int{80}
 }
 
 func (x *Welcome) GetToken() string {
@@ -6940,7 +7758,7 @@ type Error struct {
 
 func (x *Error) Reset() {
 	*x = Error{}
-	mi := &file_opd_proto_msgTypes[72]
+	mi := &file_opd_proto_msgTypes[81]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6952,7 +7770,7 @@ func (x *Error) String() string {
 func (*Error) ProtoMessage() {}
 
 func (x *Error) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[72]
+	mi := &file_opd_proto_msgTypes[81]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6965,7 +7783,7 @@ func (x *Error) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Error.ProtoReflect.Descriptor instead.
 func (*Error) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{72}
+	return file_opd_proto_rawDescGZIP(), []int{81}
 }
 
 func (x *Error) GetCode() int32 {
@@ -7003,7 +7821,7 @@ type Invoke struct {
 
 func (x *Invoke) Reset() {
 	*x = Invoke{}
-	mi := &file_opd_proto_msgTypes[73]
+	mi := &file_opd_proto_msgTypes[82]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7015,7 +7833,7 @@ func (x *Invoke) String() string {
 func (*Invoke) ProtoMessage() {}
 
 func (x *Invoke) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[73]
+	mi := &file_opd_proto_msgTypes[82]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7028,7 +7846,7 @@ func (x *Invoke) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Invoke.ProtoReflect.Descriptor instead.
 func (*Invoke) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{73}
+	return file_opd_proto_rawDescGZIP(), []int{82}
 }
 
 func (x *Invoke) GetFrame() int64 {
@@ -7094,7 +7912,7 @@ type Reply struct {
 
 func (x *Reply) Reset() {
 	*x = Reply{}
-	mi := &file_opd_proto_msgTypes[74]
+	mi := &file_opd_proto_msgTypes[83]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7106,7 +7924,7 @@ func (x *Reply) String() string {
 func (*Reply) ProtoMessage() {}
 
 func (x *Reply) ProtoReflect() protoreflect.Message {
-	mi := &file_opd_proto_msgTypes[74]
+	mi := &file_opd_proto_msgTypes[83]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7119,7 +7937,7 @@ func (x *Reply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reply.ProtoReflect.Descriptor instead.
 func (*Reply) Descriptor() ([]byte, []int) {
-	return file_opd_proto_rawDescGZIP(), []int{74}
+	return file_opd_proto_rawDescGZIP(), []int{83}
 }
 
 func (x *Reply) GetOutcome() isReply_Outcome {
@@ -7614,7 +8432,73 @@ const file_opd_proto_rawDesc = "" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x16\n" +
 	"\x06client\x18\x02 \x01(\x03R\x06client\x12\x10\n" +
 	"\x03pid\x18\x03 \x01(\x03R\x03pid\x12\x18\n" +
-	"\aprocess\x18\x04 \x01(\tR\aprocess\"\xd8\x03\n" +
+	"\aprocess\x18\x04 \x01(\tR\aprocess\"\x9b\x01\n" +
+	"\x0eClientsRequest\x12\x1b\n" +
+	"\x06client\x18\x01 \x01(\x03H\x00R\x06client\x88\x01\x01\x12\x16\n" +
+	"\x06stream\x18\r \x01(\x03R\x06stream\x12\"\n" +
+	"\n" +
+	"timeout_ms\x18\x0e \x01(\x03H\x01R\ttimeoutMs\x88\x01\x01\x12\x16\n" +
+	"\x06parent\x18\x0f \x01(\x03R\x06parentB\t\n" +
+	"\a_clientB\r\n" +
+	"\v_timeout_ms\"B\n" +
+	"\x0fClientsResponse\x12/\n" +
+	"\aclients\x18\x01 \x03(\v2\x15.opd.v1.ClientSummaryR\aclients\"\xb3\x04\n" +
+	"\rClientSummary\x12\x16\n" +
+	"\x06client\x18\x01 \x01(\x03R\x06client\x12\x12\n" +
+	"\x04self\x18\x02 \x01(\bR\x04self\x12\x15\n" +
+	"\x03uid\x18\x03 \x01(\x03H\x00R\x03uid\x88\x01\x01\x12\x12\n" +
+	"\x04role\x18\x04 \x01(\tR\x04role\x12\x10\n" +
+	"\x03pid\x18\x05 \x01(\x03R\x03pid\x12\x18\n" +
+	"\aprocess\x18\x06 \x01(\tR\aprocess\x12\x12\n" +
+	"\x04wire\x18\a \x01(\tR\x04wire\x12\x15\n" +
+	"\x06age_ms\x18\b \x01(\x03R\x05ageMs\x12\x18\n" +
+	"\ahandles\x18\t \x01(\x03R\ahandles\x12!\n" +
+	"\ftensor_bytes\x18\n" +
+	" \x01(\x03R\vtensorBytes\x12\x1a\n" +
+	"\bsegments\x18\v \x01(\x03R\bsegments\x12#\n" +
+	"\rsegment_bytes\x18\f \x01(\x03R\fsegmentBytes\x12$\n" +
+	"\rregistrations\x18\r \x01(\x03R\rregistrations\x12\x12\n" +
+	"\x04keys\x18\x0e \x01(\x03R\x04keys\x12\x14\n" +
+	"\x05modes\x18\x0f \x01(\x03R\x05modes\x12\x1a\n" +
+	"\bprograms\x18\x10 \x01(\x03R\bprograms\x12\x18\n" +
+	"\apending\x18\x11 \x01(\x03R\apending\x12\x14\n" +
+	"\x05calls\x18\x12 \x01(\x03R\x05calls\x12\x16\n" +
+	"\x06errors\x18\x13 \x01(\x03R\x06errors\x12\x17\n" +
+	"\acall_ns\x18\x14 \x01(\x03R\x06callNs\x12!\n" +
+	"\x04owns\x18\x15 \x01(\v2\r.opd.v1.OwnedR\x04ownsB\x06\n" +
+	"\x04_uid\"\xdd\x01\n" +
+	"\x05Owned\x12-\n" +
+	"\ahandles\x18\x01 \x03(\v2\x13.opd.v1.OwnedHandleR\ahandles\x120\n" +
+	"\bsegments\x18\x02 \x03(\v2\x14.opd.v1.OwnedSegmentR\bsegments\x12?\n" +
+	"\rregistrations\x18\x03 \x03(\v2\x19.opd.v1.OwnedRegistrationR\rregistrations\x122\n" +
+	"\brequests\x18\x04 \x03(\v2\x16.opd.v1.PendingRequestR\brequests\"a\n" +
+	"\vOwnedHandle\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x03R\x02id\x12\x14\n" +
+	"\x05dtype\x18\x02 \x01(\tR\x05dtype\x12\x14\n" +
+	"\x05shape\x18\x03 \x03(\x03R\x05shape\x12\x16\n" +
+	"\x06device\x18\x04 \x01(\tR\x06device\"4\n" +
+	"\fOwnedSegment\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x03R\x02id\x12\x14\n" +
+	"\x05bytes\x18\x02 \x01(\x03R\x05bytes\"]\n" +
+	"\x11OwnedRegistration\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x03R\x02id\x12\x12\n" +
+	"\x04kind\x18\x02 \x01(\tR\x04kind\x12\x12\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name\x12\x10\n" +
+	"\x03key\x18\x04 \x01(\tR\x03key\"b\n" +
+	"\x0ePendingRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x03R\x02id\x12\x16\n" +
+	"\x06method\x18\x02 \x01(\tR\x06method\x12\x0e\n" +
+	"\x02op\x18\x03 \x01(\tR\x02op\x12\x18\n" +
+	"\arunning\x18\x04 \x01(\bR\arunning\"\xb6\x01\n" +
+	"\x11DisconnectRequest\x12\x1b\n" +
+	"\x06client\x18\x01 \x01(\x03H\x00R\x06client\x88\x01\x01\x12\x16\n" +
+	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x16\n" +
+	"\x06stream\x18\r \x01(\x03R\x06stream\x12\"\n" +
+	"\n" +
+	"timeout_ms\x18\x0e \x01(\x03H\x01R\ttimeoutMs\x88\x01\x01\x12\x16\n" +
+	"\x06parent\x18\x0f \x01(\x03R\x06parentB\t\n" +
+	"\a_clientB\r\n" +
+	"\v_timeout_ms\"\xd8\x03\n" +
 	"\x0eExplainRequest\x12\x0e\n" +
 	"\x02op\x18\x01 \x01(\tR\x02op\x12!\n" +
 	"\x04args\x18\x02 \x03(\v2\r.opd.v1.ValueR\x04args\x12:\n" +
@@ -7653,14 +8537,15 @@ const file_opd_proto_rawDesc = "" +
 	"\x05owner\x18\a \x01(\v2\x10.opd.v1.IdentityR\x05ownerB\x0f\n" +
 	"\r_registrationB\x10\n" +
 	"\x0e_registered_atB\a\n" +
-	"\x05_mode\"\xf9\x01\n" +
+	"\x05_mode\"\x8d\x02\n" +
 	"\fWatchRequest\x12\x0e\n" +
 	"\x02op\x18\x01 \x01(\tR\x02op\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\tR\x03key\x12\x10\n" +
 	"\x03pid\x18\x03 \x01(\x03R\x03pid\x12\x19\n" +
 	"\x05depth\x18\x04 \x01(\x03H\x00R\x05depth\x88\x01\x01\x12\x15\n" +
 	"\x06min_ns\x18\x05 \x01(\x03R\x05minNs\x12\x16\n" +
-	"\x06errors\x18\x06 \x01(\bR\x06errors\x12\x16\n" +
+	"\x06errors\x18\x06 \x01(\bR\x06errors\x12\x12\n" +
+	"\x04hops\x18\a \x01(\bR\x04hops\x12\x16\n" +
 	"\x06stream\x18\r \x01(\x03R\x06stream\x12\"\n" +
 	"\n" +
 	"timeout_ms\x18\x0e \x01(\x03H\x01R\ttimeoutMs\x88\x01\x01\x12\x16\n" +
@@ -7677,7 +8562,7 @@ const file_opd_proto_rawDesc = "" +
 	"\v_timeout_ms\"M\n" +
 	"\fWatchedCalls\x12)\n" +
 	"\x05calls\x18\x01 \x03(\v2\x13.opd.v1.WatchedCallR\x05calls\x12\x12\n" +
-	"\x04lost\x18\x02 \x01(\x03R\x04lost\"\xb4\x02\n" +
+	"\x04lost\x18\x02 \x01(\x03R\x04lost\"\xfb\x02\n" +
 	"\vWatchedCall\x12\x12\n" +
 	"\x04call\x18\x01 \x01(\x03R\x04call\x12\x16\n" +
 	"\x06parent\x18\x02 \x01(\x03R\x06parent\x12\x0e\n" +
@@ -7691,7 +8576,11 @@ const file_opd_proto_rawDesc = "" +
 	"\bstart_ns\x18\n" +
 	" \x01(\x03R\astartNs\x12\x1f\n" +
 	"\vduration_ns\x18\v \x01(\x03R\n" +
-	"durationNs\"S\n" +
+	"durationNs\x12\x15\n" +
+	"\x03hop\x18\f \x01(\bH\x00R\x03hop\x88\x01\x01\x12\x1b\n" +
+	"\x06within\x18\r \x01(\x03H\x01R\x06within\x88\x01\x01B\x06\n" +
+	"\x04_hopB\t\n" +
+	"\a_within\"S\n" +
 	"\rWatchedTensor\x12\x14\n" +
 	"\x05dtype\x18\x01 \x01(\tR\x05dtype\x12\x14\n" +
 	"\x05shape\x18\x02 \x03(\x03R\x05shape\x12\x16\n" +
@@ -7742,7 +8631,7 @@ const file_opd_proto_rawDesc = "" +
 	"\n" +
 	"CodesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"\xe9\x0f\n" +
+	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"\xda\x10\n" +
 	"\x0eSessionRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x03R\x02id\x12\x16\n" +
 	"\x06notify\x18\x02 \x01(\bR\x06notify\x12%\n" +
@@ -7791,8 +8680,12 @@ const file_opd_proto_rawDesc = "" +
 	"\fcreate_trace\x18+ \x01(\v2\x1a.opd.v1.CreateTraceRequestH\x00R\vcreateTrace\x126\n" +
 	"\tend_trace\x18, \x01(\v2\x17.opd.v1.EndTraceRequestH\x00R\bendTrace\x12A\n" +
 	"\fauthenticate\x18- \x01(\v2\x1b.opd.v1.AuthenticateRequestH\x00R\fauthenticate\x122\n" +
+	"\aclients\x18. \x01(\v2\x16.opd.v1.ClientsRequestH\x00R\aclients\x12;\n" +
+	"\n" +
+	"disconnect\x18/ \x01(\v2\x19.opd.v1.DisconnectRequestH\x00R\n" +
+	"disconnect\x122\n" +
 	"\ametrics\x182 \x01(\v2\x16.opd.v1.MetricsRequestH\x00R\ametricsB\x06\n" +
-	"\x04body\"\x8c\x0f\n" +
+	"\x04body\"\xf1\x0f\n" +
 	"\x0fSessionResponse\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x03R\x02id\x12+\n" +
 	"\awelcome\x18\x02 \x01(\v2\x0f.opd.v1.WelcomeH\x00R\awelcome\x12(\n" +
@@ -7842,6 +8735,10 @@ const file_opd_proto_rawDesc = "" +
 	"\fcreate_trace\x18+ \x01(\v2\x14.opd.v1.RegistrationH\x00R\vcreateTrace\x12-\n" +
 	"\tend_trace\x18, \x01(\v2\x0e.opd.v1.TracedH\x00R\bendTrace\x122\n" +
 	"\fauthenticate\x18- \x01(\v2\f.opd.v1.DoneH\x00R\fauthenticate\x123\n" +
+	"\aclients\x18. \x01(\v2\x17.opd.v1.ClientsResponseH\x00R\aclients\x12.\n" +
+	"\n" +
+	"disconnect\x18/ \x01(\v2\f.opd.v1.DoneH\x00R\n" +
+	"disconnect\x123\n" +
 	"\ametrics\x182 \x01(\v2\x17.opd.v1.MetricsResponseH\x00R\ametricsB\x06\n" +
 	"\x04body\"U\n" +
 	"\aWelcome\x12\x14\n" +
@@ -7865,7 +8762,7 @@ const file_opd_proto_rawDesc = "" +
 	"redispatch\x18\x02 \x01(\bH\x00R\n" +
 	"redispatch\x12%\n" +
 	"\x05error\x18\x03 \x01(\v2\r.opd.v1.ErrorH\x00R\x05errorB\t\n" +
-	"\aoutcome2\xad\x10\n" +
+	"\aoutcome2\xa0\x11\n" +
 	"\n" +
 	"Dispatcher\x12>\n" +
 	"\aSession\x12\x16.opd.v1.SessionRequest\x1a\x17.opd.v1.SessionResponse(\x010\x01\x121\n" +
@@ -7904,7 +8801,10 @@ const file_opd_proto_rawDesc = "" +
 	"\x03Ops\x12\x12.opd.v1.OpsRequest\x1a\x13.opd.v1.OpsResponse\x127\n" +
 	"\x06Schema\x12\x15.opd.v1.SchemaRequest\x1a\x16.opd.v1.SchemaResponse\x124\n" +
 	"\x05Table\x12\x14.opd.v1.TableRequest\x1a\x15.opd.v1.TableResponse\x127\n" +
-	"\x06Layers\x12\x15.opd.v1.LayersRequest\x1a\x16.opd.v1.LayersResponse\x126\n" +
+	"\x06Layers\x12\x15.opd.v1.LayersRequest\x1a\x16.opd.v1.LayersResponse\x12:\n" +
+	"\aClients\x12\x16.opd.v1.ClientsRequest\x1a\x17.opd.v1.ClientsResponse\x125\n" +
+	"\n" +
+	"Disconnect\x12\x19.opd.v1.DisconnectRequest\x1a\f.opd.v1.Done\x126\n" +
 	"\aExplain\x12\x16.opd.v1.ExplainRequest\x1a\x13.opd.v1.Explanation\x123\n" +
 	"\x05Watch\x12\x14.opd.v1.WatchRequest\x1a\x14.opd.v1.Registration\x12;\n" +
 	"\tReadWatch\x12\x18.opd.v1.ReadWatchRequest\x1a\x14.opd.v1.WatchedCalls\x12:\n" +
@@ -7922,7 +8822,7 @@ func file_opd_proto_rawDescGZIP() []byte {
 	return file_opd_proto_rawDescData
 }
 
-var file_opd_proto_msgTypes = make([]protoimpl.MessageInfo, 83)
+var file_opd_proto_msgTypes = make([]protoimpl.MessageInfo, 92)
 var file_opd_proto_goTypes = []any{
 	(*Value)(nil),               // 0: opd.v1.Value
 	(*ValueList)(nil),           // 1: opd.v1.ValueList
@@ -7982,43 +8882,52 @@ var file_opd_proto_goTypes = []any{
 	(*LayersResponse)(nil),      // 55: opd.v1.LayersResponse
 	(*Layer)(nil),               // 56: opd.v1.Layer
 	(*Identity)(nil),            // 57: opd.v1.Identity
-	(*ExplainRequest)(nil),      // 58: opd.v1.ExplainRequest
-	(*Explanation)(nil),         // 59: opd.v1.Explanation
-	(*Step)(nil),                // 60: opd.v1.Step
-	(*WatchRequest)(nil),        // 61: opd.v1.WatchRequest
-	(*ReadWatchRequest)(nil),    // 62: opd.v1.ReadWatchRequest
-	(*WatchedCalls)(nil),        // 63: opd.v1.WatchedCalls
-	(*WatchedCall)(nil),         // 64: opd.v1.WatchedCall
-	(*WatchedTensor)(nil),       // 65: opd.v1.WatchedTensor
-	(*MetricsRequest)(nil),      // 66: opd.v1.MetricsRequest
-	(*MetricsResponse)(nil),     // 67: opd.v1.MetricsResponse
-	(*Tally)(nil),               // 68: opd.v1.Tally
-	(*SessionRequest)(nil),      // 69: opd.v1.SessionRequest
-	(*SessionResponse)(nil),     // 70: opd.v1.SessionResponse
-	(*Welcome)(nil),             // 71: opd.v1.Welcome
-	(*Error)(nil),               // 72: opd.v1.Error
-	(*Invoke)(nil),              // 73: opd.v1.Invoke
-	(*Reply)(nil),               // 74: opd.v1.Reply
-	nil,                         // 75: opd.v1.CallRequest.KwargsEntry
-	nil,                         // 76: opd.v1.RedispatchRequest.KwargsEntry
-	nil,                         // 77: opd.v1.LoadRequest.TensorsEntry
-	nil,                         // 78: opd.v1.InfoResponse.LimitsEntry
-	nil,                         // 79: opd.v1.TableResponse.SlotsEntry
-	nil,                         // 80: opd.v1.ExplainRequest.KwargsEntry
-	nil,                         // 81: opd.v1.MetricsResponse.RefusalsEntry
-	nil,                         // 82: opd.v1.Tally.CodesEntry
-	(*structpb.Value)(nil),      // 83: google.protobuf.Value
+	(*ClientsRequest)(nil),      // 58: opd.v1.ClientsRequest
+	(*ClientsResponse)(nil),     // 59: opd.v1.ClientsResponse
+	(*ClientSummary)(nil),       // 60: opd.v1.ClientSummary
+	(*Owned)(nil),               // 61: opd.v1.Owned
+	(*OwnedHandle)(nil),         // 62: opd.v1.OwnedHandle
+	(*OwnedSegment)(nil),        // 63: opd.v1.OwnedSegment
+	(*OwnedRegistration)(nil),   // 64: opd.v1.OwnedRegistration
+	(*PendingRequest)(nil),      // 65: opd.v1.PendingRequest
+	(*DisconnectRequest)(nil),   // 66: opd.v1.DisconnectRequest
+	(*ExplainRequest)(nil),      // 67: opd.v1.ExplainRequest
+	(*Explanation)(nil),         // 68: opd.v1.Explanation
+	(*Step)(nil),                // 69: opd.v1.Step
+	(*WatchRequest)(nil),        // 70: opd.v1.WatchRequest
+	(*ReadWatchRequest)(nil),    // 71: opd.v1.ReadWatchRequest
+	(*WatchedCalls)(nil),        // 72: opd.v1.WatchedCalls
+	(*WatchedCall)(nil),         // 73: opd.v1.WatchedCall
+	(*WatchedTensor)(nil),       // 74: opd.v1.WatchedTensor
+	(*MetricsRequest)(nil),      // 75: opd.v1.MetricsRequest
+	(*MetricsResponse)(nil),     // 76: opd.v1.MetricsResponse
+	(*Tally)(nil),               // 77: opd.v1.Tally
+	(*SessionRequest)(nil),      // 78: opd.v1.SessionRequest
+	(*SessionResponse)(nil),     // 79: opd.v1.SessionResponse
+	(*Welcome)(nil),             // 80: opd.v1.Welcome
+	(*Error)(nil),               // 81: opd.v1.Error
+	(*Invoke)(nil),              // 82: opd.v1.Invoke
+	(*Reply)(nil),               // 83: opd.v1.Reply
+	nil,                         // 84: opd.v1.CallRequest.KwargsEntry
+	nil,                         // 85: opd.v1.RedispatchRequest.KwargsEntry
+	nil,                         // 86: opd.v1.LoadRequest.TensorsEntry
+	nil,                         // 87: opd.v1.InfoResponse.LimitsEntry
+	nil,                         // 88: opd.v1.TableResponse.SlotsEntry
+	nil,                         // 89: opd.v1.ExplainRequest.KwargsEntry
+	nil,                         // 90: opd.v1.MetricsResponse.RefusalsEntry
+	nil,                         // 91: opd.v1.Tally.CodesEntry
+	(*structpb.Value)(nil),      // 92: google.protobuf.Value
 }
 var file_opd_proto_depIdxs = []int32{
 	1,   // 0: opd.v1.Value.list:type_name -> opd.v1.ValueList
 	2,   // 1: opd.v1.Value.tensor:type_name -> opd.v1.Tensor
 	0,   // 2: opd.v1.ValueList.values:type_name -> opd.v1.Value
-	83,  // 3: opd.v1.Tensor.values:type_name -> google.protobuf.Value
+	92,  // 3: opd.v1.Tensor.values:type_name -> google.protobuf.Value
 	0,   // 4: opd.v1.CallRequest.args:type_name -> opd.v1.Value
-	75,  // 5: opd.v1.CallRequest.kwargs:type_name -> opd.v1.CallRequest.KwargsEntry
+	84,  // 5: opd.v1.CallRequest.kwargs:type_name -> opd.v1.CallRequest.KwargsEntry
 	4,   // 6: opd.v1.CallRequest.keep:type_name -> opd.v1.Keep
 	1,   // 7: opd.v1.RedispatchRequest.args:type_name -> opd.v1.ValueList
-	76,  // 8: opd.v1.RedispatchRequest.kwargs:type_name -> opd.v1.RedispatchRequest.KwargsEntry
+	85,  // 8: opd.v1.RedispatchRequest.kwargs:type_name -> opd.v1.RedispatchRequest.KwargsEntry
 	4,   // 9: opd.v1.RedispatchRequest.keep:type_name -> opd.v1.Keep
 	7,   // 10: opd.v1.RedispatchRequest.keys:type_name -> opd.v1.KeyList
 	0,   // 11: opd.v1.CallResponse.results:type_name -> opd.v1.Value
@@ -8026,193 +8935,207 @@ var file_opd_proto_depIdxs = []int32{
 	2,   // 13: opd.v1.GetRequest.into:type_name -> opd.v1.Tensor
 	2,   // 14: opd.v1.WriteRequest.from:type_name -> opd.v1.Tensor
 	2,   // 15: opd.v1.LoadRequest.weights:type_name -> opd.v1.Tensor
-	77,  // 16: opd.v1.LoadRequest.tensors:type_name -> opd.v1.LoadRequest.TensorsEntry
+	86,  // 16: opd.v1.LoadRequest.tensors:type_name -> opd.v1.LoadRequest.TensorsEntry
 	30,  // 17: opd.v1.ProgramsResponse.programs:type_name -> opd.v1.ProgramSummary
 	0,   // 18: opd.v1.CreateTraceRequest.inputs:type_name -> opd.v1.Value
 	0,   // 19: opd.v1.EndTraceRequest.results:type_name -> opd.v1.Value
-	78,  // 20: opd.v1.InfoResponse.limits:type_name -> opd.v1.InfoResponse.LimitsEntry
+	87,  // 20: opd.v1.InfoResponse.limits:type_name -> opd.v1.InfoResponse.LimitsEntry
 	46,  // 21: opd.v1.StatsResponse.fallbacks:type_name -> opd.v1.FallbackCount
-	79,  // 22: opd.v1.TableResponse.slots:type_name -> opd.v1.TableResponse.SlotsEntry
+	88,  // 22: opd.v1.TableResponse.slots:type_name -> opd.v1.TableResponse.SlotsEntry
 	56,  // 23: opd.v1.LayersResponse.layers:type_name -> opd.v1.Layer
 	57,  // 24: opd.v1.Layer.owner:type_name -> opd.v1.Identity
-	0,   // 25: opd.v1.ExplainRequest.args:type_name -> opd.v1.Value
-	80,  // 26: opd.v1.ExplainRequest.kwargs:type_name -> opd.v1.ExplainRequest.KwargsEntry
-	60,  // 27: opd.v1.Explanation.masked:type_name -> opd.v1.Step
-	60,  // 28: opd.v1.Explanation.kernels:type_name -> opd.v1.Step
-	57,  // 29: opd.v1.Step.owner:type_name -> opd.v1.Identity
-	64,  // 30: opd.v1.WatchedCalls.calls:type_name -> opd.v1.WatchedCall
-	65,  // 31: opd.v1.WatchedCall.tensors:type_name -> opd.v1.WatchedTensor
-	57,  // 32: opd.v1.WatchedCall.caller:type_name -> opd.v1.Identity
-	81,  // 33: opd.v1.MetricsResponse.refusals:type_name -> opd.v1.MetricsResponse.RefusalsEntry
-	68,  // 34: opd.v1.MetricsResponse.series:type_name -> opd.v1.Tally
-	82,  // 35: opd.v1.Tally.codes:type_name -> opd.v1.Tally.CodesEntry
-	74,  // 36: opd.v1.SessionRequest.reply:type_name -> opd.v1.Reply
-	3,   // 37: opd.v1.SessionRequest.call:type_name -> opd.v1.CallRequest
-	5,   // 38: opd.v1.SessionRequest.redispatch:type_name -> opd.v1.RedispatchRequest
-	9,   // 39: opd.v1.SessionRequest.put:type_name -> opd.v1.PutRequest
-	10,  // 40: opd.v1.SessionRequest.allocate:type_name -> opd.v1.AllocateRequest
-	11,  // 41: opd.v1.SessionRequest.get:type_name -> opd.v1.GetRequest
-	12,  // 42: opd.v1.SessionRequest.write:type_name -> opd.v1.WriteRequest
-	13,  // 43: opd.v1.SessionRequest.free:type_name -> opd.v1.FreeRequest
-	17,  // 44: opd.v1.SessionRequest.define:type_name -> opd.v1.DefineRequest
-	18,  // 45: opd.v1.SessionRequest.register:type_name -> opd.v1.RegisterRequest
-	19,  // 46: opd.v1.SessionRequest.unregister:type_name -> opd.v1.UnregisterRequest
-	42,  // 47: opd.v1.SessionRequest.info:type_name -> opd.v1.InfoRequest
-	44,  // 48: opd.v1.SessionRequest.stats:type_name -> opd.v1.StatsRequest
-	47,  // 49: opd.v1.SessionRequest.ops:type_name -> opd.v1.OpsRequest
-	49,  // 50: opd.v1.SessionRequest.schema:type_name -> opd.v1.SchemaRequest
-	51,  // 51: opd.v1.SessionRequest.table:type_name -> opd.v1.TableRequest
-	6,   // 52: opd.v1.SessionRequest.cancel:type_name -> opd.v1.CancelRequest
-	14,  // 53: opd.v1.SessionRequest.attach:type_name -> opd.v1.AttachRequest
-	15,  // 54: opd.v1.SessionRequest.detach:type_name -> opd.v1.DetachRequest
-	38,  // 55: opd.v1.SessionRequest.seed:type_name -> opd.v1.SeedRequest
-	39,  // 56: opd.v1.SessionRequest.reserve:type_name -> opd.v1.ReserveRequest
-	21,  // 57: opd.v1.SessionRequest.create_key:type_name -> opd.v1.CreateKeyRequest
-	22,  // 58: opd.v1.SessionRequest.name_backend:type_name -> opd.v1.NameBackendRequest
-	23,  // 59: opd.v1.SessionRequest.create_mode:type_name -> opd.v1.CreateModeRequest
-	24,  // 60: opd.v1.SessionRequest.create_level:type_name -> opd.v1.CreateLevelRequest
-	54,  // 61: opd.v1.SessionRequest.layers:type_name -> opd.v1.LayersRequest
-	58,  // 62: opd.v1.SessionRequest.explain:type_name -> opd.v1.ExplainRequest
-	61,  // 63: opd.v1.SessionRequest.watch:type_name -> opd.v1.WatchRequest
-	62,  // 64: opd.v1.SessionRequest.read_watch:type_name -> opd.v1.ReadWatchRequest
-	25,  // 65: opd.v1.SessionRequest.load:type_name -> opd.v1.LoadRequest
-	27,  // 66: opd.v1.SessionRequest.unload:type_name -> opd.v1.UnloadRequest
-	28,  // 67: opd.v1.SessionRequest.programs:type_name -> opd.v1.ProgramsRequest
-	31,  // 68: opd.v1.SessionRequest.assemble:type_name -> opd.v1.AssembleRequest
-	33,  // 69: opd.v1.SessionRequest.disassemble:type_name -> opd.v1.DisassembleRequest
-	35,  // 70: opd.v1.SessionRequest.create_trace:type_name -> opd.v1.CreateTraceRequest
-	36,  // 71: opd.v1.SessionRequest.end_trace:type_name -> opd.v1.EndTraceRequest
-	41,  // 72: opd.v1.SessionRequest.authenticate:type_name -> opd.v1.AuthenticateRequest
-	66,  // 73: opd.v1.SessionRequest.metrics:type_name -> opd.v1.MetricsRequest
-	71,  // 74: opd.v1.SessionResponse.welcome:type_name -> opd.v1.Welcome
-	73,  // 75: opd.v1.SessionResponse.invoke:type_name -> opd.v1.Invoke
-	72,  // 76: opd.v1.SessionResponse.error:type_name -> opd.v1.Error
-	8,   // 77: opd.v1.SessionResponse.call:type_name -> opd.v1.CallResponse
-	8,   // 78: opd.v1.SessionResponse.redispatch:type_name -> opd.v1.CallResponse
-	2,   // 79: opd.v1.SessionResponse.put:type_name -> opd.v1.Tensor
-	2,   // 80: opd.v1.SessionResponse.allocate:type_name -> opd.v1.Tensor
-	2,   // 81: opd.v1.SessionResponse.get:type_name -> opd.v1.Tensor
-	16,  // 82: opd.v1.SessionResponse.write:type_name -> opd.v1.Done
-	16,  // 83: opd.v1.SessionResponse.free:type_name -> opd.v1.Done
-	20,  // 84: opd.v1.SessionResponse.define:type_name -> opd.v1.Registration
-	20,  // 85: opd.v1.SessionResponse.register:type_name -> opd.v1.Registration
-	16,  // 86: opd.v1.SessionResponse.unregister:type_name -> opd.v1.Done
-	43,  // 87: opd.v1.SessionResponse.info:type_name -> opd.v1.InfoResponse
-	45,  // 88: opd.v1.SessionResponse.stats:type_name -> opd.v1.StatsResponse
-	48,  // 89: opd.v1.SessionResponse.ops:type_name -> opd.v1.OpsResponse
-	50,  // 90: opd.v1.SessionResponse.schema:type_name -> opd.v1.SchemaResponse
-	52,  // 91: opd.v1.SessionResponse.table:type_name -> opd.v1.TableResponse
-	16,  // 92: opd.v1.SessionResponse.cancel:type_name -> opd.v1.Done
-	16,  // 93: opd.v1.SessionResponse.attach:type_name -> opd.v1.Done
-	16,  // 94: opd.v1.SessionResponse.detach:type_name -> opd.v1.Done
-	16,  // 95: opd.v1.SessionResponse.seed:type_name -> opd.v1.Done
-	40,  // 96: opd.v1.SessionResponse.reserve:type_name -> opd.v1.Series
-	20,  // 97: opd.v1.SessionResponse.create_key:type_name -> opd.v1.Registration
-	20,  // 98: opd.v1.SessionResponse.name_backend:type_name -> opd.v1.Registration
-	20,  // 99: opd.v1.SessionResponse.create_mode:type_name -> opd.v1.Registration
-	20,  // 100: opd.v1.SessionResponse.create_level:type_name -> opd.v1.Registration
-	55,  // 101: opd.v1.SessionResponse.layers:type_name -> opd.v1.LayersResponse
-	59,  // 102: opd.v1.SessionResponse.explain:type_name -> opd.v1.Explanation
-	20,  // 103: opd.v1.SessionResponse.watch:type_name -> opd.v1.Registration
-	63,  // 104: opd.v1.SessionResponse.read_watch:type_name -> opd.v1.WatchedCalls
-	26,  // 105: opd.v1.SessionResponse.load:type_name -> opd.v1.Loaded
-	16,  // 106: opd.v1.SessionResponse.unload:type_name -> opd.v1.Done
-	29,  // 107: opd.v1.SessionResponse.programs:type_name -> opd.v1.ProgramsResponse
-	32,  // 108: opd.v1.SessionResponse.assemble:type_name -> opd.v1.AssembleResponse
-	34,  // 109: opd.v1.SessionResponse.disassemble:type_name -> opd.v1.DisassembleResponse
-	20,  // 110: opd.v1.SessionResponse.create_trace:type_name -> opd.v1.Registration
-	37,  // 111: opd.v1.SessionResponse.end_trace:type_name -> opd.v1.Traced
-	16,  // 112: opd.v1.SessionResponse.authenticate:type_name -> opd.v1.Done
-	67,  // 113: opd.v1.SessionResponse.metrics:type_name -> opd.v1.MetricsResponse
-	0,   // 114: opd.v1.Invoke.args:type_name -> opd.v1.Value
-	1,   // 115: opd.v1.Reply.results:type_name -> opd.v1.ValueList
-	72,  // 116: opd.v1.Reply.error:type_name -> opd.v1.Error
-	0,   // 117: opd.v1.CallRequest.KwargsEntry.value:type_name -> opd.v1.Value
-	0,   // 118: opd.v1.RedispatchRequest.KwargsEntry.value:type_name -> opd.v1.Value
-	0,   // 119: opd.v1.LoadRequest.TensorsEntry.value:type_name -> opd.v1.Value
-	53,  // 120: opd.v1.TableResponse.SlotsEntry.value:type_name -> opd.v1.Slot
-	0,   // 121: opd.v1.ExplainRequest.KwargsEntry.value:type_name -> opd.v1.Value
-	69,  // 122: opd.v1.Dispatcher.Session:input_type -> opd.v1.SessionRequest
-	3,   // 123: opd.v1.Dispatcher.Call:input_type -> opd.v1.CallRequest
-	5,   // 124: opd.v1.Dispatcher.Redispatch:input_type -> opd.v1.RedispatchRequest
-	6,   // 125: opd.v1.Dispatcher.Cancel:input_type -> opd.v1.CancelRequest
-	9,   // 126: opd.v1.Dispatcher.Put:input_type -> opd.v1.PutRequest
-	10,  // 127: opd.v1.Dispatcher.Allocate:input_type -> opd.v1.AllocateRequest
-	11,  // 128: opd.v1.Dispatcher.Get:input_type -> opd.v1.GetRequest
-	12,  // 129: opd.v1.Dispatcher.Write:input_type -> opd.v1.WriteRequest
-	13,  // 130: opd.v1.Dispatcher.Free:input_type -> opd.v1.FreeRequest
-	14,  // 131: opd.v1.Dispatcher.Attach:input_type -> opd.v1.AttachRequest
-	15,  // 132: opd.v1.Dispatcher.Detach:input_type -> opd.v1.DetachRequest
-	38,  // 133: opd.v1.Dispatcher.Seed:input_type -> opd.v1.SeedRequest
-	39,  // 134: opd.v1.Dispatcher.Reserve:input_type -> opd.v1.ReserveRequest
-	17,  // 135: opd.v1.Dispatcher.Define:input_type -> opd.v1.DefineRequest
-	18,  // 136: opd.v1.Dispatcher.Register:input_type -> opd.v1.RegisterRequest
-	19,  // 137: opd.v1.Dispatcher.Unregister:input_type -> opd.v1.UnregisterRequest
-	21,  // 138: opd.v1.Dispatcher.CreateKey:input_type -> opd.v1.CreateKeyRequest
-	22,  // 139: opd.v1.Dispatcher.NameBackend:input_type -> opd.v1.NameBackendRequest
-	23,  // 140: opd.v1.Dispatcher.CreateMode:input_type -> opd.v1.CreateModeRequest
-	24,  // 141: opd.v1.Dispatcher.CreateLevel:input_type -> opd.v1.CreateLevelRequest
-	25,  // 142: opd.v1.Dispatcher.Load:input_type -> opd.v1.LoadRequest
-	27,  // 143: opd.v1.Dispatcher.Unload:input_type -> opd.v1.UnloadRequest
-	28,  // 144: opd.v1.Dispatcher.Programs:input_type -> opd.v1.ProgramsRequest
-	31,  // 145: opd.v1.Dispatcher.Assemble:input_type -> opd.v1.AssembleRequest
-	33,  // 146: opd.v1.Dispatcher.Disassemble:input_type -> opd.v1.DisassembleRequest
-	35,  // 147: opd.v1.Dispatcher.CreateTrace:input_type -> opd.v1.CreateTraceRequest
-	36,  // 148: opd.v1.Dispatcher.EndTrace:input_type -> opd.v1.EndTraceRequest
-	41,  // 149: opd.v1.Dispatcher.Authenticate:input_type -> opd.v1.AuthenticateRequest
-	42,  // 150: opd.v1.Dispatcher.Info:input_type -> opd.v1.InfoRequest
-	44,  // 151: opd.v1.Dispatcher.Stats:input_type -> opd.v1.StatsRequest
-	47,  // 152: opd.v1.Dispatcher.Ops:input_type -> opd.v1.OpsRequest
-	49,  // 153: opd.v1.Dispatcher.Schema:input_type -> opd.v1.SchemaRequest
-	51,  // 154: opd.v1.Dispatcher.Table:input_type -> opd.v1.TableRequest
-	54,  // 155: opd.v1.Dispatcher.Layers:input_type -> opd.v1.LayersRequest
-	58,  // 156: opd.v1.Dispatcher.Explain:input_type -> opd.v1.ExplainRequest
-	61,  // 157: opd.v1.Dispatcher.Watch:input_type -> opd.v1.WatchRequest
-	62,  // 158: opd.v1.Dispatcher.ReadWatch:input_type -> opd.v1.ReadWatchRequest
-	66,  // 159: opd.v1.Dispatcher.Metrics:input_type -> opd.v1.MetricsRequest
-	70,  // 160: opd.v1.Dispatcher.Session:output_type -> opd.v1.SessionResponse
-	8,   // 161: opd.v1.Dispatcher.Call:output_type -> opd.v1.CallResponse
-	8,   // 162: opd.v1.Dispatcher.Redispatch:output_type -> opd.v1.CallResponse
-	16,  // 163: opd.v1.Dispatcher.Cancel:output_type -> opd.v1.Done
-	2,   // 164: opd.v1.Dispatcher.Put:output_type -> opd.v1.Tensor
-	2,   // 165: opd.v1.Dispatcher.Allocate:output_type -> opd.v1.Tensor
-	2,   // 166: opd.v1.Dispatcher.Get:output_type -> opd.v1.Tensor
-	16,  // 167: opd.v1.Dispatcher.Write:output_type -> opd.v1.Done
-	16,  // 168: opd.v1.Dispatcher.Free:output_type -> opd.v1.Done
-	16,  // 169: opd.v1.Dispatcher.Attach:output_type -> opd.v1.Done
-	16,  // 170: opd.v1.Dispatcher.Detach:output_type -> opd.v1.Done
-	16,  // 171: opd.v1.Dispatcher.Seed:output_type -> opd.v1.Done
-	40,  // 172: opd.v1.Dispatcher.Reserve:output_type -> opd.v1.Series
-	20,  // 173: opd.v1.Dispatcher.Define:output_type -> opd.v1.Registration
-	20,  // 174: opd.v1.Dispatcher.Register:output_type -> opd.v1.Registration
-	16,  // 175: opd.v1.Dispatcher.Unregister:output_type -> opd.v1.Done
-	20,  // 176: opd.v1.Dispatcher.CreateKey:output_type -> opd.v1.Registration
-	20,  // 177: opd.v1.Dispatcher.NameBackend:output_type -> opd.v1.Registration
-	20,  // 178: opd.v1.Dispatcher.CreateMode:output_type -> opd.v1.Registration
-	20,  // 179: opd.v1.Dispatcher.CreateLevel:output_type -> opd.v1.Registration
-	26,  // 180: opd.v1.Dispatcher.Load:output_type -> opd.v1.Loaded
-	16,  // 181: opd.v1.Dispatcher.Unload:output_type -> opd.v1.Done
-	29,  // 182: opd.v1.Dispatcher.Programs:output_type -> opd.v1.ProgramsResponse
-	32,  // 183: opd.v1.Dispatcher.Assemble:output_type -> opd.v1.AssembleResponse
-	34,  // 184: opd.v1.Dispatcher.Disassemble:output_type -> opd.v1.DisassembleResponse
-	20,  // 185: opd.v1.Dispatcher.CreateTrace:output_type -> opd.v1.Registration
-	37,  // 186: opd.v1.Dispatcher.EndTrace:output_type -> opd.v1.Traced
-	16,  // 187: opd.v1.Dispatcher.Authenticate:output_type -> opd.v1.Done
-	43,  // 188: opd.v1.Dispatcher.Info:output_type -> opd.v1.InfoResponse
-	45,  // 189: opd.v1.Dispatcher.Stats:output_type -> opd.v1.StatsResponse
-	48,  // 190: opd.v1.Dispatcher.Ops:output_type -> opd.v1.OpsResponse
-	50,  // 191: opd.v1.Dispatcher.Schema:output_type -> opd.v1.SchemaResponse
-	52,  // 192: opd.v1.Dispatcher.Table:output_type -> opd.v1.TableResponse
-	55,  // 193: opd.v1.Dispatcher.Layers:output_type -> opd.v1.LayersResponse
-	59,  // 194: opd.v1.Dispatcher.Explain:output_type -> opd.v1.Explanation
-	20,  // 195: opd.v1.Dispatcher.Watch:output_type -> opd.v1.Registration
-	63,  // 196: opd.v1.Dispatcher.ReadWatch:output_type -> opd.v1.WatchedCalls
-	67,  // 197: opd.v1.Dispatcher.Metrics:output_type -> opd.v1.MetricsResponse
-	160, // [160:198] is the sub-list for method output_type
-	122, // [122:160] is the sub-list for method input_type
-	122, // [122:122] is the sub-list for extension type_name
-	122, // [122:122] is the sub-list for extension extendee
-	0,   // [0:122] is the sub-list for field type_name
+	60,  // 25: opd.v1.ClientsResponse.clients:type_name -> opd.v1.ClientSummary
+	61,  // 26: opd.v1.ClientSummary.owns:type_name -> opd.v1.Owned
+	62,  // 27: opd.v1.Owned.handles:type_name -> opd.v1.OwnedHandle
+	63,  // 28: opd.v1.Owned.segments:type_name -> opd.v1.OwnedSegment
+	64,  // 29: opd.v1.Owned.registrations:type_name -> opd.v1.OwnedRegistration
+	65,  // 30: opd.v1.Owned.requests:type_name -> opd.v1.PendingRequest
+	0,   // 31: opd.v1.ExplainRequest.args:type_name -> opd.v1.Value
+	89,  // 32: opd.v1.ExplainRequest.kwargs:type_name -> opd.v1.ExplainRequest.KwargsEntry
+	69,  // 33: opd.v1.Explanation.masked:type_name -> opd.v1.Step
+	69,  // 34: opd.v1.Explanation.kernels:type_name -> opd.v1.Step
+	57,  // 35: opd.v1.Step.owner:type_name -> opd.v1.Identity
+	73,  // 36: opd.v1.WatchedCalls.calls:type_name -> opd.v1.WatchedCall
+	74,  // 37: opd.v1.WatchedCall.tensors:type_name -> opd.v1.WatchedTensor
+	57,  // 38: opd.v1.WatchedCall.caller:type_name -> opd.v1.Identity
+	90,  // 39: opd.v1.MetricsResponse.refusals:type_name -> opd.v1.MetricsResponse.RefusalsEntry
+	77,  // 40: opd.v1.MetricsResponse.series:type_name -> opd.v1.Tally
+	91,  // 41: opd.v1.Tally.codes:type_name -> opd.v1.Tally.CodesEntry
+	83,  // 42: opd.v1.SessionRequest.reply:type_name -> opd.v1.Reply
+	3,   // 43: opd.v1.SessionRequest.call:type_name -> opd.v1.CallRequest
+	5,   // 44: opd.v1.SessionRequest.redispatch:type_name -> opd.v1.RedispatchRequest
+	9,   // 45: opd.v1.SessionRequest.put:type_name -> opd.v1.PutRequest
+	10,  // 46: opd.v1.SessionRequest.allocate:type_name -> opd.v1.AllocateRequest
+	11,  // 47: opd.v1.SessionRequest.get:type_name -> opd.v1.GetRequest
+	12,  // 48: opd.v1.SessionRequest.write:type_name -> opd.v1.WriteRequest
+	13,  // 49: opd.v1.SessionRequest.free:type_name -> opd.v1.FreeRequest
+	17,  // 50: opd.v1.SessionRequest.define:type_name -> opd.v1.DefineRequest
+	18,  // 51: opd.v1.SessionRequest.register:type_name -> opd.v1.RegisterRequest
+	19,  // 52: opd.v1.SessionRequest.unregister:type_name -> opd.v1.UnregisterRequest
+	42,  // 53: opd.v1.SessionRequest.info:type_name -> opd.v1.InfoRequest
+	44,  // 54: opd.v1.SessionRequest.stats:type_name -> opd.v1.StatsRequest
+	47,  // 55: opd.v1.SessionRequest.ops:type_name -> opd.v1.OpsRequest
+	49,  // 56: opd.v1.SessionRequest.schema:type_name -> opd.v1.SchemaRequest
+	51,  // 57: opd.v1.SessionRequest.table:type_name -> opd.v1.TableRequest
+	6,   // 58: opd.v1.SessionRequest.cancel:type_name -> opd.v1.CancelRequest
+	14,  // 59: opd.v1.SessionRequest.attach:type_name -> opd.v1.AttachRequest
+	15,  // 60: opd.v1.SessionRequest.detach:type_name -> opd.v1.DetachRequest
+	38,  // 61: opd.v1.SessionRequest.seed:type_name -> opd.v1.SeedRequest
+	39,  // 62: opd.v1.SessionRequest.reserve:type_name -> opd.v1.ReserveRequest
+	21,  // 63: opd.v1.SessionRequest.create_key:type_name -> opd.v1.CreateKeyRequest
+	22,  // 64: opd.v1.SessionRequest.name_backend:type_name -> opd.v1.NameBackendRequest
+	23,  // 65: opd.v1.SessionRequest.create_mode:type_name -> opd.v1.CreateModeRequest
+	24,  // 66: opd.v1.SessionRequest.create_level:type_name -> opd.v1.CreateLevelRequest
+	54,  // 67: opd.v1.SessionRequest.layers:type_name -> opd.v1.LayersRequest
+	67,  // 68: opd.v1.SessionRequest.explain:type_name -> opd.v1.ExplainRequest
+	70,  // 69: opd.v1.SessionRequest.watch:type_name -> opd.v1.WatchRequest
+	71,  // 70: opd.v1.SessionRequest.read_watch:type_name -> opd.v1.ReadWatchRequest
+	25,  // 71: opd.v1.SessionRequest.load:type_name -> opd.v1.LoadRequest
+	27,  // 72: opd.v1.SessionRequest.unload:type_name -> opd.v1.UnloadRequest
+	28,  // 73: opd.v1.SessionRequest.programs:type_name -> opd.v1.ProgramsRequest
+	31,  // 74: opd.v1.SessionRequest.assemble:type_name -> opd.v1.AssembleRequest
+	33,  // 75: opd.v1.SessionRequest.disassemble:type_name -> opd.v1.DisassembleRequest
+	35,  // 76: opd.v1.SessionRequest.create_trace:type_name -> opd.v1.CreateTraceRequest
+	36,  // 77: opd.v1.SessionRequest.end_trace:type_name -> opd.v1.EndTraceRequest
+	41,  // 78: opd.v1.SessionRequest.authenticate:type_name -> opd.v1.AuthenticateRequest
+	58,  // 79: opd.v1.SessionRequest.clients:type_name -> opd.v1.ClientsRequest
+	66,  // 80: opd.v1.SessionRequest.disconnect:type_name -> opd.v1.DisconnectRequest
+	75,  // 81: opd.v1.SessionRequest.metrics:type_name -> opd.v1.MetricsRequest
+	80,  // 82: opd.v1.SessionResponse.welcome:type_name -> opd.v1.Welcome
+	82,  // 83: opd.v1.SessionResponse.invoke:type_name -> opd.v1.Invoke
+	81,  // 84: opd.v1.SessionResponse.error:type_name -> opd.v1.Error
+	8,   // 85: opd.v1.SessionResponse.call:type_name -> opd.v1.CallResponse
+	8,   // 86: opd.v1.SessionResponse.redispatch:type_name -> opd.v1.CallResponse
+	2,   // 87: opd.v1.SessionResponse.put:type_name -> opd.v1.Tensor
+	2,   // 88: opd.v1.SessionResponse.allocate:type_name -> opd.v1.Tensor
+	2,   // 89: opd.v1.SessionResponse.get:type_name -> opd.v1.Tensor
+	16,  // 90: opd.v1.SessionResponse.write:type_name -> opd.v1.Done
+	16,  // 91: opd.v1.SessionResponse.free:type_name -> opd.v1.Done
+	20,  // 92: opd.v1.SessionResponse.define:type_name -> opd.v1.Registration
+	20,  // 93: opd.v1.SessionResponse.register:type_name -> opd.v1.Registration
+	16,  // 94: opd.v1.SessionResponse.unregister:type_name -> opd.v1.Done
+	43,  // 95: opd.v1.SessionResponse.info:type_name -> opd.v1.InfoResponse
+	45,  // 96: opd.v1.SessionResponse.stats:type_name -> opd.v1.StatsResponse
+	48,  // 97: opd.v1.SessionResponse.ops:type_name -> opd.v1.OpsResponse
+	50,  // 98: opd.v1.SessionResponse.schema:type_name -> opd.v1.SchemaResponse
+	52,  // 99: opd.v1.SessionResponse.table:type_name -> opd.v1.TableResponse
+	16,  // 100: opd.v1.SessionResponse.cancel:type_name -> opd.v1.Done
+	16,  // 101: opd.v1.SessionResponse.attach:type_name -> opd.v1.Done
+	16,  // 102: opd.v1.SessionResponse.detach:type_name -> opd.v1.Done
+	16,  // 103: opd.v1.SessionResponse.seed:type_name -> opd.v1.Done
+	40,  // 104: opd.v1.SessionResponse.reserve:type_name -> opd.v1.Series
+	20,  // 105: opd.v1.SessionResponse.create_key:type_name -> opd.v1.Registration
+	20,  // 106: opd.v1.SessionResponse.name_backend:type_name -> opd.v1.Registration
+	20,  // 107: opd.v1.SessionResponse.create_mode:type_name -> opd.v1.Registration
+	20,  // 108: opd.v1.SessionResponse.create_level:type_name -> opd.v1.Registration
+	55,  // 109: opd.v1.SessionResponse.layers:type_name -> opd.v1.LayersResponse
+	68,  // 110: opd.v1.SessionResponse.explain:type_name -> opd.v1.Explanation
+	20,  // 111: opd.v1.SessionResponse.watch:type_name -> opd.v1.Registration
+	72,  // 112: opd.v1.SessionResponse.read_watch:type_name -> opd.v1.WatchedCalls
+	26,  // 113: opd.v1.SessionResponse.load:type_name -> opd.v1.Loaded
+	16,  // 114: opd.v1.SessionResponse.unload:type_name -> opd.v1.Done
+	29,  // 115: opd.v1.SessionResponse.programs:type_name -> opd.v1.ProgramsResponse
+	32,  // 116: opd.v1.SessionResponse.assemble:type_name -> opd.v1.AssembleResponse
+	34,  // 117: opd.v1.SessionResponse.disassemble:type_name -> opd.v1.DisassembleResponse
+	20,  // 118: opd.v1.SessionResponse.create_trace:type_name -> opd.v1.Registration
+	37,  // 119: opd.v1.SessionResponse.end_trace:type_name -> opd.v1.Traced
+	16,  // 120: opd.v1.SessionResponse.authenticate:type_name -> opd.v1.Done
+	59,  // 121: opd.v1.SessionResponse.clients:type_name -> opd.v1.ClientsResponse
+	16,  // 122: opd.v1.SessionResponse.disconnect:type_name -> opd.v1.Done
+	76,  // 123: opd.v1.SessionResponse.metrics:type_name -> opd.v1.MetricsResponse
+	0,   // 124: opd.v1.Invoke.args:type_name -> opd.v1.Value
+	1,   // 125: opd.v1.Reply.results:type_name -> opd.v1.ValueList
+	81,  // 126: opd.v1.Reply.error:type_name -> opd.v1.Error
+	0,   // 127: opd.v1.CallRequest.KwargsEntry.value:type_name -> opd.v1.Value
+	0,   // 128: opd.v1.RedispatchRequest.KwargsEntry.value:type_name -> opd.v1.Value
+	0,   // 129: opd.v1.LoadRequest.TensorsEntry.value:type_name -> opd.v1.Value
+	53,  // 130: opd.v1.TableResponse.SlotsEntry.value:type_name -> opd.v1.Slot
+	0,   // 131: opd.v1.ExplainRequest.KwargsEntry.value:type_name -> opd.v1.Value
+	78,  // 132: opd.v1.Dispatcher.Session:input_type -> opd.v1.SessionRequest
+	3,   // 133: opd.v1.Dispatcher.Call:input_type -> opd.v1.CallRequest
+	5,   // 134: opd.v1.Dispatcher.Redispatch:input_type -> opd.v1.RedispatchRequest
+	6,   // 135: opd.v1.Dispatcher.Cancel:input_type -> opd.v1.CancelRequest
+	9,   // 136: opd.v1.Dispatcher.Put:input_type -> opd.v1.PutRequest
+	10,  // 137: opd.v1.Dispatcher.Allocate:input_type -> opd.v1.AllocateRequest
+	11,  // 138: opd.v1.Dispatcher.Get:input_type -> opd.v1.GetRequest
+	12,  // 139: opd.v1.Dispatcher.Write:input_type -> opd.v1.WriteRequest
+	13,  // 140: opd.v1.Dispatcher.Free:input_type -> opd.v1.FreeRequest
+	14,  // 141: opd.v1.Dispatcher.Attach:input_type -> opd.v1.AttachRequest
+	15,  // 142: opd.v1.Dispatcher.Detach:input_type -> opd.v1.DetachRequest
+	38,  // 143: opd.v1.Dispatcher.Seed:input_type -> opd.v1.SeedRequest
+	39,  // 144: opd.v1.Dispatcher.Reserve:input_type -> opd.v1.ReserveRequest
+	17,  // 145: opd.v1.Dispatcher.Define:input_type -> opd.v1.DefineRequest
+	18,  // 146: opd.v1.Dispatcher.Register:input_type -> opd.v1.RegisterRequest
+	19,  // 147: opd.v1.Dispatcher.Unregister:input_type -> opd.v1.UnregisterRequest
+	21,  // 148: opd.v1.Dispatcher.CreateKey:input_type -> opd.v1.CreateKeyRequest
+	22,  // 149: opd.v1.Dispatcher.NameBackend:input_type -> opd.v1.NameBackendRequest
+	23,  // 150: opd.v1.Dispatcher.CreateMode:input_type -> opd.v1.CreateModeRequest
+	24,  // 151: opd.v1.Dispatcher.CreateLevel:input_type -> opd.v1.CreateLevelRequest
+	25,  // 152: opd.v1.Dispatcher.Load:input_type -> opd.v1.LoadRequest
+	27,  // 153: opd.v1.Dispatcher.Unload:input_type -> opd.v1.UnloadRequest
+	28,  // 154: opd.v1.Dispatcher.Programs:input_type -> opd.v1.ProgramsRequest
+	31,  // 155: opd.v1.Dispatcher.Assemble:input_type -> opd.v1.AssembleRequest
+	33,  // 156: opd.v1.Dispatcher.Disassemble:input_type -> opd.v1.DisassembleRequest
+	35,  // 157: opd.v1.Dispatcher.CreateTrace:input_type -> opd.v1.CreateTraceRequest
+	36,  // 158: opd.v1.Dispatcher.EndTrace:input_type -> opd.v1.EndTraceRequest
+	41,  // 159: opd.v1.Dispatcher.Authenticate:input_type -> opd.v1.AuthenticateRequest
+	42,  // 160: opd.v1.Dispatcher.Info:input_type -> opd.v1.InfoRequest
+	44,  // 161: opd.v1.Dispatcher.Stats:input_type -> opd.v1.StatsRequest
+	47,  // 162: opd.v1.Dispatcher.Ops:input_type -> opd.v1.OpsRequest
+	49,  // 163: opd.v1.Dispatcher.Schema:input_type -> opd.v1.SchemaRequest
+	51,  // 164: opd.v1.Dispatcher.Table:input_type -> opd.v1.TableRequest
+	54,  // 165: opd.v1.Dispatcher.Layers:input_type -> opd.v1.LayersRequest
+	58,  // 166: opd.v1.Dispatcher.Clients:input_type -> opd.v1.ClientsRequest
+	66,  // 167: opd.v1.Dispatcher.Disconnect:input_type -> opd.v1.DisconnectRequest
+	67,  // 168: opd.v1.Dispatcher.Explain:input_type -> opd.v1.ExplainRequest
+	70,  // 169: opd.v1.Dispatcher.Watch:input_type -> opd.v1.WatchRequest
+	71,  // 170: opd.v1.Dispatcher.ReadWatch:input_type -> opd.v1.ReadWatchRequest
+	75,  // 171: opd.v1.Dispatcher.Metrics:input_type -> opd.v1.MetricsRequest
+	79,  // 172: opd.v1.Dispatcher.Session:output_type -> opd.v1.SessionResponse
+	8,   // 173: opd.v1.Dispatcher.Call:output_type -> opd.v1.CallResponse
+	8,   // 174: opd.v1.Dispatcher.Redispatch:output_type -> opd.v1.CallResponse
+	16,  // 175: opd.v1.Dispatcher.Cancel:output_type -> opd.v1.Done
+	2,   // 176: opd.v1.Dispatcher.Put:output_type -> opd.v1.Tensor
+	2,   // 177: opd.v1.Dispatcher.Allocate:output_type -> opd.v1.Tensor
+	2,   // 178: opd.v1.Dispatcher.Get:output_type -> opd.v1.Tensor
+	16,  // 179: opd.v1.Dispatcher.Write:output_type -> opd.v1.Done
+	16,  // 180: opd.v1.Dispatcher.Free:output_type -> opd.v1.Done
+	16,  // 181: opd.v1.Dispatcher.Attach:output_type -> opd.v1.Done
+	16,  // 182: opd.v1.Dispatcher.Detach:output_type -> opd.v1.Done
+	16,  // 183: opd.v1.Dispatcher.Seed:output_type -> opd.v1.Done
+	40,  // 184: opd.v1.Dispatcher.Reserve:output_type -> opd.v1.Series
+	20,  // 185: opd.v1.Dispatcher.Define:output_type -> opd.v1.Registration
+	20,  // 186: opd.v1.Dispatcher.Register:output_type -> opd.v1.Registration
+	16,  // 187: opd.v1.Dispatcher.Unregister:output_type -> opd.v1.Done
+	20,  // 188: opd.v1.Dispatcher.CreateKey:output_type -> opd.v1.Registration
+	20,  // 189: opd.v1.Dispatcher.NameBackend:output_type -> opd.v1.Registration
+	20,  // 190: opd.v1.Dispatcher.CreateMode:output_type -> opd.v1.Registration
+	20,  // 191: opd.v1.Dispatcher.CreateLevel:output_type -> opd.v1.Registration
+	26,  // 192: opd.v1.Dispatcher.Load:output_type -> opd.v1.Loaded
+	16,  // 193: opd.v1.Dispatcher.Unload:output_type -> opd.v1.Done
+	29,  // 194: opd.v1.Dispatcher.Programs:output_type -> opd.v1.ProgramsResponse
+	32,  // 195: opd.v1.Dispatcher.Assemble:output_type -> opd.v1.AssembleResponse
+	34,  // 196: opd.v1.Dispatcher.Disassemble:output_type -> opd.v1.DisassembleResponse
+	20,  // 197: opd.v1.Dispatcher.CreateTrace:output_type -> opd.v1.Registration
+	37,  // 198: opd.v1.Dispatcher.EndTrace:output_type -> opd.v1.Traced
+	16,  // 199: opd.v1.Dispatcher.Authenticate:output_type -> opd.v1.Done
+	43,  // 200: opd.v1.Dispatcher.Info:output_type -> opd.v1.InfoResponse
+	45,  // 201: opd.v1.Dispatcher.Stats:output_type -> opd.v1.StatsResponse
+	48,  // 202: opd.v1.Dispatcher.Ops:output_type -> opd.v1.OpsResponse
+	50,  // 203: opd.v1.Dispatcher.Schema:output_type -> opd.v1.SchemaResponse
+	52,  // 204: opd.v1.Dispatcher.Table:output_type -> opd.v1.TableResponse
+	55,  // 205: opd.v1.Dispatcher.Layers:output_type -> opd.v1.LayersResponse
+	59,  // 206: opd.v1.Dispatcher.Clients:output_type -> opd.v1.ClientsResponse
+	16,  // 207: opd.v1.Dispatcher.Disconnect:output_type -> opd.v1.Done
+	68,  // 208: opd.v1.Dispatcher.Explain:output_type -> opd.v1.Explanation
+	20,  // 209: opd.v1.Dispatcher.Watch:output_type -> opd.v1.Registration
+	72,  // 210: opd.v1.Dispatcher.ReadWatch:output_type -> opd.v1.WatchedCalls
+	76,  // 211: opd.v1.Dispatcher.Metrics:output_type -> opd.v1.MetricsResponse
+	172, // [172:212] is the sub-list for method output_type
+	132, // [132:172] is the sub-list for method input_type
+	132, // [132:132] is the sub-list for extension type_name
+	132, // [132:132] is the sub-list for extension extendee
+	0,   // [0:132] is the sub-list for field type_name
 }
 
 func init() { file_opd_proto_init() }
@@ -8267,10 +9190,14 @@ func file_opd_proto_init() {
 	file_opd_proto_msgTypes[54].OneofWrappers = []any{}
 	file_opd_proto_msgTypes[58].OneofWrappers = []any{}
 	file_opd_proto_msgTypes[60].OneofWrappers = []any{}
-	file_opd_proto_msgTypes[61].OneofWrappers = []any{}
-	file_opd_proto_msgTypes[62].OneofWrappers = []any{}
 	file_opd_proto_msgTypes[66].OneofWrappers = []any{}
-	file_opd_proto_msgTypes[69].OneofWrappers = []any{
+	file_opd_proto_msgTypes[67].OneofWrappers = []any{}
+	file_opd_proto_msgTypes[69].OneofWrappers = []any{}
+	file_opd_proto_msgTypes[70].OneofWrappers = []any{}
+	file_opd_proto_msgTypes[71].OneofWrappers = []any{}
+	file_opd_proto_msgTypes[73].OneofWrappers = []any{}
+	file_opd_proto_msgTypes[75].OneofWrappers = []any{}
+	file_opd_proto_msgTypes[78].OneofWrappers = []any{
 		(*SessionRequest_Reply)(nil),
 		(*SessionRequest_Call)(nil),
 		(*SessionRequest_Redispatch)(nil),
@@ -8308,9 +9235,11 @@ func file_opd_proto_init() {
 		(*SessionRequest_CreateTrace)(nil),
 		(*SessionRequest_EndTrace)(nil),
 		(*SessionRequest_Authenticate)(nil),
+		(*SessionRequest_Clients)(nil),
+		(*SessionRequest_Disconnect)(nil),
 		(*SessionRequest_Metrics)(nil),
 	}
-	file_opd_proto_msgTypes[70].OneofWrappers = []any{
+	file_opd_proto_msgTypes[79].OneofWrappers = []any{
 		(*SessionResponse_Welcome)(nil),
 		(*SessionResponse_Invoke)(nil),
 		(*SessionResponse_Error)(nil),
@@ -8350,9 +9279,11 @@ func file_opd_proto_init() {
 		(*SessionResponse_CreateTrace)(nil),
 		(*SessionResponse_EndTrace)(nil),
 		(*SessionResponse_Authenticate)(nil),
+		(*SessionResponse_Clients)(nil),
+		(*SessionResponse_Disconnect)(nil),
 		(*SessionResponse_Metrics)(nil),
 	}
-	file_opd_proto_msgTypes[74].OneofWrappers = []any{
+	file_opd_proto_msgTypes[83].OneofWrappers = []any{
 		(*Reply_Results)(nil),
 		(*Reply_Redispatch)(nil),
 		(*Reply_Error)(nil),
@@ -8363,7 +9294,7 @@ func file_opd_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_opd_proto_rawDesc), len(file_opd_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   83,
+			NumMessages:   92,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -70,6 +70,8 @@ const (
 	Dispatcher_Schema_FullMethodName       = "/opd.v1.Dispatcher/Schema"
 	Dispatcher_Table_FullMethodName        = "/opd.v1.Dispatcher/Table"
 	Dispatcher_Layers_FullMethodName       = "/opd.v1.Dispatcher/Layers"
+	Dispatcher_Clients_FullMethodName      = "/opd.v1.Dispatcher/Clients"
+	Dispatcher_Disconnect_FullMethodName   = "/opd.v1.Dispatcher/Disconnect"
 	Dispatcher_Explain_FullMethodName      = "/opd.v1.Dispatcher/Explain"
 	Dispatcher_Watch_FullMethodName        = "/opd.v1.Dispatcher/Watch"
 	Dispatcher_ReadWatch_FullMethodName    = "/opd.v1.Dispatcher/ReadWatch"
@@ -156,6 +158,10 @@ type DispatcherClient interface {
 	Table(ctx context.Context, in *TableRequest, opts ...grpc.CallOption) (*TableResponse, error)
 	// Lists the keys, the names of backends and the modes.
 	Layers(ctx context.Context, in *LayersRequest, opts ...grpc.CallOption) (*LayersResponse, error)
+	// Says who is connected, and what each owns.
+	Clients(ctx context.Context, in *ClientsRequest, opts ...grpc.CallOption) (*ClientsResponse, error)
+	// Ends a client, and tells it why. Only an owner may end another user's.
+	Disconnect(ctx context.Context, in *DisconnectRequest, opts ...grpc.CallOption) (*Done, error)
 	// Says what a Call with the same fields would run, and runs nothing.
 	Explain(ctx context.Context, in *ExplainRequest, opts ...grpc.CallOption) (*Explanation, error)
 	// Begins to record the calls of all clients, until Unregister.
@@ -517,6 +523,26 @@ func (c *dispatcherClient) Layers(ctx context.Context, in *LayersRequest, opts .
 	return out, nil
 }
 
+func (c *dispatcherClient) Clients(ctx context.Context, in *ClientsRequest, opts ...grpc.CallOption) (*ClientsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ClientsResponse)
+	err := c.cc.Invoke(ctx, Dispatcher_Clients_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *dispatcherClient) Disconnect(ctx context.Context, in *DisconnectRequest, opts ...grpc.CallOption) (*Done, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Done)
+	err := c.cc.Invoke(ctx, Dispatcher_Disconnect_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *dispatcherClient) Explain(ctx context.Context, in *ExplainRequest, opts ...grpc.CallOption) (*Explanation, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(Explanation)
@@ -637,6 +663,10 @@ type DispatcherServer interface {
 	Table(context.Context, *TableRequest) (*TableResponse, error)
 	// Lists the keys, the names of backends and the modes.
 	Layers(context.Context, *LayersRequest) (*LayersResponse, error)
+	// Says who is connected, and what each owns.
+	Clients(context.Context, *ClientsRequest) (*ClientsResponse, error)
+	// Ends a client, and tells it why. Only an owner may end another user's.
+	Disconnect(context.Context, *DisconnectRequest) (*Done, error)
 	// Says what a Call with the same fields would run, and runs nothing.
 	Explain(context.Context, *ExplainRequest) (*Explanation, error)
 	// Begins to record the calls of all clients, until Unregister.
@@ -756,6 +786,12 @@ func (UnimplementedDispatcherServer) Table(context.Context, *TableRequest) (*Tab
 }
 func (UnimplementedDispatcherServer) Layers(context.Context, *LayersRequest) (*LayersResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Layers not implemented")
+}
+func (UnimplementedDispatcherServer) Clients(context.Context, *ClientsRequest) (*ClientsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Clients not implemented")
+}
+func (UnimplementedDispatcherServer) Disconnect(context.Context, *DisconnectRequest) (*Done, error) {
+	return nil, status.Error(codes.Unimplemented, "method Disconnect not implemented")
 }
 func (UnimplementedDispatcherServer) Explain(context.Context, *ExplainRequest) (*Explanation, error) {
 	return nil, status.Error(codes.Unimplemented, "method Explain not implemented")
@@ -1391,6 +1427,42 @@ func _Dispatcher_Layers_Handler(srv interface{}, ctx context.Context, dec func(i
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Dispatcher_Clients_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ClientsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(DispatcherServer).Clients(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Dispatcher_Clients_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(DispatcherServer).Clients(ctx, req.(*ClientsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Dispatcher_Disconnect_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(DisconnectRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(DispatcherServer).Disconnect(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Dispatcher_Disconnect_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(DispatcherServer).Disconnect(ctx, req.(*DisconnectRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Dispatcher_Explain_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(ExplainRequest)
 	if err := dec(in); err != nil {
@@ -1601,6 +1673,14 @@ var Dispatcher_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Layers",
 			Handler:    _Dispatcher_Layers_Handler,
+		},
+		{
+			MethodName: "Clients",
+			Handler:    _Dispatcher_Clients_Handler,
+		},
+		{
+			MethodName: "Disconnect",
+			Handler:    _Dispatcher_Disconnect_Handler,
 		},
 		{
 			MethodName: "Explain",
