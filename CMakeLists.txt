@@ -39,6 +39,7 @@ add_subdirectory(proto)
 add_subdirectory(kernels)
 add_subdirectory(server)
 add_subdirectory(client)
+add_subdirectory(server/packaging)
 
 # A small call passes through some hundred short functions in many files, so the daemon and libopd
 # are optimised whole. The objects hold plain code too, which keeps the tests' links quick. The

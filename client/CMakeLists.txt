@@ -5,9 +5,11 @@ target_include_directories(opd_client_objects PUBLIC c/include)
 target_link_libraries(opd_client_objects PUBLIC opd_proto Threads::Threads)
 
 add_library(opd_client SHARED)
-set_target_properties(opd_client PROPERTIES OUTPUT_NAME opd VERSION ${PROJECT_VERSION}
-                                            SOVERSION ${PROJECT_VERSION_MAJOR})
-target_include_directories(opd_client INTERFACE c/include ${PROJECT_SOURCE_DIR}/proto/include)
+set_target_properties(opd_client PROPERTIES OUTPUT_NAME opd EXPORT_NAME opd
+                      VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+target_include_directories(opd_client INTERFACE
+                           $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/c/include>
+                           $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/proto/include>)
 target_link_libraries(opd_client PRIVATE opd_client_objects)
 # A thread that ends runs code of the library (proto/spare.c), even after a dlclose.
 target_link_options(opd_client PRIVATE LINKER:-z,nodelete)
@@ -15,7 +17,14 @@ target_link_options(opd_client PRIVATE LINKER:-z,nodelete)
 file(RELATIVE_PATH include_from_lib ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
 configure_file(c/opd.pc.in opd.pc @ONLY)
 
-install(TARGETS opd_client)
+add_library(headers INTERFACE) # for kernel libraries, which link nothing
+install(TARGETS opd_client headers EXPORT opd INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(EXPORT opd NAMESPACE opd:: FILE opdConfig.cmake
+        DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/opd)
+include(CMakePackageConfigHelpers)
+write_basic_package_version_file(opdConfigVersion.cmake COMPATIBILITY SameMinorVersion)
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/opdConfigVersion.cmake
+        DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/opd)
 install(FILES c/include/opd.h DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/opd.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 

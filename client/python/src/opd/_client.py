@@ -57,8 +57,8 @@ def connect(
 def start(*flags: object, daemon: str | os.PathLike[str] | None = None) -> Client:
     """Runs a private daemon with these command-line flags, and connects to it.
 
-    The program is `daemon`, else $OPD_DAEMON, else `opd` on PATH. It ends with the client, or with
-    this process, however that ends.
+    The program is `daemon`, else $OPD_DAEMON, else the one that this package carries, else `opd`
+    on PATH. It ends with the client, or with this process, however that ends.
     """
     private = PrivateDaemon(daemon, flags)
     try:

@@ -15,6 +15,7 @@ from ._connection import Connection
 from ._errors import PermissionDenied, Unavailable
 
 _PATIENCE_SECONDS = 10
+_CARRIED = Path(__file__).parent / "bin/opd"  # by the platform wheel
 
 # The shell becomes the daemon, and leaves a watcher on its standard input. That pipe closes however
 # this process ends. Then the watcher removes the folder ($0) and signals its own process group.
@@ -42,7 +43,8 @@ class PrivateDaemon:
     """In a session of its own, where the terminal's Ctrl-C does not reach it."""
 
     def __init__(self, program: str | os.PathLike[str] | None, flags: Sequence[object]) -> None:
-        name = os.fspath(program or os.environ.get("OPD_DAEMON") or "opd")
+        usual = _CARRIED if _CARRIED.exists() else "opd"
+        name = os.fspath(program or os.environ.get("OPD_DAEMON") or usual)
         if not (found := shutil.which(name)):
             raise Unavailable(
                 f"cannot find the program {name!r}: put the daemon on PATH, "
