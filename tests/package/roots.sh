@@ -34,7 +34,7 @@ make_layers() {
   mmdebstrap --variant=apt --include=python3-venv --dpkgopt=force-unsafe-io \
     --skip=cleanup/apt/lists "$codename" "$roots/base" "${archive:?apt has no source for $codename}"
   run tools:base "$roots/base/mnt" apt-get install -y --no-install-recommends \
-    gcc libc6-dev make cmake pkg-config git man-db bash-completion
+    gcc libc6-dev make cmake ninja-build pkg-config git man-db bash-completion
   touch "$roots/complete"
 }
 
