@@ -16,6 +16,7 @@ static void set_timer(int64_t ms) {
 }
 
 opd_status opctl_health(opctl_session *session) {
+  /* NOLINTNEXTLINE(bugprone-signal-handler,cert-sig30-c): it is made for this. */
   (void)signal(SIGALRM, opctl_give_up);
   set_timer(session->timeout_ms ? session->timeout_ms : DEFAULT_TIMEOUT_MS);
   opd_value info;
