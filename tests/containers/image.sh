@@ -37,4 +37,4 @@ logged "${buildah[@]}" build --format docker --pull-never --build-arg BASE=local
 echo "testing it"
 # The new network has only loopback, and every container ends with the new pid namespace.
 OPD_BUILDAH=${buildah[*]} unshare --net --pid --fork --kill-child --mount-proc \
-  "$python" -B -m pytest -p no:cacheprovider --basetemp "$work/tests" --capture=no tests/containers
+  "$python" -B -m pytest -p no:cacheprovider --basetemp "$work/tests" tests/containers

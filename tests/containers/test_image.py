@@ -47,8 +47,9 @@ def scrape(port: int | str) -> str:
         return ""
 
 
-def test_it_is_small(image: Image) -> None:
-    print(f"\nthe image is {image.size / 1e6:.1f} MB unpacked")
+def test_it_is_small(image: Image, capsys: pytest.CaptureFixture[str]) -> None:
+    with capsys.disabled():
+        print(f"\nthe image is {image.size / 1e6:.1f} MB unpacked")
     assert image.size < 100e6
 
 
