@@ -11,6 +11,7 @@ settings=(
   "OPD_MINILM=${OPD_MINILM-}"
   "PYTHONPATH=$root/client/python/src:$root/client/examples:$root/tests/ray"
   RAY_USAGE_STATS_ENABLED=0
+  RAY_USAGE_STATS_REPORT_URL= # or Ray reports that reporting is off
   RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0 # nodes take 127.0.0.1, and look for no route to the outside
 )
 # Without ray_bootstrap_config.yaml, Ray asks the clouds' metadata services where it is, even with
