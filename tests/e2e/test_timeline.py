@@ -33,10 +33,14 @@ def label(event):
 
 
 def read(path):
-    """Gives the slices, each with the one that encloses it on its track, and the arrows."""
+    """Gives the slices, each with the one that encloses it on its track, and the arrows.
+
+    The format binds an arrow's end to the slice that is open at its time, and Perfetto to the one
+    that began last on its track, even if that has ended. The two must agree.
+    """
     events = json.loads(path.read_text())["traceEvents"]
     named = {(e["name"], e["pid"], e["tid"]) for e in events if e["ph"] == "M"}
-    stacks, starts, slices, arrows = defaultdict(list), {}, [], []
+    stacks, latest, starts, slices, arrows = defaultdict(list), {}, {}, [], []
     for event in sorted((e for e in events if e["ph"] in "Xsf"), key=lambda e: e["ts"]):
         pid, tid, now = event["pid"], event["tid"], round(event["ts"] * 1000)
         assert {("process_name", pid, pid), ("thread_name", pid, tid)} <= named
@@ -49,7 +53,10 @@ def read(path):
             assert now <= event["end"] <= (stack[-1] if stack else event)["end"]
             stack.append(event)
             slices.append(event)
-        elif event["ph"] == "s":
+            latest[tid] = event
+            continue
+        assert latest[tid] is stack[-1]
+        if event["ph"] == "s":
             assert starts.setdefault((event["cat"], event["id"]), stack[-1]) is stack[-1]
         else:
             assert event["bp"] == "e"
@@ -85,10 +92,24 @@ def test_hops_and_what_their_hosts_call(build, daemon, peer, host, tmp_path):
         ("aten::abs hop", None, True),
     ]
     outer, inner = ("t::outer", "t::outer hop"), ("t::inner", "t::inner hop")
-    assert arrows[:4] == [outer, inner, inner[::-1], outer[::-1]] and len(arrows) == 10
-    assert arrows[5] == ("t::inner hop", "t::inner hop")
+    redispatch = "t::inner hop", "t::inner hop"
+    assert arrows == [outer, inner, inner, redispatch, ("aten::abs", "aten::abs hop")]
     assert slices[0]["args"]["tensors"] == "float32[1]"
     assert len(peer.ask("read_watch", watch=plain)["calls"]) == 6
+
+
+def test_a_hop_that_follows_a_nested_call_is_joined_to_its_own(build, daemon, peer, host, tmp_path):
+    def kernel(invoke):
+        invoke.call("neg", [1.0])
+        return invoke.ask("redispatch")
+
+    define(host, "t::outer(Tensor x) -> Tensor", lambda invoke: invoke.call("abs", [1.0]))
+    host.ask("create_key", name="spy", above="Python")
+    host.register(kernel, key="spy", op="t::outer")
+    with tracing(build, daemon, tmp_path / "t") as process, host.serving():
+        peer.call("t::outer", [1.0], include=["spy"])
+        finish(process)
+    assert read(tmp_path / "t")[1][-1] == ("t::outer hop", "t::outer hop")
 
 
 def test_interleaved_streams_and_calls_that_straddle_the_ends(build, daemon, peer, host, tmp_path):
@@ -102,7 +123,7 @@ def test_interleaved_streams_and_calls_that_straddle_the_ends(build, daemon, pee
         begun[3][1].call("abs", [1.0])
         finish(process)
     slices, arrows = read(tmp_path / "t")
-    assert len({s["tid"] for s in slices if s["name"] == "t::f"}) == len(arrows) == 6
+    assert len({s["tid"] for s in slices if s["name"] == "t::f"}) == 2 * len(arrows) == 6
     assert [s["under"] for s in slices if s["name"] == "aten::neg"] == ["t::f hop"] * 3
     assert [s["name"] for s in slices if s["args"].get("parent_missing")] == ["aten::abs"]
 

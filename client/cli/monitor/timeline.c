@@ -121,6 +121,8 @@ typedef struct {
   bool has_events, failed;
 } writer;
 
+/* The file has no `displayTimeUnit`: Perfetto ignores it, and once took it for the unit of times.
+ */
 static double microseconds(int64_t ns) { return (double)ns / 1e3; }
 
 /* Takes over the event, which is NULL if memory ran out. */
@@ -157,14 +159,17 @@ static void emit_slice(writer *w, const slice *s, bool is_orphan) {
                  (json_int_t)s->lane->pid, "tid", (json_int_t)s->lane->tid, "args", args));
 }
 
-/* Each end binds to the slice that is open on its track at that time. */
-static void emit_arrow(writer *w, const char *name, int64_t id, const lane *from, const lane *to,
-                       int64_t at) {
+/* Perfetto binds each end to the slice that began last on its track, even if that has ended. So an
+ * end goes just inside the start of its slice, before anything is nested there. There is no arrow
+ * back, since Perfetto points every arrow at the slice that began later. */
+static void emit_arrow(writer *w, const slice *from, const slice *to) {
+  enum { INSET_NS = 4 }; /* so that no rounding puts an end before its slice */
   for (int is_end = 0; is_end < 2; is_end++) {
-    const lane *on = is_end ? to : from;
+    const slice *on = is_end ? to : from;
     emit(w, json_pack("{ss ss ss sI sf sI sI ss*}", "ph", is_end ? "f" : "s", "cat", "hop", "name",
-                      name, "id", (json_int_t)id, "ts", microseconds(at + is_end), "pid",
-                      (json_int_t)on->pid, "tid", (json_int_t)on->tid, "bp", is_end ? "e" : NULL));
+                      "invoke", "id", (json_int_t)to->id, "ts", microseconds(on->start + INSET_NS),
+                      "pid", (json_int_t)on->lane->pid, "tid", (json_int_t)on->lane->tid, "bp",
+                      is_end ? "e" : NULL));
   }
 }
 
@@ -221,7 +226,6 @@ static int by_id(const void *a, const void *b) {
 }
 
 static void write_slice(writer *w, slice *s) {
-  enum { INSET_NS = 4 }; /* so that no rounding puts an arrow outside its hop */
   const slice *first = w->timeline->slices;
   const slice *around = bsearch(&(slice){s->within}, first, (size_t)(s - first), sizeof *s, by_id);
   s->lane = around && !s->is_hop ? around->lane : take_lane(w, s);
@@ -229,9 +233,7 @@ static void write_slice(writer *w, slice *s) {
   if (!s->lane) return;
   emit_slice(w, s, s->within && !around);
   if (s->lost) emit_loss(w, s->lost, s->end);
-  if (!s->is_hop || !around) return;
-  emit_arrow(w, "invoke", 2 * s->id, around->lane, s->lane, s->start + INSET_NS);
-  emit_arrow(w, "reply", 2 * s->id + 1, s->lane, around->lane, s->end - INSET_NS);
+  if (s->is_hop && around) emit_arrow(w, around, s);
 }
 
 /* Records are numbered as they start, so in that order each follows what it is within. */
@@ -239,7 +241,7 @@ opd_status opctl_timeline_write(opctl_timeline *t, FILE *to, opd_error *err) {
   writer w = {t, to};
   int64_t last_end = t->len ? t->slices[t->len - 1].end : 0;
   if (t->len) qsort(t->slices, t->len, sizeof *t->slices, by_id);
-  (void)fputs("{\"displayTimeUnit\":\"ns\",\"traceEvents\":[", to);
+  (void)fputs("{\"traceEvents\":[", to);
   emit_name(&w, "process_name", DAEMON_PID, DAEMON_PID, "opd");
   for (size_t i = 0; i < t->len && !w.failed && !ferror(to); i++) write_slice(&w, &t->slices[i]);
   if (t->unplaced) emit_loss(&w, t->unplaced, last_end);
