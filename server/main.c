@@ -1,4 +1,5 @@
 /* The daemon. It exits with 0 when stopped, 2 for a bad command line, and 1 if it cannot start. */
+#include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -93,7 +94,17 @@ static int run(int argc, char **argv, opd_options *options) {
   return 0;
 }
 
+/* Or a socket would take the number of one that is closed: the log's lines would go to it, and
+ * libuv aborts when it closes one. */
+static void fill_standard_streams(void) {
+  int fd;
+  do fd = open("/dev/null", O_RDWR);
+  while (fd >= 0 && fd <= STDERR_FILENO);
+  if (fd >= 0) close(fd);
+}
+
 int main(int argc, char **argv) {
+  fill_standard_streams();
   (void)signal(SIGPIPE, SIG_IGN); /* whoever reads the log may go away */
   opd_options options = {0};
   int exit_code = run(argc, argv, &options);

@@ -13,7 +13,7 @@ from harness import Code, Daemon, Peer
 from harness.daemon import bare_environment, read_event
 from harness.grpc_peer import GrpcPeer
 from harness.peer import PATIENCE, Tcp
-from support import await_stats, begin, check_serves, define, refused
+from support import await_stats, begin, check_serves, define, eventually, refused
 
 
 def has(event, /, **fields):
@@ -129,3 +129,15 @@ def test_the_daemon_serves_and_stops_whatever_the_reader_does(piped, folder, rea
         check_serves(peer)
     piped.terminate()
     assert piped.wait(PATIENCE) == 0
+
+
+@pytest.mark.parametrize("closed", ["<&-", "2>&-", "<&- >&- 2>&-"])
+def test_closed_standard_streams_do_no_harm(build, folder, closed):
+    command = ["sh", "-c", f'exec "$@" {closed}', "sh", build / "opd", "--socket", folder / "s"]
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL, env=bare_environment()) as process:
+        try:
+            eventually((folder / "s").exists)
+            process.terminate()
+            assert process.wait(PATIENCE) == 0
+        finally:
+            process.kill()
