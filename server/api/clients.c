@@ -9,6 +9,7 @@
 #include "method.h"
 #include "mode.h"
 #include "own_key.h"
+#include "turn.h"
 #include "utf8.h"
 
 /* Each list of what a client owns is cut here, so that one is made without giving way. */
@@ -151,6 +152,7 @@ static opd_value describe(opd_answer *a, const opd_request *request, const opd_c
 
 static opd_status clients(opd_request *request, opd_context *context, opd_value *result) {
   opd_error *err = context->cx.err;
+  OPD_TRY(opd_turn_take(request, context));
   opd_answer a = {request->message.arena};
   *result = OPD_EMPTY_LIST;
   opd_client *client = NULL;

@@ -8,6 +8,7 @@
 #include "meter.h"
 #include "method.h"
 #include "task.h"
+#include "turn.h"
 
 static opd_value count(uint64_t n) { return opd_value_int((int64_t)n); }
 
@@ -60,6 +61,7 @@ static opd_status metrics(opd_request *request, opd_context *context, opd_value 
   opd_error *err = context->cx.err;
   if (!opd_user_has(opd_request_user(request), OPD_RIGHT_WATCH))
     return opd_deny(err, OPD_RIGHT_WATCH, "metrics: they say what other users call");
+  OPD_TRY(opd_turn_take(request, context));
   opd_answer answer = {request->message.arena}, *a = &answer;
   opd_value series = OPD_EMPTY_LIST;
   for (size_t i = 1; i <= opd_tally_count() && !a->failed; i++) {

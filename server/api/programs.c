@@ -11,6 +11,7 @@
 #include "privacy.h"
 #include "shelf.h"
 #include "source.h"
+#include "turn.h"
 #include "wire_tensor.h"
 
 enum { WEIGHTS, TENSORS, TEXT, PROGRAM, NAME, PUBLISH, REPLACE };
@@ -137,6 +138,7 @@ static int by_name(const void *a, const void *b) {
 }
 
 static opd_status programs(opd_request *request, opd_context *context, opd_value *result) {
+  OPD_TRY(opd_turn_take(request, context));
   opd_answer a = {request->message.arena};
   *result = OPD_EMPTY_LIST;
   for (opd_operator *op = NULL; (op = opd_registry_walk(op));) {

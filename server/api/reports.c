@@ -14,6 +14,7 @@
 #include "own_key.h"
 #include "pace.h"
 #include "shelf.h"
+#include "turn.h"
 
 static void clear_result(void *copy) { opd_value_clear(copy, 1); }
 
@@ -116,6 +117,7 @@ static int by_text(const void *a, const void *b) {
 }
 
 static opd_status ops(opd_request *request, opd_context *context, opd_value *result) {
+  OPD_TRY(opd_turn_take(request, context));
   opd_answer a = {request->message.arena};
   *result = OPD_EMPTY_LIST;
   for (opd_operator *op = NULL; (op = opd_registry_walk(op));)
