@@ -74,16 +74,12 @@ static void end_with_count(FILE *to, int64_t count) { (void)fprintf(to, "} %" PR
 
 static void end_with_time(FILE *to, double ns) { (void)fprintf(to, "} %.9f\n", ns / 1e9); }
 
-static int64_t int_at(opd_list list, size_t i) {
-  return i < list.len && list.at[i].kind == OPD_VALUE_INT ? list.at[i].integer : 0;
-}
-
 /* Gives the next entry of a map from names to counts. `*place` starts at 0. */
 static bool next_count(const opd_value *map, size_t *place, const char **name, int64_t *count) {
   if (!map || map->kind != OPD_VALUE_MAP || *place == map->list.len) return false;
   opd_list pair = {&map->list.at[2 * (*place)++], 2};
   *name = pair.at->kind == OPD_VALUE_STRING ? pair.at->string.at : "";
-  *count = int_at(pair, 1);
+  *count = opctl_int_at(pair, 1);
   return true;
 }
 
@@ -146,10 +142,10 @@ static void write_histogram(FILE *to, const opd_value *tally, opd_list bounds) {
   for (size_t i = 0; i <= bounds.len; i++) {
     begin_sample(to, "call_duration_seconds_bucket", tally);
     if (i < bounds.len)
-      (void)fprintf(to, ",le=\"%.9g\"", (double)int_at(bounds, i) / 1e9);
+      (void)fprintf(to, ",le=\"%.9g\"", (double)opctl_int_at(bounds, i) / 1e9);
     else
       write_label(to, ",le", "+Inf");
-    count += int_at(buckets, i);
+    count += opctl_int_at(buckets, i);
     end_with_count(to, count);
   }
   double ns = 0;

@@ -23,6 +23,10 @@ bool opctl_flag_of(const opd_value *record, const char *field) {
   return field_of(record, field, OPD_VALUE_BOOL)->boolean;
 }
 
+int64_t opctl_int_at(opd_list list, size_t i) {
+  return i < list.len && list.at[i].kind == OPD_VALUE_INT ? list.at[i].integer : 0;
+}
+
 opd_list opctl_list_of(const opd_value *record, const char *field) {
   return field_of(record, field, OPD_VALUE_LIST)->list;
 }

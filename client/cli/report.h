@@ -8,6 +8,7 @@ const char *opctl_text_of(const opd_value *record, const char *field);
 int64_t opctl_int_of(const opd_value *record, const char *field);
 bool opctl_flag_of(const opd_value *record, const char *field);
 opd_list opctl_list_of(const opd_value *record, const char *field);
+int64_t opctl_int_at(opd_list list, size_t i);
 
 /* Prints a name that a client may have chosen, on one line. With a `width`, spaces follow it. */
 void opctl_print_name(const char *name, int width);

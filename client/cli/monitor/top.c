@@ -99,8 +99,6 @@ static opd_status take_sample(opctl_session *session, sample *s) {
   return status;
 }
 
-static int64_t int_at(opd_list list, size_t i) { return i < list.len ? list.at[i].integer : 0; }
-
 /* The bound of the bucket that has the 99th percentile, or the last one if it is beyond them. */
 static double p99_of(const row *r, opd_list bounds, bool *is_beyond) {
   opd_list now = opctl_list_of(r->now, "buckets");
@@ -108,11 +106,11 @@ static double p99_of(const row *r, opd_list bounds, bool *is_beyond) {
   double seen = 0;
   size_t i = 0;
   for (; i < bounds.len; i++) {
-    seen += (double)(int_at(now, i) - int_at(before, i));
+    seen += (double)(opctl_int_at(now, i) - opctl_int_at(before, i));
     if (seen >= 0.99 * r->calls) break;
   }
   *is_beyond = i == bounds.len;
-  return r->calls > 0 ? (double)int_at(bounds, i - *is_beyond) / 1e9 : NAN;
+  return r->calls > 0 ? (double)opctl_int_at(bounds, i - *is_beyond) / 1e9 : NAN;
 }
 
 /* Drawing */
