@@ -1,8 +1,10 @@
 """The set-up of docs/replicas.md, with a real HAProxy."""
 
+import contextlib
 import json
 import os
 import re
+import socket
 import subprocess
 from collections import Counter
 from dataclasses import replace
@@ -17,7 +19,7 @@ from harness.grpc_peer import GrpcPeer
 from harness.haproxy import CONFIGS, NAME, make_certificate
 from harness.peer import PATIENCE
 from harness.replicas import CONFIG, Caller, Replicas, await_true, restart_under_load
-from support import blocks, define, endless_call, held, refused, values
+from support import ROOT, blocks, define, endless_call, held, refused, values
 
 
 @pytest.fixture
@@ -43,6 +45,23 @@ def home(replicas, peer):
 def put(peer, elements):
     peer.ask("put", id=1, tensor=tensor(elements))
     return 1
+
+
+def test_the_docs_first_commands_work_when_pasted(build, tmp_path):
+    (tmp_path / "docker").symlink_to(CONFIGS)
+    (tmp_path / "minilm.safetensors").symlink_to(ROOT / "tests/fixtures/linear.safetensors")
+    with contextlib.ExitStack() as stack:
+        free = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(3)]
+        ports = " ".join(str(each.getsockname()[1]) for each in free)
+    pasted = re.sub(r"740(\$n|\d)", r"${ports[\1]}", blocks("replicas.md", "sh")[0].rstrip())
+    script = f"""
+        ports=({ports})
+        trap 'kill $(jobs -p) $(cat haproxy.pid); wait' EXIT
+        {pasted} --duration 50ms --json >report
+    """
+    env = {**os.environ, "PATH": f"{build}:{os.environ['PATH']}"}
+    subprocess.run(["timeout", "60", "bash", "-ec", script], cwd=tmp_path, env=env, check=True)
+    assert json.loads((tmp_path / "report").read_text())["errors"] == 0
 
 
 def test_calls_of_one_connection_go_to_the_least_loaded(replicas, connect):
