@@ -33,10 +33,11 @@ def test_all_packages_have_the_daemons_version(build):
     assert versions == [output(build / "opd", "--version").split()[1]] * 6
 
 
-def test_a_failed_pip_install_names_all_the_libraries():
+def test_the_image_and_a_failed_pip_install_name_all_the_libraries():
     settings = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["scikit-build"]
     needed = re.search(r"LIBRARIES=\((.*?)\)", (ROOT / "dev").read_text(), re.DOTALL)[1]
     assert set(needed.split()) <= set(settings["messages"]["after-failure"].split())
+    assert set(needed.split()) <= set((ROOT / "docker/Dockerfile").read_text().split())
 
 
 @pytest.mark.parametrize("program", ["opd", "opctl"])
