@@ -63,7 +63,7 @@ static void defaults_print_as_in_pytorch(void **state) {
   static const char *const cases[][2] = {
       {"float x=3, float? y=3, Scalar z=3.0", "float x=3., float? y=3, Scalar z=3."},
       {"float x=- .1, float y=1e17", "float x=-0.10000000000000001, float y=100000000000000000."},
-      {"float x=1e20, float y=-0.0", "float x=1e+20, float y=0."},
+      {"float x=1e20, float y=0.0", "float x=1e+20, float y=0."},
       {"int x=-9223372036854775808, int y=007", "int x=-9223372036854775808, int y=7"},
       {"int[3] x=[5,5,5], SymInt[2] y=5, int[1] z=5",
        "int[3] x=5, SymInt[2] y=[5, 5], int[1] z=[5]"},
@@ -94,6 +94,7 @@ static void what_pytorch_would_garble_is_kept(void **state) {
   assert_arguments_print("str x='\xc3\xa9\r'", "str x=\"\xc3\xa9\\015\"");
   assert_arguments_print("Device x='cuda:1'", "Device x=\"cuda:1\"");
   assert_arguments_print("Scalar x=1E3", "Scalar x=1000.");
+  assert_arguments_print("float x=-0.0", "float x=-0.");
 }
 
 static void what_pytorch_cannot_define_is_refused(void **state) {
