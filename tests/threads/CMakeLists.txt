@@ -1,7 +1,7 @@
 # The unit tests of the pool and the ring under ThreadSanitizer, each with only the sources that it
 # needs, so that they build in seconds beside any other build.
 set(needs_pool kernels/pool.c kernels/pages.c proto/status.c proto/utf8.c proto/escape.c
-               tests/unit/kernels/test_pool.c)
+               proto/spin.c tests/unit/kernels/test_pool.c)
 set(needs_ring proto/ring.c tests/unit/proto/test_ring.c)
 pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 foreach(part pool ring)
