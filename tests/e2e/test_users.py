@@ -140,11 +140,11 @@ def test_only_start_up_can_open_a_file_or_load_code():
         "proto/token.c",  # --token-file
         "server/base/machine.c",  # the cgroup's limits
         "server/base/process.c",  # /proc/PID/comm, for a pid that the kernel gave
+        "server/main.c",  # /dev/null, for a standard stream that is closed
         "server/net/listener.c",  # the socket's lock
         "server/program/source.c",  # --model
     }
     opens = re.compile(r"(?<![\w>.*])(f?open(at)?|opendir|dlm?open|exec[lv]\w*|popen|system)\(")
 
     sources = (p for top in ("kernels", "proto", "server") for p in (ROOT / top).rglob("*.[ch]"))
-    known.add("server/main.c")  # /dev/null, for a standard stream that is closed
     assert {str(p.relative_to(ROOT)) for p in sources if opens.search(p.read_text())} == known
