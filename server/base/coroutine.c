@@ -18,11 +18,13 @@
 #ifdef __SANITIZE_THREAD__
 #include <sanitizer/tsan_interface.h>
 static void *home_fiber;
-#define NEW_FIBER() (home_fiber = __tsan_get_current_fiber(), __tsan_create_fiber(0))
+#define NEW_FIBER() __tsan_create_fiber(0)
+#define NOTE_HOME() (home_fiber = __tsan_get_current_fiber())
 #define END_FIBER __tsan_destroy_fiber
 #define SWITCH_FIBER(fiber) __tsan_switch_to_fiber(fiber, 0)
 #else
 #define NEW_FIBER() NULL
+#define NOTE_HOME() ((void)0)
 #define END_FIBER(fiber) ((void)0)
 #define SWITCH_FIBER(fiber) ((void)0)
 #endif
@@ -75,6 +77,7 @@ bool opd_coroutine_is_deep(const opd_coroutine *co) {
 void opd_coroutine_enter(opd_coroutine *co) {
   void *saved = NULL;
   START_SWITCH(&saved, co->stack, STACK_SIZE);
+  NOTE_HOME();
   SWITCH_FIBER(co->fiber);
   co->context = jump_fcontext(co->context, co).context;
   FINISH_SWITCH(saved, NULL, NULL);
